@@ -1,0 +1,29 @@
+"""The exceptions that the package raises."""
+
+
+class Error(Exception):
+    """Base class of every failure that `lowering` reports."""
+
+
+class ExportError(Error):
+    """The model could not be captured, or is in a state that cannot be exported."""
+
+
+class UnsupportedError(Error):
+    """The program holds ops or types that cannot be lowered."""
+
+
+class ArgumentError(Error, ValueError):
+    """An argument does not fit what the function or the compiled model expects."""
+
+
+class CheckError(Error):
+    """A run-time check in compiled code failed, such as an index out of bounds."""
+
+
+class FormatError(Error):
+    """A saved program or artifact cannot be opened."""
+
+
+class ToolError(Error):
+    """A native tool is missing, failed or crashed."""

@@ -1,0 +1,56 @@
+/* The interface between a compiled library and whatever calls it. */
+
+#ifndef LOWERING_ABI_H
+#define LOWERING_ABI_H
+
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* A library exports the version it was built for as
+   `const int32_t lowering_abi_version`. */
+#define LOWERING_ABI_VERSION 1
+
+/* A positive status N means that the manifest's check N - 1 failed. */
+enum { LOWERING_OK = 0, LOWERING_OUT_OF_MEMORY = -1 };
+
+/* A tensor is passed as one slot for its dense row-major data, followed by one
+   slot for each of its dynamic sizes. Booleans take a byte each. */
+typedef union LoweringSlot {
+  void *data;
+  int64_t size;
+} LoweringSlot;
+
+/* Runs the tasks in [begin, end). No other thread uses `scratch` meanwhile. */
+typedef void (*LoweringTasks)(const LoweringSlot *arguments, int64_t begin,
+                              int64_t end, void *scratch);
+
+/* The services of one call. All memory is aligned to 64 bytes. */
+typedef struct LoweringRuntime {
+  /* Returns null only on failure. Compiled code never frees: when the call
+     ends, the runtime takes back every block that is not a result. */
+  void *(*allocate)(struct LoweringRuntime *self, int64_t bytes);
+
+  /* Runs the tasks in [0, count) once each and returns a status when all are
+     done. Neighbouring tasks share data, so a thread should get a range. */
+  int32_t (*parallel_for)(struct LoweringRuntime *self, LoweringTasks tasks,
+                          const LoweringSlot *arguments, int64_t count,
+                          int64_t scratch_bytes);
+} LoweringRuntime;
+
+/* A library exports two functions of this type:
+     lowering_prepare: weights -> constants
+     lowering_main:    constants, then inputs -> outputs
+   Neither writes to an argument. Each result is a whole block from `allocate`,
+   shared with no other result, and is valid only if the status is OK. */
+typedef int32_t (*LoweringFunction)(LoweringRuntime *runtime,
+                                    const LoweringSlot *arguments,
+                                    LoweringSlot *results);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
