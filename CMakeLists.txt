@@ -1,0 +1,69 @@
+cmake_minimum_required(VERSION 3.20)
+
+# conda-forge's MLIR needs a newer libstdc++ than most systems have, so it comes with a compiler.
+set(LOWERING_CONDA_PREFIX "${CMAKE_CURRENT_SOURCE_DIR}/.toolchain")
+if(EXISTS "${LOWERING_CONDA_PREFIX}/bin/clang++" AND NOT MLIR_DIR)
+  set(CMAKE_C_COMPILER "${LOWERING_CONDA_PREFIX}/bin/clang" CACHE FILEPATH "C compiler")
+  set(CMAKE_CXX_COMPILER "${LOWERING_CONDA_PREFIX}/bin/clang++" CACHE FILEPATH "C++ compiler")
+  set(LOWERING_USES_CONDA ON CACHE INTERNAL "")
+endif()
+
+project(lowering LANGUAGES C CXX)
+
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
+if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+
+if(LOWERING_USES_CONDA)
+  list(PREPEND CMAKE_PREFIX_PATH "${LOWERING_CONDA_PREFIX}")
+  # CMake leaves out of the run path what it takes for the compiler's own folders.
+  list(APPEND CMAKE_INSTALL_RPATH "${LOWERING_CONDA_PREFIX}/lib")
+endif()
+# MLIR's version file accepts only an equal minor version, so the major one is checked here.
+find_package(MLIR CONFIG QUIET HINTS /usr/lib/llvm-22)
+if(NOT MLIR_FOUND OR NOT LLVM_VERSION_MAJOR EQUAL 22)
+  unset(MLIR_DIR CACHE)
+  unset(LLVM_DIR CACHE)
+  message(FATAL_ERROR
+    "MLIR 22 was not found. On Debian, install it with\n"
+    "  sudo apt-get install libmlir-22-dev mlir-22-tools llvm-22-dev llvm-22-tools lld-22\n"
+    "Elsewhere, run `./dev setup` in a checkout, or set MLIR_DIR to your own build.")
+endif()
+message(STATUS "Using MLIR ${LLVM_PACKAGE_VERSION} from ${MLIR_DIR}")
+
+list(APPEND CMAKE_MODULE_PATH "${MLIR_CMAKE_DIR}" "${LLVM_CMAKE_DIR}")
+include(TableGen)
+include(AddLLVM)
+include(AddMLIR)
+
+find_program(CCACHE_PROGRAM ccache)
+if(CCACHE_PROGRAM AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
+  # Without these settings, ccache never caches a file that uses a precompiled header.
+  set(CMAKE_CXX_COMPILER_LAUNCHER "${CMAKE_COMMAND}" -E env
+    CCACHE_SLOPPINESS=pch_defines,time_macros,include_file_mtime,include_file_ctime
+    "${CCACHE_PROGRAM}")
+  add_compile_options(
+    "$<$<COMPILE_LANG_AND_ID:CXX,Clang>:SHELL:-Xclang -fno-pch-timestamp>"
+    "$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-fpch-preprocess>")
+endif()
+
+# lit.cfg.py then needs to know only the build's bin/.
+file(MAKE_DIRECTORY "${CMAKE_BINARY_DIR}/bin")
+foreach(tool FileCheck not count split-file)
+  find_program(LLVM_TOOL_${tool} ${tool}
+    HINTS "${LLVM_TOOLS_BINARY_DIR}" "${LLVM_INSTALL_PREFIX}/libexec/llvm")
+  if(LLVM_TOOL_${tool})
+    file(CREATE_LINK "${LLVM_TOOL_${tool}}" "${CMAKE_BINARY_DIR}/bin/${tool}" SYMBOLIC)
+  endif()
+endforeach()
+
+if(EXISTS "${CMAKE_CURRENT_SOURCE_DIR}/passes/CMakeLists.txt")
+  add_subdirectory(passes)
+  install(TARGETS lowering-opt lowering-codegen RUNTIME DESTINATION lowering/bin)
+endif()
+add_subdirectory(runtime)

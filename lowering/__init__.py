@@ -1,0 +1,60 @@
+"""Compiles PyTorch models to StableHLO with composites, and on to native code."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from lowering.errors import (
+    ArgumentError,
+    CheckError,
+    Error,
+    ExportError,
+    FormatError,
+    ToolError,
+    UnsupportedError,
+)
+
+if TYPE_CHECKING:
+    from lowering.driver import compile
+    from lowering.executable import Executable, load
+    from lowering.frontend import export
+    from lowering.preserve import DEFAULT_PRESERVE
+    from lowering.program import Program
+    from lowering.target import Target
+
+__all__ = [
+    "DEFAULT_PRESERVE",
+    "ArgumentError",
+    "CheckError",
+    "Error",
+    "Executable",
+    "ExportError",
+    "FormatError",
+    "Program",
+    "Target",
+    "ToolError",
+    "UnsupportedError",
+    "compile",
+    "export",
+    "load",
+]
+
+# Imported on first use, since torch and torch-mlir take seconds to load.
+_MODULE_OF = {
+    "DEFAULT_PRESERVE": "preserve",
+    "Executable": "executable",
+    "Program": "program",
+    "Target": "target",
+    "compile": "driver",
+    "export": "frontend",
+    "load": "executable",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_MODULE_OF[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__
