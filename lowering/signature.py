@@ -1,0 +1,271 @@
+"""How a model is called: from Python arguments to `main`'s tensors, and back."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.utils import _pytree as pytree
+
+from lowering import formula, structure
+from lowering.errors import ArgumentError, FormatError
+
+
+@dataclass(frozen=True)
+class SymbolicSize:
+    """A size known at run time. `linear` is (symbol, scale, offset) where it has that form."""
+
+    expression: str
+    linear: tuple[str, int, int] | None
+
+    def __str__(self) -> str:
+        return self.expression
+
+
+@dataclass(frozen=True)
+class TensorSpec:
+    name: str
+    dtype: torch.dtype
+    shape: tuple[int | SymbolicSize, ...]
+
+    def __str__(self) -> str:
+        return f"{str(self.dtype).removeprefix('torch.')}[{', '.join(map(str, self.shape))}]"
+
+
+@dataclass(frozen=True)
+class Leaf:
+    """A "tensor", a "number" that `main` returns as a 0-d tensor, or a "constant" `value`."""
+
+    kind: str
+    value: Any = None
+
+
+@dataclass(frozen=True)
+class Signature:
+    """`inputs` and `outputs` describe `main`'s arguments after the weights, and its results."""
+
+    inputs: tuple[TensorSpec, ...]
+    outputs: tuple[TensorSpec, ...]
+    positional: tuple[str, ...]  # The parameters that may be passed by position.
+    arguments: Mapping[str, pytree.TreeSpec]  # Those given at export, in `main`'s order.
+    defaults: Mapping[str, Any]
+    input_leaves: tuple[Leaf, ...]
+    output_structure: pytree.TreeSpec
+    output_leaves: tuple[Leaf, ...]
+    ranges: Mapping[str, tuple[int, int | None]]  # Inclusive bounds of each symbol.
+    guards: tuple[str, ...]  # Formulas over the symbols that must hold.
+
+    def flatten(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any] | None = None
+    ) -> list[torch.Tensor]:
+        """The tensors that `main` takes for this call. Raises ArgumentError if it does not fit."""
+        bound = self._bind(args, kwargs or {})
+        given = [
+            leaf
+            for name, spec in self.arguments.items()
+            for leaf in structure.leaves(bound[name], spec, name)
+        ]
+        tensors = []
+        for (name, value), leaf in zip(given, self.input_leaves, strict=True):
+            if leaf.kind == "tensor":
+                tensors.append(value)
+            else:
+                _check_constant(name, value, leaf.value)
+        for spec, tensor in zip(self.inputs, tensors, strict=True):
+            _check_tensor(spec, tensor)
+        if self.ranges:
+            self._check_dynamic_sizes(tensors)
+        return tensors
+
+    def unflatten(self, tensors: Sequence[torch.Tensor]) -> Any:
+        """What the model returns, given `main`'s results."""
+        results = iter(tensors)
+        values = []
+        for leaf in self.output_leaves:
+            value = leaf.value if leaf.kind == "constant" else next(results)
+            values.append(value.item() if leaf.kind == "number" else value)
+        return self.output_structure.unflatten(values)
+
+    def _bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        if len(args) > len(self.positional):
+            raise ArgumentError(
+                f"got {len(args)} positional arguments; expected {self._describe_arguments()}"
+            )
+        bound = dict(zip(self.positional, args, strict=False))
+        for name, value in kwargs.items():
+            if name in bound:
+                raise ArgumentError(f"argument '{name}' is given twice")
+            bound[name] = value
+        for name in bound:
+            if name in self.arguments:
+                continue
+            if name not in self.defaults:
+                raise ArgumentError(
+                    f"unexpected argument '{name}'; expected {self._describe_arguments()}"
+                )
+            _check_constant(name, bound[name], self.defaults[name])
+        for name in self.arguments:
+            if name in bound:
+                continue
+            if name not in self.defaults:
+                raise ArgumentError(
+                    f"missing argument '{name}'; expected {self._describe_arguments()}"
+                )
+            bound[name] = self.defaults[name]
+        return bound
+
+    def _describe_arguments(self) -> str:
+        count = len(self.arguments)
+        return f"{count} argument{'s' * (count != 1)} ({', '.join(self.arguments)})"
+
+    def _check_dynamic_sizes(self, tensors: Sequence[torch.Tensor]) -> None:
+        values: dict[str, int] = {}
+        origins: dict[str, tuple[TensorSpec, int, int]] = {}
+        dependent = []
+        for spec, tensor in zip(self.inputs, tensors, strict=True):
+            for dim, (size, actual) in enumerate(zip(spec.shape, tensor.shape, strict=True)):
+                if isinstance(size, int):
+                    continue
+                if size.linear is None or size.linear[0] in values:
+                    dependent.append((spec, dim, actual))
+                else:
+                    values[size.linear[0]] = self._solve(spec, dim, size.linear, actual)
+                    origins[size.linear[0]] = spec, dim, actual
+        for spec, dim, actual in dependent:
+            text = str(spec.shape[dim])
+            if (expected := formula.evaluate(text, values)) != actual:
+                others = _describe_origins(text, origins)
+                raise _size_error(spec, dim, f"{expected} to agree with {others}", actual)
+        for guard in self.guards:
+            if not formula.evaluate(guard, values):
+                names = {symbol: _in_terms_of_shape(*at[:2]) for symbol, at in origins.items()}
+                raise ArgumentError(
+                    f"expected sizes with {formula.rename(guard, names)}, which the exported "
+                    f"graph relies on; got {_describe_origins(guard, origins)}"
+                )
+
+    def _solve(self, spec: TensorSpec, dim: int, linear: tuple[str, int, int], actual: int) -> int:
+        symbol, scale, offset = linear
+        value, remainder = divmod(actual - offset, scale)
+        if remainder:
+            plus = f" plus {offset % scale}" if offset % scale else ""
+            raise _size_error(spec, dim, f"a multiple of {scale}{plus}", actual)
+        low, high = self.ranges[symbol]
+        if value < low or (high is not None and value > high):
+            first = low * scale + offset
+            span = f"at least {first}" if high is None else f"{first} to {high * scale + offset}"
+            raise _size_error(spec, dim, span, actual)
+        return value
+
+    def to_json(self) -> dict[str, Any]:
+        """Plain data, ready for `json.dump`."""
+        return {
+            "inputs": [_encode_spec(spec) for spec in self.inputs],
+            "outputs": [_encode_spec(spec) for spec in self.outputs],
+            "positional": list(self.positional),
+            "arguments": [[name, structure.encode(spec)] for name, spec in self.arguments.items()],
+            "defaults": dict(self.defaults),
+            "input_leaves": [dataclasses.asdict(leaf) for leaf in self.input_leaves],
+            "output_structure": structure.encode(self.output_structure),
+            "output_leaves": [dataclasses.asdict(leaf) for leaf in self.output_leaves],
+            "ranges": {symbol: list(bounds) for symbol, bounds in self.ranges.items()},
+            "guards": list(self.guards),
+        }
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> "Signature":
+        try:
+            signature = cls(
+                inputs=tuple(_decode_spec(spec) for spec in data["inputs"]),
+                outputs=tuple(_decode_spec(spec) for spec in data["outputs"]),
+                positional=tuple(data["positional"]),
+                arguments={name: structure.decode(spec) for name, spec in data["arguments"]},
+                defaults=dict(data["defaults"]),
+                input_leaves=tuple(Leaf(**leaf) for leaf in data["input_leaves"]),
+                output_structure=structure.decode(data["output_structure"]),
+                output_leaves=tuple(Leaf(**leaf) for leaf in data["output_leaves"]),
+                ranges={symbol: (low, high) for symbol, (low, high) in data["ranges"].items()},
+                guards=tuple(data["guards"]),
+            )
+            sizes = [str(size) for spec in signature.inputs for size in spec.shape]
+            for text in (*signature.guards, *sizes):
+                if not signature.ranges.keys() >= set(formula.symbols(text)):
+                    raise ValueError(f"{text!r} uses an unknown size")
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
+            raise FormatError(f"the saved signature is damaged: {error!r}") from error
+        return signature
+
+
+def _check_constant(name: str, value: Any, expected: Any) -> None:
+    # Types count: 2 and 2.0 promote differently. NaN is the value that differs from itself.
+    if type(value) is type(expected) and (
+        value == expected or (value != value and expected != expected)
+    ):
+        return
+    found = "a tensor" if isinstance(value, torch.Tensor) else repr(value)
+    raise ArgumentError(
+        f"argument '{name}': expected {expected!r}, the value fixed at export, got {found}"
+    )
+
+
+def _check_tensor(spec: TensorSpec, value: Any) -> None:
+    if not isinstance(value, torch.Tensor):
+        problem = f"a tensor {spec}, got {type(value).__name__}"
+    elif value.dtype != spec.dtype:
+        problem = f"dtype {spec.dtype}, got {value.dtype}"
+    elif not value.is_cpu:
+        problem = f"a tensor on device cpu, got {value.device}"
+    elif value.layout != torch.strided or value.is_nested:
+        problem = "a dense tensor, got a sparse or nested one"
+    elif value.dim() != len(spec.shape):
+        problem = f"rank {len(spec.shape)} ({spec}), got shape {list(value.shape)}"
+    else:
+        for dim, (size, actual) in enumerate(zip(spec.shape, value.shape, strict=True)):
+            if size != actual and isinstance(size, int):
+                raise ArgumentError(
+                    f"argument '{spec.name}': expected size {size} in dimension {dim} "
+                    f"({spec}), got shape {list(value.shape)}"
+                )
+        return
+    raise ArgumentError(f"argument '{spec.name}': expected {problem}")
+
+
+def _size_error(spec: TensorSpec, dim: int, expected: str, actual: int) -> ArgumentError:
+    return ArgumentError(
+        f"argument '{spec.name}': expected the size of dimension {dim} to be {expected}, "
+        f"got {actual}"
+    )
+
+
+def _describe_origins(text: str, origins: Mapping[str, tuple[TensorSpec, int, int]]) -> str:
+    used = (origins[symbol] for symbol in formula.symbols(text))
+    return ", ".join(f"{spec.name}.shape[{dim}] = {actual}" for spec, dim, actual in used)
+
+
+def _in_terms_of_shape(spec: TensorSpec, dim: int) -> str:
+    size = spec.shape[dim]
+    assert isinstance(size, SymbolicSize) and size.linear is not None
+    _, scale, offset = size.linear
+    text = f"{spec.name}.shape[{dim}]"
+    if offset:
+        text = f"({text} {-offset:+})"
+    return text if scale == 1 else f"({text} // {scale})"
+
+
+def _encode_spec(spec: TensorSpec) -> dict[str, Any]:
+    shape = [size if isinstance(size, int) else dataclasses.asdict(size) for size in spec.shape]
+    return {"name": spec.name, "dtype": str(spec.dtype).removeprefix("torch."), "shape": shape}
+
+
+def _decode_spec(data: Mapping[str, Any]) -> TensorSpec:
+    dtype = getattr(torch, data["dtype"])
+    if not isinstance(dtype, torch.dtype):
+        raise ValueError(f"{data['dtype']!r} is not a dtype")
+    return TensorSpec(data["name"], dtype, tuple(_decode_size(size) for size in data["shape"]))
+
+
+def _decode_size(data: Any) -> int | SymbolicSize:
+    if isinstance(data, int):
+        return data
+    return SymbolicSize(data["expression"], tuple(data["linear"]) if data["linear"] else None)
