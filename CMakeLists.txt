@@ -1,4 +1,4 @@
-cmake_minimum_required(VERSION 3.20)
+cmake_minimum_required(VERSION 3.24)
 
 # conda-forge's MLIR needs a newer libstdc++ than most systems have, so it comes with a compiler.
 set(LOWERING_CONDA_PREFIX "${CMAKE_CURRENT_SOURCE_DIR}/.toolchain")

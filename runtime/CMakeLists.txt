@@ -1,1 +1,30 @@
+find_package(Threads REQUIRED)
 
+add_library(lowering-runtime STATIC
+  Call.cpp
+  CpuCount.cpp
+  Library.cpp
+  Memory.cpp
+  ThreadPool.cpp)
+target_include_directories(lowering-runtime PUBLIC "${CMAKE_CURRENT_SOURCE_DIR}")
+target_compile_options(lowering-runtime PUBLIC -Wall -Wextra)
+target_link_libraries(lowering-runtime PUBLIC Threads::Threads ${CMAKE_DL_LIBS} m)
+set_target_properties(lowering-runtime PROPERTIES
+  POSITION_INDEPENDENT_CODE ON
+  CXX_VISIBILITY_PRESET hidden)
+
+if(SKBUILD)
+  find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.SABIModule)
+  Python_add_library(_runtime MODULE USE_SABI 3.11 WITH_SOABI
+    python/DLPack.cpp
+    python/Module.cpp)
+  target_link_libraries(_runtime PRIVATE lowering-runtime)
+  set_target_properties(_runtime PROPERTIES CXX_VISIBILITY_PRESET hidden)
+  if(LOWERING_USES_CONDA)
+    # The interpreter may have loaded the system's older libstdc++ already.
+    target_link_options(_runtime PRIVATE -static-libstdc++ LINKER:--exclude-libs,ALL)
+    # Debian's pyconfig.h includes a header from outside conda's sysroot.
+    target_compile_options(_runtime PRIVATE -idirafter/usr/include)
+  endif()
+  install(TARGETS _runtime LIBRARY DESTINATION lowering)
+endif()

@@ -1,0 +1,30 @@
+"""The runtime's extension, from runtime/python/. Nothing here checks a call's slots."""
+
+from typing import Any, NewType
+
+Library = NewType("Library", object)
+Function = NewType("Function", object)
+
+def open_library(path: bytes, /) -> Library:
+    """Raises RuntimeError if the library cannot be loaded or has another ABI version."""
+
+def bind(
+    library: Library,
+    name: str,
+    leading_slots: list[int],
+    results: list[tuple[int, int, list[int]]],
+    threads: int,
+    repeated: bool,
+    /,
+) -> Function:
+    """Fixes all that is the same in each call of a function.
+
+    A result is DLPack's type code, the bits of an element, and a shape with -1 for each dynamic
+    size. The memory that a `repeated` function frees is kept for later calls.
+    """
+
+def call(function: Function, trailing_slots: list[int], /) -> list[Any] | int:
+    """Runs without the GIL. Returns a DLPack capsule for each result, or a check's status."""
+
+def usable_cpu_count(root: str = "", /) -> int: ...
+def empty_cache() -> None: ...

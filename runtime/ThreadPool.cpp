@@ -1,0 +1,275 @@
+// A loop is cut into one contiguous share for each thread, and the caller
+// offers all but the first to idle workers. Nobody waits for a worker to turn
+// up: the threads that are running steal its share, and the offer is withdrawn.
+
+#include "ThreadPool.h"
+
+#include "Memory.h"
+
+#include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <csignal>
+#include <mutex>
+#include <new>
+#include <pthread.h>
+#include <thread>
+
+using namespace lowering;
+using namespace std::chrono_literals;
+using Clock = std::chrono::steady_clock;
+
+/// Past this, a waiting thread lets others have its core between looks.
+constexpr auto kBusyWait = 20us;
+/// Past this, it sleeps. Long enough to span the gaps between a model's loops.
+constexpr auto kYieldingWait = 1ms;
+/// Tasks are handed out in grains, so that tiny ones cost few atomic updates.
+constexpr int64_t kGrainsPerShare = 64;
+/// Two lines, since CPUs prefetch them in pairs.
+constexpr size_t kFalseSharingRange = 128;
+
+static void relaxCpu() {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  asm volatile("isb");
+#endif
+}
+
+/// False if it is time to sleep instead.
+template <typename Predicate> static bool spinUntil(Predicate isReady) {
+  if (isReady())
+    return true;
+  for (auto start = Clock::now();;) {
+    for (int i = 0; i < 32; ++i) {
+      relaxCpu();
+      if (isReady())
+        return true;
+    }
+    auto waited = Clock::now() - start;
+    if (waited > kYieldingWait)
+      return false;
+    if (waited > kBusyWait)
+      std::this_thread::yield();
+  }
+}
+
+/// Null if memory has run out.
+static void *scratchOfThisThread(int64_t bytes) {
+  thread_local Block scratch;
+  if (!scratch.data() || scratch.capacity() < static_cast<size_t>(bytes))
+    scratch = Block::allocate(bytes, Demand::Once);
+  return scratch.data();
+}
+
+namespace {
+
+struct Loop;
+
+struct alignas(8) Grains {
+  int32_t begin, end;
+};
+
+struct alignas(kFalseSharingRange) Share {
+  /// Takes a quarter of what is left, so chunks shrink as the end nears. The
+  /// owner takes from the front and thieves from the back. Empty at the end.
+  Grains take(bool isOwner) {
+    Grains left = remaining.load(std::memory_order_relaxed);
+    while (left.begin < left.end) {
+      int32_t size = std::max(1, (left.end - left.begin) / 4);
+      int32_t cut = isOwner ? left.begin + size : left.end - size;
+      Grains front{left.begin, cut}, back{cut, left.end};
+      if (remaining.compare_exchange_weak(left, isOwner ? back : front,
+                                          std::memory_order_relaxed))
+        return isOwner ? front : back;
+    }
+    return left;
+  }
+
+  std::atomic<Grains> remaining;
+  std::atomic<bool> workerHasLeft;
+  Loop *loop;
+};
+
+struct Loop {
+  /// Runs `own`, then whatever is left of the other shares.
+  void drain(Share *own, void *scratch) const {
+    Share *share = own;
+    do {
+      for (Grains chunk;
+           chunk = share->take(share == own), chunk.begin < chunk.end;)
+        tasks(arguments, chunk.begin * grain,
+              std::min(chunk.end * grain, count), scratch);
+      if (++share == shares + shareCount)
+        share = shares;
+    } while (share != own);
+  }
+
+  LoweringTasks tasks;
+  const LoweringSlot *arguments;
+  int64_t count, grain, scratchBytes;
+  Share *shares;
+  int shareCount;
+};
+
+class alignas(kFalseSharingRange) Worker {
+public:
+  /// Null if the system has no thread to give. Workers live for ever.
+  static Worker *start() {
+    auto *worker = new (std::nothrow) Worker;
+    if (!worker)
+      return nullptr;
+    // The thread inherits the mask, and so leaves signals to the application.
+    sigset_t blocked, previous;
+    sigfillset(&blocked);
+    for (int fault : {SIGSEGV, SIGBUS, SIGILL, SIGFPE})
+      sigdelset(&blocked, fault);
+    pthread_sigmask(SIG_SETMASK, &blocked, &previous);
+    pthread_t thread;
+    int error = pthread_create(&thread, nullptr, serve, worker);
+    pthread_sigmask(SIG_SETMASK, &previous, nullptr);
+    if (error) {
+      delete worker;
+      return nullptr;
+    }
+    pthread_setname_np(thread, "lowering");
+    pthread_detach(thread);
+    return worker;
+  }
+
+  /// False if another caller has this worker.
+  bool offer(Share *share) {
+    Share *idle = nullptr;
+    if (!mailbox.compare_exchange_strong(idle, share))
+      return false;
+    if (asleep.exchange(false)) {
+      std::lock_guard lock(mutex);
+      wakeUp.notify_one();
+    }
+    return true;
+  }
+
+  /// Returns once this worker will not touch the share's loop again.
+  void dismiss(Share *share) {
+    auto hasLeft = [&] {
+      return share->workerHasLeft.load(std::memory_order_acquire);
+    };
+    Share *offered = share;
+    if (hasLeft() || mailbox.compare_exchange_strong(offered, nullptr))
+      return;
+    if (!spinUntil(hasLeft))
+      while (!hasLeft())
+        std::this_thread::sleep_for(20us);
+  }
+
+private:
+  static void *serve(void *self) {
+    auto &worker = *static_cast<Worker *>(self);
+    while (true) {
+      Share *share = worker.acceptOffer();
+      if (void *scratch = scratchOfThisThread(share->loop->scratchBytes))
+        share->loop->drain(share, scratch);
+      // In this order, so that the caller's next loop finds the worker idle.
+      worker.mailbox.store(nullptr, std::memory_order_release);
+      share->workerHasLeft.store(true, std::memory_order_release);
+    }
+  }
+
+  Share *acceptOffer() {
+    static Share busy;
+    while (true) {
+      Share *share = nullptr;
+      if (!spinUntil([&] { return (share = mailbox.load()) != nullptr; }))
+        sleepUntilOffer();
+      else if (mailbox.compare_exchange_strong(share, &busy))
+        return share;
+    }
+  }
+
+  /// Wakes even if the offer has been withdrawn, since more are likely to come.
+  void sleepUntilOffer() {
+    std::unique_lock lock(mutex);
+    asleep = true;
+    wakeUp.wait(lock, [&] { return !asleep || mailbox.load(); });
+    asleep = false;
+  }
+
+  /// Null when idle, else the share on offer or a mark that one was accepted.
+  std::atomic<Share *> mailbox{nullptr};
+  std::atomic<bool> asleep{false};
+  std::mutex mutex;
+  std::condition_variable wakeUp;
+};
+
+} // namespace
+
+static Worker *workers[kMaxThreads];
+static std::atomic<int> workerCount{0};
+static std::mutex growing;
+
+// A child has none of the threads, and starts its own when it needs them.
+[[maybe_unused]] static const int forkHandlers =
+    pthread_atfork([] { growing.lock(); }, [] { growing.unlock(); },
+                   [] {
+                     workerCount = 0;
+                     growing.unlock();
+                   });
+
+/// Returns how many workers there are, which may be more or fewer.
+static int ensureWorkers(int wanted) {
+  if (workerCount < wanted) {
+    std::lock_guard lock(growing);
+    while (workerCount < wanted && (workers[workerCount] = Worker::start()))
+      ++workerCount;
+  }
+  return workerCount;
+}
+
+static void runShared(Loop &loop, void *scratch) {
+  int shareCount = loop.shareCount;
+  int64_t grains = (loop.count + loop.grain - 1) / loop.grain;
+  auto boundary = [&](int i) {
+    return static_cast<int32_t>((grains * i + shareCount - 1) / shareCount);
+  };
+  for (int i = 0; i < shareCount; ++i) {
+    Share &share = loop.shares[i];
+    share.remaining.store({boundary(i), boundary(i + 1)},
+                          std::memory_order_relaxed);
+    share.workerHasLeft.store(false, std::memory_order_relaxed);
+    share.loop = &loop;
+  }
+
+  // Always in the same order: a worker gets the part that its cache holds.
+  Worker *helpers[kMaxThreads];
+  int helperCount = 0;
+  int available = ensureWorkers(shareCount - 1);
+  for (int i = 0; i < available && helperCount < shareCount - 1; ++i)
+    if (workers[i]->offer(&loop.shares[helperCount + 1]))
+      helpers[helperCount++] = workers[i];
+
+  loop.drain(loop.shares, scratch);
+  for (int i = 0; i < helperCount; ++i)
+    helpers[i]->dismiss(&loop.shares[i + 1]);
+}
+
+int32_t lowering::parallelFor(int threads, LoweringTasks tasks,
+                              const LoweringSlot *arguments, int64_t count,
+                              int64_t scratchBytes) {
+  if (count <= 0)
+    return LOWERING_OK;
+  void *scratch = scratchOfThisThread(scratchBytes);
+  if (!scratch)
+    return LOWERING_OUT_OF_MEMORY;
+  int shareCount =
+      static_cast<int>(std::min<int64_t>({threads, kMaxThreads, count}));
+  if (shareCount <= 1) {
+    tasks(arguments, 0, count, scratch);
+    return LOWERING_OK;
+  }
+  Share shares[kMaxThreads];
+  int64_t grain = std::max<int64_t>(1, count / (shareCount * kGrainsPerShare));
+  Loop loop{tasks, arguments, count, grain, scratchBytes, shares, shareCount};
+  runShared(loop, scratch);
+  return LOWERING_OK;
+}

@@ -1,0 +1,18 @@
+#ifndef LOWERING_RUNTIME_THREADPOOL_H
+#define LOWERING_RUNTIME_THREADPOOL_H
+
+#include "lowering_abi.h"
+
+namespace lowering {
+
+constexpr int kMaxThreads = 256;
+
+/// `LoweringRuntime::parallel_for` on at most `threads` threads: the caller,
+/// and those workers of the process's pool that no other caller is using.
+int32_t parallelFor(int threads, LoweringTasks tasks,
+                    const LoweringSlot *arguments, int64_t count,
+                    int64_t scratchBytes);
+
+} // namespace lowering
+
+#endif

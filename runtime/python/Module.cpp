@@ -1,0 +1,206 @@
+// The extension `lowering._runtime`. lowering/_runtime.pyi describes it.
+
+#include "DLPack.h"
+
+#include "Call.h"
+#include "CpuCount.h"
+#include "Library.h"
+#include "ThreadPool.h"
+
+#include <algorithm>
+#include <stdexcept>
+
+using namespace lowering;
+
+constexpr int64_t kDynamicSize = -1;
+constexpr const char *kLibraryCapsule = "lowering.Library";
+constexpr const char *kFunctionCapsule = "lowering.Function";
+
+namespace {
+
+/// Thrown when Python's error indicator has been set.
+struct PythonError {};
+
+struct Decref {
+  void operator()(PyObject *object) const { Py_DECREF(object); }
+};
+using Reference = std::unique_ptr<PyObject, Decref>;
+
+struct ResultType {
+  ElementType element;
+  std::vector<int64_t> shape;
+};
+
+/// All that stays the same from one call to the next.
+struct Function {
+  Reference library;
+  LoweringFunction entry = nullptr;
+  std::vector<LoweringSlot> leadingSlots;
+  std::vector<ResultType> results;
+  size_t resultSlotCount = 0;
+  int threads = 1;
+  Demand demand = Demand::Once;
+};
+
+} // namespace
+
+template <typename T> static T checked(T result) {
+  if (!result)
+    throw PythonError();
+  return result;
+}
+
+template <typename Visit> static void forEachItem(PyObject *list, Visit visit) {
+  Py_ssize_t size = PyList_Size(list);
+  checked(size >= 0);
+  for (Py_ssize_t i = 0; i < size; ++i)
+    visit(checked(PyList_GetItem(list, i)));
+}
+
+static int64_t toInteger(PyObject *object) {
+  int64_t value = PyLong_AsLongLong(object);
+  checked(value != -1 || !PyErr_Occurred());
+  return value;
+}
+
+/// Addresses and sizes both come as integers.
+static void appendSlots(PyObject *list, std::vector<LoweringSlot> &slots) {
+  static_assert(sizeof(void *) == sizeof(int64_t));
+  forEachItem(list, [&](PyObject *item) {
+    slots.emplace_back().size = toInteger(item);
+  });
+}
+
+static ResultType toResultType(PyObject *tuple) {
+  ResultType type;
+  PyObject *shape = nullptr;
+  checked(PyArg_ParseTuple(tuple, "bbO", &type.element.code, &type.element.bits,
+                           &shape));
+  forEachItem(shape,
+              [&](PyObject *size) { type.shape.push_back(toInteger(size)); });
+  return type;
+}
+
+template <typename T>
+static PyObject *toCapsule(std::unique_ptr<T> value, const char *name) {
+  PyObject *capsule = checked(PyCapsule_New(value.get(), name, [](PyObject *c) {
+    delete static_cast<T *>(PyCapsule_GetPointer(c, PyCapsule_GetName(c)));
+  }));
+  [[maybe_unused]] T *ownedByCapsule = value.release();
+  return capsule;
+}
+
+template <typename T>
+static const T &fromCapsule(PyObject *capsule, const char *name) {
+  return *static_cast<T *>(checked(PyCapsule_GetPointer(capsule, name)));
+}
+
+static PyObject *openLibrary(PyObject *arguments) {
+  const char *path = nullptr;
+  checked(PyArg_ParseTuple(arguments, "y", &path));
+  return toCapsule(std::make_unique<Library>(path), kLibraryCapsule);
+}
+
+static PyObject *bindFunction(PyObject *arguments) {
+  auto function = std::make_unique<Function>();
+  PyObject *library = nullptr, *leadingSlots = nullptr, *results = nullptr;
+  const char *name = nullptr;
+  int repeated = 0;
+  checked(PyArg_ParseTuple(arguments, "OsOOip", &library, &name, &leadingSlots,
+                           &results, &function->threads, &repeated));
+  function->entry =
+      fromCapsule<Library>(library, kLibraryCapsule).function(name);
+  function->library.reset(Py_NewRef(library));
+  function->demand = repeated ? Demand::Repeated : Demand::Once;
+  appendSlots(leadingSlots, function->leadingSlots);
+  forEachItem(results, [&](PyObject *item) {
+    auto &shape = function->results.emplace_back(toResultType(item)).shape;
+    function->resultSlotCount +=
+        1 + std::count(shape.begin(), shape.end(), kDynamicSize);
+  });
+  return toCapsule(std::move(function), kFunctionCapsule);
+}
+
+static PyObject *collectResults(const Function &function, Call &call,
+                                const LoweringSlot *slot) {
+  Reference list(checked(PyList_New(0)));
+  for (const ResultType &type : function.results) {
+    Block block = call.takeResult((slot++)->data);
+    if (!block.data())
+      throw std::runtime_error("a result is not a block of its own");
+    std::vector<int64_t> shape = type.shape;
+    for (int64_t &size : shape)
+      if (size == kDynamicSize)
+        size = (slot++)->size;
+    Reference capsule(
+        checked(toDLPack(std::move(block), type.element, std::move(shape))));
+    checked(PyList_Append(list.get(), capsule.get()) == 0);
+  }
+  return list.release();
+}
+
+static PyObject *callFunction(PyObject *arguments) {
+  PyObject *capsule = nullptr, *trailingSlots = nullptr;
+  checked(PyArg_ParseTuple(arguments, "OO", &capsule, &trailingSlots));
+  const auto &function = fromCapsule<Function>(capsule, kFunctionCapsule);
+  std::vector<LoweringSlot> slots = function.leadingSlots;
+  appendSlots(trailingSlots, slots);
+  std::vector<LoweringSlot> results(function.resultSlotCount);
+  Call call(function.threads, function.demand);
+
+  PyThreadState *state = PyEval_SaveThread();
+  int32_t status = function.entry(&call, slots.data(), results.data());
+  PyEval_RestoreThread(state);
+
+  if (status == LOWERING_OUT_OF_MEMORY)
+    return PyErr_Format(PyExc_MemoryError, "compiled code ran out of memory");
+  if (status != LOWERING_OK)
+    return PyLong_FromLong(status);
+  return collectResults(function, call, results.data());
+}
+
+static PyObject *countUsableCpus(PyObject *arguments) {
+  const char *root = "";
+  checked(PyArg_ParseTuple(arguments, "|s", &root));
+  return PyLong_FromLong(std::min(usableCpuCount(root), kMaxThreads));
+}
+
+static PyObject *emptyCache(PyObject *) {
+  Block::emptyCache();
+  return Py_NewRef(Py_None);
+}
+
+/// Turns C++ exceptions into Python's. Not `catch (...)`: that would swallow
+/// the unwinding of a daemon thread that the interpreter ends as it exits.
+template <PyObject *(*Body)(PyObject *)>
+static PyObject *guarded(PyObject *, PyObject *arguments) {
+  try {
+    return Body(arguments);
+  } catch (const PythonError &) {
+    return nullptr;
+  } catch (const std::bad_alloc &) {
+    return PyErr_NoMemory();
+  } catch (const std::exception &error) {
+    return PyErr_Format(PyExc_RuntimeError, "%s", error.what());
+  }
+}
+
+static PyMethodDef methods[] = {
+    {"open_library", guarded<openLibrary>, METH_VARARGS, nullptr},
+    {"bind", guarded<bindFunction>, METH_VARARGS, nullptr},
+    {"call", guarded<callFunction>, METH_VARARGS, nullptr},
+    {"usable_cpu_count", guarded<countUsableCpus>, METH_VARARGS, nullptr},
+    {"empty_cache", guarded<emptyCache>, METH_NOARGS, nullptr},
+    {}};
+
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT,
+                                 "lowering._runtime",
+                                 nullptr,
+                                 0,
+                                 methods,
+                                 nullptr,
+                                 nullptr,
+                                 nullptr,
+                                 nullptr};
+
+PyMODINIT_FUNC PyInit__runtime() { return PyModuleDef_Init(&definition); }
