@@ -1,0 +1,114 @@
+"""Calls a compiled library with torch tensors, by the rules of runtime/lowering_abi.h."""
+
+import hashlib
+import os
+import shutil
+import tempfile
+import weakref
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+
+from lowering.errors import CheckError, ToolError, UnsupportedError
+from lowering.manifest import Manifest
+from lowering.signature import Signature, TensorSpec
+
+try:
+    import lowering._runtime as runtime
+except ImportError as error:
+    raise ToolError(
+        f"the runtime cannot be loaded ({error}): run `./dev setup` or reinstall the package"
+    ) from error
+
+_DYNAMIC_SIZE = -1
+_DLPACK_CODES = {
+    **dict.fromkeys((torch.int8, torch.int16, torch.int32, torch.int64), 0),
+    **dict.fromkeys((torch.uint8, torch.uint16, torch.uint32, torch.uint64), 1),
+    **dict.fromkeys((torch.float16, torch.float32, torch.float64), 2),
+    torch.bfloat16: 4,
+    **dict.fromkeys((torch.complex64, torch.complex128), 5),
+    torch.bool: 6,
+}
+
+
+class Library:
+    """A loaded library. Its callers check the tensors: wrong ones would corrupt memory."""
+
+    def __init__(self, code: bytes, manifest: Manifest, threads: int | None) -> None:
+        self.manifest = manifest
+        self.threads = runtime.usable_cpu_count() if threads is None else threads
+        try:
+            # The file stays for as long as the library does, for profilers and debuggers.
+            folder = tempfile.mkdtemp(prefix="lowering-")
+            weakref.finalize(self, _release, folder, os.getpid())
+            path = Path(folder, f"{hashlib.sha256(code).hexdigest()}.so")
+            path.write_bytes(code)
+            self.handle = runtime.open_library(os.fsencode(path))
+        except (OSError, RuntimeError) as error:
+            raise ToolError(f"the compiled library cannot be loaded: {error}") from error
+
+    def prepare(self, weights: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        """The constants that `Main` takes, as bytes. They share no memory with the weights."""
+        results = [_result_type(torch.uint8, [size]) for size in self.manifest.constants]
+        function = runtime.bind(self.handle, "lowering_prepare", [], results, self.threads, False)
+        dense = [_dense(weight) for weight in weights]
+        return self.call(function, [tensor.data_ptr() for tensor in dense])
+
+    def call(self, function: "runtime.Function", slots: list[int]) -> list[torch.Tensor]:
+        results = runtime.call(function, slots)
+        if isinstance(results, int):
+            raise CheckError(self.manifest.checks[results - 1])
+        return [torch.from_dlpack(capsule) for capsule in results]
+
+
+class Main:
+    """`lowering_main`, bound to its constants."""
+
+    def __init__(
+        self, library: Library, signature: Signature, constants: Sequence[torch.Tensor]
+    ) -> None:
+        self._library = library
+        self._constants = constants  # The extension holds only their addresses.
+        self._dynamic_dims = [_dynamic_dims(spec) for spec in signature.inputs]
+        self._function = runtime.bind(
+            library.handle,
+            "lowering_main",
+            [constant.data_ptr() for constant in constants],
+            [_result_type(spec.dtype, spec.shape) for spec in signature.outputs],
+            library.threads,
+            True,
+        )
+
+    def __call__(self, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        dense = [_dense(tensor) for tensor in inputs]
+        slots = []
+        for tensor, dims in zip(dense, self._dynamic_dims, strict=True):
+            slots.append(tensor.data_ptr())
+            slots += map(tensor.size, dims)
+        return self._library.call(self._function, slots)
+
+
+def _dense(tensor: torch.Tensor) -> torch.Tensor:
+    """The tensor itself if its memory holds its values in row-major order, else a copy."""
+    if tensor.is_contiguous() and not tensor.is_neg() and not tensor.is_conj():
+        return tensor
+    return tensor.detach().resolve_conj().resolve_neg().contiguous()
+
+
+def _dynamic_dims(spec: TensorSpec) -> list[int]:
+    return [dim for dim, size in enumerate(spec.shape) if not isinstance(size, int)]
+
+
+def _result_type(dtype: torch.dtype, shape: Sequence[object]) -> tuple[int, int, list[int]]:
+    if dtype not in _DLPACK_CODES:
+        raise UnsupportedError(f"compiled code cannot return a tensor of {dtype}")
+    sizes = [size if isinstance(size, int) else _DYNAMIC_SIZE for size in shape]
+    return _DLPACK_CODES[dtype], dtype.itemsize * 8, sizes
+
+
+def _release(folder: str, creator: int) -> None:
+    runtime.empty_cache()
+    # A forked child shares the folder with its parent.
+    if os.getpid() == creator:
+        shutil.rmtree(folder, ignore_errors=True)

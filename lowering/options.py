@@ -1,0 +1,30 @@
+"""The choices that a compilation is made with."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from lowering.errors import ArgumentError
+from lowering.target import Target
+
+_MAX_THREADS = 256  # kMaxThreads in runtime/ThreadPool.h.
+
+
+@dataclass(frozen=True)
+class Options:
+    preserve: Iterable[Any]
+    target: Target | None  # None is this machine.
+    threads: int | None  # None is as many as the process may use.
+
+    def __post_init__(self) -> None:
+        check_threads(self.threads)
+        # Anything else is left for `export` to accept or refuse.
+        if isinstance(self.preserve, list):
+            object.__setattr__(self, "preserve", tuple(self.preserve))
+
+
+def check_threads(threads: object) -> None:
+    if threads is not None and not (type(threads) is int and 1 <= threads <= _MAX_THREADS):
+        raise ArgumentError(
+            f"threads: expected None or an integer from 1 to {_MAX_THREADS}, got {threads!r}"
+        )
