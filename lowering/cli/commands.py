@@ -1,0 +1,78 @@
+"""What each command does."""
+
+import sys
+from argparse import Namespace
+from pathlib import Path
+
+from lowering.artifact import is_artifact
+from lowering.cli import tensors
+from lowering.cli.sources import read_preserve, read_source
+from lowering.driver import build_executable
+from lowering.errors import ArgumentError
+from lowering.executable import load
+from lowering.options import Options
+from lowering.stages import Compilation
+from lowering.target import Target, resolve_target
+
+
+def export(arguments: Namespace) -> None:
+    compilation, output = _compilation(arguments), arguments.output
+    text = compilation.text(arguments.to or "stablehlo")
+    if arguments.to or output in (None, "-") or output.endswith(".mlir"):
+        _write_text(text, output)
+    else:
+        compilation.program().save(output)
+
+
+def compile(arguments: Namespace) -> None:
+    compilation = _compilation(arguments)
+    if arguments.to != "library":
+        _write_text(compilation.text(arguments.to), arguments.output)
+        return
+    executable = build_executable(compilation)
+    if arguments.output:
+        executable.save(arguments.output)
+        return
+    for kernel in executable.kernels:
+        print(f"{kernel.calls:3} x {kernel.name}  {kernel.schedule}")
+
+
+def run(arguments: Namespace) -> None:
+    if is_artifact(arguments.model):
+        if arguments.preserve or arguments.dump or arguments.triple or arguments.target != "cpu":
+            raise ArgumentError(
+                f"{arguments.model} is compiled already: --preserve, --dump and the target "
+                "options do not apply"
+            )
+        executable = load(arguments.model, threads=arguments.threads)
+        signature = executable._artifact.signature
+        inputs = tensors.read_inputs(arguments.inputs, signature, example=None)
+    else:
+        compilation = _compilation(arguments)
+        program = compilation.program()
+        signature = program._signature
+        # Before compiling, so that a mistake in them shows at once.
+        inputs = tensors.read_inputs(arguments.inputs, signature, program._example_inputs)
+        executable = build_executable(compilation)
+    names = [spec.name for spec in signature.outputs]
+    outputs = dict(zip(names, executable._run(inputs), strict=True))
+    for name, tensor in outputs.items():
+        print(f"{name}: {tensors.describe(tensor)}")
+    if arguments.output:
+        tensors.write_outputs(arguments.output, outputs)
+
+
+def _compilation(arguments: Namespace) -> Compilation:
+    target = arguments.target
+    if arguments.triple is not None:
+        target = Target(arguments.triple, arguments.chip or Target.chip, arguments.features or "")
+    options = Options(read_preserve(arguments.preserve), resolve_target(target), arguments.threads)
+    return Compilation(read_source(arguments.model), options, arguments.dump)
+
+
+def _write_text(text: str, output: str | None) -> None:
+    text = text.rstrip("\n") + "\n"
+    if output in (None, "-"):
+        sys.stdout.write(text)
+    else:
+        Path(output).write_text(text, encoding="utf-8")

@@ -1,0 +1,91 @@
+"""The commands' options."""
+
+import argparse
+import importlib.metadata
+from collections.abc import Sequence
+from pathlib import Path
+
+from lowering.stage_names import EXPORT_STAGES, STAGES
+
+_MODELS = "model.pt2, file.py:factory or a saved program"
+_FACTORY = "factory() returns (model, args) or (model, args, dynamic_shapes)."
+
+
+def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="lowering", description="Compiles PyTorch models to StableHLO and to native code."
+    )
+    parser.add_argument("--version", action="version", version=_version())
+    parser.set_defaults(target="cpu", triple=None, chip=None, features=None, threads=None)
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def add_command(name: str, summary: str, models: str) -> argparse.ArgumentParser:
+        command = commands.add_parser(name, help=summary, description=summary, epilog=_FACTORY)
+        command.add_argument("model", help=models)
+        _add_common_options(command)
+        return command
+
+    export = add_command("export", "print a model as StableHLO, or save it as a program", _MODELS)
+    export.add_argument("--to", choices=EXPORT_STAGES, help="give the text of this stage")
+    export.add_argument(
+        "-o",
+        "--output",
+        metavar="PATH",
+        help="a folder for the program; with --to or a name in .mlir, a file for the text",
+    )
+
+    compile = add_command("compile", "compile a model and list its kernels, or save it", _MODELS)
+    compile.add_argument(
+        "--to", choices=(*STAGES, "library"), default="library", help="stop after this stage"
+    )
+    compile.add_argument(
+        "-o", "--output", metavar="PATH", help="a folder for the artifact, or a file for the text"
+    )
+    _add_machine_options(compile)
+
+    run = add_command("run", "run a model and describe its outputs", f"an artifact, {_MODELS}")
+    run.add_argument(
+        "--inputs",
+        type=Path,
+        metavar="FILE",
+        help="a safetensors file with a tensor for each input (default: the example's)",
+    )
+    run.add_argument("-o", "--output", metavar="FILE", help="save the outputs as safetensors")
+    _add_machine_options(run)
+
+    arguments = parser.parse_args(argv)
+    if arguments.triple is None and (arguments.chip or arguments.features):
+        parser.error("--chip and --features need --triple")
+    if arguments.output == "-" and (
+        arguments.command == "run" or (arguments.command, arguments.to) == ("compile", "library")
+    ):
+        parser.error("only a stage's text can go to standard output")
+    return arguments
+
+
+def _add_common_options(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "--preserve",
+        action="append",
+        metavar="LIST",
+        help="what to keep as composites, in place of the defaults: comma-separated op names, "
+        "file.py:Class, 'default' or 'none'",
+    )
+    command.add_argument("--dump", type=Path, metavar="DIR", help="write each stage's text here")
+    command.add_argument("-q", "--quiet", action="store_true", help="show no progress")
+
+
+def _add_machine_options(command: argparse.ArgumentParser) -> None:
+    machine = command.add_mutually_exclusive_group()
+    machine.add_argument("--target", default="cpu", help="'cpu' (the default) is this machine")
+    machine.add_argument("--triple", help="build for another CPU, such as aarch64-linux-gnu")
+    command.add_argument("--chip", help="LLVM's name for that CPU, such as znver3")
+    command.add_argument("--features", help="its features, such as +avx2,+fma")
+    command.add_argument("--threads", type=int, help="default: the CPUs this process may use")
+
+
+def _version() -> str:
+    try:
+        return f"lowering {importlib.metadata.version('torch-lowering')}"
+    except importlib.metadata.PackageNotFoundError:
+        return "lowering (not installed)"

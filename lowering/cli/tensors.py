@@ -1,0 +1,60 @@
+"""The inputs and outputs of `lowering run`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import safetensors
+import safetensors.torch
+import torch
+
+from lowering.errors import ArgumentError, FormatError
+from lowering.signature import Signature
+
+_VALUES_SHOWN = 6
+
+
+def read_inputs(
+    path: Path | None, signature: Signature, example: Sequence[torch.Tensor] | None
+) -> list[torch.Tensor]:
+    """`main`'s inputs, checked."""
+    expected = ", ".join(f"{spec.name}: {spec}" for spec in signature.inputs)
+    if path is None:
+        if example is None and signature.inputs:
+            raise ArgumentError(f"there is no example to run: give --inputs a file of {expected}")
+        return _checked(signature, example or ())
+    try:
+        stored = safetensors.torch.load_file(path)
+    except (OSError, safetensors.SafetensorError) as error:
+        raise FormatError(f"cannot read {path} as safetensors: {error}") from error
+    names = [spec.name for spec in signature.inputs]
+    if set(stored) != set(names):
+        raise ArgumentError(f"{path} holds {', '.join(stored) or 'nothing'}; expected {expected}")
+    return _checked(signature, [stored[name] for name in names])
+
+
+def write_outputs(path: str, outputs: dict[str, torch.Tensor]) -> None:
+    try:
+        safetensors.torch.save_file(outputs, path)
+    except safetensors.SafetensorError as error:
+        raise ArgumentError(f"cannot write {path}: {error}") from error
+
+
+def describe(tensor: torch.Tensor) -> str:
+    first = tensor.flatten()[:_VALUES_SHOWN].tolist()
+    values = [f"{value:.6g}" if isinstance(value, float) else str(value) for value in first]
+    values += ["..."] * (tensor.numel() > _VALUES_SHOWN)
+    dtype = str(tensor.dtype).removeprefix("torch.")
+    return f"{dtype}{list(tensor.shape)} = [{', '.join(values)}]"
+
+
+def _checked(signature: Signature, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+    """Rebuilds the call that these tensors stand for, so that it gets a call's checks."""
+    remaining = iter(tensors)
+    leaves = (
+        next(remaining) if leaf.kind == "tensor" else leaf.value for leaf in signature.input_leaves
+    )
+    kwargs = {
+        name: spec.unflatten([next(leaves) for _ in range(spec.num_leaves)])
+        for name, spec in signature.arguments.items()
+    }
+    return signature.flatten((), kwargs)

@@ -1,0 +1,61 @@
+"""`lowering.compile`: from a model to an executable."""
+
+import logging
+from collections.abc import Container, Iterable, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from lowering.artifact import Artifact, WeightSpec
+from lowering.executable import Executable
+from lowering.options import Options
+from lowering.preserve import DEFAULT_PRESERVE
+from lowering.program import Program
+from lowering.stages import Compilation, Source
+from lowering.target import Target, resolve_target
+
+_log = logging.getLogger(__name__)
+
+
+def compile(
+    model: Any,
+    args: Sequence[Any] | None = None,
+    kwargs: Mapping[str, Any] | None = None,
+    *,
+    dynamic_shapes: Any = None,
+    preserve: Iterable[Any] = DEFAULT_PRESERVE,
+    target: str | Target = "cpu",
+    threads: int | None = None,
+) -> Executable:
+    """Compiles `model` to native code, to be called with the model's own signature.
+
+    `model` is a `Program` or anything that `lowering.export` takes, with the same `args`,
+    `kwargs`, `dynamic_shapes` and `preserve`. The weights are read now: later changes to the model
+    take effect only through `update_weights`. `threads` defaults to the CPUs this process may use.
+    """
+    options = Options(preserve, resolve_target(target), threads)
+    compilation = Compilation(Source(model, args, kwargs, dynamic_shapes), options)
+    return build_executable(compilation)
+
+
+def build_executable(compilation: Compilation) -> Executable:
+    program = compilation.program()
+    library, manifest = compilation.library()
+    updatable = _state_dict_names(compilation.source.model, program)
+    specs = [
+        WeightSpec(name, str(weight.dtype), list(weight.shape), is_kept=name not in updatable)
+        for name, weight in program.weights.items()
+    ]
+    weights = {name: weight.cpu() for name, weight in program.weights.items()}
+    _log.info("preparing the weights")
+    artifact = Artifact(library, manifest, program._signature, specs, weights, constants=None)
+    return Executable(artifact, compilation.options.threads)
+
+
+def _state_dict_names(model: Any, program: Program) -> Container[str]:
+    if isinstance(model, torch.nn.Module):
+        return model.state_dict()
+    if isinstance(model, torch.export.ExportedProgram):
+        return model.state_dict
+    # A function has no state_dict, and a program's is `program.weights`.
+    return () if callable(model) else program.weights

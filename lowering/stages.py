@@ -1,0 +1,127 @@
+"""The named stages between a model and its library, in order.
+
+A stage that needs torch-mlir imports it when it runs, so that running an artifact never does.
+"""
+
+import json
+import logging
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from lowering.errors import ArgumentError, ToolError
+from lowering.manifest import Manifest
+from lowering.options import Options
+from lowering.preserve import DEFAULT_PRESERVE
+from lowering.program import Program, is_saved_program, load_program
+from lowering.stage_names import STAGES
+from lowering.target import Target
+from lowering.toolchain import run_tool
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Source:
+    """A model and its example call, as `lowering.compile` takes them."""
+
+    model: Any
+    args: Sequence[Any] | None = None
+    kwargs: Mapping[str, Any] | None = None
+    dynamic_shapes: Any = None
+
+
+class Compilation:
+    """Runs each stage when it is first needed, and writes its text to `dump` if that is given."""
+
+    def __init__(self, source: Source, options: Options, dump: Path | None = None) -> None:
+        self.source, self.options, self._dump = source, options, dump
+        self._program = _existing_program(source, options)
+        self._starts_from_program = self._program is not None
+        self._texts: dict[str, str] = {}
+
+    def program(self) -> Program:
+        if self._program is None:
+            from lowering.frontend import export
+
+            if self._dump:
+                self.text("torch")
+            _log.info("exporting to StableHLO")
+            self._program = self._call_frontend(export)
+        return self._program
+
+    def text(self, stage: str) -> str:
+        if stage not in self._texts:
+            self._texts[stage] = self._run_stage(stage)
+            if self._dump:
+                self._dump.mkdir(parents=True, exist_ok=True)
+                name = f"{STAGES.index(stage)}-{stage}.{'s' if stage == 'asm' else 'mlir'}"
+                (self._dump / name).write_text(self._texts[stage], encoding="utf-8")
+        return self._texts[stage]
+
+    def library(self) -> tuple[bytes, Manifest]:
+        llvm = self.text("llvm")
+        _log.info("generating and linking machine code")
+        outputs = {"-o": "model.so", "--manifest": "manifest.json"}
+        code, manifest = run_tool("lowering-codegen", llvm, [], outputs)
+        try:
+            return code, Manifest.from_json(json.loads(manifest))
+        except (KeyError, TypeError, ValueError) as error:
+            raise ToolError(f"lowering-codegen wrote a malformed manifest: {error!r}") from error
+
+    def _run_stage(self, stage: str) -> str:
+        if stage == "torch":
+            from lowering.frontend import import_torch
+
+            if self._starts_from_program:
+                raise ArgumentError("a program is already past the torch stage")
+            _log.info("importing to the torch dialect")
+            return self._call_frontend(import_torch)
+        if stage == "stablehlo":
+            return str(self.program())
+        previous = self.text(STAGES[STAGES.index(stage) - 1])
+        _log.info("lowering to %s", stage)
+        if stage == "linalg":
+            from lowering.handover import hand_over
+
+            return hand_over(self.program())
+        if stage == "asm":
+            (output,) = run_tool("lowering-codegen", previous, ["--emit=asm"], {"-o": "model.s"})
+        else:
+            flags = [_pipeline_flag(stage, self.options.target), "--mlir-print-debuginfo"]
+            (output,) = run_tool("lowering-opt", previous, flags, {"-o": "output.mlir"})
+        return output.decode()
+
+    def _call_frontend(self, function: Any) -> Any:
+        source = self.source
+        return function(
+            source.model,
+            source.args,
+            source.kwargs,
+            dynamic_shapes=source.dynamic_shapes,
+            preserve=self.options.preserve,
+        )
+
+
+def _pipeline_flag(stage: str, target: Target | None) -> str:
+    name = {"kernels": "graph", "scheduled": "schedule", "vector": "cpu", "llvm": "llvm"}[stage]
+    flag = f"--lowering-{name}-pipeline"
+    if stage != "scheduled" or target is None:
+        return flag
+    features = f" features={target.features}" if target.features else ""
+    return f"{flag}=triple={target.triple} chip={target.chip}{features}"
+
+
+def _existing_program(source: Source, options: Options) -> Program | None:
+    program = source.model
+    if isinstance(program, str | os.PathLike) and is_saved_program(program):
+        program = load_program(program)
+    if not isinstance(program, Program):
+        return None
+    if source.dynamic_shapes is not None or options.preserve != DEFAULT_PRESERVE:
+        raise ArgumentError("a program's dynamic shapes and preserved ops were fixed at export")
+    if source.args is not None or source.kwargs is not None:
+        program._signature.flatten(source.args or (), source.kwargs)
+    return program
