@@ -1,0 +1,146 @@
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from driver.c_libraries import lookup, lookup_reference, lookup_weights
+from safetensors.torch import load_file, save_file
+from torch.testing import assert_close
+
+from lowering import cli
+from lowering.stage_names import STAGES
+
+EXAMPLE = Path(__file__).parents[2] / "examples/upsampler.py"
+MODEL = f"{EXAMPLE}:make"
+
+
+@pytest.fixture
+def lowering(capsys, tmp_path, monkeypatch):
+    """Runs the command in a folder of its own, and returns its standard output and error."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+
+    def run(*words, status=0):
+        try:
+            actual = cli.main(words)
+        except SystemExit as exit:
+            actual = exit.code
+        output = capsys.readouterr()
+        assert actual == status, output.err
+        return output
+
+    return run
+
+
+def example():
+    return runpy.run_path(str(EXAMPLE))["make"]()
+
+
+def test_export_prints_stablehlo_and_reports_progress_apart(lowering):
+    out, err = lowering("export", MODEL)
+    assert 'stablehlo.composite "aten.upsample_bilinear2d.vec"' in out
+    assert "exporting" in err and "exporting" not in out
+    assert lowering("export", MODEL, "-q", "-o", "model.mlir") == ("", "")
+    assert Path("model.mlir").read_text() == out
+
+
+def test_export_stops_at_torch(lowering):
+    assert "torch.aten." in lowering("export", MODEL, "--to", "torch").out
+
+
+@pytest.mark.parametrize(
+    ("preserve", "kept"),
+    [
+        ("none", []),
+        ("aten.gelu", ["gelu"]),
+        ("default,aten.conv2d", ["conv2d", "gelu", "upsample"]),
+    ],
+)
+def test_preserve_replaces_the_defaults(lowering, preserve, kept):
+    out = lowering("export", MODEL, "--preserve", preserve).out
+    assert [op for op in ("conv2d", "gelu", "upsample") if f'composite "aten.{op}' in out] == kept
+
+
+def test_compile_dumps_every_stage_up_to_the_last(lowering):
+    out = lowering("compile", MODEL, "--to", "asm", "--dump", "my stages").out
+    dumps = {path.stem.partition("-")[2]: path for path in sorted(Path("my stages").iterdir())}
+    assert tuple(dumps) == STAGES
+    assert "lowering_main" in out
+    assert dumps["asm"].read_text().rstrip() == out.rstrip()
+    assert "upsampler.py" in dumps["scheduled"].read_text()
+
+
+def test_a_model_goes_through_program_and_artifact(lowering):
+    lowering("export", MODEL, "-o", "my program")
+    lowering("compile", "my program", "-o", "my artifact")
+    model, (image,) = example()
+    save_file({"image": image + 1}, "in.safetensors")
+    lowering("run", "my artifact", "--inputs", "in.safetensors", "-o", "out.safetensors")
+    assert_close(list(load_file("out.safetensors").values()), [model(image + 1)])
+
+
+def test_run_takes_a_pt2_file_and_its_example(lowering):
+    model, args = example()
+    torch.export.save(torch.export.export(model, args), "model.pt2")
+    assert "float32[1, 8, 32, 32]" in lowering("run", "model.pt2", "-o", "out.safetensors").out
+    assert_close(list(load_file("out.safetensors").values()), [model(*args)])
+
+
+def test_run_reads_and_writes_named_tensors(lowering):
+    weights, ids = lookup_weights(), torch.tensor([2, 5])
+    lookup(weights).save("artifact")
+    save_file({"ids": ids}, "in")
+    assert "rows: float32[2, 4] = [" in lowering("run", "artifact", "--inputs=in", "-o", "out").out
+    assert_close(load_file("out")["rows"], lookup_reference(weights, ids))
+
+
+@pytest.mark.parametrize(
+    ("inputs", "message"),
+    [
+        ({"x": torch.tensor([1])}, "holds x; expected ids: int64[n]"),
+        ({"ids": torch.tensor([1.0])}, "argument 'ids': expected dtype torch.int64"),
+        ({"ids": torch.tensor([99])}, "id out of bounds"),
+    ],
+)
+def test_run_refuses_bad_inputs(lowering, inputs, message):
+    lookup(lookup_weights()).save("artifact")
+    save_file(inputs, "in")
+    assert message in lowering("run", "artifact", "--inputs", "in", status=1).err
+
+
+@pytest.mark.parametrize(
+    ("command", "status", "message"),
+    [
+        ("", 2, "COMMAND"),
+        ("export m.py:make --to llvm", 2, "invalid choice"),
+        ("compile m.py:make --chip znver3", 2, "need --triple"),
+        ("compile m.py:make -o -", 2, "standard output"),
+        ("compile m.py:make --target tpu", 1, "unknown target 'tpu'"),
+        ("compile m.py:make --threads 0", 1, "threads"),
+        ("compile artifact", 1, "compiled already"),
+        ("export gone.pt2", 1, "gone.pt2 does not exist"),
+        ("export gone.py:make", 1, "gone.py does not exist"),
+        ("export m.py", 1, "file.py:factory"),
+        ("export m.py:absent", 1, "does not define 'absent'"),
+        ("export m.py:make", 1, "must return (model, args)"),
+        ("export m.py:broken", 1, "m.py:2: ZeroDivisionError"),
+        ("run artifact", 1, "give --inputs"),
+        ("run artifact --inputs m.py", 1, "cannot read m.py"),
+        ("run artifact --dump stages", 1, "compiled already"),
+    ],
+)
+def test_a_mistake_gets_a_message(lowering, command, status, message):
+    Path("m.py").write_text("def make(): print('noise')\ndef broken(): 1 / 0\n")
+    lookup(lookup_weights()).save("artifact")
+    out, err = lowering(*command.split(), status=status)
+    assert message in err
+    assert out == ""
+
+
+def test_the_installed_command_reports_without_a_traceback():
+    command = [Path(sys.executable).with_name("lowering"), "run", "gone.pt2"]
+    process = subprocess.run(command, capture_output=True, text=True)
+    assert process.returncode == 1
+    assert process.stderr.startswith("lowering: error: gone.pt2 does not exist")
