@@ -1,0 +1,60 @@
+"""Compares compiled code with eager PyTorch, in result and in speed."""
+
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+
+TOLERANCE = 1e-4
+
+_ROUND_SECONDS = 0.2
+_CALLS_PER_ROUND = 3
+# Idle threads spin before they sleep, and would take a core from the other engine.
+_SETTLE_SECONDS = 0.25
+
+
+def relative_error(actual: torch.Tensor, expected: torch.Tensor) -> float:
+    """The largest error as a share of the largest output; infinite for a wrong shape or NaN."""
+    if actual.shape != expected.shape or actual.isnan().any():
+        return float("inf")
+    return float((actual - expected).abs().max() / expected.abs().max())
+
+
+@dataclass(frozen=True)
+class Timing:
+    """Medians over the rounds. A ratio is compiled time over eager time in one round."""
+
+    eager_ms: float
+    compiled_ms: float
+    ratio: float
+    lowest_ratio: float
+    highest_ratio: float
+
+
+def time_both(eager: Callable[[], object], compiled: Callable[[], object], rounds: int) -> Timing:
+    """Interleaves the two, so that drift in the machine's speed falls on both alike."""
+    eager_ms: list[float] = []
+    compiled_ms: list[float] = []
+    turns = [(eager, eager_ms), (compiled, compiled_ms)]
+    with torch.inference_mode():
+        for _ in range(rounds):
+            for function, times in turns:
+                times.append(_median_ms(function))
+            turns.reverse()
+    ratios = [ours / theirs for ours, theirs in zip(compiled_ms, eager_ms, strict=True)]
+    medians = map(statistics.median, (eager_ms, compiled_ms, ratios))
+    return Timing(*medians, min(ratios), max(ratios))
+
+
+def _median_ms(function: Callable[[], object]) -> float:
+    time.sleep(_SETTLE_SECONDS)
+    function()
+    seconds: list[float] = []
+    end = time.perf_counter() + _ROUND_SECONDS
+    while len(seconds) < _CALLS_PER_ROUND or time.perf_counter() < end:
+        start = time.perf_counter()
+        function()
+        seconds.append(time.perf_counter() - start)
+    return statistics.median(seconds) * 1e3
