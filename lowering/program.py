@@ -59,7 +59,9 @@ class Program:
 
     def __repr__(self) -> str:
         inputs = ", ".join(f"{spec.name}: {spec}" for spec in self._signature.inputs)
-        return f"<Program({inputs}), {len(self.weights)} weights, {len(self.composites)} composites>"
+        return (
+            f"<Program({inputs}), {len(self.weights)} weights, {len(self.composites)} composites>"
+        )
 
     def portable(self, version: str) -> bytes:
         """The program as a portable artifact for the given StableHLO version, such as "1.15.0"."""

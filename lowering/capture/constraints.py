@@ -1,0 +1,131 @@
+"""The ranges and guards under which an exported graph equals its model."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import sympy
+import torch
+from torch.export import ExportedProgram
+from torch.utils import _pytree as pytree
+from torch.utils._sympy.printers import PythonPrinter
+
+from lowering import formula
+from lowering.capture.trace import Traced
+from lowering.errors import UnsupportedError
+
+Ranges = dict[sympy.Symbol, tuple[int, int | None]]
+
+_SIZE_OF_INPUT = re.compile(r"(L\[[^()]*?)\.size\(\)\[(\d+)\]")
+_LAYOUT_OF_INPUT = re.compile(r"\.(stride|storage_offset)\(\)")
+_PYTHON_NAMES = {"torch.sym_float": "float", "torch._sym_": "", "torch.sym_": "", "math.": ""}
+
+
+def linear_form(expr: Any) -> tuple[sympy.Symbol, int, int] | None:
+    """(symbol, scale, offset) if `expr` is `scale * symbol + offset`."""
+    offset, rest = expr.as_coeff_Add()
+    scale, symbol = rest.as_coeff_Mul()
+    if symbol.is_Symbol and scale.is_Integer and scale > 0 and offset.is_Integer:
+        return symbol, int(scale), int(offset)
+    return None
+
+
+def dynamic_sizes(fake: Any) -> dict[int, sympy.Expr]:
+    shape = fake.shape if isinstance(fake, torch.Tensor) else ()
+    exprs = {i: size.node.expr for i, size in enumerate(shape) if isinstance(size, torch.SymInt)}
+    return {dim: expr for dim, expr in exprs.items() if expr.free_symbols}
+
+
+def to_formula(expr: Any) -> str:
+    return _plain(PythonPrinter().doprint(expr))
+
+
+def _plain(text: str) -> str:
+    for name, replacement in _PYTHON_NAMES.items():
+        text = text.replace(name, replacement)
+    return text
+
+
+def ranges_of(program: ExportedProgram, fakes: Sequence[Any]) -> Ranges:
+    """The ranges as export records them, but for sizes of 0, which it never traces."""
+    ranges: Ranges = {}
+    for fake in fakes:
+        for expr in dynamic_sizes(fake).values():
+            for symbol in sorted(expr.free_symbols, key=str):
+                traced = fake.fake_mode.shape_env.var_to_range[symbol]
+                declared = program.range_constraints.get(symbol, traced)
+                low = max(int(declared.lower), int(traced.lower) if traced.lower > 2 else 1)
+                high = min(declared.upper, traced.upper)
+                ranges[symbol] = (low, int(high) if high.is_Integer else None)
+    return ranges
+
+
+def guards_of(traced: Traced, fakes: Sequence[Any], ranges: Ranges) -> list[str]:
+    """`fakes` has an entry for each leaf of the model's arguments."""
+    if not ranges:
+        return []
+    environment = next(fake for fake in fakes if dynamic_sizes(fake)).fake_mode.shape_env
+    conditions = [environment.replace(guard.expr) for guard in environment.guards]
+    guards = to_guards(conditions, ranges)
+    if traced.module is None:
+        # A program read from a file has its guards only as text.
+        guards += _parse_guards(traced.program, fakes, ranges)
+    return guards
+
+
+def to_guards(conditions: Iterable[Any], ranges: Ranges) -> list[str]:
+    """Conditions on other symbols concern the strides of the example, which do not matter."""
+    return [
+        _checked(to_formula(condition), ranges)
+        for condition in conditions
+        if condition != sympy.true and condition.free_symbols <= ranges.keys()
+    ]
+
+
+def _checked(guard: str, ranges: Ranges) -> str:
+    try:
+        if set(formula.symbols(guard)) <= set(map(str, ranges)):
+            return guard
+    except ValueError:
+        pass
+    raise UnsupportedError(
+        f"the exported graph relies on {guard}, which cannot be checked on a call; "
+        "make those sizes static"
+    )
+
+
+def _parse_guards(program: ExportedProgram, fakes: Sequence[Any], ranges: Ranges) -> list[str]:
+    inputs = _inputs_by_source(program, fakes)
+
+    def size(match: re.Match[str]) -> str:
+        if match[1] not in inputs:
+            return match[0]
+        value = inputs[match[1]].shape[int(match[2])]
+        return f"({to_formula(value.node.expr) if isinstance(value, torch.SymInt) else value})"
+
+    return [
+        _checked(_plain(_SIZE_OF_INPUT.sub(size, code)), ranges)
+        for code in program._guards_code
+        if ".size()" in code and not _LAYOUT_OF_INPUT.search(code)
+    ]
+
+
+def _inputs_by_source(program: ExportedProgram, fakes: Sequence[Any]) -> Mapping[str, Any]:
+    """Each input under the spellings that PyTorch's guards use, such as `L['x'][0]`."""
+    call = program.module_call_graph[0].signature
+    assert call is not None
+    names = call.forward_arg_names or []
+    paths, _ = pytree.tree_flatten_with_path(call.in_spec.unflatten(list(range(len(fakes)))))
+    inputs = {}
+    for (group, key, *rest), index in paths:
+        step: Any = key
+        if str(group) == "[1]":
+            roots = [f"L[{step.key!r}]", f"L['kwargs'][{step.key!r}]"]
+        else:
+            name = names[step.idx] if step.idx < len(names) else f"args_{step.idx}"
+            packed, _, position = name.rpartition("_")
+            roots = [f"L[{name!r}]", f"L[{packed!r}][{position}]"]
+        for root in roots:
+            inputs[root + pytree.keystr(tuple(rest))] = fakes[index]
+        inputs[f"L['flat_args'][{index}]"] = fakes[index]
+    return inputs

@@ -1,0 +1,185 @@
+"""Gives a decomposed graph its final arguments and results, and describes them."""
+
+import inspect
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import fx
+from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind, OutputKind
+
+from lowering import structure
+from lowering.capture import constraints, origin
+from lowering.capture.origin import Origin
+from lowering.capture.trace import Traced
+from lowering.errors import UnsupportedError
+from lowering.signature import Leaf, Signature, SymbolicSize, TensorSpec
+
+_WEIGHT_KINDS = (InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR)
+_NUMBER_DTYPES = {
+    torch.SymInt: torch.int64,
+    torch.SymFloat: torch.float64,
+    torch.SymBool: torch.bool,
+}
+_PLAIN = (type(None), bool, int, float, str)
+
+
+@dataclass(frozen=True)
+class Interface:
+    weights: dict[str, torch.Tensor]
+    inputs: list[Any]  # A fake tensor or a constant for each leaf of the model's arguments.
+    outputs: list[Any]  # The same for its results, which may also be symbolic numbers.
+    problems: list[str]
+
+
+def extract(program: ExportedProgram) -> Interface:
+    """Edits the graph to take distinct weights, then tensor inputs, and return no constants."""
+    problems: list[str] = []
+    outputs = _trim_outputs(program, problems)
+    weights: dict[str, torch.Tensor] = {}
+    holders: dict[Any, fx.Node] = {}
+    inputs = []
+    stored = {**program.state_dict, **program.constants}
+    placeholders = program.graph.find_nodes(op="placeholder")
+    for spec, node in zip(program.graph_signature.input_specs, placeholders, strict=True):
+        value = node.meta.get("val")
+        if spec.kind in _WEIGHT_KINDS:
+            assert spec.target is not None
+            tensor = stored[spec.target]
+            if not tensor.is_cpu:
+                raise UnsupportedError(
+                    f"the weight '{spec.target}' is on {tensor.device}; move the model to the cpu"
+                )
+            holder = holders.setdefault(_identity(tensor), node)
+            if holder is node:
+                weights[spec.target] = tensor.detach()
+                node.meta[origin.KEY] = Origin(spec.target)
+            else:
+                node.replace_all_uses_with(holder)
+                program.graph.erase_node(node)
+        elif spec.kind == InputKind.USER_INPUT and isinstance(value, torch.Tensor):
+            inputs.append(value)
+        elif spec.kind == InputKind.USER_INPUT and isinstance(value, _PLAIN):
+            inputs.append(value)
+            _replace_by_constant(node, value)
+        else:
+            raise UnsupportedError(
+                f"the input '{node.name}' is a {type(value).__name__}; only tensors and fixed "
+                "None, bool, int, float and str values are supported"
+            )
+    return Interface(weights, inputs, outputs, problems)
+
+
+def _identity(tensor: torch.Tensor) -> Any:
+    if tensor.layout != torch.strided or not tensor.numel():
+        return id(tensor)
+    return tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
+
+
+def _replace_by_constant(node: fx.Node, value: Any) -> None:
+    for user in list(node.users):
+        user.args = fx.node.map_arg(user.args, lambda arg: value if arg is node else arg)
+        user.kwargs = fx.node.map_arg(user.kwargs, lambda arg: value if arg is node else arg)
+    node.graph.erase_node(node)
+
+
+def _trim_outputs(program: ExportedProgram, problems: list[str]) -> list[Any]:
+    output = program.graph.output_node()
+    values, kept = [], []
+    results: Any = output.args[0]
+    for spec, result in zip(program.graph_signature.output_specs, results, strict=True):
+        if spec.kind == OutputKind.USER_OUTPUT:
+            values.append(result.meta.get("val") if isinstance(result, fx.Node) else result)
+            if not isinstance(values[-1], _PLAIN):
+                kept.append(result)
+        elif spec.kind != OutputKind.TOKEN:
+            writer = Origin.of(result)
+            problems.append(
+                f"{writer.op or 'a write'}{writer.place}: it writes to '{spec.target}', and writes "
+                "to inputs and buffers are not supported; clone it first and return the new value"
+            )
+    output.args = (tuple(kept),)
+    return values
+
+
+def describe(
+    traced: Traced, interface: Interface, ranges: constraints.Ranges, guards: list[str]
+) -> Signature:
+    call = traced.program.module_call_graph[0].signature
+    assert call is not None
+    by_position, by_keyword = call.in_spec.children()
+    positional, defaults = _parameters(traced, by_position.num_children)
+    arguments = {
+        **dict(zip(positional, by_position.children(), strict=False)),
+        **dict(zip(by_keyword.context, by_keyword.children(), strict=True)),
+    }
+    names = [leaf for name, spec in arguments.items() for leaf in structure.leaf_names(spec, name)]
+    leaves = dict(zip(names, interface.inputs, strict=True))
+    return Signature(
+        inputs=_specs(names, interface.inputs),
+        outputs=_specs(structure.leaf_names(call.out_spec, "output"), interface.outputs),
+        positional=positional,
+        arguments=arguments,
+        # A default stands in for an argument only if export saw that very value.
+        defaults={
+            name: value
+            for name, value in defaults.items()
+            if name not in arguments or (name in leaves and _is_same(leaves[name], value))
+        },
+        input_leaves=tuple(map(_leaf, interface.inputs)),
+        output_structure=call.out_spec,
+        output_leaves=tuple(map(_leaf, interface.outputs)),
+        ranges={str(symbol): bounds for symbol, bounds in ranges.items()},
+        guards=tuple(dict.fromkeys(guards)),
+    )
+
+
+def _is_same(a: Any, b: Any) -> bool:
+    return type(a) is type(b) and bool(a == b)
+
+
+def _parameters(traced: Traced, count: int) -> tuple[tuple[str, ...], dict[str, Any]]:
+    """The names that positions bind to, and the plain defaults."""
+    if traced.module is None:
+        call = traced.program.module_call_graph[0].signature
+        recorded = call.forward_arg_names if call else None
+        return tuple((recorded or [f"args[{i}]" for i in range(count)])[:count]), {}
+    names, defaults = [], {}
+    for parameter in inspect.signature(traced.module.forward).parameters.values():
+        if parameter.kind in (parameter.POSITIONAL_ONLY, parameter.POSITIONAL_OR_KEYWORD):
+            names.append(parameter.name)
+        elif parameter.kind == parameter.VAR_POSITIONAL:
+            names += [f"{parameter.name}[{i}]" for i in range(count - len(names))]
+        if type(parameter.default) in _PLAIN:
+            defaults[parameter.name] = parameter.default
+    return tuple(names), defaults
+
+
+def _leaf(value: Any) -> Leaf:
+    if isinstance(value, _PLAIN):
+        return Leaf("constant", value)
+    return Leaf("tensor" if isinstance(value, torch.Tensor) else "number")
+
+
+def _specs(names: list[str], values: list[Any]) -> tuple[TensorSpec, ...]:
+    return tuple(
+        TensorSpec(name, value.dtype, _shape(value))
+        if isinstance(value, torch.Tensor)
+        else TensorSpec(name, _NUMBER_DTYPES[type(value)], ())
+        for name, value in zip(names, values, strict=True)
+        if not isinstance(value, _PLAIN)
+    )
+
+
+def _shape(fake: torch.Tensor) -> tuple[int | SymbolicSize, ...]:
+    dynamic = constraints.dynamic_sizes(fake)
+    return tuple(
+        _symbolic(dynamic[i]) if i in dynamic else int(n) for i, n in enumerate(fake.shape)
+    )
+
+
+def _symbolic(expr: Any) -> SymbolicSize:
+    form = constraints.linear_form(expr)
+    linear = None if form is None else (str(form[0]), form[1], form[2])
+    return SymbolicSize(constraints.to_formula(expr), linear)

@@ -1,0 +1,116 @@
+"""Decides for which dynamic sizes the exported graph also serves size 1.
+
+Export traces as if no dynamic size were 1 and records nothing when the model asks, so the only
+way to learn of `if x.shape[0] == 1` is to run the model at that size.
+"""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import sympy
+import torch
+from torch.utils import _pytree as pytree
+
+from lowering.capture.constraints import Ranges, dynamic_sizes, linear_form
+from lowering.capture.trace import Traced
+
+
+def widen(traced: Traced, fakes: Sequence[Any], ranges: Ranges, dynamic_shapes: Any) -> Ranges:
+    """Lowers export's own bound of 2 to 1, and keeps a bound of 2 that the user asked for."""
+    if traced.module is None:
+        # Only here are the two alike; a user who bounds a size mostly bounds both ends.
+        asked = {symbol for symbol, (_, high) in ranges.items() if high is not None}
+    else:
+        asked = set(_bounded_by_user(traced, fakes, dynamic_shapes))
+    return {
+        symbol: (1 if low == 2 and symbol not in asked else low, high)
+        for symbol, (low, high) in ranges.items()
+    }
+
+
+def narrow(traced: Traced, fakes: Sequence[Any], ranges: Ranges) -> Ranges:
+    """Raises a bound of 1 to 2 where the model and its graph disagree at that size."""
+    candidates = [symbol for symbol, (low, _) in ranges.items() if low == 1]
+    if traced.module is None or not candidates:
+        return ranges
+    excluded = {symbol for symbol in candidates if not _agrees(traced, fakes, {symbol})}
+    rest = set(candidates) - excluded
+    if len(rest) > 1 and not _agrees(traced, fakes, rest):
+        excluded |= rest
+    return {s: (2 if s in excluded else low, high) for s, (low, high) in ranges.items()}
+
+
+def _bounded_by_user(
+    traced: Traced, fakes: Sequence[Any], dynamic_shapes: Any
+) -> Iterator[sympy.Symbol]:
+    assert traced.module is not None and traced.example is not None
+    args, kwargs = traced.example
+    if isinstance(dynamic_shapes, torch.export.ShapesCollection | torch.export.AdditionalInputs):
+        dynamic_shapes = dynamic_shapes.dynamic_shapes(traced.module, args, kwargs)
+    if not dynamic_shapes:
+        return
+    leaves = pytree.tree_leaves((args, kwargs))
+    numbered = pytree.tree_structure((args, kwargs)).unflatten(list(range(len(leaves))))
+    combined = torch.export.dynamic_shapes._combine_args(traced.module, *numbered)
+    for index, request in _requests(combined, dynamic_shapes):
+        dims = request if isinstance(request, dict) else dict(enumerate(request))
+        for dim, expr in dynamic_sizes(fakes[index]).items():
+            form, minimum = linear_form(expr), getattr(dims.get(dim), "min", None)
+            if form is not None and minimum is not None and minimum > form[1] + form[2]:
+                yield form[0]
+
+
+def _requests(inputs: Any, shapes: Any) -> Iterator[tuple[int, Any]]:
+    """Pairs the numbered leaves of `inputs` with their entries in `dynamic_shapes`."""
+    if shapes is None:
+        return
+    if isinstance(inputs, int):
+        if isinstance(shapes, dict | tuple | list):
+            yield inputs, shapes
+    elif isinstance(inputs, dict) and isinstance(shapes, dict):
+        for key, child in inputs.items():
+            yield from _requests(child, shapes.get(key))
+    else:
+        pairs = zip(_children(inputs), _children(shapes), strict=False)
+        yield from itertools.chain.from_iterable(_requests(*pair) for pair in pairs)
+
+
+def _children(container: Any) -> list[Any]:
+    return pytree.tree_leaves(container, is_leaf=lambda item: item is not container)
+
+
+def _agrees(traced: Traced, fakes: Sequence[Any], ones: set[sympy.Symbol]) -> bool:
+    assert traced.module is not None and traced.example is not None
+    leaves, structure = pytree.tree_flatten(traced.example)
+    generator = torch.Generator().manual_seed(0)
+    small = [_shrink(x, fake, ones, generator) for x, fake in zip(leaves, fakes, strict=True)]
+    args, kwargs = structure.unflatten(small)
+    program = traced.program
+    try:
+        with torch.no_grad():
+            inputs = program._graph_module_flat_inputs(args, kwargs)
+            actual = program.graph_module(*inputs)
+            expected = pytree.tree_leaves(traced.module.forward(*args, **kwargs))
+        for got, wanted in zip(actual, expected, strict=True):
+            if isinstance(wanted, torch.Tensor):
+                torch.testing.assert_close(got, wanted, equal_nan=True)
+            elif got != wanted:
+                return False
+    except Exception:  # Whatever the model raises at this size, it does not support it.
+        return False
+    return True
+
+
+def _shrink(value: Any, fake: Any, ones: set[sympy.Symbol], generator: torch.Generator) -> Any:
+    for dim, expr in dynamic_sizes(fake).items():
+        hints = fake.fake_mode.shape_env.backed_var_to_val
+        size = expr.subs({s: 1 if s in ones else hints[s] for s in expr.free_symbols})
+        value = value.narrow(dim, 0, min(max(int(size), 0), value.shape[dim]))
+    if not isinstance(value, torch.Tensor):
+        return value
+    value = value.detach().contiguous()
+    # An example of all zeros or all ones could make two different branches agree.
+    if value.is_floating_point() and value.numel() and bool((value == value.flatten()[0]).all()):
+        return value + torch.rand(value.shape, generator=generator).to(value)
+    return value

@@ -1,0 +1,137 @@
+"""Runs `torch.export` on whatever the user gave as a model."""
+
+import contextlib
+import inspect
+import io
+import logging
+import os
+import traceback
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+from unittest import mock
+
+import torch
+from torch.export import ExportedProgram
+from torch.utils import _pytree as pytree
+
+from lowering.capture.origin import is_user_file
+from lowering.errors import ArgumentError, ExportError, FormatError
+
+
+@dataclass(frozen=True)
+class Traced:
+    """`module` is None where the user gave a program that was exported already."""
+
+    program: ExportedProgram
+    module: torch.nn.Module | None
+    example: tuple[tuple[Any, ...], dict[str, Any]] | None
+
+
+class _FunctionModule(torch.nn.Module):
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__()
+        self.training = False
+        try:
+            inspect.signature(function)
+            self.forward = function
+        except ValueError:  # Built-in functions have no signature.
+            self.forward = lambda *args, **kwargs: function(*args, **kwargs)
+
+
+@contextlib.contextmanager
+def quietly() -> Iterator[None]:
+    """Hides PyTorch's warnings and logs, and the partial graph that it prints on a failure."""
+    previous = logging.root.manager.disable
+    logging.disable(logging.ERROR)
+    try:
+        with warnings.catch_warnings(), contextlib.redirect_stderr(io.StringIO()):
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        logging.disable(previous)
+
+
+def trace(model: Any, args: Any, kwargs: Any, dynamic_shapes: Any) -> Traced:
+    if args is not None and not isinstance(args, tuple | list):
+        raise ArgumentError(
+            f"argument 'args': expected a tuple of example inputs such as (x,), "
+            f"got {type(args).__name__}"
+        )
+    if kwargs is not None and not isinstance(kwargs, Mapping):
+        raise ArgumentError(f"argument 'kwargs': expected a dict, got {type(kwargs).__name__}")
+    given = None if args is None and kwargs is None else (tuple(args or ()), dict(kwargs or {}))
+    if isinstance(model, str | os.PathLike):
+        model = _load(model)
+    if isinstance(model, ExportedProgram):
+        if dynamic_shapes is not None:
+            raise ArgumentError(
+                "argument 'dynamic_shapes': the shapes of an exported program are already "
+                "decided; pass it to torch.export.export, or pass the module here"
+            )
+        return Traced(model, None, given if given and any(given) else model.example_inputs)
+    if not callable(model) or isinstance(model, type):
+        raise ArgumentError(
+            "argument 'model': expected a module, a function, an ExportedProgram or the path "
+            f"of a .pt2 file, got {model if isinstance(model, type) else type(model).__name__}"
+        )
+    if given is None:
+        raise ArgumentError("argument 'args': a module or function needs a tuple of example inputs")
+    module = model if isinstance(model, torch.nn.Module) else _FunctionModule(model)
+    return Traced(_export(module, *given, dynamic_shapes), module, given)
+
+
+def _load(path: str | os.PathLike[str]) -> ExportedProgram:
+    if not os.path.isfile(path):
+        raise ArgumentError(f"argument 'model': there is no file {os.fspath(path)}")
+    try:
+        return torch.export.load(path)
+    except Exception as error:
+        raise FormatError(f"{os.fspath(path)} is not a readable .pt2 file: {error}") from error
+
+
+def _export(
+    module: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any], dynamic_shapes: Any
+) -> ExportedProgram:
+    try:
+        inspect.signature(module.forward).bind(*args, **kwargs)
+    except TypeError as error:
+        raise ArgumentError(f"the example inputs do not fit the model: {error}") from error
+    args, kwargs = _without_repeats((args, kwargs))
+    try:
+        # PyTorch records only frames named `forward`, which hides the helper that holds the op.
+        with mock.patch.object(
+            torch.fx.proxy.TracerBase, "_filter_traceback_frames", _model_frames
+        ):
+            return torch.export.export(module, args, kwargs, dynamic_shapes=dynamic_shapes)
+    except Exception as error:
+        raise failure("torch.export could not capture the model", error) from error
+
+
+def failure(what: str, error: Exception) -> ExportError:
+    frames = [f for f in traceback.extract_tb(error.__traceback__) if is_user_file(f.filename)]
+    place = f" at {frames[-1].filename}:{frames[-1].lineno}" if frames else ""
+    return ExportError(f"{what}{place}: {type(error).__name__}: {error}")
+
+
+def _without_repeats(example: Any) -> Any:
+    """Export would take a tensor that is passed twice to be one input on every call."""
+    seen = set()
+
+    def distinct(tensor: torch.Tensor) -> torch.Tensor:
+        is_repeat = id(tensor) in seen
+        seen.add(id(tensor))
+        return tensor.detach().clone() if is_repeat else tensor
+
+    tensors = [id(leaf) for leaf in pytree.tree_leaves(example) if isinstance(leaf, torch.Tensor)]
+    if len(set(tensors)) == len(tensors):
+        return example
+    return pytree.tree_map_only(torch.Tensor, distinct, example)
+
+
+def _model_frames(_tracer: Any, stack: traceback.StackSummary) -> traceback.StackSummary:
+    ours = (i for i, f in enumerate(stack) if (f.filename, f.name) == (__file__, "_export"))
+    start = max(ours, default=0)
+    frames = [f for f in stack[start:] if is_user_file(f.filename) or f.name == "forward"]
+    return traceback.StackSummary.from_list(frames)

@@ -1,0 +1,53 @@
+"""Refuses a model that was captured in training mode."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import fx
+
+from lowering.capture.origin import Origin
+from lowering.errors import ExportError
+
+
+def calls(module: torch.nn.Module) -> Iterator[fx.Node]:
+    """Every ATen call, those under `no_grad` and `autocast` included."""
+    for child in module.modules():
+        if isinstance(child, fx.GraphModule):
+            yield from (n for n in child.graph.nodes if isinstance(n.target, torch._ops.OpOverload))
+
+
+def named_arguments(node: fx.Node) -> dict[str, Any]:
+    target: Any = node.target
+    schema = target._schema.arguments
+    defaults = {argument.name: argument.default_value for argument in schema}
+    return {**defaults, **dict(zip(defaults, node.args, strict=False)), **node.kwargs}
+
+
+def check_inference_mode(module: fx.GraphModule) -> None:
+    found = [
+        f"{Origin.op_name(node)}{Origin.of(node).place}: {behaviour}"
+        for node in calls(module)
+        if (behaviour := _training_behaviour(node))
+    ]
+    if found:
+        heading = "the model is in training mode; call .eval() on it before exporting:"
+        advice = "A functional call needs training=False or dropout_p=0.0 as well."
+        raise ExportError("\n  ".join([heading, *dict.fromkeys(found)]) + f"\n{advice}")
+
+
+def _training_behaviour(node: fx.Node) -> str | None:
+    name, arguments = str(node.target), named_arguments(node)
+    if not name.startswith("aten."):
+        return None
+    training = arguments.get("train") or arguments.get("training")
+    if "dropout" in name and training and arguments.get("p"):
+        return "dropout is active"
+    if arguments.get("dropout_p") or (training and arguments.get("dropout")):
+        return "dropout is active"
+    if "rrelu" in name and training:
+        return "its slope is random"
+    updates = training or arguments.get("use_input_stats")
+    if updates and arguments.get("running_mean") is not None:
+        return "it updates its running statistics"
+    return None

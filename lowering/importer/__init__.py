@@ -1,0 +1,1 @@
+"""From a captured graph, through the Torch dialect, to StableHLO."""

@@ -1,0 +1,194 @@
+"""Converts Torch-dialect IR to StableHLO, op by op."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import sympy
+import torch
+from torch import fx
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
+from torch.utils import _pytree as pytree
+from torch_mlir import ir
+
+from lowering.capture.origin import Origin
+from lowering.errors import UnsupportedError
+from lowering.importer import printing, problems, sizes
+from lowering.importer.composites import Composites
+from lowering.importer.functions import Function, apply_rule
+from lowering.importer.registry import Call, Refusal, TensorType
+from lowering.importer.rules import RULES
+from lowering.importer.sizes import Facts
+from lowering.importer.tensor import Tensor
+from lowering.importer.torch_mlir_api import TorchModule
+from lowering.program import Composite
+
+_NUMBERS = (bool, int, float, torch.SymBool, torch.SymInt, torch.SymFloat)
+_SYMBOLIC = (torch.Tensor, torch.SymBool, torch.SymInt, torch.SymFloat)
+# The importer's own casts between kinds of number. Rules promote numbers themselves.
+_NUMBER_CASTS = ("torch.prim.NumToTensor.Scalar", "torch.aten.Int.bool", "torch.aten.Float.bool")
+
+
+@dataclass(frozen=True)
+class Converted:
+    text: str
+    checked_text: str
+    composites: list[Composite]
+    conditions: list[sympy.Basic]  # What the rules assumed about dynamic sizes.
+
+
+def convert(
+    source: TorchModule,
+    placeholders: Sequence[fx.Node],
+    preserved: Collection[str],
+    facts: Facts,
+    known_problems: Sequence[str],
+) -> Converted:
+    with source.module.context, ir.Location.unknown():
+        converter = _Converter(source, preserved, facts)
+        for node in placeholders:
+            converter.check_argument(node)
+        converter.run()
+        if found := [*converter.problems, *known_problems]:
+            raise problems.report(found)
+        module = converter.module
+        printing.tidy(module)
+        try:
+            module.operation.verify()
+        except ir.MLIRError as error:
+            raise UnsupportedError(f"a rule wrote invalid StableHLO: {error}") from error
+        checked_text = printing.text_of(module)
+        printing.remove_checks(module)
+        composites = printing.composites_of(module)
+        return Converted(printing.text_of(module), checked_text, composites, facts.required)
+
+
+class _Converter:
+    def __init__(self, source: TorchModule, preserved: Collection[str], facts: Facts) -> None:
+        self.module = ir.Module.create()
+        self.problems: list[str] = []
+        self._source = source
+        self._preserved = preserved
+        arguments = list(source.body.arguments)
+        types = [_type_of(source.fakes[argument]) for argument in arguments]
+        locations = [argument.location for argument in arguments]
+        self._main = Function(self.module, "main", types, facts, locations)
+        self._builder = self._main.builder
+        self._composites = Composites(self.module)
+        # What each Torch value is to a rule: a Tensor, a number, a string, None or a list.
+        self._values: dict[ir.Value, Any] = dict(zip(arguments, self._main.arguments, strict=True))
+
+    def check_argument(self, node: fx.Node) -> None:
+        try:
+            problems.check_type(node.meta["val"])
+        except Refusal as refusal:
+            self.problems.append(problems.describe(node, refusal))
+
+    def run(self) -> None:
+        for view in self._source.body.operations:
+            op = view.operation
+            operands = [self._values[operand] for operand in op.operands]
+            if op.name == "func.return":
+                self._return(operands)
+            elif op in self._source.nodes:
+                self._builder.location = op.location
+                self._convert(op, self._source.nodes[op], operands)
+            else:
+                self._values.update(zip(op.results, _read_structure(op, operands), strict=True))
+
+    def _return(self, operands: list[Any]) -> None:
+        if self.problems:
+            return
+        self._builder.location = ir.Location.unknown()
+        try:
+            value = self._builder.runtime_sizes.value
+            self._main.finish([x if isinstance(x, Tensor) else value(x) for x in operands])
+        except Refusal as refusal:
+            self.problems.append(f"a returned number: {refusal.reason}; {refusal.way_out}")
+
+    def _convert(self, op: ir.Operation, node: fx.Node, operands: list[Any]) -> None:
+        fakes = [self._source.fakes[result] for result in op.results]
+        results = None
+        try:
+            results = self._lower(op, node, operands, pytree.tree_leaves(fakes))
+        except Refusal as refusal:
+            self._refuse(node, refusal)
+        except (ArithmeticError, AssertionError, LookupError, TypeError, ValueError) as error:
+            self._refuse(node, Refusal(f"its rule does not handle these arguments ({error!r})"))
+        tensors = iter(results or ())
+
+        def lowered(fake: Any) -> Any:
+            if not isinstance(fake, torch.Tensor):
+                return sizes.of(fake)
+            if results is not None:
+                return next(tensors)
+            # A stand-in, so that the ops after a refused one are still examined.
+            return self._builder.emit("custom_call", [], fake.shape, fake.dtype)
+
+        self._values.update(zip(op.results, pytree.tree_map(lowered, fakes), strict=True))
+
+    def _refuse(self, node: fx.Node, refusal: Refusal) -> None:
+        inputs = pytree.tree_leaves([argument.meta.get("val") for argument in node.all_input_nodes])
+        inherited = free_unbacked_symbols([x for x in inputs if isinstance(x, _SYMBOLIC)])
+        # An op that has a rule is not to blame for a data-dependent size made by an earlier one.
+        if not (self.problems and inherited and str(node.target) in RULES):
+            self.problems.append(problems.describe(node, refusal))
+
+    def _lower(
+        self, op: ir.Operation, node: fx.Node, operands: list[Any], fakes: list[Any]
+    ) -> list[Tensor]:
+        name = _op_name(op)
+        if _is_size_arithmetic(node):
+            return []
+        for fake in (*fakes, *(argument.meta.get("val") for argument in node.all_input_nodes)):
+            problems.check_type(fake)
+        if name not in RULES:
+            raise problems.without_rule(node)
+        if op in self._source.opaque:
+            raise Refusal(self._source.opaque[op])
+        if free_unbacked_symbols(fakes):
+            raise problems.without_rule(node)
+        types = tuple(_type_of(fake) for fake in fakes if isinstance(fake, torch.Tensor))
+        if len(op.results) > 1 and str(node.target) not in self._preserved:
+            used = {user.args[1] for user in node.users if user.users}
+            types = tuple(TensorType(t.shape, t.dtype, i in used) for i, t in enumerate(types))
+        for size in (size for type_ in types for size in type_.shape):
+            if not isinstance(size, int):
+                self._builder.facts.require(size >= 1)
+        origin = Origin.of(node)
+        call = Call(name, self._builder, types, f"{origin.op or name}{origin.place}")
+        if str(node.target) in self._preserved and types:
+            return self._composites.emit(call, node.target, operands)
+        return apply_rule(call, operands)
+
+
+def _type_of(fake: torch.Tensor) -> TensorType:
+    return TensorType(sizes.shape_of(fake.shape), fake.dtype)
+
+
+def _is_size_arithmetic(node: fx.Node) -> bool:
+    """Such a node needs no rule: its sympy expression is computed where it is used."""
+    value = node.meta.get("val")
+    reads_data = torch.Tag.data_dependent_output in getattr(node.target, "tags", ())
+    return isinstance(value, _NUMBERS) and not (reads_data and free_unbacked_symbols(value))
+
+
+def _op_name(op: ir.Operation) -> str:
+    name: str = op.attributes["name"].value if op.name == "torch.operator" else op.name
+    name = name.removeprefix("torch.")
+    return name if name.count(".") > 1 else f"{name}.default"
+
+
+def _read_structure(op: ir.Operation, operands: list[Any]) -> list[Any]:
+    """The results of an op that only builds an argument: a constant or a list."""
+    if op.name == "torch.constant.none":
+        return [None]
+    if op.name.startswith("torch.constant."):
+        return [op.attributes["value"].value]
+    if op.name == "torch.prim.ListConstruct":
+        return [operands]
+    if op.name == "torch.prim.ListUnpack":
+        return list(operands[0])
+    if op.name in _NUMBER_CASTS:
+        return operands
+    raise UnsupportedError(f"torch-mlir's importer wrote {op.name}, which has no rule")

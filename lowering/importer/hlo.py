@@ -1,0 +1,208 @@
+"""StableHLO's structured ops. Each picks the static or dynamic form and skips identities."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch_mlir import ir
+
+from lowering.importer import attributes, sizes
+from lowering.importer.sizes import Shape, Size
+from lowering.importer.tensor import ON_BOOLEANS, Tensor, broadcast_shape, elementwise
+from lowering.importer.torch_mlir_api import stablehlo
+
+
+def narrow(x: Tensor, axis: int, start: Size, length: Size, step: int = 1) -> Tensor:
+    """`length` elements along `axis`, which the caller knows to be in bounds."""
+    shape = x.resized(axis, length)
+    if start == 0 and step == 1 and shape == x.shape:
+        return x
+    if 0 in shape:
+        return x.builder.full(shape, 0, x.dtype)
+    starts = sizes.shape_of(start if i == axis else 0 for i in range(x.rank))
+    limits = x.resized(axis, start + (length - 1) * step + 1)
+    strides = [step if i == axis else 1 for i in range(x.rank)]
+    if sizes.is_static((*starts, *limits, *x.shape)):
+        return x.builder.emit(
+            "slice",
+            [x],
+            shape,
+            x.dtype,
+            start_indices=attributes.array(starts),
+            limit_indices=attributes.array(limits),
+            strides=attributes.array(strides),
+        )
+    bounds = [x.builder.vector(entries) for entries in (starts, limits, strides)]
+    return x.builder.emit("real_dynamic_slice", [x, *bounds], shape, x.dtype)
+
+
+def pad(x: Tensor, value: Any, amounts: Mapping[int, tuple[Size, Size, int]]) -> Tensor:
+    """Pads each listed axis by (low, high, interior), none of them negative."""
+    low, high, interior = (
+        sizes.shape_of(amounts.get(axis, (0, 0, 0))[part] for axis in range(x.rank))
+        for part in range(3)
+    )
+    if all(amount == 0 for amount in (*low, *high, *interior)):
+        return x
+    shape = sizes.shape_of(
+        size + low[axis] + high[axis] + (size - 1) * interior[axis]
+        for axis, size in enumerate(x.shape)
+    )
+    if 0 in x.shape:
+        return x.builder.full(shape, value, x.dtype)
+    operands = [x, x.builder.tensor(value, x.dtype)]
+    if sizes.is_static((*low, *high)):
+        return x.builder.emit(
+            "pad",
+            operands,
+            shape,
+            x.dtype,
+            edge_padding_low=attributes.array(low),
+            edge_padding_high=attributes.array(high),
+            interior_padding=attributes.array(interior),
+        )
+    operands += [x.builder.vector(entries) for entries in (low, high, interior)]
+    return x.builder.emit("dynamic_pad", operands, shape, x.dtype)
+
+
+def concatenate(parts: Sequence[Tensor], axis: int) -> Tensor:
+    parts = [part for part in parts if part.shape[axis] != 0]
+    first = parts[0]
+    if len(parts) == 1:
+        return first
+    common = broadcast_shape(part.resized(axis, 1) for part in parts)
+    parts = [
+        part.assume_shape((*common[:axis], part.shape[axis], *common[axis + 1 :])) for part in parts
+    ]
+    shape = parts[0].resized(axis, sum(part.shape[axis] for part in parts))
+    dimension = attributes.integer(axis)
+    return first.builder.emit("concatenate", parts, shape, first.dtype, dimension=dimension)
+
+
+def reverse(x: Tensor, axes: Iterable[int]) -> Tensor:
+    axes = [axis for axis in axes if x.shape[axis] != 1]
+    if not axes:
+        return x
+    return x.builder.emit("reverse", [x], x.shape, x.dtype, dimensions=attributes.array(axes))
+
+
+def identity(combiner: str, dtype: torch.dtype) -> bool | int | float:
+    """The value that `combiner` leaves any other unchanged with."""
+    if dtype == torch.bool:
+        return ON_BOOLEANS.get(combiner, combiner) == "and"
+    if combiner in ("add", "multiply"):
+        return int(combiner == "multiply")
+    if dtype.is_floating_point:
+        return -math.inf if combiner == "maximum" else math.inf
+    return torch.iinfo(dtype).min if combiner == "maximum" else torch.iinfo(dtype).max
+
+
+def reduce(combiner: str, x: Tensor, axes: Iterable[int]) -> Tensor:
+    axes = list(axes)
+    if not axes:
+        return x
+    shape = tuple(size for axis, size in enumerate(x.shape) if axis not in axes)
+    if 0 in x.shape:
+        return x.builder.full(shape, identity(combiner, x.dtype), x.dtype)
+    return _combine("reduce", combiner, x, shape, dimensions=attributes.array(axes))
+
+
+def restore(reduced: Tensor, shape: Shape, axes: Sequence[int]) -> Tensor:
+    """Broadcasts a reduction over `axes` back to `shape`."""
+    return reduced.broadcast(shape, [axis for axis in range(len(shape)) if axis not in axes])
+
+
+def reduce_window(
+    combiner: str,
+    x: Tensor,
+    shape: Shape,
+    window: Sequence[int],
+    strides: Sequence[int],
+    dilations: Sequence[int],
+    padding: Sequence[tuple[int, int]],
+) -> Tensor:
+    """A window over the last `len(window)` axes."""
+    outer = x.rank - len(window)
+    return _combine(
+        "reduce_window",
+        combiner,
+        x,
+        shape,
+        window_dimensions=attributes.array([1] * outer + list(window)),
+        window_strides=attributes.array([1] * outer + list(strides)),
+        window_dilations=attributes.array([1] * outer + list(dilations)),
+        padding=attributes.dense([(0, 0)] * outer + list(padding)),
+    )
+
+
+def _combine(name: str, combiner: str, x: Tensor, shape: Shape, **attrs: ir.Attribute) -> Tensor:
+    start = x.builder.tensor(identity(combiner, x.dtype), x.dtype)
+    result = x.builder.emit(name, [x, start], shape, x.dtype, regions=1, **attrs)
+    block = result.value.owner.regions[0].blocks.append(
+        start.value.type, start.value.type, arg_locs=[x.builder.location] * 2
+    )
+    body = x.builder.nested(block)
+    a, b = (Tensor(body, argument, (), x.dtype) for argument in block.arguments)
+    body.create("stablehlo.return", [elementwise(combiner, a, b)])
+    return result
+
+
+def dot(a: Tensor, b: Tensor, contract: tuple[int, int], batch: int = 0) -> Tensor:
+    """Contracts one axis of each; the first `batch` axes of both are batch axes."""
+    left, right = contract
+    b = b.assume_shape((*a.shape[:batch], *b.resized(right, a.shape[left])[batch:]))
+    shape = (
+        *(size for axis, size in enumerate(a.shape) if axis != left),
+        *(size for axis, size in enumerate(b.shape) if axis != right and axis >= batch),
+    )
+    if a.shape[left] == 0:
+        return a.builder.full(shape, 0, a.dtype)
+    numbers = stablehlo.DotDimensionNumbers.get(
+        lhs_batching_dimensions=list(range(batch)),
+        rhs_batching_dimensions=list(range(batch)),
+        lhs_contracting_dimensions=[left],
+        rhs_contracting_dimensions=[right],
+    )
+    return a.builder.emit("dot_general", [a, b], shape, a.dtype, dot_dimension_numbers=numbers)
+
+
+def gather(x: Tensor, indices: Mapping[int, Tensor], position: int) -> Tensor:
+    """Indexes some axes with in-range indices that broadcast together.
+
+    The indices' shape stands at `position` among the axes that are left.
+    """
+    axes = sorted(indices)
+    batch = broadcast_shape(index.shape for index in indices.values())
+    if len(axes) == 1:
+        starts = indices[axes[0]]
+    else:
+        columns = [
+            index.to(torch.int64).broadcast((*batch, 1), range(len(batch) - index.rank, len(batch)))
+            for index in (indices[axis] for axis in axes)
+        ]
+        starts = concatenate(columns, len(batch))
+    kept = [size for axis, size in enumerate(x.shape) if axis not in indices]
+    shape = (*kept[:position], *batch, *kept[position:])
+    if 0 in x.shape:
+        return x.builder.full(shape, 0, x.dtype)
+    numbers = stablehlo.GatherDimensionNumbers.get(
+        offset_dims=[*range(position), *range(position + len(batch), len(shape))],
+        collapsed_slice_dims=axes,
+        operand_batching_dims=[],
+        start_indices_batching_dims=[],
+        start_index_map=axes,
+        index_vector_dim=len(batch),
+    )
+    window = [1 if axis in indices else size for axis, size in enumerate(x.shape)]
+    if sizes.is_static(window):
+        static = attributes.array(window)
+        return x.builder.emit(
+            "gather", [x, starts], shape, x.dtype, dimension_numbers=numbers, slice_sizes=static
+        )
+    operands = [x, starts, x.builder.vector(window)]
+    return x.builder.emit("dynamic_gather", operands, shape, x.dtype, dimension_numbers=numbers)
+
+
+def take(x: Tensor, axis: int, index: Tensor) -> Tensor:
+    return gather(x, {axis: index}, axis)

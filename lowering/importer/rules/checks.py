@@ -1,0 +1,33 @@
+"""The assertions that export leaves in a graph."""
+
+from typing import Any
+
+import torch
+
+from lowering.importer.registry import Call, rule
+from lowering.importer.tensor import Tensor
+
+
+@rule("_assert_scalar")
+def assert_sizes(op: Call, condition: Any, message: str) -> None:
+    if not op.builder.facts.holds(condition):
+        op.check(op.builder.tensor(condition, torch.bool), message)
+        op.builder.facts.require(condition)
+
+
+@rule("_assert_async", "_assert_async.msg")
+def assert_value(op: Call, condition: Tensor, message: str = "the assertion failed") -> None:
+    op.check(condition.to(torch.bool), message)
+
+
+@rule("sym_constrain_range", "sym_constrain_range_for_size")
+def assert_range(op: Call, size: Any, low: int | None, high: int | None) -> None:
+    if low is not None:
+        assert_sizes(op, size >= low, f"a size must be at least {low}")
+    if high is not None:
+        assert_sizes(op, size <= high, f"a size must be at most {high}")
+
+
+@rule("_assert_tensor_metadata")
+def assert_type(op: Call, *_: Any) -> None:
+    """Types are fixed when the program is exported, so this holds already."""

@@ -1,0 +1,120 @@
+"""Convolutions of one to three dimensions, plain and transposed."""
+
+from collections.abc import Sequence
+
+from lowering.importer import attributes, hlo, sizes
+from lowering.importer.registry import Call, Refusal, rule
+from lowering.importer.sizes import Shape
+from lowering.importer.tensor import Tensor
+from lowering.importer.torch_mlir_api import stablehlo
+
+
+def per_axis(values: Sequence[int], count: int) -> list[int]:
+    """PyTorch lets one value stand for all spatial axes."""
+    if not sizes.is_static(values):
+        raise Refusal("its window depends on a dynamic size", "make that size static")
+    return list(values) * count if len(values) == 1 else list(values)
+
+
+@rule("conv1d", "conv2d", "conv3d")
+def plain_convolution(
+    op: Call,
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: list[int],
+    padding: list[int],
+    dilation: list[int],
+    groups: int,
+) -> Tensor:
+    return convolution(op, x, weight, bias, stride, padding, dilation, False, [0], groups)
+
+
+@rule("convolution")
+def convolution(
+    op: Call,
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: list[int],
+    padding: list[int],
+    dilation: list[int],
+    transposed: bool,
+    output_padding: list[int],
+    groups: int,
+) -> Tensor:
+    count = weight.rank - 2
+    stride, padding, dilation, output_padding, window = (
+        per_axis(values, count)
+        for values in (stride, padding, dilation, output_padding, weight.shape[2:])
+    )
+    batch = (1,) * (weight.rank - x.rank)
+    x, weight = x.to(op.math_dtype).reshape(batch + x.shape), weight.to(op.math_dtype)
+    shape = batch + op.shape
+    if 0 in x.shape:
+        result = op.builder.full(shape, 0, x.dtype)
+    elif transposed:
+        # The gradient of a convolution: spread the input out and slide the flipped kernel over it.
+        reach = [d * (k - 1) - p for d, k, p in zip(dilation, window, padding, strict=True)]
+        edges = [(r, r + extra) for r, extra in zip(reach, output_padding, strict=True)]
+        kernel = _flipped(weight, groups)
+        result = _convolve(x, kernel, shape, [1] * count, edges, stride, dilation, groups)
+    else:
+        edges = [(p, p) for p in padding]
+        result = _convolve(x, weight, shape, stride, edges, [1] * count, dilation, groups)
+    if bias is not None:
+        result = result + bias.to(op.math_dtype).broadcast(shape, [1])
+    return result.reshape(op.shape)
+
+
+def _flipped(weight: Tensor, groups: int) -> Tensor:
+    """A transposed convolution's [in, out / groups, ...] kernel as [out, in / groups, ...]."""
+    inputs, outputs, *window = weight.shape
+    weight = hlo.reverse(weight, range(2, weight.rank))
+    if groups == 1:
+        return weight.transpose([1, 0, *range(2, weight.rank)])
+    per_group = sizes.floor_divide(inputs, groups)
+    grouped = weight.reshape((groups, per_group, outputs, *window))
+    swapped = grouped.transpose([0, 2, 1, *range(3, grouped.rank)])
+    return swapped.reshape((groups * outputs, per_group, *window))
+
+
+def _convolve(
+    x: Tensor,
+    weight: Tensor,
+    shape: Shape,
+    stride: list[int],
+    edges: list[tuple[int, int]],
+    input_dilation: list[int],
+    kernel_dilation: list[int],
+    groups: int,
+) -> Tensor:
+    spatial = list(range(2, x.rank))
+    # Negative padding is rarely implemented, so the surplus is computed and cut off.
+    surplus = [(max(-low, 0), max(-high, 0)) for low, high in edges]
+    result = x.builder.emit(
+        "convolution",
+        [x, weight],
+        (*shape[:2], *(size + sum(extra) for size, extra in zip(shape[2:], surplus, strict=True))),
+        x.dtype,
+        window_strides=attributes.array(stride),
+        padding=attributes.dense([(max(low, 0), max(high, 0)) for low, high in edges]),
+        lhs_dilation=attributes.array(input_dilation),
+        rhs_dilation=attributes.array(kernel_dilation),
+        dimension_numbers=stablehlo.ConvDimensionNumbers.get(
+            input_batch_dimension=0,
+            input_feature_dimension=1,
+            input_spatial_dimensions=spatial,
+            kernel_input_feature_dimension=1,
+            kernel_output_feature_dimension=0,
+            kernel_spatial_dimensions=spatial,
+            output_batch_dimension=0,
+            output_feature_dimension=1,
+            output_spatial_dimensions=spatial,
+        ),
+        feature_group_count=attributes.integer(groups),
+        batch_group_count=attributes.integer(1),
+    )
+    for axis, (low, _) in zip(spatial, surplus, strict=True):
+        result = hlo.narrow(result, axis, low, shape[axis])
+    return result

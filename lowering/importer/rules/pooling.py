@@ -1,0 +1,129 @@
+"""Maximum, average and adaptive pooling."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from lowering.importer import hlo, sizes
+from lowering.importer.registry import Call, Refusal, rule
+from lowering.importer.rules.convolution import per_axis
+from lowering.importer.sizes import Size
+from lowering.importer.tensor import Tensor, where
+
+
+@dataclass(frozen=True)
+class _Window:
+    size: list[int]
+    stride: list[int]
+    padding: list[int]
+    dilation: list[int]
+    ceil_mode: bool
+
+    def slide(self, combiner: str, op: Call, x: Tensor) -> Tensor:
+        edges = []
+        for k, s, p, d in zip(self.size, self.stride, self.padding, self.dilation, strict=True):
+            # Ceil mode admits one overhanging window, unless it would start past the input.
+            edges.append((p, min(p + s - 1, d * (k - 1)) if self.ceil_mode else p))
+        x = x.to(op.math_dtype)
+        return hlo.reduce_window(
+            combiner, x, op.shape, self.size, self.stride, self.dilation, edges
+        )
+
+
+def _spatial_rank(op: Call) -> int:
+    return int(op.name.partition("pool")[2][0])
+
+
+def _window(
+    op: Call,
+    size: list[int],
+    stride: list[int],
+    padding: list[int],
+    dilation: list[int],
+    ceil: bool,
+) -> _Window:
+    size, stride, padding, dilation = (
+        per_axis(values, _spatial_rank(op)) for values in (size, stride or size, padding, dilation)
+    )
+    return _Window(size, stride, padding, dilation, ceil)
+
+
+@rule("max_pool1d", "max_pool2d", "max_pool3d")
+def max_pool(op: Call, x: Tensor, *window: Any) -> Tensor:
+    return _window(op, *window).slide("maximum", op, x)
+
+
+@rule("avg_pool1d", "avg_pool2d", "avg_pool3d")
+def average_pool(
+    op: Call,
+    x: Tensor,
+    size: list[int],
+    stride: list[int],
+    padding: list[int],
+    ceil_mode: bool,
+    counts_padding: bool,
+    divisor: int | None = None,
+) -> Tensor:
+    window = _window(op, size, stride, padding, [1], ceil_mode)
+    total = window.slide("add", op, x)
+    if divisor is not None:
+        return total / divisor
+    if not ceil_mode and (counts_padding or not any(window.padding)):
+        return total / math.prod(window.size)
+    spatial = op.shape[-len(window.size) :]
+    count = op.builder.tensor(1, total.dtype)
+    for i, (k, s, p) in enumerate(zip(window.size, window.stride, window.padding, strict=True)):
+        margin = p if counts_padding else 0
+        start = op.builder.iota(spatial[i]) * s - p
+        covered = (start + k).minimum(x.shape[i - len(spatial)] + margin) - start.maximum(-margin)
+        count = count * covered.to(total.dtype).broadcast(spatial, [i])
+    return total / count
+
+
+@rule("adaptive_avg_pool1d", "adaptive_avg_pool2d", "adaptive_avg_pool3d")
+@rule("_adaptive_avg_pool2d", "_adaptive_avg_pool3d")
+def adaptive_average_pool(op: Call, x: Tensor, _size: Any) -> Tensor:
+    return _adaptive("add", op, x)
+
+
+@rule("adaptive_max_pool2d", "adaptive_max_pool3d")
+def adaptive_max_pool(op: Call, x: Tensor, _size: Any) -> list[Tensor]:
+    if op.results[1].is_used:
+        raise Refusal("the indices of a pool are not supported", "pass return_indices=False")
+    return [_adaptive("maximum", op, x), op.builder.full(op.shape, 0, op.results[1].dtype)]
+
+
+def _adaptive(combiner: str, op: Call, x: Tensor) -> Tensor:
+    x = x.to(op.math_dtype)
+    axes = [axis for axis in range(x.rank) if x.shape[axis] != op.shape[axis]]
+    before, after = ([shape[axis] for axis in axes] for shape in (x.shape, op.shape))
+    if all(size == 1 for size in after):
+        result, count = hlo.reduce(combiner, x, axes), sizes.product(before)
+    elif sizes.is_static(before + after) and not any(map(int.__mod__, before, after)):
+        tail = range(axes[0], x.rank)
+        window = [x.shape[axis] // op.shape[axis] if axis in axes else 1 for axis in tail]
+        ones, edges = [1] * len(window), [(0, 0)] * len(window)
+        result = hlo.reduce_window(combiner, x, op.shape, window, window, ones, edges)
+        count = math.prod(window)
+    else:
+        for axis in reversed(axes):
+            x = _uneven_windows(combiner, x, axis, op.shape[axis])
+        return x
+    return (result / count if combiner == "add" and count != 1 else result).reshape(op.shape)
+
+
+def _uneven_windows(combiner: str, x: Tensor, axis: int, count: Size) -> Tensor:
+    """Gathers each window at the widest size that any has, and masks what is beyond its end."""
+    builder, size = x.builder, x.shape[axis]
+    windows = (count, sizes.ceil_divide(size, count) + 1)
+    start = builder.iota(count) * size / count
+    end = (builder.iota(count) * size + (size + count - 1)) / count
+    position = start.broadcast(windows, [0]) + builder.iota(windows[1])
+    values = hlo.take(x, axis, position.minimum(size - 1))
+    inside = (position < end.broadcast(windows, [0])).broadcast(values.shape, [axis, axis + 1])
+    result = hlo.reduce(
+        combiner, where(inside, values, hlo.identity(combiner, x.dtype)), [axis + 1]
+    )
+    if combiner != "add":
+        return result
+    return result / (end - start).to(x.dtype).broadcast(result.shape, [axis])

@@ -1,0 +1,127 @@
+"""Reductions and running totals."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from lowering.importer import hlo, sizes
+from lowering.importer.registry import Call, math_dtype, rule
+from lowering.importer.tensor import Tensor, elementwise, where
+
+
+def average(x: Tensor, axes: Sequence[int]) -> Tensor:
+    return hlo.reduce("add", x, axes) / sizes.product(x.shape[axis] for axis in axes)
+
+
+def _accumulated(op: Call, x: Tensor) -> Tensor:
+    return x.to(op.dtype).to(op.math_dtype)
+
+
+def _reduction(combiner: str, *, has_dim: bool) -> Callable[..., Tensor]:
+    def lower(op: Call, x: Tensor, dim: Any = None, *_: Any) -> Tensor:
+        axes = x.axes(dim if has_dim else None)
+        return hlo.reduce(combiner, _accumulated(op, x), axes).reshape(op.shape)
+
+    return lower
+
+
+for _combiner, (_whole, _along) in {
+    "add": ("sum", "sum.dim_IntList"),
+    "multiply": ("prod", "prod.dim_int"),
+    "maximum": ("max", "amax"),
+    "minimum": ("min", "amin"),
+}.items():
+    rule(_whole)(_reduction(_combiner, has_dim=False))
+    rule(_along)(_reduction(_combiner, has_dim=True))
+
+
+@rule("any", "any.dim", "any.dims", "all", "all.dim", "all.dims")
+def quantify(op: Call, x: Tensor, dim: Any = None, *_: Any) -> Tensor:
+    # Here, unlike in sum, an empty list reduces nothing.
+    axes = [] if dim == [] else x.axes(dim)
+    combiner = "or" if op.name.startswith("aten.any") else "and"
+    return hlo.reduce(combiner, x.to(torch.bool), axes).reshape(op.shape)
+
+
+@rule("mean")
+def mean_of_all(op: Call, x: Tensor, *_: Any) -> Tensor:
+    return mean(op, x, None)
+
+
+@rule("mean.dim")
+def mean(op: Call, x: Tensor, dim: Any, *_: Any) -> Tensor:
+    return average(x.to(op.math_dtype), x.axes(dim)).reshape(op.shape)
+
+
+@rule("var.correction", "std.correction", "var_mean.correction", "std_mean.correction")
+def spread(op: Call, x: Tensor, dim: Any, correction: Any, *_: Any) -> list[Tensor]:
+    x, axes = x.to(op.math_dtype), x.axes(dim)
+    centre = average(x, axes)
+    deviation = x - hlo.restore(centre, x.shape, axes)
+    count = op.builder.tensor(sizes.product(x.shape[axis] for axis in axes), x.dtype)
+    freedom = (count - (1 if correction is None else correction)).maximum(0)
+    result = hlo.reduce("add", deviation * deviation, axes) / freedom
+    if op.name.startswith("aten.std"):
+        result = result.apply("sqrt")
+    return [value.reshape(op.shape) for value in (result, centre)[: len(op.results)]]
+
+
+@rule("linalg_vector_norm")
+def vector_norm(op: Call, x: Tensor, order: float, dim: Any, *_: Any) -> Tensor:
+    x, axes = x.to(op.math_dtype), x.axes(dim)
+    if order == 2:
+        norm = hlo.reduce("add", x * x, axes).apply("sqrt")
+    elif order in (0, 1):
+        norm = hlo.reduce("add", x.apply("abs") if order else x.ne(0).to(x.dtype), axes)
+    elif math.isinf(order):
+        norm = hlo.reduce("maximum" if order > 0 else "minimum", x.apply("abs"), axes)
+    else:
+        total = hlo.reduce("add", elementwise("power", x.apply("abs"), order), axes)
+        norm = elementwise("power", total, 1 / order)
+    return norm.reshape(op.shape)
+
+
+@rule("max.dim", "min.dim")
+def extreme_and_position(op: Call, x: Tensor, dim: int | None, *_: Any) -> list[Tensor]:
+    """The first of equal extremes wins, and NaN beats every number."""
+    x = x.to(math_dtype(x.dtype))
+    if dim is None or not x.rank:
+        x, dim = x.reshape([sizes.product(x.shape)]), 0
+    axis = x.axis(dim)
+    extreme = hlo.reduce("maximum" if "max" in op.name else "minimum", x, [axis])
+    is_extreme = x.eq(hlo.restore(extreme, x.shape, [axis]))
+    if x.dtype.is_floating_point:
+        is_extreme = is_extreme | x.ne(x)
+    positions = op.builder.iota(x.shape[axis]).broadcast(x.shape, [axis])
+    first = hlo.reduce("minimum", where(is_extreme, positions, x.shape[axis]), [axis])
+    return [extreme.reshape(op.shape), first.reshape(op.shape)]
+
+
+@rule("argmax", "argmin")
+def position_of_extreme(op: Call, x: Tensor, dim: int | None, *_: Any) -> Tensor:
+    return extreme_and_position(op, x, dim)[1]
+
+
+@rule("cumsum", "cumprod")
+def running_total(op: Call, x: Tensor, dim: int, *_: Any) -> Tensor:
+    x = _accumulated(op, x)
+    if not x.rank:
+        return x
+    combiner = "add" if "sum" in op.name else "multiply"
+    neutral, axis = hlo.identity(combiner, x.dtype), x.axis(dim)
+    size = x.shape[axis]
+    if isinstance(size, int):
+        # Each step doubles the span that an element covers.
+        for shift in (2**step for step in range((size - 1).bit_length())):
+            earlier = hlo.pad(hlo.narrow(x, axis, 0, size - shift), neutral, {axis: (shift, 0, 0)})
+            x = elementwise(combiner, x, earlier)
+        return x
+    # The number of such steps is unknown, so each result reduces its own prefix.
+    shape = (*x.shape, size)
+    steps = op.builder.iota(size)
+    in_prefix = (steps.broadcast((size, size), [0]) >= steps).broadcast(shape, [axis, x.rank])
+    order = [*range(axis), *range(axis + 1, x.rank), axis]
+    terms = hlo.restore(x.transpose(order), shape, [axis])
+    return hlo.reduce(combiner, where(in_prefix, terms, neutral), [x.rank])

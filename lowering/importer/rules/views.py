@@ -1,0 +1,65 @@
+"""Ops that rearrange a tensor without changing its elements."""
+
+from typing import Any
+
+import sympy
+
+from lowering.importer import hlo
+from lowering.importer.registry import Call, Refusal, rule
+from lowering.importer.sizes import Size
+from lowering.importer.tensor import Tensor
+
+
+@rule("view", "_unsafe_view", "unsqueeze")
+def reshape(op: Call, x: Tensor, *_: Any) -> Tensor:
+    return x.reshape(op.shape)
+
+
+@rule("squeeze", "squeeze.dim", "squeeze.dims")
+def squeeze(op: Call, x: Tensor, dim: Any = None) -> Tensor:
+    for axis in x.axes(dim):
+        if not isinstance(x.shape[axis], int):
+            # At size 1 eager would drop this axis too.
+            op.builder.facts.require(sympy.Ne(x.shape[axis], 1))
+    return x.reshape(op.shape)
+
+
+@rule("permute")
+def permute(op: Call, x: Tensor, dims: list[int]) -> Tensor:
+    return x.transpose(x.axis(dim) for dim in dims)
+
+
+@rule("transpose.int", "t")
+def transpose(op: Call, x: Tensor, dim0: int = 0, dim1: int = -1) -> Tensor:
+    swap = {x.axis(dim0): x.axis(dim1), x.axis(dim1): x.axis(dim0)}
+    return x.transpose(swap.get(axis, axis) for axis in range(x.rank))
+
+
+@rule("expand")
+def expand(op: Call, x: Tensor, *_: Any) -> Tensor:
+    return x.broadcast(op.shape)
+
+
+@rule("prims::broadcast_in_dim")
+def broadcast(op: Call, x: Tensor, _shape: Any, dims: list[int]) -> Tensor:
+    return x.broadcast(op.shape, dims)
+
+
+@rule("repeat")
+def repeat(op: Call, x: Tensor, counts: list[Size]) -> Tensor:
+    added = len(counts) - x.rank
+    tiled, dims = list(counts[:added]), []
+    for count, size in zip(counts[added:], x.shape, strict=True):
+        tiled += [count * size] if count == 1 or size == 1 else [count, size]
+        dims.append(len(tiled) - 1)
+    return x.broadcast(tiled, dims).reshape(op.shape)
+
+
+@rule("flip")
+def flip(op: Call, x: Tensor, dims: list[int]) -> Tensor:
+    return hlo.reverse(x, x.axes(dims) if dims else [])
+
+
+@rule("as_strided_copy")
+def as_strided(op: Call, *_: Any) -> Tensor:
+    raise Refusal("its result depends on how memory is laid out", "use slices, views or unfold")
