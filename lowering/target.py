@@ -1,10 +1,10 @@
 """The machine that code is built for, and whether this one can run that code."""
 
-import functools
 import platform
 import re
 from dataclasses import dataclass
-from pathlib import Path
+
+import torch
 
 from lowering.errors import ArgumentError
 
@@ -14,20 +14,11 @@ _ARCHITECTURE_ALIASES = {"amd64": "x86_64", "arm64": "aarch64"}
 # The extensions that generated code may use, as LLVM names them. Its other features are tuning
 # hints, or instructions that it emits only on request.
 _EXTENSIONS = re.compile(
-    r"s?sse3|sse4(\.1|\.2|a)|avx2?|avxvnni|avx512\w+|bmi2?|f16c|fma4?|gfni|lzcnt|movbe|popcnt|xop"
+    r"s?sse3|sse4(\.1|\.2|a)|avx2?|avxvnni|avx512\w+|bmi2?|f16c|fma4?|lzcnt|popcnt"
     r"|bf16|dotprod|fp16fml|fullfp16|i8mm|neon|rdm|sha3|sme|sve2?"
 )
-# Linux's names for them, where they differ by more than punctuation.
-_CPUINFO_NAMES = {
-    "bmi": "bmi1",
-    "dotprod": "asimddp",
-    "fp16fml": "asimdfhm",
-    "fullfp16": "asimdhp",
-    "lzcnt": "abm",
-    "neon": "asimd",
-    "rdm": "asimdrdm",
-    "sse3": "pni",
-}
+# PyTorch's names for them, where they differ by more than punctuation.
+_TORCH_NAMES = {"dotprod": "dot", "fma": "fma3", "fp16fml": "fhm", "fullfp16": "fp16arith"}
 
 
 @dataclass(frozen=True)
@@ -68,19 +59,14 @@ def why_not_runnable(target: Target) -> str | None:
         return f"it was built for {target.triple} and this machine is {platform.machine()}-linux"
     # As in LLVM, the last mention of a feature decides.
     enabled = {item[1:]: item[0] == "+" for item in target.features.split(",") if item}
+    present = {name.replace("_", ""): value for name, value in torch.cpu.get_capabilities().items()}
     missing = [
         name
         for name, is_enabled in enabled.items()
         if is_enabled
         and _EXTENSIONS.fullmatch(name)
-        and _CPUINFO_NAMES.get(name, name.replace(".", "")) not in _host_flags()
+        and present.get(_TORCH_NAMES.get(name, name.replace(".", ""))) is False
     ]
     if missing:
         return f"it needs CPU features that this machine lacks: {', '.join(missing)}"
     return None
-
-
-@functools.cache
-def _host_flags() -> frozenset[str]:
-    found = re.search(r"^(?:flags|Features)\s*:(.*)", Path("/proc/cpuinfo").read_text(), re.M)
-    return frozenset(found[1].replace("_", "").split() if found else ())

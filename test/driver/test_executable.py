@@ -7,7 +7,6 @@ from driver.c_libraries import FOREIGN, HOST, copy, lookup, lookup_reference, lo
 from torch.testing import assert_close
 
 import lowering
-from lowering import target
 
 IDS = torch.tensor([7, 0, 3])
 
@@ -126,10 +125,11 @@ def test_code_for_another_architecture_is_not_called():
 
 
 def test_code_that_needs_missing_features_is_not_called(monkeypatch):
-    monkeypatch.setattr(target, "_host_flags", lambda: {"pni", "sse42", "avx2"})
-    features = "+sse3,+sse4.2,+avx2,+avx512f,+fast-gather,+sve,+fma,-fma"
+    absent = dict.fromkeys(["sse4_2", "avx512_f", "fma3", "f16c", "sha"], False)
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx2": True, **absent})
+    features = "+sse4.2,+avx2,+avx512f,+fast-gather,+sha,+fma,+f16c,-f16c"
     executable = lookup(lookup_weights(), lowering.Target(HOST.triple, "generic", features))
-    with pytest.raises(lowering.UnsupportedError, match=r"lacks: avx512f, sve$"):
+    with pytest.raises(lowering.UnsupportedError, match=r"lacks: sse4\.2, avx512f, fma$"):
         executable(IDS)
 
 
