@@ -33,6 +33,9 @@ config.test_exec_root = str(build / "lit")
 config.suffixes = {".mlir"}
 config.excludes = {"Inputs"}
 config.substitutions.append(("%python", shlex.quote(str(python))))
+if " " in f"{CHECKOUT}{build}":
+    # lit pastes paths into a command as they are.
+    config.substitutions.append((r"""(?<!["'])%[sSt]\b""", r'"\g<0>"'))
 config.environment.update(
     PATH=os.pathsep.join([str(build / "bin"), str(python.parent), config.environment["PATH"]]),
     PYTHONPATH=os.pathsep.join([str(CHECKOUT), str(CHECKOUT / "test")]),
