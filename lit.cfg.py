@@ -35,7 +35,9 @@ config.excludes = {"Inputs"}
 config.substitutions.append(("%python", shlex.quote(str(python))))
 if " " in f"{CHECKOUT}{build}":
     # lit pastes paths into a command as they are.
-    config.substitutions.append((r"""(?<!["'])%[sSt]\b""", r'"\g<0>"'))
+    config.substitutions += [
+        (rf"""(?<!["']){path}\b""", f'"{path}"') for path in ("%s", "%S", "%t")
+    ]
 config.environment.update(
     PATH=os.pathsep.join([str(build / "bin"), str(python.parent), config.environment["PATH"]]),
     PYTHONPATH=os.pathsep.join([str(CHECKOUT), str(CHECKOUT / "test")]),
