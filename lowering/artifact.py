@@ -4,6 +4,7 @@ import dataclasses
 import hashlib
 import json
 import os
+import shutil
 import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -83,6 +84,8 @@ def _write_files(artifact: Artifact, folder: Path) -> None:
     tensors |= {f"weight.{name}": x for name, x in artifact.weights.items()}
     safetensors.torch.save_file(tensors, folder / _TENSORS)
     (folder / _LIBRARY).write_bytes(artifact.library)
+    # safetensors makes its file private, whatever the umask.
+    shutil.copymode(folder / _LIBRARY, folder / _TENSORS)
     model = {
         "library": dataclasses.asdict(artifact.manifest),
         "signature": artifact.signature.to_json(),

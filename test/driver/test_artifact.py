@@ -38,6 +38,10 @@ def test_a_loaded_artifact_runs_updates_and_saves(saved, weights):
     assert list(saved.parent.iterdir()) == [saved]
 
 
+def test_all_files_are_as_readable_as_each_other(saved):
+    assert len({(saved / name).stat().st_mode for name in FILES}) == 1
+
+
 def test_imports_are_no_more_than_is_used(saved):
     script = """
 import sys, lowering
