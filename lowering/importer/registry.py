@@ -18,7 +18,7 @@ _R = TypeVar("_R", bound=Rule)
 RULES: dict[str, Rule] = {}
 
 
-class Refusal(Exception):  # noqa: N818
+class Refusal(Exception):
     """Raised by a rule that cannot give eager's result."""
 
     def __init__(self, reason: str, way_out: str = "") -> None:

@@ -8,7 +8,6 @@ from lowering.importer.rules import (
     checks,
     convolution,
     creation,
-    unary,
     indexing,
     logic,
     matmul,
@@ -18,6 +17,7 @@ from lowering.importer.rules import (
     reductions,
     resize,
     slicing,
+    unary,
     views,
 )
 
@@ -29,7 +29,6 @@ __all__ = [
     "checks",
     "convolution",
     "creation",
-    "unary",
     "indexing",
     "logic",
     "matmul",
@@ -39,5 +38,6 @@ __all__ = [
     "reductions",
     "resize",
     "slicing",
+    "unary",
     "views",
 ]
