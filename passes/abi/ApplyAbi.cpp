@@ -1,0 +1,278 @@
+#include "abi/Passes.h"
+
+#include "cpu/Buffers.h"
+#include "lowering_abi.h"
+#include "mlir/Conversion/LLVMCommon/MemRefBuilder.h"
+#include "mlir/Conversion/LLVMCommon/TypeConverter.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/IR/IRMapping.h"
+#include "support/Builders.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+namespace mlir::lowering {
+
+#define GEN_PASS_DEF_APPLYABI
+#include "abi/Passes.h.inc"
+
+constexpr int kAllocateSlot = offsetof(LoweringRuntime, allocate) / 8;
+constexpr int kParallelForSlot = offsetof(LoweringRuntime, parallel_for) / 8;
+
+namespace {
+
+/// Builds a function whose arguments come from an array of slots.
+class SlotFunction {
+protected:
+  SlotFunction(func::FuncOp original, const LLVMTypeConverter &types)
+      : original(original), types(types), b(original.getLoc(), original),
+        pointer(LLVM::LLVMPointerType::get(b.getContext())),
+        i32(b.getI32Type()), i64(b.getI64Type()) {}
+
+  void begin(StringRef name, Type result, ArrayRef<Type> arguments,
+             LLVM::Linkage linkage) {
+    function = LLVM::LLVMFuncOp::create(
+        b, name, LLVM::LLVMFunctionType::get(result, arguments), linkage);
+    b.setInsertionPointToStart(function.addEntryBlock(b));
+  }
+
+  void loadArguments(Value slots) {
+    for (BlockArgument argument : original.getArguments()) {
+      Value slot = getSlot(slots, argument.getArgNumber());
+      Type type = argument.getType();
+      Value value;
+      if (auto buffer = dyn_cast<MemRefType>(type))
+        value = toBuffer(LLVM::LoadOp::create(b, pointer, slot), buffer);
+      else if (type.isIndex())
+        value = toIndex(LLVM::LoadOp::create(b, i64, slot));
+      else
+        value = LLVM::LoadOp::create(b, type, slot);
+      values.map(argument, value);
+    }
+  }
+
+  Value getSlot(Value slots, int64_t number) {
+    return LLVM::GEPOp::create(b, pointer, i64, slots, LLVM::GEPArg(number));
+  }
+
+  /// Nothing asks a buffer for its size, so that stays undefined.
+  Value toBuffer(Value data, MemRefType type) {
+    auto descriptor =
+        MemRefDescriptor::poison(b, b.getLoc(), types.convertType(type));
+    descriptor.setAllocatedPtr(b, b.getLoc(), data);
+    descriptor.setAlignedPtr(b, b.getLoc(), data);
+    descriptor.setConstantOffset(b, b.getLoc(), 0);
+    descriptor.setConstantStride(b, b.getLoc(), 0, 1);
+    return UnrealizedConversionCastOp::create(b, type, Value(descriptor))
+        .getResult(0);
+  }
+
+  Value toIndex(Value integer) {
+    return arith::IndexCastOp::create(b, b.getIndexType(), integer);
+  }
+
+  func::FuncOp original;
+  const LLVMTypeConverter &types;
+  ImplicitLocOpBuilder b;
+  Type pointer, i32, i64;
+  LLVM::LLVMFuncOp function;
+  IRMapping values;
+};
+
+/// The `LoweringTasks` of one parallel loop. It computes again whatever the
+/// kernel computed before the loop, so the kernel's slots are all it needs.
+class TasksFunction : SlotFunction {
+public:
+  TasksFunction(func::FuncOp kernel, const LLVMTypeConverter &types)
+      : SlotFunction(kernel, types) {}
+
+  LLVM::LLVMFuncOp build(ParallelOp loop, StringRef name) {
+    begin(name, LLVM::LLVMVoidType::get(b.getContext()),
+          {pointer, i64, i64, pointer}, LLVM::Linkage::Internal);
+    loadArguments(function.getArgument(0));
+    for (Operation &op : original.getOps())
+      if (op.isBeforeInBlock(loop) && !isa<ParallelOp>(op))
+        b.clone(op, values);
+
+    Block &body = loop.getBody().front();
+    values.map(body.getArgument(1), toBuffer(function.getArgument(3),
+                                             getBufferType(b.getF32Type())));
+    Value first = toIndex(function.getArgument(1));
+    Value end = toIndex(function.getArgument(2));
+    auto tasks =
+        scf::ForOp::create(b, first, end, arith::ConstantIndexOp::create(b, 1));
+    LLVM::ReturnOp::create(b, ValueRange());
+    b.setInsertionPointToStart(tasks.getBody());
+    values.map(body.getArgument(0), tasks.getInductionVar());
+    for (Operation &op : body.without_terminator())
+      b.clone(op, values);
+    return function;
+  }
+};
+
+/// A `LoweringFunction`, or a kernel, which is one without results.
+class EntryFunction : SlotFunction {
+public:
+  EntryFunction(func::FuncOp original, const LLVMTypeConverter &types,
+                ArrayRef<Attribute> checks)
+      : SlotFunction(original, types), checks(checks) {}
+
+  void build() {
+    if (original.isPublic()) {
+      begin(("lowering_" + original.getName()).str(), i32,
+            {pointer, pointer, pointer}, LLVM::Linkage::External);
+    } else {
+      begin(original.getName(), i32, {pointer, pointer},
+            LLVM::Linkage::External);
+      function.setVisibility_(LLVM::Visibility::Hidden);
+    }
+    runtime = function.getArgument(0);
+    loadArguments(function.getArgument(1));
+    reserveCallSlots();
+    for (Operation &op : original.getOps()) {
+      b.setLoc(op.getLoc());
+      llvm::TypeSwitch<Operation *>(&op)
+          .Case<memref::AllocOp, AssertOp, ParallelOp, func::CallOp,
+                func::ReturnOp>([&](auto op) { rewrite(op); })
+          .Default([&](Operation *op) { b.clone(*op, values); });
+    }
+  }
+
+private:
+  void reserveCallSlots() {
+    int64_t most = 0;
+    for (auto call : original.getOps<func::CallOp>())
+      most = std::max<int64_t>(most, call.getNumOperands());
+    if (most > 0)
+      callSlots = LLVM::AllocaOp::create(b, pointer, i64, integer(i64, most));
+  }
+
+  Value integer(Type type, int64_t value) {
+    return LLVM::ConstantOp::create(b, type, value);
+  }
+
+  /// What goes into a slot for `old`.
+  Value toSlotValue(Value old) {
+    Value value = values.lookup(old);
+    if (isa<MemRefType>(value.getType()))
+      value = memref::ExtractAlignedPointerAsIndexOp::create(b, value);
+    if (value.getType().isIndex())
+      value = arith::IndexCastOp::create(b, i64, value);
+    return value;
+  }
+
+  void fillSlots(Value slots, ValueRange olds) {
+    for (auto [number, old] : llvm::enumerate(olds)) {
+      Value value = toSlotValue(old);
+      LLVM::StoreOp::create(b, value, getSlot(slots, number));
+    }
+  }
+
+  Value toBytes(Value count, Type buffer) {
+    Value elements = toSlotValue(count);
+    return LLVM::MulOp::create(b, elements,
+                               integer(i64, getElementBytes(buffer)));
+  }
+
+  Value callRuntime(int slot, Type result, ValueRange arguments) {
+    SmallVector<Value> operands = {
+        LLVM::LoadOp::create(b, pointer, getSlot(runtime, slot)), runtime};
+    llvm::append_range(operands, arguments);
+    auto type = LLVM::LLVMFunctionType::get(
+        result, llvm::to_vector(ValueRange(operands).drop_front().getTypes()));
+    return LLVM::CallOp::create(b, type, operands).getResult();
+  }
+
+  void returnUnless(Value carryOn, Value status) {
+    Block *here = b.getInsertionBlock();
+    Block *exit = b.createBlock(&function.getBody(), function.getBody().end());
+    LLVM::ReturnOp::create(b, status);
+    Block *next = b.createBlock(&function.getBody(), function.getBody().end());
+    b.setInsertionPointToEnd(here);
+    LLVM::CondBrOp::create(b, carryOn, next, exit);
+    b.setInsertionPointToEnd(next);
+  }
+
+  void returnOnFailure(Value status) {
+    returnUnless(LLVM::ICmpOp::create(b, LLVM::ICmpPredicate::eq, status,
+                                      integer(i32, LOWERING_OK)),
+                 status);
+  }
+
+  void rewrite(memref::AllocOp op) {
+    Value data = callRuntime(kAllocateSlot, pointer,
+                             toBytes(op.getDynamicSizes()[0], op.getType()));
+    Value succeeded = LLVM::ICmpOp::create(b, LLVM::ICmpPredicate::ne, data,
+                                           LLVM::ZeroOp::create(b, pointer));
+    returnUnless(succeeded, integer(i32, LOWERING_OUT_OF_MEMORY));
+    values.map(op.getResult(), toBuffer(data, op.getType()));
+  }
+
+  void rewrite(AssertOp op) {
+    int64_t check = llvm::find(checks, op.getMessageAttr()) - checks.begin();
+    returnUnless(values.lookup(op.getCondition()), integer(i32, check + 1));
+  }
+
+  void rewrite(ParallelOp op) {
+    std::string name =
+        (original.getName() + ".tasks" + Twine(parallelLoops++)).str();
+    LLVM::LLVMFuncOp tasks = TasksFunction(original, types).build(op, name);
+    returnOnFailure(
+        callRuntime(kParallelForSlot, i32,
+                    {LLVM::AddressOfOp::create(b, tasks),
+                     function.getArgument(1), toSlotValue(op.getTasks()),
+                     toBytes(op.getScratch(), b.getF32Type())}));
+  }
+
+  void rewrite(func::CallOp op) {
+    // A call with results is one of libm's, and not of a kernel.
+    if (op.getNumResults() > 0) {
+      b.clone(*op, values);
+      return;
+    }
+    fillSlots(callSlots, op.getOperands());
+    returnOnFailure(LLVM::CallOp::create(b, i32, op.getCalleeAttr(),
+                                         ValueRange{runtime, callSlots})
+                        .getResult());
+  }
+
+  void rewrite(func::ReturnOp op) {
+    if (original.isPublic())
+      fillSlots(function.getArgument(2), op.getOperands());
+    LLVM::ReturnOp::create(b, integer(i32, LOWERING_OK));
+  }
+
+  ArrayRef<Attribute> checks;
+  Value runtime, callSlots;
+  int parallelLoops = 0;
+};
+
+struct ApplyAbi : impl::ApplyAbiBase<ApplyAbi> {
+  void runOnOperation() override {
+    ModuleOp module = getOperation();
+    auto manifest = module->getAttrOfType<DictionaryAttr>(kManifestAttr);
+    auto checks = manifest ? manifest.getAs<ArrayAttr>("checks") : nullptr;
+    if (!checks) {
+      emitError(module.getLoc(), "the module has no manifest: run "
+                                 "lowering-record-manifest first");
+      return signalPassFailure();
+    }
+
+    LLVMTypeConverter types(&getContext());
+    for (auto function : llvm::to_vector(module.getOps<func::FuncOp>())) {
+      if (function.isExternal())
+        continue;
+      EntryFunction(function, types, checks.getValue()).build();
+      function.erase();
+    }
+    auto b =
+        ImplicitLocOpBuilder::atBlockEnd(module.getLoc(), module.getBody());
+    LLVM::GlobalOp::create(b, b.getI32Type(), /*isConstant=*/true,
+                           LLVM::Linkage::External, "lowering_abi_version",
+                           b.getI32IntegerAttr(LOWERING_ABI_VERSION));
+  }
+};
+
+} // namespace
+
+} // namespace mlir::lowering

@@ -1,0 +1,16 @@
+// From loops to the LLVM dialect. Upstream's conversions do the rest.
+
+include "mlir/Pass/PassBase.td"
+
+def ApplyAbi : Pass<"lowering-apply-abi", "::mlir::ModuleOp"> {
+  let summary = "Give functions the C interface of runtime/lowering_abi.h";
+  let description = [{
+    Arguments and results travel in arrays of slots, and each function returns
+    a status. Allocations and parallel loops become calls of the runtime. A
+    failed check or allocation ends the call.
+  }];
+  let dependentDialects = [
+    "::mlir::arith::ArithDialect", "::mlir::LLVM::LLVMDialect",
+    "::mlir::memref::MemRefDialect", "::mlir::scf::SCFDialect"
+  ];
+}

@@ -1,0 +1,178 @@
+#include "cpu/Code.h"
+
+#include "cpu/Buffers.h"
+#include "dialect/Dialect.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+
+namespace mlir::lowering {
+
+void Code::parallel(ArrayRef<Index> grid, const Index &scratch,
+                    function_ref<void(ArrayRef<Index>, Address)> task) {
+  if (product(grid) == 0)
+    return;
+  Indices counts;
+  for (const Index &count : grid)
+    counts.push_back(indices.getSize(indices.emit(count)));
+  Value tasks = indices.emit(product(counts));
+  auto op = ParallelOp::create(b, tasks, indices.emit(scratch));
+  OpBuilder::InsertionGuard guard(b);
+  Block *body = b.createBlock(&op.getBody(), {},
+                              {b.getIndexType(), getBufferType(b.getF32Type())},
+                              {b.getLoc(), b.getLoc()});
+  Indices point = indices.delinearize(
+      indices.getBounded(body->getArgument(0), product(counts)), counts);
+  for (auto [coordinate, count] : llvm::zip_equal(point, grid))
+    coordinate = indices.pin(coordinate, count);
+  task(point, {body->getArgument(1), 0});
+  YieldOp::create(b, ValueRange());
+}
+
+Span Code::getPiece(const Index &number, int64_t length, const Index &size) {
+  return {number * length, indices.min((number + 1) * length, size), size};
+}
+
+Values Code::loop(const Span &span, ValueRange carried, Step step) {
+  if (span.begin == span.end)
+    return carried;
+  if (span.end - span.begin == 1)
+    return step(indices.pin(span.begin, span.size), carried);
+  Value begin = indices.emit(span.begin), end = indices.emit(span.end);
+  auto op = scf::ForOp::create(b, begin, end, indices.emit(1), carried,
+                               [](OpBuilder &, Location, Value, ValueRange) {});
+  OpBuilder::InsertionGuard guard(b);
+  b.setInsertionPointToStart(op.getBody());
+  Index index = indices.getBounded(op.getInductionVar(), span.size);
+  scf::YieldOp::create(b, step(index, op.getRegionIterArgs()));
+  return op.getResults();
+}
+
+static auto carryingNothing(Code::Visit visit) {
+  return [visit](const Index &index, ValueRange) {
+    visit(index);
+    return Values();
+  };
+}
+
+void Code::loop(const Span &span, Visit visit) {
+  loop(span, {}, carryingNothing(visit));
+}
+
+Values Code::loopNest(ArrayRef<Index> shape, ValueRange carried,
+                      function_ref<Values(ArrayRef<Index>, ValueRange)> step) {
+  if (shape.empty())
+    return step({}, carried);
+  return loopNest(shape.drop_back(), carried,
+                  [&](ArrayRef<Index> outer, ValueRange carried) {
+                    return loop(Span::whole(shape.back()), carried,
+                                [&](const Index &index, ValueRange carried) {
+                                  Indices point(outer);
+                                  point.push_back(index);
+                                  return step(point, carried);
+                                });
+                  });
+}
+
+Values Code::vectorLoop(const Span &span, int64_t lanes, ValueRange carried,
+                        Step step) {
+  if (lanes == 1)
+    return loop(span, carried, step);
+  std::optional<int64_t> size = span.size.getConstant();
+  Span vectors = {indices.divide(span.begin, lanes),
+                  indices.divide(span.end, lanes),
+                  indices.divide(span.size, lanes)};
+  Values results = carried;
+  if (vectors.size != 0)
+    results = loop(vectors, carried, [&](const Index &i, ValueRange carried) {
+      // A dynamic size bounds the vector's start, but not its number.
+      Index first =
+          size ? i * lanes : indices.pin(i * lanes, span.size - (lanes - 1));
+      return step(first + indices.getLaneNumber(lanes), carried);
+    });
+  if (!size)
+    return loop({vectors.end * lanes, span.end, span.size}, results, step);
+
+  int64_t rest = *size % lanes;
+  if (rest == 0)
+    return results;
+  auto tail = [&] {
+    return step(*size - rest + indices.getLaneNumber(rest), results);
+  };
+  if (span.end == span.size)
+    return tail();
+  return branch(isWithin(span.size - span.end, 1),
+                ValueRange(results).getTypes(), tail, [&] { return results; });
+}
+
+void Code::vectorLoop(const Span &span, int64_t lanes, Visit visit) {
+  vectorLoop(span, lanes, {}, carryingNothing(visit));
+}
+
+Values Code::branch(Value condition, TypeRange types,
+                    function_ref<Values()> then,
+                    function_ref<Values()> otherwise) {
+  auto op = scf::IfOp::create(b, types, condition, /*addThenBlock=*/true,
+                              /*addElseBlock=*/true);
+  OpBuilder::InsertionGuard guard(b);
+  b.setInsertionPointToStart(op.thenBlock());
+  scf::YieldOp::create(b, then());
+  b.setInsertionPointToStart(op.elseBlock());
+  scf::YieldOp::create(b, otherwise());
+  return op.getResults();
+}
+
+Value Code::isWithin(const Index &index, const Index &limit, Value also) {
+  Value value = indices.emit(index);
+  Value within = arith::CmpIOp::create(b, arith::CmpIPredicate::ult, value,
+                                       indices.emit(limit));
+  return also ? arith::AndIOp::create(b, also, within) : within;
+}
+
+/// Each lane's own offset.
+static Values emitOffsets(Code &code, const Index &offset) {
+  auto regular = offset.getFirstAndStep();
+  Value all = regular ? Value() : code.indices.emit(offset);
+  Values offsets;
+  for (int64_t lane = 0; lane < offset.getLanes(); ++lane)
+    offsets.push_back(
+        regular ? code.indices.emit(regular->first + regular->second * lane)
+                : vector::ExtractOp::create(code.b, all, lane));
+  return offsets;
+}
+
+/// The first lane's offset, if the lanes are neighbours in memory.
+static Value emitContiguous(Code &code, const Index &offset) {
+  auto regular = offset.getFirstAndStep();
+  return regular && regular->second == 1 ? code.indices.emit(regular->first)
+                                         : Value();
+}
+
+Value Code::load(const Address &from) {
+  Type type =
+      withLanes(getElementTypeOrSelf(from.buffer), from.offset.getLanes());
+  if (Value first = emitContiguous(*this, from.offset))
+    return vector::LoadOp::create(b, cast<VectorType>(type), from.buffer,
+                                  first);
+  Values elements;
+  for (Value offset : emitOffsets(*this, from.offset))
+    elements.push_back(memref::LoadOp::create(b, from.buffer, offset));
+  if (elements.size() == 1)
+    return elements.front();
+  return vector::FromElementsOp::create(b, type, elements);
+}
+
+void Code::store(Value value, const Address &to) {
+  int64_t lanes = to.offset.getLanes();
+  value = spread(b, value, lanes);
+  if (Value first = emitContiguous(*this, to.offset)) {
+    vector::StoreOp::create(b, value, to.buffer, first);
+    return;
+  }
+  for (auto [lane, offset] : llvm::enumerate(emitOffsets(*this, to.offset))) {
+    Value element =
+        lanes == 1 ? value : vector::ExtractOp::create(b, value, lane);
+    memref::StoreOp::create(b, element, to.buffer, offset);
+  }
+}
+
+} // namespace mlir::lowering

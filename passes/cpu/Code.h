@@ -1,0 +1,73 @@
+#ifndef LOWERING_CPU_CODE_H
+#define LOWERING_CPU_CODE_H
+
+#include "cpu/Index.h"
+#include "cpu/Lanes.h"
+
+namespace mlir::lowering {
+
+using Values = SmallVector<Value>;
+
+/// An element of a flat buffer, or one element for each lane.
+struct Address {
+  Value buffer;
+  Index offset;
+
+  Address operator+(const Index &more) const { return {buffer, offset + more}; }
+};
+
+/// The part `[begin, end)` of a dimension of `size` elements.
+struct Span {
+  Index begin, end, size;
+
+  static Span whole(const Index &size) { return {0, size, size}; }
+};
+
+/// Writes loops, branches, loads and stores in terms of `Index`.
+class Code {
+public:
+  /// A loop's body: from the index and the carried values to the next ones.
+  using Step = function_ref<Values(const Index &, ValueRange)>;
+  using Visit = function_ref<void(const Index &)>;
+
+  explicit Code(ImplicitLocOpBuilder &b) : b(b), indices(b) {}
+
+  /// Runs `task` on the thread pool for each point of `grid`. It gets a buffer
+  /// of `scratch` floats.
+  void parallel(ArrayRef<Index> grid, const Index &scratch,
+                function_ref<void(ArrayRef<Index>, Address)> task);
+
+  /// The `number`th piece of `length` elements of a dimension.
+  Span getPiece(const Index &number, int64_t length, const Index &size);
+
+  Values loop(const Span &span, ValueRange carried, Step step);
+  void loop(const Span &span, Visit visit);
+
+  /// Nested loops over every point of `shape`.
+  Values loopNest(ArrayRef<Index> shape, ValueRange carried,
+                  function_ref<Values(ArrayRef<Index>, ValueRange)> step);
+
+  /// A loop whose index has `lanes` lanes, and fewer at the dimension's end.
+  /// Masks are slow on most targets, so the tail is a shorter vector if its
+  /// length is static and else a scalar loop. `span` must begin at a multiple
+  /// of `lanes`, and end at one or at the dimension's end.
+  Values vectorLoop(const Span &span, int64_t lanes, ValueRange carried,
+                    Step step);
+  void vectorLoop(const Span &span, int64_t lanes, Visit visit);
+
+  Values branch(Value condition, TypeRange types, function_ref<Values()> then,
+                function_ref<Values()> otherwise);
+
+  /// Whether `0 <= index < limit`, and `also` if that is given.
+  Value isWithin(const Index &index, const Index &limit, Value also = {});
+
+  Value load(const Address &from);
+  void store(Value value, const Address &to);
+
+  ImplicitLocOpBuilder &b;
+  IndexBuilder indices;
+};
+
+} // namespace mlir::lowering
+
+#endif

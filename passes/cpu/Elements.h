@@ -1,0 +1,75 @@
+#ifndef LOWERING_CPU_ELEMENTS_H
+#define LOWERING_CPU_ELEMENTS_H
+
+#include "cpu/Code.h"
+#include "dialect/Dialect.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
+
+namespace mlir::lowering {
+
+/// Computes any element of any tensor in a kernel, by following the ops that
+/// define it back to the kernel's arguments. This is all that fusion takes:
+/// views only change the index, and no tensor in between is stored.
+class Elements {
+public:
+  /// `arguments` stand for those of `kernel`, and then for its results.
+  Elements(Code &code, func::FuncOp kernel, ValueRange arguments);
+
+  Indices getShape(Value tensor);
+
+  /// The start of a tensor that is an argument, or a reshape of one.
+  Address getAddress(Value tensor);
+
+  /// A scalar if the element is the same in all lanes, else a vector.
+  Value get(Value tensor, ArrayRef<Index> index);
+
+  /// Applies the epilogue to the element at `index` of `root`'s results and
+  /// stores it. The element is `computed`, or else comes from `get`.
+  void store(Operation *root, ArrayRef<Index> index, Value computed = {});
+
+  /// How many lanes a reduction that computes one result at a time may use.
+  int64_t reductionLanes = 1;
+
+private:
+  struct Computed {
+    Indices index;
+    Value element;
+  };
+
+  /// The values of a `linalg.generic`'s body at one point of its loops.
+  struct Point {
+    linalg::GenericOp op;
+    Indices loops;
+    DenseMap<Value, Value> values;
+
+    Point(linalg::GenericOp op, ArrayRef<Index> loops) : op(op), loops(loops) {}
+  };
+
+  Value compute(Value tensor, ArrayRef<Index> index);
+  Values computeGeneric(linalg::GenericOp op, ArrayRef<Index> index);
+  Value computeFromElements(Operation *op, ArrayRef<Index> index);
+  Value computePad(PadOp op, ArrayRef<Index> index);
+  Value computePadByLane(PadOp op, ArrayRef<Index> index, int64_t lanes);
+  Values computeReduction(linalg::GenericOp op, ArrayRef<Index> index);
+
+  Value getScalar(Value scalar);
+  Indices getIndices(ValueRange scalars);
+  Value evaluate(Value scalar, Point &point);
+  Index evaluateIndex(Value scalar, Point &point);
+  Indices moveForward(Value &tensor, ArrayRef<Index> index);
+
+  Code &code;
+  ImplicitLocOpBuilder &b;
+  func::FuncOp kernel;
+  Values arguments;
+  DenseMap<Value, SmallVector<Computed, 1>> computed;
+  /// The root's result and its element, while an epilogue is applied to it.
+  std::pair<Value, Value> given;
+};
+
+int64_t countLanes(ArrayRef<Index> index);
+
+} // namespace mlir::lowering
+
+#endif

@@ -1,0 +1,91 @@
+#include "cpu/Passes.h"
+
+#include "cpu/Buffers.h"
+#include "cpu/Emitters.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "support/Kernels.h"
+#include "support/Sizes.h"
+
+namespace mlir::lowering {
+
+#define GEN_PASS_DEF_EMITKERNELS
+#include "cpu/Passes.h.inc"
+
+/// Why `schedule` cannot be applied to `root`, or nothing if it can.
+static StringRef findMisfit(Operation *root, Attribute schedule) {
+  SmallVector<PanelOperand> operands = getPanelOperands(root);
+  if (isa<SoftmaxOp, NormalizeOp>(root))
+    return isa<RowScheduleAttr>(schedule) ? "" : "it needs #lowering.rows";
+  if (operands.empty()) {
+    auto loops = dyn_cast<LoopScheduleAttr>(schedule);
+    if (!loops)
+      return "it needs #lowering.loops";
+    int64_t rank = std::max<int64_t>(typeOf(root->getResult(0)).getRank(), 1);
+    return loops.getTile().size() <= rank
+               ? ""
+               : "the tile has more dimensions than the result";
+  }
+  auto tiles = dyn_cast<TileScheduleAttr>(schedule);
+  if (!tiles)
+    return "it needs #lowering.tiles";
+  for (PanelOperand panels : operands)
+    if (!root->hasAttr("packed") ||
+        typeOf(panels.operand->get()).getShape().back() != tiles.getColumns())
+      return "its operands are not packed in panels as wide as the tile";
+  return tiles.getLanes() > 1 ? "" : "a tile needs at least two lanes";
+}
+
+static void emitBody(Code &code, Elements &elements, Operation *root,
+                     Attribute schedule) {
+  if (auto loops = dyn_cast<LoopScheduleAttr>(schedule))
+    return emitLoops(code, elements, root, loops);
+  if (auto rows = dyn_cast<RowScheduleAttr>(schedule))
+    return emitRows(code, elements, root, rows);
+  auto tiles = cast<TileScheduleAttr>(schedule);
+  if (auto matmul = dyn_cast<MatmulOp>(root))
+    return emitMatmul(code, elements, matmul, tiles);
+  if (auto conv = dyn_cast<ConvOp>(root))
+    return emitConv(code, elements, conv, tiles);
+  emitAttention(code, elements, cast<AttentionOp>(root), tiles);
+}
+
+static LogicalResult emitKernel(func::FuncOp kernel) {
+  Attribute schedule = kernel->getAttr(kScheduleAttr);
+  Operation *root = getRoot(kernel.front());
+  if (StringRef misfit = findMisfit(root, schedule); !misfit.empty())
+    return emitError(kernel.getLoc())
+           << "the schedule " << schedule << " does not fit the kernel "
+           << kernel.getName() << ": " << misfit;
+
+  SmallVector<Type> types;
+  for (Type type : llvm::concat<const Type>(kernel.getArgumentTypes(),
+                                            kernel.getResultTypes()))
+    types.push_back(isa<TensorType>(type) ? getBufferType(type) : type);
+  ImplicitLocOpBuilder b(root->getLoc(), kernel);
+  auto emitted = cast<func::FuncOp>(b.cloneWithoutRegions(*kernel));
+  emitted.setType(b.getFunctionType(types, {}));
+  b.setInsertionPointToStart(emitted.addEntryBlock());
+
+  Code code(b);
+  Elements elements(code, kernel, emitted.getArguments());
+  if (product(elements.getShape(root->getResult(0))) != 0)
+    emitBody(code, elements, root, schedule);
+  func::ReturnOp::create(b);
+  kernel.erase();
+  return success();
+}
+
+namespace {
+struct EmitKernels : impl::EmitKernelsBase<EmitKernels> {
+  void runOnOperation() override {
+    for (auto function : llvm::to_vector(getOperation().getOps<func::FuncOp>()))
+      if (function->hasAttr(kScheduleAttr) && function.getNumResults() > 0 &&
+          failed(emitKernel(function)))
+        signalPassFailure();
+  }
+};
+} // namespace
+
+} // namespace mlir::lowering

@@ -1,0 +1,46 @@
+// From scheduled kernels to loops over vectors and buffers.
+
+include "mlir/Pass/PassBase.td"
+
+class CpuPass<string flag> : Pass<"lowering-" # flag, "::mlir::ModuleOp"> {
+  let dependentDialects = [
+    "::mlir::arith::ArithDialect", "::mlir::func::FuncDialect",
+    "::mlir::lowering::LoweringDialect", "::mlir::math::MathDialect",
+    "::mlir::memref::MemRefDialect", "::mlir::scf::SCFDialect",
+    "::mlir::vector::VectorDialect"
+  ];
+}
+
+def RecordManifest : CpuPass<"record-manifest"> {
+  let summary = "Record on the module what a caller of the library must know";
+  let description = [{
+    That is the target, the size of each constant, the message of each check,
+    and the kernels. `lowering-codegen` writes it as JSON.
+  }];
+}
+
+def PlanMemory : CpuPass<"plan-memory"> {
+  let summary = "Place the tensors between kernels in one arena";
+  let description = [{
+    Tensors that are never live together share memory. Offsets are arithmetic
+    on the call's sizes, so one plan serves every shape. A result gets a block
+    of its own. A tensor argument or result becomes a flat buffer followed by
+    its dynamic sizes, and a kernel's results become its last arguments.
+  }];
+}
+
+def EmitKernels : CpuPass<"emit-kernels"> {
+  let summary = "Write each kernel's loops, as its schedule says";
+  let description = [{
+    Tensors become flat buffers, and results become the last arguments. Nothing
+    is decided here, and nothing inside a kernel is stored but its scratch.
+  }];
+}
+
+def LowerMath : CpuPass<"lower-math"> {
+  let summary = "Replace math ops by vector code, or calls of the C library";
+  let description = [{
+    In f32, `exp`, `erf` and `tanh` become polynomials. Upstream's polynomials
+    for the others lose accuracy on large or tiny arguments, so libm does those.
+  }];
+}

@@ -1,0 +1,70 @@
+#include "cpu/Passes.h"
+
+#include "cpu/Buffers.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "support/Target.h"
+#include "llvm/ADT/MapVector.h"
+
+namespace mlir::lowering {
+
+#define GEN_PASS_DEF_RECORDMANIFEST
+#include "cpu/Passes.h.inc"
+
+static SmallVector<Attribute> listKernels(Builder &b, ModuleOp module) {
+  SymbolTable symbols(module);
+  SmallVector<Attribute> kernels;
+  for (auto function : module.getOps<func::FuncOp>()) {
+    llvm::MapVector<StringAttr, int64_t> calls;
+    for (CallOp call : function.getOps<CallOp>())
+      ++calls[call.getCalleeAttr().getAttr()];
+    for (auto [name, count] : calls) {
+      SmallVector<NamedAttribute> entry = {
+          {"name", name},
+          {"calls", b.getI64IntegerAttr(count)},
+          {"function", function.getNameAttr()}};
+      Operation *kernel = symbols.lookup(name);
+      if (Attribute structure = kernel->getAttr(kStructureAttr))
+        entry.emplace_back("structure", structure);
+      if (Attribute schedule = kernel->getAttr(kScheduleAttr))
+        entry.emplace_back("schedule", schedule);
+      kernels.push_back(b.getDictionaryAttr(entry));
+    }
+  }
+  return kernels;
+}
+
+namespace {
+struct RecordManifest : impl::RecordManifestBase<RecordManifest> {
+  void runOnOperation() override {
+    ModuleOp module = getOperation();
+    FailureOr<TargetAttr> target = getTarget(module);
+    if (failed(target))
+      return signalPassFailure();
+
+    Builder b(module);
+    SmallVector<int64_t> constants;
+    if (auto prepare = module.lookupSymbol<func::FuncOp>("prepare"))
+      for (Type type : prepare.getResultTypes())
+        constants.push_back(cast<ShapedType>(type).getNumElements() *
+                            getElementBytes(type));
+    SetVector<Attribute> checks;
+    module.walk([&](AssertOp op) { checks.insert(op.getMessageAttr()); });
+
+    SmallVector<NamedAttribute> chip = {
+        {"triple", b.getStringAttr(target->getTriple())},
+        {"chip", b.getStringAttr(target->getChip())},
+        {"features", b.getStringAttr(target->getFeatures())}};
+    SmallVector<NamedAttribute> manifest = {
+        {"target", b.getDictionaryAttr(chip)},
+        {"constants", b.getI64ArrayAttr(constants)},
+        {"checks", b.getArrayAttr(checks.getArrayRef())},
+        {"kernels", b.getArrayAttr(listKernels(b, module))}};
+    module->setAttr(kManifestAttr, b.getDictionaryAttr(manifest));
+  }
+};
+} // namespace
+
+} // namespace mlir::lowering

@@ -1,0 +1,95 @@
+#include "cpu/Tile.h"
+
+#include "support/Builders.h"
+
+namespace mlir::lowering {
+
+Values Tile::start() {
+  Type type = withLanes(code.b.getF32Type(), schedule.getLanes());
+  return Values(rows * schedule.getVectors(), createFloat(code.b, type, 0));
+}
+
+Values Tile::step(ValueRange sums, ArrayRef<Address> lhs, const Address &panel,
+                  const Index &k) {
+  int64_t lanes = schedule.getLanes();
+  Index lane = code.indices.getLaneNumber(lanes);
+  Values weights, next;
+  for (int64_t first = 0; first < columns; first += lanes)
+    weights.push_back(code.load(panel + (k * columns + first + lane)));
+  for (const Address &row : lhs) {
+    Value x = spread(code.b, code.load(row + k), lanes);
+    for (Value weight : weights)
+      next.push_back(
+          vector::FMAOp::create(code.b, x, weight, sums[next.size()]));
+  }
+  return next;
+}
+
+Values Tile::accumulate(ValueRange sums, ArrayRef<Address> lhs,
+                        const Address &panel, const Index &depth) {
+  int64_t unroll = schedule.getUnroll();
+  auto steps = [&](ValueRange sums, const Index &first, int64_t count) {
+    Values next = sums;
+    for (int64_t i = 0; i < count; ++i)
+      next = step(next, lhs, panel, first + i);
+    return next;
+  };
+  Index rounds = code.indices.divide(depth, unroll);
+  Values partial = code.loop(Span::whole(rounds), sums,
+                             [&](const Index &i, ValueRange sums) {
+                               return steps(sums, i * unroll, unroll);
+                             });
+  Index done = rounds * unroll;
+  if (std::optional<int64_t> rest = (depth - done).getConstant())
+    return steps(partial, done, *rest);
+  return code.loop(
+      {done, depth, depth}, partial,
+      [&](const Index &k, ValueRange sums) { return steps(sums, k, 1); });
+}
+
+void Tile::spill(ValueRange sums, const Address &to, const Index &rowStride) {
+  int64_t lanes = schedule.getLanes(), vectors = schedule.getVectors();
+  Index lane = code.indices.getLaneNumber(lanes);
+  for (int64_t i = 0; i < rows * vectors; ++i)
+    code.store(sums[i],
+               to + (rowStride * (i / vectors) + i % vectors * lanes + lane));
+}
+
+Index Tile::getRow(const Index &tile, int64_t row, const Index &height) {
+  Index wanted = tile * rows + row;
+  Index clamped = row == 0 ? wanted : code.indices.min(wanted, height - 1);
+  return clamped == wanted ? wanted : code.indices.pin(clamped, height);
+}
+
+void Tile::drain(
+    ValueRange sums, const Address &scratch, const Index &tile,
+    const Index &panel, const Index &height, const Index &width,
+    function_ref<void(const Index &, const Index &, Value)> finish) {
+  spill(sums, scratch, columns);
+  Span down = code.getPiece(tile, rows, height);
+  Span across = code.getPiece(panel, columns, width);
+  int64_t lanes = schedule.getLanes();
+  code.loop(down, [&](const Index &row) {
+    auto visit = [&](const Index &column) {
+      Index offset = (row - down.begin) * columns + column - across.begin;
+      finish(row, column, code.load(scratch + offset));
+    };
+    if (across.end - across.begin != columns)
+      return code.vectorLoop(across, lanes, visit);
+    for (int64_t first = 0; first < columns; first += lanes)
+      visit(across.begin + first + code.indices.getLaneNumber(lanes));
+  });
+}
+
+Index Tile::countBlocks(const Index &height) {
+  return code.indices.divideCeil(height, rows * schedule.getTilesPerTask());
+}
+
+void Tile::visitTiles(const Index &block, const Index &height,
+                      Code::Visit visit) {
+  code.loop(code.getPiece(block, schedule.getTilesPerTask(),
+                          code.indices.divideCeil(height, rows)),
+            visit);
+}
+
+} // namespace mlir::lowering

@@ -1,0 +1,59 @@
+#ifndef LOWERING_CPU_TILE_H
+#define LOWERING_CPU_TILE_H
+
+#include "cpu/Code.h"
+#include "dialect/Dialect.h"
+
+namespace mlir::lowering {
+
+/// A block of a matrix product that stays in vector registers while it is
+/// summed. Matmul, convolution and attention differ only in where its rows are.
+class Tile {
+public:
+  Tile(Code &code, TileScheduleAttr schedule)
+      : code(code), schedule(schedule), rows(schedule.getRows()),
+        columns(schedule.getColumns()) {}
+
+  /// The accumulators, all zero.
+  Values start();
+
+  /// Adds `lhs[r][k] * panel[k][c]` to accumulator `[r][c]` for each `k` below
+  /// `depth`.
+  Values accumulate(ValueRange sums, ArrayRef<Address> lhs,
+                    const Address &panel, const Index &depth);
+
+  /// Writes the accumulators to memory, `rowStride` elements between rows.
+  void spill(ValueRange sums, const Address &to, const Index &rowStride);
+
+  /// Row `row` of tile number `tile`. Past the matrix's `height` the last row
+  /// repeats, so that one piece of code serves whole and partial tiles.
+  Index getRow(const Index &tile, int64_t row, const Index &height);
+
+  /// Calls `finish(row, column, sum)` for the elements of tile `[tile, panel]`
+  /// that are inside a matrix of `height` by `width`. They pass through
+  /// `scratch`, so that the epilogue's code is a loop and not a copy per
+  /// accumulator.
+  void drain(ValueRange sums, const Address &scratch, const Index &tile,
+             const Index &panel, const Index &height, const Index &width,
+             function_ref<void(const Index &, const Index &, Value)> finish);
+
+  /// How many tasks share a matrix's `height` rows.
+  Index countBlocks(const Index &height);
+
+  /// Visits the number of each tile in task `block`.
+  void visitTiles(const Index &block, const Index &height, Code::Visit visit);
+
+private:
+  Values step(ValueRange sums, ArrayRef<Address> lhs, const Address &panel,
+              const Index &k);
+
+  Code &code;
+  TileScheduleAttr schedule;
+
+public:
+  const int64_t rows, columns;
+};
+
+} // namespace mlir::lowering
+
+#endif

@@ -1,0 +1,34 @@
+#ifndef LOWERING_DIALECT_DIALECT_H
+#define LOWERING_DIALECT_DIALECT_H
+
+#include "mlir/Bytecode/BytecodeOpInterface.h"
+#include "mlir/IR/Builders.h"
+#include "mlir/IR/BuiltinOps.h"
+#include "mlir/IR/OpImplementation.h"
+#include "mlir/IR/TypeUtilities.h"
+#include "mlir/Interfaces/InferTypeOpInterface.h"
+#include "mlir/Interfaces/SideEffectInterfaces.h"
+
+namespace mlir::lowering {
+
+LogicalResult verifySizes(Operation *op);
+
+/// Module attributes.
+constexpr llvm::StringLiteral kTargetAttr = "lowering.target";
+constexpr llvm::StringLiteral kManifestAttr = "lowering.manifest";
+
+/// Attributes of an outlined kernel's function.
+constexpr llvm::StringLiteral kStructureAttr = "lowering.structure";
+constexpr llvm::StringLiteral kScheduleAttr = "lowering.schedule";
+
+} // namespace mlir::lowering
+
+#include "dialect/Dialect.h.inc"
+#include "dialect/Enums.h.inc"
+#include "dialect/Interfaces.h.inc"
+#define GET_ATTRDEF_CLASSES
+#include "dialect/Attributes.h.inc"
+#define GET_OP_CLASSES
+#include "dialect/Ops.h.inc"
+
+#endif

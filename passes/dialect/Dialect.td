@@ -1,0 +1,36 @@
+#ifndef LOWERING_DIALECT_TD
+#define LOWERING_DIALECT_TD
+
+include "dialect/Interfaces.td"
+include "mlir/Interfaces/SideEffectInterfaces.td"
+
+def Lowering_Dialect : Dialect {
+  let name = "lowering";
+  let cppNamespace = "::mlir::lowering";
+  let summary = "What `linalg.generic` cannot say, from hand-over to kernels";
+  let useDefaultAttributePrinterParser = 1;
+  let discardableAttrs = (ins
+    // On an argument: a weight, whose value is known before the first call.
+    "::mlir::UnitAttr":$constant,
+    // On an argument: its sizes in terms of symbols that all arguments share.
+    "::mlir::AffineMapAttr":$shape,
+    // On a `linalg.generic`: what to call a kernel that is built around it.
+    "::mlir::StringAttr":$label
+  );
+}
+
+class Lowering_Op<string mnemonic, list<Trait> traits = []>
+    : Op<Lowering_Dialect, mnemonic, traits>;
+
+// A pure op with one result, whose `sizes` come after the given arguments.
+class Lowering_SizedOp<string mnemonic, dag operands, string syntax,
+                       list<Trait> traits = []>
+    : Lowering_Op<mnemonic, !listconcat([Pure, SizedOpInterface], traits)> {
+  let arguments = !con(operands, (ins Variadic<Index>:$sizes));
+  let results = (outs AnyRankedTensor:$result);
+  string sizesSyntax = " (`sizes` `[` $sizes^ `]`)? attr-dict `:` ";
+  let assemblyFormat =
+      syntax # sizesSyntax # "functional-type(operands, results)";
+}
+
+#endif

@@ -1,0 +1,127 @@
+// The ops that kernels are made of, beside `linalg.generic`.
+
+#ifndef LOWERING_GRAPH_OPS_TD
+#define LOWERING_GRAPH_OPS_TD
+
+include "dialect/Attributes.td"
+
+//===----------------------------------------------------------------------===//
+// Data movement
+//===----------------------------------------------------------------------===//
+
+def Lowering_BindSizesOp : Lowering_SizedOp<"bind_sizes",
+    (ins AnyRankedTensor:$source), "$source",
+    [AllTypesMatch<["source", "result"]>]> {
+  let summary = "Names the dynamic sizes of a function's argument";
+  let assemblyFormat = "$source" # sizesSyntax # "type($result)";
+}
+
+def Lowering_ReshapeOp : Lowering_SizedOp<"reshape",
+    (ins AnyRankedTensor:$source), "$source",
+    [AllElementTypesMatch<["source", "result"]>]> {
+  let summary = "The same elements in the same order, with another shape";
+  let hasFolder = 1;
+}
+
+def Lowering_SliceOp : Lowering_SizedOp<"slice",
+    (ins AnyRankedTensor:$source, Variadic<Index>:$offsets,
+         Variadic<Index>:$strides),
+    "$source `from` `[` $offsets `]` `by` `[` $strides `]`",
+    [AttrSizedOperandSegments, AllRanksMatch<["source", "result"]>]> {
+  let summary = "`result[i] = source[offset + i * stride]` in each dimension";
+  let assemblyFormat = "$source `from` `[` $offsets `]` `by` `[` $strides `]`"
+      # sizesSyntax # "type($source) `->` type($result)";
+}
+
+def Lowering_PadOp : Lowering_SizedOp<"pad",
+    (ins AnyRankedTensor:$source, 0DTensorOf<[AnyType]>:$value,
+         Variadic<Index>:$offsets, Variadic<Index>:$strides), "",
+    [AttrSizedOperandSegments, AllRanksMatch<["source", "result"]>]> {
+  let summary = "`result[offset + i * stride] = source[i]`, else `value`";
+  let description = [{
+    Elements of the source that land outside the result are dropped.
+  }];
+  let assemblyFormat =
+      "$source `with` $value `from` `[` $offsets `]` `by` `[` $strides `]`"
+      # sizesSyntax # "type($source) `,` type($value) `->` type($result)";
+}
+
+def Lowering_ConcatOp : Lowering_SizedOp<"concat",
+    (ins Variadic<AnyRankedTensor>:$pieces, I64Attr:$axis),
+    "$pieces `along` $axis", [AttrSizedOperandSegments]> {
+  let summary = "Joins tensors along one dimension";
+}
+
+def Lowering_ResizeOp : Lowering_SizedOp<"resize",
+    (ins RankedTensorOf<[F32]>:$source, Lowering_Interpolation:$mode,
+         DenseI64ArrayAttr:$axes, DenseF64ArrayAttr:$scales,
+         UnitAttr:$align_corners),
+    "$mode $source", [AllRanksMatch<["source", "result"]>]> {
+  let summary = "PyTorch's `interpolate` along `axes`";
+  let description = [{
+    A scale of 0 stands for the ratio of the result's size to the source's.
+  }];
+}
+
+//===----------------------------------------------------------------------===//
+// Roots
+//===----------------------------------------------------------------------===//
+
+def F32RankedTensor : RankedTensorOf<[F32]>;
+
+def Lowering_MatmulOp : Lowering_SizedOp<"matmul",
+    (ins F32RankedTensor:$lhs, F32RankedTensor:$rhs, I64Attr:$batch_rank,
+         UnitAttr:$packed),
+    "$lhs `,` $rhs", [AllRanksMatch<["lhs", "result"]>]> {
+  let summary = "`[b.., m.., k]` times `[b.., k, n]` gives `[b.., m.., n]`";
+  let description = [{
+    A packed `rhs` is `[b.., panel, k, columns]`, padded with zeros.
+  }];
+}
+
+def Lowering_ConvOp : Lowering_SizedOp<"conv",
+    (ins F32RankedTensor:$input, StaticShapeTensorOf<[F32]>:$filter,
+         DenseI64ArrayAttr:$strides, DenseI64ArrayAttr:$dilations,
+         DenseI64ArrayAttr:$low, UnitAttr:$packed),
+    "$input `,` $filter", [AllRanksMatch<["input", "result"]>]> {
+  let summary = "A channels-last convolution";
+  let description = [{
+    `filter` is `[group, window.., in, out]`, or when packed
+    `[group, panel, window.., in, columns]`. The first window starts `low`
+    pixels before the input, and pixels outside the input are zero.
+  }];
+}
+
+def Lowering_AttentionOp : Lowering_SizedOp<"attention",
+    (ins F32RankedTensor:$query, F32RankedTensor:$key, F32RankedTensor:$value,
+         Optional<F32RankedTensor>:$mask, F64Attr:$scale, UnitAttr:$causal,
+         UnitAttr:$packed),
+    "$query `,` $key `,` $value (`mask` $mask^)?",
+    [AttrSizedOperandSegments, AllRanksMatch<["query", "result"]>]> {
+  let summary = "`softmax(query * key * scale + mask) * value`";
+  let description = [{
+    `key` is already transposed. `key` and `value` are packed as a matmul's
+    `rhs` is. A row in which every key is masked gives zeros.
+  }];
+}
+
+def Lowering_SoftmaxOp : Lowering_SizedOp<"softmax",
+    (ins F32RankedTensor:$source, UnitAttr:$log), "$source",
+    [AllRanksMatch<["source", "result"]>]> {
+  let summary = "Softmax, or its logarithm, along the last dimension";
+}
+
+def Lowering_NormalizeOp : Lowering_SizedOp<"normalize",
+    (ins F32RankedTensor:$source, F64Attr:$epsilon, UnitAttr:$center),
+    "$source", [AllRanksMatch<["source", "result"]>]> {
+  let summary = "Scales each row to a mean square of 1";
+  let description = [{ With `center`, the row's mean is subtracted first. }];
+}
+
+def Lowering_AssertOp : Lowering_Op<"assert", [MemoryEffects<[MemWrite]>]> {
+  let summary = "Ends the call with `message` unless `condition` holds";
+  let arguments = (ins I1:$condition, StrAttr:$message);
+  let assemblyFormat = "$condition `,` $message attr-dict";
+}
+
+#endif

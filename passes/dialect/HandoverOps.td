@@ -1,0 +1,95 @@
+// StableHLO ops that cross with plain attributes. The first graph passes lower
+// them all.
+
+#ifndef LOWERING_HANDOVER_OPS_TD
+#define LOWERING_HANDOVER_OPS_TD
+
+include "dialect/Dialect.td"
+
+class Lowering_HandoverOp<string mnemonic> : Lowering_Op<mnemonic, [Pure]> {
+  let results = (outs AnyRankedTensor:$result);
+  let assemblyFormat =
+      "operands attr-dict `:` functional-type(operands, results)";
+}
+
+def Lowering_CompositeOp : Lowering_Op<"composite"> {
+  let summary = "A `stablehlo.composite` that the target claims";
+  let arguments = (ins
+    Variadic<AnyRankedTensor>:$inputs,
+    StrAttr:$name,
+    DefaultValuedAttr<I32Attr, "0">:$version,
+    DefaultValuedAttr<DictionaryAttr, "{}">:$settings,
+    FlatSymbolRefAttr:$decomposition
+  );
+  let results = (outs Variadic<AnyRankedTensor>:$outputs);
+  let assemblyFormat = [{
+    $name `(` $inputs `)` `body` $decomposition attr-dict `:`
+    functional-type(operands, results)
+  }];
+}
+
+def Lowering_DotOp : Lowering_HandoverOp<"dot"> {
+  let summary = "`stablehlo.dot_general`";
+  let arguments = (ins
+    AnyRankedTensor:$lhs,
+    AnyRankedTensor:$rhs,
+    DenseI64ArrayAttr:$lhs_batch,
+    DenseI64ArrayAttr:$rhs_batch,
+    DenseI64ArrayAttr:$lhs_contracted,
+    DenseI64ArrayAttr:$rhs_contracted
+  );
+}
+
+def Lowering_ConvolutionOp : Lowering_HandoverOp<"convolution"> {
+  let summary = "`stablehlo.convolution`";
+  let description = [{
+    `input_order` and `result_order` list the batch, spatial and channel
+    dimensions. `filter_order` lists the spatial, input channel and output
+    channel dimensions.
+  }];
+  let arguments = (ins
+    AnyRankedTensor:$input,
+    AnyRankedTensor:$filter,
+    DenseI64ArrayAttr:$input_order,
+    DenseI64ArrayAttr:$filter_order,
+    DenseI64ArrayAttr:$result_order,
+    DenseI64ArrayAttr:$strides,
+    DenseI64ArrayAttr:$low,
+    DenseI64ArrayAttr:$high,
+    DenseI64ArrayAttr:$input_dilations,
+    DenseI64ArrayAttr:$dilations,
+    I64Attr:$groups
+  );
+}
+
+def Lowering_PoolOp : Lowering_HandoverOp<"pool"> {
+  let summary = "`stablehlo.reduce_window` whose body is one op";
+  let description = [{
+    `combiner` is the name of an `arith` op, such as `arith.maximumf`.
+  }];
+  let arguments = (ins
+    AnyRankedTensor:$input,
+    0DTensorOf<[AnyType]>:$init,
+    StrAttr:$combiner,
+    DenseI64ArrayAttr:$window,
+    DenseI64ArrayAttr:$strides,
+    DenseI64ArrayAttr:$low,
+    DenseI64ArrayAttr:$high,
+    DenseI64ArrayAttr:$dilations
+  );
+}
+
+def Lowering_GatherOp : Lowering_HandoverOp<"gather"> {
+  let summary = "`stablehlo.dynamic_gather` with signed indices";
+  let arguments = (ins
+    AnyRankedTensor:$source,
+    AnyRankedTensor:$indices,
+    Variadic<Index>:$slice_sizes,
+    DenseI64ArrayAttr:$offset_dims,
+    DenseI64ArrayAttr:$collapsed_dims,
+    DenseI64ArrayAttr:$start_dims,
+    I64Attr:$index_vector_dim
+  );
+}
+
+#endif

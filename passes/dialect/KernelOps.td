@@ -1,0 +1,65 @@
+// Kernels, and the ways to run them.
+
+#ifndef LOWERING_KERNEL_OPS_TD
+#define LOWERING_KERNEL_OPS_TD
+
+include "dialect/Attributes.td"
+include "mlir/IR/SymbolInterfaces.td"
+
+def Lowering_YieldOp : Lowering_Op<"yield", [Pure, Terminator,
+    ParentOneOf<["KernelOp", "ParallelOp"]>]> {
+  let summary = "Ends a kernel's or a task's body";
+  let arguments = (ins Variadic<AnyRankedTensor>:$values);
+  let assemblyFormat = "attr-dict ($values^ `:` type($values))?";
+}
+
+def Lowering_KernelOp : Lowering_Op<"kernel", [Pure, SizedOpInterface]> {
+  let summary = "Ops that run as one loop nest, with no buffer between them";
+  let description = [{
+    The body holds at most one root (see `isRoot`), the ops that are computed
+    as it reads its operands, and those that are applied to its result.
+    `structure` is a hash of the body, without names and locations.
+  }];
+  let arguments = (ins
+    Variadic<Index>:$sizes,
+    StrAttr:$name,
+    DefaultValuedStrAttr<StrAttr, "">:$structure,
+    OptionalAttr<Lowering_AnySchedule>:$schedule
+  );
+  let results = (outs Variadic<AnyRankedTensor>:$outputs);
+  let regions = (region SizedRegion<1>:$body);
+  let assemblyFormat = [{
+    $name (`sizes` `[` $sizes^ `]`)? attr-dict-with-keyword `:` type($outputs)
+    $body
+  }];
+  let hasRegionVerifier = 1;
+}
+
+def Lowering_CallOp : Lowering_Op<"call", [Pure, SizedOpInterface,
+    AttrSizedOperandSegments,
+    DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
+  let summary = "Runs an outlined kernel";
+  let arguments = (ins
+    FlatSymbolRefAttr:$callee,
+    Variadic<AnyType>:$inputs,
+    Variadic<Index>:$sizes
+  );
+  let results = (outs Variadic<AnyRankedTensor>:$outputs);
+  let assemblyFormat = [{
+    $callee `(` $inputs `)` (`sizes` `[` $sizes^ `]`)? attr-dict `:`
+    functional-type($inputs, $outputs)
+  }];
+}
+
+def Lowering_ParallelOp : Lowering_Op<"parallel", [RecursiveMemoryEffects]> {
+  let summary = "Runs its body once per task, on the thread pool";
+  let description = [{
+    The body takes the task's number and a buffer of `scratch` floats that
+    belongs to the thread. Ops that it uses from outside must be pure.
+  }];
+  let arguments = (ins Index:$tasks, Index:$scratch);
+  let regions = (region SizedRegion<1>:$body);
+  let assemblyFormat = "$tasks `scratch` $scratch attr-dict-with-keyword $body";
+}
+
+#endif

@@ -1,0 +1,3 @@
+include "dialect/GraphOps.td"
+include "dialect/HandoverOps.td"
+include "dialect/KernelOps.td"

@@ -1,0 +1,72 @@
+#include "graph/Epilogues.h"
+
+#include "support/Builders.h"
+#include "support/Kernels.h"
+
+namespace mlir::lowering {
+
+/// Bounds the code in a tile's loop, and the emitter's recursion.
+constexpr size_t kLongestEpilogue = 32;
+
+/// True if `op` turns each element that it reads from `members` into exactly
+/// one of its own. Only an op through which every element must pass may move
+/// them, or two paths would disagree on where an element is.
+static bool canFollow(Operation *op, ArrayRef<Operation *> members,
+                      bool isOnlyUser) {
+  if (isa<ReshapeOp>(op))
+    return isOnlyUser;
+  auto generic = dyn_cast<linalg::GenericOp>(op);
+  if (!generic || isRoot(op) || op->getNumResults() != 1)
+    return false;
+
+  SmallVector<AffineMap> maps;
+  for (Operation *member : members) {
+    for (OpOperand &use : member->getUses()) {
+      if (!op->isAncestor(use.getOwner()))
+        continue;
+      if (use.getOwner() != op || !generic.isDpsInput(&use))
+        return false;
+      maps.push_back(generic.getMatchingIndexingMap(&use));
+    }
+  }
+  if (!llvm::all_equal(maps))
+    return false;
+  AffineMap map = maps.front();
+  if (map.isIdentity())
+    return true;
+  // Moving the last dimension would scatter each vector.
+  return isOnlyUser && map.isPermutation() &&
+         map.getDimPosition(map.getNumResults() - 1) == map.getNumDims() - 1;
+}
+
+SmallVector<Operation *> findEpilogue(Operation *root,
+                                      function_ref<bool(Operation *)> isFree) {
+  SmallVector<Operation *> members = {root};
+  if (isa<ConcatOp>(root) || root->getNumResults() != 1)
+    return members;
+
+  // Users of members that are not members. Once there are none, the last
+  // member's result is all that the kernel has to store.
+  SetVector<Operation *> outside;
+  size_t complete = 1;
+  while (members.size() <= kLongestEpilogue) {
+    for (Operation *user : members.back()->getUsers())
+      outside.insert(root->getBlock()->findAncestorOpInBlock(*user));
+    if (outside.empty())
+      break;
+    Operation *next =
+        *llvm::min_element(outside, [](Operation *a, Operation *b) {
+          return a->isBeforeInBlock(b);
+        });
+    if (!canFollow(next, members, outside.size() == 1) || !isFree(next))
+      break;
+    members.push_back(next);
+    outside.remove(next);
+    if (outside.empty())
+      complete = members.size();
+  }
+  members.resize(complete);
+  return members;
+}
+
+} // namespace mlir::lowering

@@ -1,0 +1,352 @@
+#include "graph/Passes.h"
+
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/IR/IRMapping.h"
+#include "support/Builders.h"
+#include "llvm/ADT/StringSwitch.h"
+
+#include <cmath>
+
+namespace mlir::lowering {
+
+#define GEN_PASS_DEF_EXPANDCOMPOSITES
+#include "graph/Passes.h.inc"
+
+namespace {
+
+/// Reads a composite's operands and attributes by their schema names.
+class Composite {
+public:
+  explicit Composite(CompositeOp op) : op(op), settings(op.getSettings()) {}
+
+  RankedTensorType type() { return typeOf(op.getResult(0)); }
+  StringRef name() { return op.getName(); }
+  Value input() { return op.getInputs().front(); }
+
+  SmallVector<Value> operands(StringRef name) {
+    SmallVector<Value> found;
+    if (auto names = settings.getAs<ArrayAttr>("operand_names"))
+      for (auto [given, operand] : llvm::zip(names, op.getInputs()))
+        if (given == StringAttr::get(op.getContext(), name))
+          found.push_back(operand);
+    return found;
+  }
+
+  Value operand(StringRef name) {
+    SmallVector<Value> found = operands(name);
+    return found.empty() ? Value() : found.front();
+  }
+
+  template <typename Attr> Attr get(StringRef name) {
+    return settings.getAs<Attr>(name);
+  }
+
+  bool flag(StringRef name) {
+    auto value = get<BoolAttr>(name);
+    return value && value.getValue();
+  }
+
+private:
+  CompositeOp op;
+  DictionaryAttr settings;
+};
+
+/// Returns null where the kernel does not cover the composite.
+using Expansion = Value (*)(ImplicitLocOpBuilder &, Composite);
+
+} // namespace
+
+static Value expandGelu(ImplicitLocOpBuilder &b, Composite gelu) {
+  auto approximate = gelu.get<StringAttr>("approximate");
+  bool useTanh = approximate && approximate == "tanh";
+  auto compute = [&](ImplicitLocOpBuilder &b, ValueRange elements) -> Value {
+    Value x = elements[0];
+    auto number = [&](double value) {
+      return createFloat(b, x.getType(), value);
+    };
+    auto times = [&](Value lhs, Value rhs) -> Value {
+      return arith::MulFOp::create(b, lhs, rhs);
+    };
+    Value step;
+    if (useTanh) {
+      double slope = std::sqrt(2 / llvm::numbers::pi);
+      Value factor = createMultiplyAdd(b, times(x, x), number(slope * 0.044715),
+                                       number(slope));
+      step = math::TanhOp::create(b, times(x, factor));
+    } else {
+      step = math::ErfOp::create(b, times(x, number(llvm::numbers::inv_sqrt2)));
+    }
+    return times(times(x, number(0.5)),
+                 arith::AddFOp::create(b, step, number(1)));
+  };
+  Input input = {gelu.input(), getLoops(b.getContext(), gelu.type().getRank())};
+  return createMap(b, getSizes(b, gelu.input()), b.getF32Type(), input, compute)
+      .getResult(0);
+}
+
+static Value expandSoftmax(ImplicitLocOpBuilder &b, Composite softmax) {
+  // Along another axis the body's reductions are the ones that vectorise.
+  auto dim = softmax.get<IntegerAttr>("dim");
+  RankedTensorType type = typeOf(softmax.input());
+  if (!dim || dim.getInt() < 0 || dim.getInt() != type.getRank() - 1)
+    return {};
+  return SoftmaxOp::create(
+      b, type, softmax.input(), softmax.name().contains("log_softmax"),
+      getDynamicSizes(b, type, getSizes(b, softmax.input())));
+}
+
+/// Normalises the input as rows of shape `rows`, then applies the weight and
+/// the bias, whose first dimension is the input's `firstAffineDim`.
+static Value normalize(ImplicitLocOpBuilder &b, Composite norm,
+                       ArrayRef<Size> rows, int64_t firstAffineDim,
+                       bool center = true) {
+  auto epsilon = norm.get<FloatAttr>("eps");
+  if (!epsilon)
+    return {};
+  Value source = createReshape(b, norm.input(), rows);
+  Value result =
+      NormalizeOp::create(b, source.getType(), source,
+                          b.getF64FloatAttr(epsilon.getValueAsDouble()),
+                          center ? b.getUnitAttr() : UnitAttr(),
+                          getDynamicSizes(b, typeOf(source), rows));
+  result = createReshape(b, result, getSizes(b, norm.input()));
+  auto affine = [&](Value tensor) -> Input {
+    return {tensor,
+            getLoops(b.getContext(), typeOf(tensor).getRank(), firstAffineDim)};
+  };
+  if (Value weight = norm.operand("weight"))
+    result = createBinary<arith::MulFOp>(b, result, affine(weight));
+  if (Value bias = norm.operand("bias"))
+    result = createBinary<arith::AddFOp>(b, result, affine(bias));
+  return result;
+}
+
+static Sizes mergeFrom(ImplicitLocOpBuilder &b, Sizes sizes, int64_t first) {
+  Size merged = product(b, ArrayRef(sizes).drop_front(first));
+  sizes.resize(first);
+  sizes.push_back(merged);
+  return sizes;
+}
+
+static Value expandLayerNorm(ImplicitLocOpBuilder &b, Composite norm) {
+  auto shape = norm.get<ElementsAttr>("normalized_shape");
+  if (!shape)
+    return {};
+  int64_t first = norm.type().getRank() - shape.getNumElements();
+  return normalize(b, norm, mergeFrom(b, getSizes(b, norm.input()), first),
+                   first, /*center=*/!norm.name().contains("rms_norm"));
+}
+
+static Value expandGroupNorm(ImplicitLocOpBuilder &b, Composite norm) {
+  auto groups = norm.get<IntegerAttr>("num_groups");
+  if (!groups || norm.type().isDynamicDim(1))
+    return {};
+  Sizes rows = mergeFrom(b, getSizes(b, norm.input()), 2);
+  rows[1] = b.getIndexAttr(groups.getInt());
+  rows[2] = multiply(b, rows[2], norm.type().getDimSize(1) / groups.getInt());
+  return normalize(b, norm, rows, 1);
+}
+
+static Value expandInstanceNorm(ImplicitLocOpBuilder &b, Composite norm) {
+  if (!norm.flag("use_input_stats"))
+    return {};
+  return normalize(b, norm, mergeFrom(b, getSizes(b, norm.input()), 2), 1);
+}
+
+/// Gives `matrices` the leading sizes `batch`, repeating each matrix as
+/// broadcasting and grouped queries ask, and transposing it on request.
+static Value spreadOverBatch(ImplicitLocOpBuilder &b, Value matrices,
+                             ArrayRef<Size> batch, bool transpose) {
+  int64_t rank = batch.size() + 2;
+  Input input = broadcastInput(matrices, rank);
+  Sizes own = getSizes(b, matrices);
+  int64_t missing = rank - own.size();
+  for (int64_t dim = missing; dim < rank - 2; ++dim) {
+    std::optional<int64_t> have = getConstantIntValue(own[dim - missing]);
+    std::optional<int64_t> want = getConstantIntValue(batch[dim]);
+    if (have != 1 && have.has_value() != want.has_value())
+      return {};
+    if (have > 1 && want > have)
+      input.index[dim - missing] =
+          b.getAffineDimExpr(dim).floorDiv(*want / *have);
+  }
+  Sizes sizes(batch);
+  sizes.append(own.end() - 2, own.end());
+  MutableArrayRef<AffineExpr> last = MutableArrayRef(input.index).take_back(2);
+  last[0] = b.getAffineDimExpr(transpose ? rank - 1 : rank - 2);
+  last[1] = b.getAffineDimExpr(transpose ? rank - 2 : rank - 1);
+  if (transpose)
+    std::swap(sizes[rank - 2], sizes[rank - 1]);
+  return createView(b, sizes, input);
+}
+
+static Value toAdditiveMask(ImplicitLocOpBuilder &b, Value mask) {
+  if (!typeOf(mask).getElementType().isInteger(1))
+    return mask;
+  Type f32 = b.getF32Type();
+  Input input = {mask, getLoops(b.getContext(), typeOf(mask).getRank())};
+  return createMap(b, getSizes(b, mask), f32, input,
+                   [&](ImplicitLocOpBuilder &b, ValueRange keep) -> Value {
+                     Value zero = createFloat(b, f32, 0);
+                     Value never = createFloat(b, f32, -INFINITY);
+                     return arith::SelectOp::create(b, keep[0], zero, never);
+                   })
+      .getResult(0);
+}
+
+static Value expandAttention(ImplicitLocOpBuilder &b, Composite attention) {
+  Value query = attention.operand("query"), key = attention.operand("key");
+  Value value = attention.operand("value");
+  if (!query || !key || !value ||
+      typeOf(query).getShape().drop_back() !=
+          attention.type().getShape().drop_back())
+    return {};
+  int64_t width = typeOf(query).getShape().back();
+  // Grouping by a ratio that is only known at run time has no affine map.
+  auto hasDynamicHeads = [](Value tensor) {
+    RankedTensorType type = typeOf(tensor);
+    return type.getRank() > 2 && type.isDynamicDim(type.getRank() - 3);
+  };
+  if (width <= 0 || (attention.flag("enable_gqa") && hasDynamicHeads(query)))
+    return {};
+
+  Sizes sizes = getSizes(b, query);
+  ArrayRef<Size> batch = ArrayRef(sizes).drop_back(2);
+  key = spreadOverBatch(b, key, batch, /*transpose=*/true);
+  value = spreadOverBatch(b, value, batch, /*transpose=*/false);
+  if (!key || !value)
+    return {};
+  Value mask = attention.operand("attn_mask");
+  if (mask) {
+    sizes.back() = getSizes(b, key).back();
+    mask = createView(b, sizes,
+                      broadcastInput(toAdditiveMask(b, mask), sizes.size()));
+  }
+  sizes.back() = getSizes(b, value).back();
+  auto scale = attention.get<FloatAttr>("scale");
+  RankedTensorType type = getTensorType(sizes, b.getF32Type());
+  return AttentionOp::create(
+      b, type, query, key, value, mask,
+      APFloat(scale ? scale.getValueAsDouble() : 1 / std::sqrt(width)),
+      attention.flag("is_causal"), /*packed=*/false,
+      getDynamicSizes(b, type, sizes));
+}
+
+/// Eager's 2-D nearest ignores a scale that leaves a small image's size equal
+/// or doubled. Only the body has that rule.
+static bool mayIgnoreScale(double scale) {
+  return scale > 1 && scale < 3 && scale != 2;
+}
+
+template <Interpolation mode>
+static Value expandResize(ImplicitLocOpBuilder &b, Composite resize) {
+  RankedTensorType type = resize.type();
+  auto axes = llvm::to_vector(llvm::seq<int64_t>(2, type.getRank()));
+  SmallVector<double> scales(axes.size(), 0);
+  if (auto given = resize.get<DenseFPElementsAttr>("scale_factors"))
+    scales = llvm::to_vector(given.getValues<double>());
+  else if (!resize.operands("scale_factors").empty())
+    return {};
+  if (mode == Interpolation::Nearest && axes.size() == 2 &&
+      llvm::any_of(scales, mayIgnoreScale))
+    return {};
+
+  Sizes sizes = getSizes(b, resize.input());
+  SmallVector<Value> runTimeSizes = resize.operands("output_size");
+  for (auto [i, axis] : llvm::enumerate(axes)) {
+    if (!type.isDynamicDim(axis)) {
+      sizes[axis] = b.getIndexAttr(type.getDimSize(axis));
+      continue;
+    }
+    if (runTimeSizes.size() != axes.size())
+      return {};
+    Value size = tensor::ExtractOp::create(b, runTimeSizes[i], ValueRange());
+    sizes[axis] =
+        arith::IndexCastOp::create(b, b.getIndexType(), size).getResult();
+  }
+  return ResizeOp::create(b, type, resize.input(), mode, axes, scales,
+                          resize.flag("align_corners"),
+                          getDynamicSizes(b, type, sizes));
+}
+
+static Expansion findExpansion(CompositeOp op) {
+  auto isCovered = [](Type type) {
+    Type element = getElementTypeOrSelf(type);
+    return element.isF32() || !isa<FloatType>(element);
+  };
+  if (op.getVersion() != 1 || op.getNumResults() != 1 ||
+      op.getInputs().empty() ||
+      !getElementTypeOrSelf(op.getResult(0)).isF32() ||
+      !llvm::all_of(op.getOperandTypes(), isCovered))
+    return nullptr;
+  return llvm::StringSwitch<Expansion>(op.getName())
+      .Case("aten.gelu.default", expandGelu)
+      .Cases({"aten.softmax.int", "aten.log_softmax.int"}, expandSoftmax)
+      .Cases({"aten.layer_norm.default", "aten.rms_norm.default"},
+             expandLayerNorm)
+      .Case("aten.group_norm.default", expandGroupNorm)
+      .Case("aten.instance_norm.default", expandInstanceNorm)
+      .Case("aten.scaled_dot_product_attention.default", expandAttention)
+      .Cases({"aten.upsample_nearest1d.vec", "aten.upsample_nearest2d.vec",
+              "aten.upsample_nearest3d.vec"},
+             expandResize<Interpolation::Nearest>)
+      .Cases({"aten._upsample_nearest_exact1d.vec",
+              "aten._upsample_nearest_exact2d.vec",
+              "aten._upsample_nearest_exact3d.vec"},
+             expandResize<Interpolation::NearestExact>)
+      .Cases({"aten.upsample_linear1d.vec", "aten.upsample_bilinear2d.vec",
+              "aten.upsample_trilinear3d.vec"},
+             expandResize<Interpolation::Linear>)
+      .Case("aten.upsample_bicubic2d.vec", expandResize<Interpolation::Cubic>)
+      .Default(nullptr);
+}
+
+/// Returns the composites that the body brings with it.
+static SmallVector<CompositeOp> inlineBody(CompositeOp op, func::FuncOp body) {
+  OpBuilder b(op);
+  IRMapping copies;
+  copies.map(body.getArguments(), op.getInputs());
+  SmallVector<CompositeOp> nested;
+  for (Operation &original : body.front().without_terminator()) {
+    Operation *copy = b.clone(original, copies);
+    copy->walk([&](Operation *inner) { inner->setLoc(op.getLoc()); });
+    if (auto composite = dyn_cast<CompositeOp>(copy))
+      nested.push_back(composite);
+  }
+  for (auto [result, returned] :
+       llvm::zip(op.getResults(), body.front().back().getOperands()))
+    result.replaceAllUsesWith(copies.lookup(returned));
+  op.erase();
+  return nested;
+}
+
+namespace {
+struct ExpandComposites : impl::ExpandCompositesBase<ExpandComposites> {
+  void runOnOperation() override {
+    SymbolTable symbols(getOperation());
+    SmallVector<CompositeOp> pending;
+    for (auto function : getOperation().getOps<func::FuncOp>())
+      if (function.isPublic())
+        llvm::append_range(pending, function.getOps<CompositeOp>());
+
+    while (!pending.empty()) {
+      CompositeOp op = pending.pop_back_val();
+      ImplicitLocOpBuilder b(op.getLoc(), op);
+      Expansion expand = findExpansion(op);
+      if (Value result = expand ? expand(b, Composite(op)) : Value()) {
+        replaceOp(b, op, result);
+        continue;
+      }
+      auto body = symbols.lookup<func::FuncOp>(op.getDecomposition());
+      if (!body || body.isExternal()) {
+        op.emitError() << "the composite " << op.getName()
+                       << " has neither a kernel nor a body";
+        return signalPassFailure();
+      }
+      llvm::append_range(pending, inlineBody(op, body));
+    }
+  }
+};
+} // namespace
+
+} // namespace mlir::lowering

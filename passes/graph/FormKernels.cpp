@@ -1,0 +1,182 @@
+#include "graph/Passes.h"
+
+#include "graph/Epilogues.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "support/Builders.h"
+#include "support/Constants.h"
+#include "support/Kernels.h"
+
+namespace mlir::lowering {
+
+#define GEN_PASS_DEF_FORMKERNELS
+#include "graph/Passes.h.inc"
+
+/// Bounds the emitter's recursion.
+constexpr int64_t kDeepestKernel = 96;
+
+namespace {
+
+/// One way in which a kernel reads a tensor.
+struct Access {
+  /// Accesses with equal paths read equal indices, so they share the work.
+  int64_t path = 0;
+  int64_t depth = 0;
+  bool repeatsElements = false;
+  bool needsBuffer = false;
+  /// The read happens once, before the first call.
+  bool inAdvance = false;
+};
+
+/// Decides which ops' results are stored, walking from users to producers.
+class Planner {
+public:
+  explicit Planner(func::FuncOp function);
+
+  bool isStored(Operation *op) const { return stored.contains(op); }
+
+private:
+  bool mustStore(Operation *op, ArrayRef<Access> reads);
+  void readOperands(Operation *op, Access access);
+  void read(Value tensor, Access access);
+
+  Constants constants;
+  DenseSet<Operation *> stored, insideRootKernel;
+  DenseMap<Operation *, SmallVector<Access>> accesses;
+  int64_t paths = 0;
+};
+
+} // namespace
+
+/// True for an op that a kernel can compute. Others stay in the function.
+static bool isFusable(Operation *op) {
+  if (isLiteral(op))
+    return true;
+  return op->getNumResults() > 0 && isTensor(op->getResult(0)) &&
+         !isa<arith::ConstantOp, BindSizesOp, KernelOp>(op);
+}
+
+/// True if reading an element of the result costs no more than a load.
+static bool isFree(Operation *op) {
+  auto generic = dyn_cast<linalg::GenericOp>(op);
+  if (!generic)
+    return true;
+  auto isIndexing = [](Operation &inner) {
+    return isa<linalg::IndexOp, arith::IndexCastOp, linalg::YieldOp>(inner);
+  };
+  return isView(generic) || llvm::all_of(*generic.getBody(), isIndexing);
+}
+
+static bool repeatsElements(linalg::GenericOp op, AffineMap map) {
+  if (!map.isProjectedPermutation(/*allowZeroInResults=*/true))
+    return true;
+  for (auto [loop, range] : llvm::enumerate(op.getStaticLoopRanges()))
+    if (range != 1 && !map.isFunctionOfDim(loop))
+      return true;
+  return false;
+}
+
+Planner::Planner(func::FuncOp function) : constants(function) {
+  for (Operation &op : function.getOps()) {
+    if (!isRoot(&op))
+      continue;
+    bool isConstant = constants.contains(op.getResult(0));
+    SmallVector<Operation *> members = findEpilogue(&op, [&](Operation *next) {
+      return !insideRootKernel.contains(next) && !stored.contains(next) &&
+             constants.contains(next->getResult(0)) == isConstant;
+    });
+    stored.insert(members.pop_back_val());
+    insideRootKernel.insert_range(members);
+  }
+
+  for (Operation &op : llvm::reverse(function.front())) {
+    if (!isFusable(&op)) {
+      for (Value used : getUsedValues(&op))
+        if (isTensor(used) && used.getDefiningOp() &&
+            isFusable(used.getDefiningOp()))
+          stored.insert(used.getDefiningOp());
+      continue;
+    }
+    SmallVector<Access> reads = accesses.lookup(&op);
+    if (!insideRootKernel.contains(&op) && mustStore(&op, reads))
+      stored.insert(&op);
+    if (stored.contains(&op)) {
+      reads.assign(1, Access());
+      reads[0].path = ++paths;
+      reads[0].inAdvance = constants.contains(op.getResult(0));
+    }
+    for (const Access &access : reads)
+      readOperands(&op, access);
+  }
+}
+
+bool Planner::mustStore(Operation *op, ArrayRef<Access> reads) {
+  bool isConstant = constants.contains(op->getResult(0));
+  auto forces = [&](const Access &access) {
+    if (access.needsBuffer && !isa<ReshapeOp>(op))
+      return true;
+    if (isLiteral(op) || isa<tensor::EmptyOp, linalg::FillOp>(op))
+      return false;
+    if (isConstant && !access.inAdvance && (!isFree(op) || matchTranspose(op)))
+      return true;
+    return access.depth > kDeepestKernel ||
+           (access.repeatsElements && !isFree(op));
+  };
+  return op->getNumResults() > 1 || llvm::any_of(reads, forces) ||
+         (reads.size() > 1 && !isFree(op));
+}
+
+void Planner::readOperands(Operation *op, Access access) {
+  ++access.depth;
+  auto generic = dyn_cast<linalg::GenericOp>(op);
+  for (OpOperand &operand : op->getOpOperands()) {
+    Access next = access;
+    AffineMap map =
+        generic ? generic.getMatchingIndexingMap(&operand) : AffineMap();
+    if (!map || !map.isIdentity() || isRoot(op))
+      next.path = ++paths;
+    next.repeatsElements |= map && repeatsElements(generic, map);
+    next.needsBuffer |= needsBuffer(operand);
+    // Packing reads these, ahead of the kernel.
+    for (PanelOperand panels : getPanelOperands(op))
+      if (panels.operand == &operand)
+        next.inAdvance = constants.contains(operand.get());
+    read(operand.get(), next);
+  }
+  op->walk([&](tensor::ExtractOp extract) {
+    Access next = access;
+    next.path = ++paths;
+    next.repeatsElements = true;
+    read(extract.getTensor(), next);
+  });
+}
+
+void Planner::read(Value tensor, Access access) {
+  Operation *producer = tensor.getDefiningOp();
+  if (!producer || !isTensor(tensor))
+    return;
+  SmallVector<Access> &reads = accesses[producer];
+  if (llvm::none_of(reads,
+                    [&](Access other) { return other.path == access.path; }))
+    reads.push_back(access);
+}
+
+namespace {
+struct FormKernels : impl::FormKernelsBase<FormKernels> {
+  void runOnOperation() override {
+    func::FuncOp function = getOperation();
+    if (function.isExternal())
+      return;
+    eraseDeadOps(function.front());
+    Planner planner(function);
+    for (Operation &op : llvm::make_early_inc_range(function.front())) {
+      if (!planner.isStored(&op))
+        continue;
+      ImplicitLocOpBuilder b(op.getLoc(), &op);
+      op.replaceAllUsesWith(createKernel(b, op.getResults(), isFusable));
+    }
+    eraseDeadOps(function.front());
+  }
+};
+} // namespace
+
+} // namespace mlir::lowering

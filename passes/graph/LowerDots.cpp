@@ -1,0 +1,89 @@
+#include "graph/Passes.h"
+
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/Utils/IndexingUtils.h"
+#include "support/Builders.h"
+
+namespace mlir::lowering {
+
+#define GEN_PASS_DEF_LOWERDOTS
+#include "graph/Passes.h.inc"
+
+static SmallVector<int64_t> getFreeDims(Value operand, ArrayRef<int64_t> batch,
+                                        ArrayRef<int64_t> contracted) {
+  return llvm::filter_to_vector(llvm::seq(typeOf(operand).getRank()),
+                                [&](int64_t dim) {
+                                  return !llvm::is_contained(batch, dim) &&
+                                         !llvm::is_contained(contracted, dim);
+                                });
+}
+
+static SmallVector<int64_t> join(ArrayRef<int64_t> first,
+                                 ArrayRef<int64_t> second,
+                                 ArrayRef<int64_t> third) {
+  return llvm::to_vector(llvm::concat<const int64_t>(first, second, third));
+}
+
+static Value createMatmul(ImplicitLocOpBuilder &b, Value lhs, Value rhs,
+                          int64_t batchRank) {
+  Sizes sizes = getSizes(b, lhs);
+  sizes.back() = getSizes(b, rhs).back();
+  Type element = getElementTypeOrSelf(lhs);
+  if (element.isF32()) {
+    RankedTensorType type = getTensorType(sizes, element);
+    return MatmulOp::create(b, type, lhs, rhs, batchRank, /*packed=*/false,
+                            getDynamicSizes(b, type, sizes));
+  }
+
+  int64_t rank = sizes.size();
+  AffineExpr n = b.getAffineDimExpr(rank - 1), k = b.getAffineDimExpr(rank);
+  Input left = {lhs, getLoops(b.getContext(), rank - 1)};
+  left.index.push_back(k);
+  Input right = {rhs, getLoops(b.getContext(), batchRank)};
+  right.index.append({k, n});
+  Value zero = arith::ConstantOp::create(b, b.getZeroAttr(element));
+  linalg::GenericOp sum =
+      createReduction(b, sizes, zero, 1, {left, right},
+                      [](ImplicitLocOpBuilder &b, ValueRange x) {
+                        return createMultiplyAdd(b, x[0], x[1], x[2]);
+                      });
+  setLabel(sum, "matmul");
+  return sum.getResult(0);
+}
+
+static Value lowerDot(ImplicitLocOpBuilder &b, DotOp op) {
+  SmallVector<int64_t> rows =
+      getFreeDims(op.getLhs(), op.getLhsBatch(), op.getLhsContracted());
+  SmallVector<int64_t> columns =
+      getFreeDims(op.getRhs(), op.getRhsBatch(), op.getRhsContracted());
+  Value lhs = createTranspose(
+      b, op.getLhs(), join(op.getLhsBatch(), rows, op.getLhsContracted()));
+  Value rhs = createTranspose(
+      b, op.getRhs(), join(op.getRhsBatch(), op.getRhsContracted(), columns));
+
+  size_t batchRank = op.getLhsBatch().size();
+  size_t contracted = op.getLhsContracted().size();
+  Sizes lhsSizes = getSizes(b, lhs), rhsSizes = getSizes(b, rhs);
+  Sizes columnSizes(ArrayRef(rhsSizes).take_back(columns.size()));
+  Sizes resultSizes(ArrayRef(lhsSizes).drop_back(contracted));
+
+  lhsSizes = resultSizes;
+  lhsSizes.push_back(
+      product(b, ArrayRef(getSizes(b, lhs)).take_back(contracted)));
+  Size depth = product(b, ArrayRef(rhsSizes).slice(batchRank, contracted));
+  rhsSizes.resize(batchRank);
+  rhsSizes.append({depth, product(b, columnSizes)});
+  lhs = createReshape(b, lhs, lhsSizes);
+  rhs = createReshape(b, rhs, rhsSizes);
+
+  resultSizes.append(columnSizes);
+  return createReshape(b, createMatmul(b, lhs, rhs, batchRank), resultSizes);
+}
+
+namespace {
+struct LowerDots : impl::LowerDotsBase<LowerDots> {
+  void runOnOperation() override { lowerEach(getOperation(), lowerDot); }
+};
+} // namespace
+
+} // namespace mlir::lowering

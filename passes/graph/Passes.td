@@ -1,0 +1,94 @@
+// From the handed-over program to fused kernels. Nothing here knows the target.
+
+include "mlir/Pass/PassBase.td"
+
+class GraphPass<string flag, string anchor = "::mlir::func::FuncOp">
+    : Pass<"lowering-" # flag, anchor> {
+  let dependentDialects = [
+    "::mlir::arith::ArithDialect", "::mlir::linalg::LinalgDialect",
+    "::mlir::lowering::LoweringDialect", "::mlir::math::MathDialect",
+    "::mlir::tensor::TensorDialect"
+  ];
+}
+
+def ExpandComposites : GraphPass<"expand-composites", "::mlir::ModuleOp"> {
+  let summary = "Replace each composite by the ops of its kernel, or its body";
+  let description = [{
+    Attention, softmax, gelu, resize and the norms become ops that have a kernel
+    of their own. A composite that its kernel does not cover (another name,
+    version or dtype, say) is replaced by its body, which means the same.
+  }];
+}
+
+def LowerDots : GraphPass<"lower-dots"> {
+  let summary = "Turn dots into matmuls, or reductions where not f32";
+  let description = [{
+    Transposes and reshapes bring the operands to `[b.., m.., k]` and
+    `[b.., k, n]`. They cost nothing if a neighbour absorbs them.
+  }];
+}
+
+def LowerConvolutions : GraphPass<"lower-convolutions"> {
+  let summary = "Turn convolutions into channels-last ones between transposes";
+  let description = [{
+    A zero pad of the input joins the convolution's own padding. Convolutions
+    that cannot fill a register tile, such as depthwise ones, become reductions
+    over a window.
+  }];
+}
+
+def LowerPools : GraphPass<"lower-pools"> {
+  let summary = "Turn pools into a pad and a reduction over a window";
+}
+
+def LowerGathers : GraphPass<"lower-gathers"> {
+  let summary = "Turn gathers into maps that read at a clamped index";
+}
+
+def ResolveSizes : GraphPass<"resolve-sizes"> {
+  let summary = "Compute every dynamic size from the arguments' sizes alone";
+  let description = [{
+    StableHLO keeps sizes in tensors. Afterwards they are index arithmetic that
+    reads no tensor, arguments that share a symbol share its value, and every op
+    states its result's sizes.
+  }];
+}
+
+def PropagateLayouts : GraphPass<"propagate-layouts"> {
+  let summary = "Move transposes towards the results until they cancel";
+  let description = [{
+    Transposes and broadcasts fold into their users' indexing maps. An op that
+    reads a transposed activation then computes its result in the order in which
+    that activation is stored. So channels-last spreads from one convolution to
+    the next.
+  }];
+}
+
+def FoldScales : GraphPass<"fold-scales"> {
+  let summary = "Move a per-channel scale into the weights before it";
+  let description = [{
+    `(conv(x, w) + b) * s + t` becomes `conv(x, w * s) + (b * s + t)` where all
+    but `x` are constant, and likewise for a matmul. This is batch-norm folding.
+  }];
+}
+
+def LowerResizes : GraphPass<"lower-resizes"> {
+  let summary = "Turn resizes into tables of taps and one map that reads them";
+  let description = [{
+    Each resized axis gets a table of source indices and one of weights. They
+    depend on sizes alone, so with static sizes they are computed only once.
+  }];
+}
+
+def VerifyGraph : GraphPass<"verify-graph"> {
+  let summary = "Report every op and type that kernels cannot be made of";
+}
+
+def FormKernels : GraphPass<"form-kernels"> {
+  let summary = "Group the ops into kernels";
+  let description = [{
+    A root takes the elementwise ops after it as its epilogue. Any other op is
+    computed where it is read, unless that would compute it more than once or at
+    every call when it is constant. Afterwards only kernels produce tensors.
+  }];
+}

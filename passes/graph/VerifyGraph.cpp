@@ -1,0 +1,71 @@
+#include "graph/Passes.h"
+
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "support/Builders.h"
+
+namespace mlir::lowering {
+
+#define GEN_PASS_DEF_VERIFYGRAPH
+#include "graph/Passes.h.inc"
+
+static bool isSupported(Type type) {
+  Type element = getElementTypeOrSelf(type);
+  if (auto integer = dyn_cast<IntegerType>(element))
+    return integer.isSignless() &&
+           llvm::is_contained({1u, 8u, 16u, 32u, 64u}, integer.getWidth());
+  return element.isF32() || element.isF64() || element.isIndex();
+}
+
+/// True if the results are indexed by the leading loops, the parallel ones.
+static bool hasPlainResults(linalg::GenericOp op) {
+  SmallVector<AffineExpr> loops =
+      getLoops(op.getContext(), op.getNumParallelLoops());
+  return llvm::all_of(op.getOutputsMutable(), [&](OpOperand &output) {
+    return op.getMatchingIndexingMap(&output).getResults() == ArrayRef(loops);
+  });
+}
+
+static bool isSupported(Operation *op) {
+  if (auto generic = dyn_cast<linalg::GenericOp>(op))
+    return generic.hasPureTensorSemantics() && hasPlainResults(generic);
+  if (op->hasTrait<OpTrait::Elementwise>())
+    return llvm::none_of(op->getResults(), isTensor);
+  if (auto dim = dyn_cast<tensor::DimOp>(op))
+    return isa<BlockArgument>(dim.getSource()) && dim.getConstantIndex();
+  if (isa<arith::ConstantOp, tensor::ExtractOp, linalg::IndexOp,
+          linalg::YieldOp>(op))
+    return true;
+  return isa<func::FuncOp>(op->getParentOp()) &&
+         isa<func::ReturnOp, linalg::FillOp, tensor::EmptyOp,
+             tensor::FromElementsOp, AssertOp, BindSizesOp, ReshapeOp, SliceOp,
+             PadOp, ConcatOp, MatmulOp, ConvOp, AttentionOp, SoftmaxOp,
+             NormalizeOp>(op);
+}
+
+namespace {
+struct VerifyGraph : impl::VerifyGraphBase<VerifyGraph> {
+  void runOnOperation() override {
+    // One op of the user's becomes many, all with its location.
+    DenseSet<Location> reported;
+    auto checkTypes = [&](Location loc, TypeRange types) {
+      for (Type type : types)
+        if (!isSupported(type) && reported.insert(loc).second)
+          emitError(loc) << "the CPU target has no code for "
+                         << getElementTypeOrSelf(type)
+                         << " values: convert them to float32";
+    };
+    func::FuncOp function = getOperation();
+    function.getBody().walk<WalkOrder::PreOrder>([&](Operation *op) {
+      checkTypes(op->getLoc(), op->getOperandTypes());
+      checkTypes(op->getLoc(), op->getResultTypes());
+      if (!isSupported(op) && reported.insert(op->getLoc()).second)
+        emitError(op->getLoc()) << "the CPU target has no code for '"
+                                << op->getName() << "' in this form";
+    });
+    if (!reported.empty())
+      signalPassFailure();
+  }
+};
+} // namespace
+
+} // namespace mlir::lowering

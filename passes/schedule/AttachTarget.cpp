@@ -1,0 +1,70 @@
+#include "schedule/Passes.h"
+
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
+#include "support/Target.h"
+#include "llvm/MC/MCSubtargetInfo.h"
+#include "llvm/TargetParser/Host.h"
+
+namespace mlir::lowering {
+
+#define GEN_PASS_DEF_ATTACHTARGET
+#include "schedule/Passes.h.inc"
+
+/// The level-2 cache of one core. Chips that have more lose little, and a fixed
+/// value keeps the code for one target the same on every machine.
+constexpr int64_t kCacheBytes = int64_t{512} * 1024;
+
+static std::string getHostFeatures() {
+  SmallVector<std::string> features;
+  for (const auto &feature : llvm::sys::getHostCPUFeatures())
+    features.push_back((feature.second ? "+" : "-") + feature.first().str());
+  llvm::sort(features);
+  return llvm::join(features, ",");
+}
+
+/// Every feature that the code may use, those that the chip implies included,
+/// so that a loader can check them. The ones switched off stay off.
+static std::string listFeatures(const llvm::TargetMachine &machine) {
+  SmallVector<std::string> features;
+  for (const llvm::SubtargetFeatureKV &feature :
+       machine.getMCSubtargetInfo()->getEnabledProcessorFeatures())
+    features.push_back(std::string("+") + feature.Key);
+  for (StringRef feature : llvm::split(machine.getTargetFeatureString(), ','))
+    if (feature.starts_with("-") &&
+        !llvm::is_contained(features, ("+" + feature.drop_front()).str()))
+      features.push_back(feature.str());
+  return llvm::join(features, ",");
+}
+
+namespace {
+struct AttachTarget : impl::AttachTargetBase<AttachTarget> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    bool isHost = triple.empty() && chip.empty() && features.empty();
+    std::unique_ptr<llvm::TargetMachine> machine = createTargetMachine(
+        getOperation().getLoc(),
+        triple.empty() ? llvm::sys::getProcessTriple() : triple.getValue(),
+        isHost ? llvm::sys::getHostCPUName() : StringRef(chip),
+        isHost ? getHostFeatures() : features.getValue());
+    if (!machine)
+      return signalPassFailure();
+
+    int64_t bits = 128, registers = 32;
+    if (machine->getTargetTriple().isX86()) {
+      const llvm::MCSubtargetInfo *info = machine->getMCSubtargetInfo();
+      bits = info->checkFeatures("+avx512f") ? 512
+             : info->checkFeatures("+avx")   ? 256
+                                             : 128;
+      registers = bits == 512 ? 32 : 16;
+    }
+    getOperation()->setAttr(
+        kTargetAttr,
+        TargetAttr::get(&getContext(), machine->getTargetTriple().str(),
+                        machine->getTargetCPU(), listFeatures(*machine), bits,
+                        registers, kCacheBytes));
+  }
+};
+} // namespace
+
+} // namespace mlir::lowering

@@ -1,0 +1,43 @@
+#include "schedule/Passes.h"
+
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
+#include "support/Kernels.h"
+
+namespace mlir::lowering {
+
+#define GEN_PASS_DEF_OUTLINEKERNELS
+#include "schedule/Passes.h.inc"
+
+/// Enough of a hash to tell apart the kernels that share a name.
+constexpr size_t kSuffixLength = 6;
+
+namespace {
+struct OutlineKernels : impl::OutlineKernelsBase<OutlineKernels> {
+  void runOnOperation() override {
+    SymbolTable symbols(getOperation());
+    llvm::StringMap<StringAttr> outlined;
+    SmallVector<KernelOp> kernels;
+    getOperation().walk([&](KernelOp kernel) { kernels.push_back(kernel); });
+
+    for (KernelOp kernel : kernels) {
+      auto [function, inputs] = createKernelFunction(kernel);
+      if (Attribute schedule = kernel.getScheduleAttr())
+        (*function)->setAttr(kScheduleAttr, schedule);
+      std::string hash = hashText(*function);
+      StringAttr &name = outlined[hash];
+      if (!name) {
+        (*function)->setAttr(kStructureAttr, kernel.getStructureAttr());
+        function->setName(
+            (kernel.getName() + "_" + hash.substr(0, kSuffixLength)).str());
+        name = symbols.insert(function.release());
+      }
+      ImplicitLocOpBuilder b(kernel.getLoc(), kernel);
+      kernel.replaceAllUsesWith(CallOp::create(b, kernel.getResultTypes(), name,
+                                               inputs, kernel.getSizes()));
+      kernel.erase();
+    }
+  }
+};
+} // namespace
+
+} // namespace mlir::lowering

@@ -1,0 +1,69 @@
+#include "schedule/Passes.h"
+
+#include "mlir/IR/IRMapping.h"
+#include "support/Builders.h"
+#include "support/Kernels.h"
+
+namespace mlir::lowering {
+
+#define GEN_PASS_DEF_PACKPANELS
+#include "schedule/Passes.h.inc"
+
+/// `[batch.., depth.., n]` as `[batch.., panel, depth.., columns]`.
+static Value createPanels(ImplicitLocOpBuilder &b, Value matrix,
+                          int64_t batchRank, int64_t columns) {
+  Sizes sizes = getSizes(b, matrix);
+  int64_t rank = sizes.size();
+  Size panels = divideCeil(b, sizes.back(), columns);
+  sizes.back() = multiply(b, panels, columns);
+  Value padded = createPad(b, matrix, createZero(b, b.getF32Type()), sizes,
+                           SmallVector<int64_t>(rank, 0));
+
+  SmallVector<AffineExpr> index = getLoops(b.getContext(), rank + 1);
+  index.back() = index[batchRank] * columns + index.back();
+  index.erase(index.begin() + batchRank);
+  sizes.back() = b.getIndexAttr(columns);
+  sizes.insert(sizes.begin() + batchRank, panels);
+  return createView(b, sizes, {padded, index});
+}
+
+static void packOperand(KernelOp kernel, PanelOperand panels, int64_t columns) {
+  // The operand's producers are repeated outside, where its sizes can be used.
+  Block &body = kernel.getBody().front();
+  ImplicitLocOpBuilder b(panels.operand->getOwner()->getLoc(), kernel);
+  Operation *before = kernel->getPrevNode();
+  IRMapping copies;
+  for (Operation &op : body.without_terminator())
+    b.clone(op, copies);
+  Value packed = createPanels(b, copies.lookupOrDefault(panels.operand->get()),
+                              panels.batchRank, columns);
+  auto belongs = [&](Operation *op) {
+    bool isNew = !before || before->isBeforeInBlock(op);
+    return isLiteral(op) || (isNew && isTensor(op->getResult(0)));
+  };
+  panels.operand->set(createKernel(b, packed, belongs, "pack").getResult(0));
+  eraseDeadOps(body);
+}
+
+namespace {
+struct PackPanels : impl::PackPanelsBase<PackPanels> {
+  void runOnOperation() override {
+    for (auto function : getOperation().getOps<func::FuncOp>()) {
+      for (KernelOp kernel : llvm::to_vector(function.getOps<KernelOp>())) {
+        Operation *root = getRoot(kernel.getBody().front());
+        auto tiles =
+            dyn_cast_if_present<TileScheduleAttr>(kernel.getScheduleAttr());
+        if (!tiles || root->hasAttr("packed"))
+          continue;
+        for (PanelOperand panels : getPanelOperands(root))
+          packOperand(kernel, panels, tiles.getColumns());
+        root->setAttr("packed", UnitAttr::get(&getContext()));
+      }
+      if (!function.isExternal())
+        eraseDeadOps(function.front());
+    }
+  }
+};
+} // namespace
+
+} // namespace mlir::lowering

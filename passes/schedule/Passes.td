@@ -1,0 +1,50 @@
+// Deciding how each kernel runs, and which kernels run before the first call.
+
+include "mlir/Pass/PassBase.td"
+
+class SchedulePass<string flag> : Pass<"lowering-" # flag, "::mlir::ModuleOp"> {
+  let dependentDialects = [
+    "::mlir::arith::ArithDialect", "::mlir::func::FuncDialect",
+    "::mlir::linalg::LinalgDialect", "::mlir::lowering::LoweringDialect",
+    "::mlir::tensor::TensorDialect"
+  ];
+}
+
+def AttachTarget : SchedulePass<"attach-target"> {
+  let summary = "Record the target and its vector registers on the module";
+  let options = [
+    Option<"triple", "triple", "std::string", "",
+           "The target triple; with none, the target is this machine">,
+    Option<"chip", "chip", "std::string", "", "The CPU, as LLVM names it">,
+    Option<"features", "features", "std::string", "",
+           "Features beyond the chip's, such as +avx2,+fma">
+  ];
+}
+
+def SelectSchedules : SchedulePass<"select-schedules"> {
+  let summary = "Give a schedule to each kernel that has none";
+  let description = [{
+    The choice depends on the kernel's shapes and the module's target alone.
+  }];
+}
+
+def PackPanels : SchedulePass<"pack-panels"> {
+  let summary = "Store right-hand sides in the order in which tiles read them";
+  let description = [{
+    Whatever a kernel computes for such an operand moves to a new kernel, which
+    writes panels as wide as the schedule's tile. For a weight, that kernel
+    runs only once.
+  }];
+}
+
+def OutlineKernels : SchedulePass<"outline-kernels"> {
+  let summary = "Turn kernels into calls of functions, shared where equal";
+}
+
+def HoistConstants : SchedulePass<"hoist-constants"> {
+  let summary = "Move the work on weights from `main` to `prepare`";
+  let description = [{
+    `prepare` takes the weights and returns the constants that `main` needs.
+    `main` then takes those in place of the weights.
+  }];
+}

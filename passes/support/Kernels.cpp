@@ -1,0 +1,163 @@
+#include "support/Kernels.h"
+
+#include "mlir/IR/IRMapping.h"
+#include "mlir/IR/Matchers.h"
+#include "mlir/Transforms/RegionUtils.h"
+#include "support/Builders.h"
+#include "support/Constants.h"
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/BLAKE3.h"
+
+namespace mlir::lowering {
+
+bool isRoot(Operation *op) {
+  if (auto generic = dyn_cast<linalg::GenericOp>(op))
+    return generic.getNumReductionLoops() > 0;
+  return isa<MatmulOp, ConvOp, AttentionOp, SoftmaxOp, NormalizeOp, ConcatOp>(
+      op);
+}
+
+Operation *getRoot(Block &body) {
+  for (Operation &op : body)
+    if (isRoot(&op))
+      return &op;
+  return body.getTerminator()->getOperand(0).getDefiningOp();
+}
+
+SmallVector<PanelOperand> getPanelOperands(Operation *op) {
+  if (auto matmul = dyn_cast<MatmulOp>(op))
+    return {{&matmul.getRhsMutable(), int64_t(matmul.getBatchRank())}};
+  if (auto conv = dyn_cast<ConvOp>(op))
+    return {{&conv.getFilterMutable(), 1}};
+  if (auto attention = dyn_cast<AttentionOp>(op)) {
+    int64_t batchRank = attention.getType().getRank() - 2;
+    return {{&attention.getKeyMutable(), batchRank},
+            {&attention.getValueMutable(), batchRank}};
+  }
+  return {};
+}
+
+bool needsBuffer(OpOperand &operand) {
+  return isa<MatmulOp, ConvOp>(operand.getOwner()) &&
+         operand.getOperandNumber() == 0;
+}
+
+bool isLiteral(Operation *op) {
+  Attribute value;
+  if (!matchPattern(op, m_Constant(&value)))
+    return false;
+  return !isa<ElementsAttr>(value) || isa<SplatElementsAttr>(value);
+}
+
+static std::string joinSizes(ArrayRef<int64_t> shape) {
+  auto spell = [](int64_t size) {
+    return ShapedType::isDynamic(size) ? "N" : std::to_string(size);
+  };
+  return llvm::join(llvm::map_to_vector(shape, spell), "x");
+}
+
+static std::string getLabel(Block &body) {
+  StringRef marker = LoweringDialect::LabelAttrHelper::getNameStr();
+  Operation *root = getRoot(body);
+  if (auto conv = dyn_cast<ConvOp>(root)) {
+    ArrayRef<int64_t> filter = conv.getFilter().getType().getShape();
+    return "conv" + joinSizes(filter.drop_front().drop_back(2));
+  }
+  std::string prefix;
+  for (Operation &op : body) {
+    if (auto label = op.getAttrOfType<StringAttr>(marker)) {
+      if (!isa<ConcatOp>(root))
+        return label.str();
+      prefix = label.str() + "_";
+    }
+  }
+  if (!isa<linalg::GenericOp>(root))
+    return prefix + root->getName().stripDialect().str();
+  return isRoot(root) ? "reduce" : "map";
+}
+
+KernelOp createKernel(ImplicitLocOpBuilder &b, ValueRange results,
+                      function_ref<bool(Operation *)> belongs,
+                      StringRef label) {
+  SetVector<Operation *> ops;
+  ops.insert(results.front().getDefiningOp());
+  for (size_t next = 0; next < ops.size(); ++next)
+    for (Value used : getUsedValues(ops[next]))
+      if (Operation *op = used.getDefiningOp(); op && belongs(op))
+        ops.insert(op);
+
+  // Producers are cloned as the results need them, and not in the order of
+  // the function, so that equal kernels have equal text.
+  auto kernel =
+      KernelOp::create(b, results.getTypes(), *getStatedSizes(results.front()),
+                       "", "", Attribute());
+  OpBuilder::InsertionGuard guard(b);
+  Block *body = b.createBlock(&kernel.getBody());
+  IRMapping copies;
+  SmallVector<Location> locations;
+  std::function<void(Operation *)> copy = [&](Operation *op) {
+    if (!ops.remove(op))
+      return;
+    for (Value used : getUsedValues(op))
+      copy(used.getDefiningOp());
+    b.clone(*op, copies);
+    if (!isLiteral(op))
+      locations.push_back(op->getLoc());
+  };
+  copy(results.front().getDefiningOp());
+  YieldOp::create(b, llvm::map_to_vector(results, [&](Value result) {
+                    return copies.lookup(result);
+                  }));
+
+  Operation *root = getRoot(*body);
+  locations.insert(locations.begin(), root->getLoc());
+  kernel->setLoc(b.getFusedLoc(locations));
+  std::string shape = joinSizes(typeOf(root->getResult(0)).getShape());
+  kernel.setName((label.empty() ? getLabel(*body) : label.str()) +
+                 (shape.empty() ? "" : "_" + shape));
+  kernel.setStructure(hashText(*createKernelFunction(kernel).function));
+  return kernel;
+}
+
+KernelFunction createKernelFunction(KernelOp kernel) {
+  SetVector<Value> inputs;
+  getUsedValuesDefinedAbove(kernel.getBody(), inputs);
+  for (size_t next = 0; next < inputs.size(); ++next)
+    if (isTensor(inputs[next]))
+      inputs.insert_range(*getStatedSizes(inputs[next]));
+
+  ImplicitLocOpBuilder b(kernel.getLoc(), kernel.getContext());
+  auto function = func::FuncOp::create(
+      b, "kernel",
+      b.getFunctionType(ValueRange(inputs.getArrayRef()).getTypes(),
+                        kernel.getResultTypes()));
+  function.setPrivate();
+  b.setInsertionPointToStart(function.addEntryBlock());
+  IRMapping copies;
+  copies.map(inputs, function.getArguments());
+  auto lookup = [&](ValueRange values) {
+    return llvm::map_to_vector(
+        values, [&](Value value) { return copies.lookup(value); });
+  };
+  for (Value input : inputs)
+    if (isTensor(input) && !typeOf(input).hasStaticShape())
+      copies.map(input,
+                 BindSizesOp::create(b, input.getType(), copies.lookup(input),
+                                     lookup(*getStatedSizes(input))));
+  Block &body = kernel.getBody().front();
+  for (Operation &op : body.without_terminator())
+    b.clone(op, copies);
+  func::ReturnOp::create(b, lookup(body.getTerminator()->getOperands()));
+  return {function, SmallVector<Value>(inputs.getArrayRef())};
+}
+
+std::string hashText(Operation *op) {
+  std::string text;
+  llvm::raw_string_ostream stream(text);
+  auto flags = OpPrintingFlags().printGenericOpForm().useLocalScope();
+  op->print(stream, flags.enableDebugInfo(false).assumeVerified());
+  return llvm::toHex(llvm::BLAKE3::hash<16>(llvm::arrayRefFromStringRef(text)),
+                     /*LowerCase=*/true);
+}
+
+} // namespace mlir::lowering

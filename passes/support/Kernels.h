@@ -1,0 +1,52 @@
+// What the phases agree on about kernels.
+
+#ifndef LOWERING_SUPPORT_KERNELS_H
+#define LOWERING_SUPPORT_KERNELS_H
+
+#include "dialect/Dialect.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+
+namespace mlir::lowering {
+
+/// True for an op that decides the loop structure of its kernel.
+bool isRoot(Operation *op);
+
+/// The root of a kernel's body, or else the op whose result the body gives.
+Operation *getRoot(Block &body);
+
+/// An operand that a register tile reads in panels of columns.
+struct PanelOperand {
+  OpOperand *operand;
+  /// How many leading dimensions select one matrix among many.
+  int64_t batchRank;
+};
+
+SmallVector<PanelOperand> getPanelOperands(Operation *op);
+
+/// True if the operand must be in memory, and not computed as it is read.
+bool needsBuffer(OpOperand &operand);
+
+/// True for a scalar or splat constant, which costs a kernel nothing.
+bool isLiteral(Operation *op);
+
+/// Creates a kernel that computes `results`, from copies of the ops they depend
+/// on for which `belongs` holds. `label` names it, and defaults to its root.
+KernelOp createKernel(ImplicitLocOpBuilder &b, ValueRange results,
+                      function_ref<bool(Operation *)> belongs,
+                      StringRef label = "");
+
+/// A kernel's body as a function of its own, which is in no module yet.
+struct KernelFunction {
+  OwningOpRef<func::FuncOp> function;
+  /// What to pass for its arguments.
+  SmallVector<Value> inputs;
+};
+
+KernelFunction createKernelFunction(KernelOp kernel);
+
+/// A hash of `op`'s text, without locations.
+std::string hashText(Operation *op);
+
+} // namespace mlir::lowering
+
+#endif

@@ -1,0 +1,13 @@
+#ifndef LOWERING_TOOLS_MANIFEST_H
+#define LOWERING_TOOLS_MANIFEST_H
+
+#include "mlir/IR/BuiltinOps.h"
+
+namespace mlir::lowering {
+
+/// What `record-manifest` left on `module`, as JSON.
+std::string formatManifest(ModuleOp module);
+
+} // namespace mlir::lowering
+
+#endif

@@ -1,0 +1,110 @@
+// The whole back end, in order. Comments give the reasons for that order.
+
+#include "tools/Pipelines.h"
+
+#include "abi/Passes.h"
+#include "cpu/Passes.h"
+#include "graph/Passes.h"
+#include "mlir/Conversion/ArithToLLVM/ArithToLLVM.h"
+#include "mlir/Conversion/ControlFlowToLLVM/ControlFlowToLLVM.h"
+#include "mlir/Conversion/FuncToLLVM/ConvertFuncToLLVMPass.h"
+#include "mlir/Conversion/MathToLLVM/MathToLLVM.h"
+#include "mlir/Conversion/MemRefToLLVM/MemRefToLLVM.h"
+#include "mlir/Conversion/ReconcileUnrealizedCasts/ReconcileUnrealizedCasts.h"
+#include "mlir/Conversion/SCFToControlFlow/SCFToControlFlow.h"
+#include "mlir/Conversion/UBToLLVM/UBToLLVM.h"
+#include "mlir/Conversion/VectorToLLVM/ConvertVectorToLLVMPass.h"
+#include "mlir/Pass/PassManager.h"
+#include "mlir/Transforms/Passes.h"
+#include "schedule/Passes.h"
+
+namespace mlir::lowering {
+
+static void buildGraphPipeline(OpPassManager &module) {
+  module.addPass(createExpandComposites());
+  module.addPass(createSymbolDCEPass());
+  OpPassManager &function = module.nest<func::FuncOp>();
+  function.addPass(createLowerDots());
+  function.addPass(createLowerConvolutions());
+  function.addPass(createLowerPools());
+  function.addPass(createLowerGathers());
+  // The passes above may ask a tensor for its size. Those below never need to.
+  function.addPass(createResolveSizes());
+  function.addPass(createPropagateLayouts());
+  // Scales are next to their convolution once the transposes are gone.
+  function.addPass(createFoldScales());
+  // A resize takes part in the layout only while it is one op.
+  function.addPass(createLowerResizes());
+  function.addPass(createCSEPass());
+  function.addPass(createVerifyGraph());
+  function.addPass(createFormKernels());
+}
+
+namespace {
+struct TargetFlags : PassPipelineOptions<TargetFlags> {
+  Option<std::string> triple{*this, "triple"};
+  Option<std::string> chip{*this, "chip"};
+  Option<std::string> features{*this, "features"};
+};
+} // namespace
+
+static void buildSchedulePipeline(OpPassManager &module,
+                                  const TargetFlags &flags) {
+  module.addPass(
+      createAttachTarget({flags.triple, flags.chip, flags.features}));
+  module.addPass(createSelectSchedules());
+  // Packing follows from a schedule, and adds kernels that need their own.
+  module.addPass(createPackPanels());
+  module.addPass(createSelectSchedules());
+  module.addPass(createOutlineKernels());
+  // A weight that two kernels pack alike is then packed once.
+  module.addPass(createCSEPass());
+  module.addPass(createHoistConstants());
+}
+
+static void buildCpuPipeline(OpPassManager &module) {
+  module.addPass(createRecordManifest());
+  module.addPass(createEmitKernels());
+  module.addPass(createPlanMemory());
+  module.addPass(createLowerMath());
+  module.addNestedPass<func::FuncOp>(createCSEPass());
+}
+
+static void buildLlvmPipeline(OpPassManager &module) {
+  module.addPass(createApplyAbi());
+  module.addPass(createSCFToControlFlowPass());
+  module.addPass(createConvertVectorToLLVMPass());
+  module.addPass(createConvertMathToLLVMPass());
+  module.addPass(createFinalizeMemRefToLLVMConversionPass());
+  module.addPass(createConvertFuncToLLVMPass());
+  module.addPass(createArithToLLVMConversionPass());
+  module.addPass(createConvertControlFlowToLLVMPass());
+  module.addPass(createUBToLLVMConversionPass());
+  module.addPass(createReconcileUnrealizedCastsPass());
+}
+
+void registerPipelines() {
+  registerGraphPasses();
+  registerSchedulePasses();
+  registerCpuPasses();
+  registerAbiPasses();
+  registerCanonicalizerPass();
+  registerCSEPass();
+  registerSymbolDCEPass();
+
+  PassPipelineRegistration<>("lowering-graph-pipeline",
+                             "From the handed-over program to fused kernels",
+                             buildGraphPipeline);
+  PassPipelineRegistration<TargetFlags>(
+      "lowering-schedule-pipeline",
+      "Schedule and outline the kernels, and split off the work on weights",
+      buildSchedulePipeline);
+  PassPipelineRegistration<>("lowering-cpu-pipeline",
+                             "From scheduled kernels to loops over vectors",
+                             buildCpuPipeline);
+  PassPipelineRegistration<>("lowering-llvm-pipeline",
+                             "From loops to the LLVM dialect",
+                             buildLlvmPipeline);
+}
+
+} // namespace mlir::lowering
