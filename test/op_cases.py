@@ -273,6 +273,7 @@ STATIC = {
     "nearest_explicit_scale": case(resize(scale_factor=1.7), ramp(1, 1, 5, 7)),
     "nearest_whole_scale": case(lambda x: F.interpolate(x.tanh(), scale_factor=3), rand(2, 3, 4, 5)),
     "nearest_1d": case(resize(scale_factor=1.15), ramp(1, 2, 5)),
+    "nearest_f64": case(lambda x: (F.interpolate(x, scale_factor=2.7, mode="nearest-exact"), F.interpolate(x[None], scale_factor=(1.0, 2.7), mode="nearest-exact")), ramp(1, 1, 38, dtype=torch.float64)),
     "nearest_3d": case(resize(size=(3, 2, 5)), ramp(1, 1, 2, 3, 4)),
     "nearest_uint8": case(resize(size=(4, 7)), ramp(1, 2, 5, 3, dtype=torch.uint8)),
     "nearest_exact": case(resize(size=(7, 3), mode="nearest-exact"), ramp(1, 1, 5, 8)),
@@ -284,6 +285,7 @@ STATIC = {
     "trilinear": case(resize(scale_factor=1.5, mode="trilinear"), rand(1, 1, 2, 3, 4)),
     "bicubic": case(resize(scale_factor=(1.15, 1.7), mode="bicubic"), rand(1, 2, 5, 4)),
     "bicubic_aligned": case(resize(size=(3, 7), mode="bicubic", align_corners=True), rand(1, 1, 5, 4)),
+    "grid_sample": case(lambda x, grid: F.grid_sample(x, grid, align_corners=False), rand(1, 2, 3, 4), rand(1, 2, 2, 2)),
     "area": case(resize(size=(3, 2), mode="area"), rand(1, 2, 5, 4)),
     "small_unet": case(SmallUNet(), rand(1, 2, 4, 6)),
     # Half precision
@@ -309,6 +311,7 @@ DYNAMIC = {
     "dynamic_conv": dynamic(nn.Sequential(nn.Conv2d(2, 2, 3, 2, 1), nn.ConvTranspose2d(2, 1, 2, 2)), lambda h, w: (rand(1, 2, h, w),), (6, 7), (5, 8)),
     "dynamic_pools": dynamic(lambda x: (F.max_pool2d(x, 3, 2, 1), F.avg_pool2d(x, 3, 2, 1, count_include_pad=False), F.adaptive_avg_pool2d(x, 1)), lambda h, w: (rand(1, 2, h, w),), (6, 7), (9, 6)),
     "dynamic_nearest": dynamic(resize(scale_factor=1.5), lambda h, w: (rand(1, 2, h, w),), (4, 5), (3, 8)),
+    "dynamic_nearest_shortcut": dynamic(resize(scale_factor=1.125), lambda h, w: (rand(1, 1, h, w),), (5, 9), (9, 7), (5, 120)),
     "dynamic_resize_like": dynamic(lambda x, ref: ref + F.interpolate(x, size=ref.shape[2:], mode="bilinear"), lambda b, n, h, w: (rand(b, 3, n, 5), rand(b, 3, h, w)), (2, 4, 9, 7), (1, 6, 3, 5)),
     "dynamic_unet": dynamic(SmallUNet(), lambda h, w: (rand(1, 2, h, w),), (4, 6), (6, 4)),
 }

@@ -1,5 +1,6 @@
 """The ranges and guards under which an exported graph equals its model."""
 
+import itertools
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -31,7 +32,7 @@ def linear_form(expr: Any) -> tuple[sympy.Symbol, int, int] | None:
 
 
 def dynamic_sizes(fake: Any) -> dict[int, sympy.Expr]:
-    shape = fake.shape if isinstance(fake, torch.Tensor) else ()
+    shape: Any = fake.shape if isinstance(fake, torch.Tensor) else ()
     exprs = {i: size.node.expr for i, size in enumerate(shape) if isinstance(size, torch.SymInt)}
     return {dim: expr for dim, expr in exprs.items() if expr.free_symbols}
 
@@ -65,7 +66,8 @@ def guards_of(traced: Traced, fakes: Sequence[Any], ranges: Ranges) -> list[str]
     if not ranges:
         return []
     environment = next(fake for fake in fakes if dynamic_sizes(fake)).fake_mode.shape_env
-    conditions = [environment.replace(guard.expr) for guard in environment.guards]
+    deferred = itertools.chain.from_iterable(environment.deferred_runtime_asserts.values())
+    conditions = [environment.replace(guard.expr) for guard in (*environment.guards, *deferred)]
     guards = to_guards(conditions, ranges)
     if traced.module is None:
         # A program read from a file has its guards only as text.

@@ -1,8 +1,7 @@
 """Makes an exported graph functional and reduces it to the ops that have rules."""
 
 import copy
-import operator
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from typing import Any
 
 import torch
@@ -17,38 +16,18 @@ from lowering.capture.training import named_arguments
 aten = torch.ops.aten
 
 # PyTorch has decompositions for these, which export leaves out because they are Core ATen.
-_ALSO_DECOMPOSED = (
-    aten._native_batch_norm_legit.no_stats,
-    aten.native_group_norm.default,
-    aten.native_layer_norm.default,
-    aten.grid_sampler_2d.default,
-)
+_ALSO_DECOMPOSED = (aten._native_batch_norm_legit.no_stats, aten.grid_sampler_2d.default)
 
-
-def _batch_norm_arguments(arguments: dict[str, Any]) -> tuple[Any, ...]:
-    tensors = ("input", "weight", "bias", "running_mean", "running_var")
-    return (
-        *(arguments[name] for name in tensors),
-        False,
-        arguments["momentum"],
-        arguments["eps"],
-        False,
-    )
-
-
-def _same_arguments(arguments: dict[str, Any]) -> tuple[Any, ...]:
-    return tuple(arguments.values())
-
-
-# Ops with extra results, and the op that gives just the first. Functionalization always expands
-# batch_norm, so it cannot be kept the way the other composites are.
-_FIRST_RESULT: dict[Any, tuple[Any, Callable[[dict[str, Any]], tuple[Any, ...]]]] = {
-    aten._native_batch_norm_legit_no_training.default: (
-        aten.batch_norm.default,
-        _batch_norm_arguments,
-    ),
-    aten.max_pool2d_with_indices.default: (aten.max_pool2d.default, _same_arguments),
-    aten.max_pool3d_with_indices.default: (aten.max_pool3d.default, _same_arguments),
+# Internal ops, and the public op that gives their first result from like-named arguments.
+# Functionalization always expands batch_norm; the others come from programs in Core ATen.
+_PUBLIC_FORMS: dict[Any, Any] = {
+    aten._native_batch_norm_legit_no_training.default: aten.batch_norm.default,
+    aten.native_layer_norm.default: aten.layer_norm.default,
+    aten.native_group_norm.default: aten.group_norm.default,
+    aten._softmax.default: aten.softmax.int,
+    aten._log_softmax.default: aten.log_softmax.int,
+    aten.max_pool2d_with_indices.default: aten.max_pool2d.default,
+    aten.max_pool3d_with_indices.default: aten.max_pool3d.default,
 }
 
 
@@ -67,8 +46,8 @@ def decompose(program: ExportedProgram, keep: Collection[str]) -> ExportedProgra
     _record_origins(program.graph, result.graph)
     for node in list(result.graph.nodes):
         node.meta.pop("tensor_meta", None)
-        if node.target in _FIRST_RESULT:
-            _drop_extra_results(node)
+        if node.target in _PUBLIC_FORMS:
+            _restore_public_form(node)
         elif node.target is aten.as_strided.default:
             # torch-mlir would rewrite this one from the example's strides.
             node.target = aten.as_strided_copy.default
@@ -88,14 +67,17 @@ def _record_origins(before: fx.Graph, after: fx.Graph) -> None:
         )
 
 
-def _drop_extra_results(node: fx.Node) -> None:
-    users = list(node.users)
-    if any(user.target is not operator.getitem or (user.args[1] and user.users) for user in users):
-        return
-    target, arguments = _FIRST_RESULT[node.target]
-    node.args, node.kwargs = arguments(named_arguments(node)), {}
-    node.target = target
-    node.meta["val"] = node.meta["val"][0]
-    for user in users:
-        user.replace_all_uses_with(node)
-        node.graph.erase_node(user)
+def _restore_public_form(node: fx.Node) -> None:
+    if isinstance(node.meta["val"], tuple | list):
+        items = list(node.users)
+        if any(item.args[1] != 0 and item.users for item in items):
+            return
+        node.meta["val"] = node.meta["val"][0]
+        for item in items:
+            item.replace_all_uses_with(node)
+            node.graph.erase_node(item)
+    target = _PUBLIC_FORMS[node.target]
+    given = {"training": False, "cudnn_enabled": False, **named_arguments(node)}
+    given["num_groups"] = given.get("group")
+    node.args = tuple(given.get(a.name, a.default_value) for a in target._schema.arguments)
+    node.target, node.kwargs = target, {}

@@ -39,7 +39,7 @@ def extract(program: ExportedProgram) -> Interface:
     outputs = _trim_outputs(program, problems)
     weights: dict[str, torch.Tensor] = {}
     holders: dict[Any, fx.Node] = {}
-    inputs = []
+    inputs: list[Any] = []
     stored = {**program.state_dict, **program.constants}
     placeholders = program.graph.find_nodes(op="placeholder")
     for spec, node in zip(program.graph_signature.input_specs, placeholders, strict=True):
@@ -63,6 +63,9 @@ def extract(program: ExportedProgram) -> Interface:
         elif spec.kind == InputKind.USER_INPUT and isinstance(value, _PLAIN):
             inputs.append(value)
             _replace_by_constant(node, value)
+        elif spec.kind == InputKind.TOKEN:
+            effects = ", ".join(Origin.of(user).op + Origin.of(user).place for user in node.users)
+            raise UnsupportedError(f"ops with side effects are not supported: {effects}")
         else:
             raise UnsupportedError(
                 f"the input '{node.name}' is a {type(value).__name__}; only tensors and fixed "

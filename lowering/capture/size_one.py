@@ -4,6 +4,7 @@ Export traces as if no dynamic size were 1 and records nothing when the model as
 way to learn of `if x.shape[0] == 1` is to run the model at that size.
 """
 
+import contextlib
 import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -88,18 +89,40 @@ def _agrees(traced: Traced, fakes: Sequence[Any], ones: set[sympy.Symbol]) -> bo
     args, kwargs = structure.unflatten(small)
     program = traced.program
     try:
-        with torch.no_grad():
+        with torch.no_grad(), _attributes_restored(traced.module):
             inputs = program._graph_module_flat_inputs(args, kwargs)
             actual = program.graph_module(*inputs)
-            expected = pytree.tree_leaves(traced.module.forward(*args, **kwargs))
+            expected = pytree.tree_leaves(traced.module(*args, **kwargs))
         for got, wanted in zip(actual, expected, strict=True):
             if isinstance(wanted, torch.Tensor):
-                torch.testing.assert_close(got, wanted, equal_nan=True)
+                _assert_close(got, wanted)
             elif got != wanted:
                 return False
     except Exception:  # Whatever the model raises at this size, it does not support it.
         return False
     return True
+
+
+def _assert_close(got: torch.Tensor, wanted: torch.Tensor) -> None:
+    # Eager may take a fused path that rounds differently from the graph.
+    slack = 0.0
+    if wanted.is_floating_point() and wanted.numel():
+        largest = float(wanted.nan_to_num(0, 0, 0).abs().max())
+        slack = largest * max(1e-5, torch.finfo(wanted.dtype).eps)
+    torch.testing.assert_close(got, wanted, rtol=0, atol=slack, equal_nan=True)
+
+
+@contextlib.contextmanager
+def _attributes_restored(model: torch.nn.Module) -> Iterator[None]:
+    """Undoes what `forward` stores on the model, such as a table cached for one length."""
+    tables = [t for m in model.modules() for t in (vars(m), m._buffers, m._parameters, m._modules)]
+    saved: list[tuple[Any, Any]] = [(table, dict(table)) for table in tables]
+    try:
+        yield
+    finally:
+        for table, contents in saved:
+            table.clear()
+            table.update(contents)
 
 
 def _shrink(value: Any, fake: Any, ones: set[sympy.Symbol], generator: torch.Generator) -> Any:

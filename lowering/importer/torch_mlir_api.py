@@ -104,7 +104,7 @@ def import_graph(graph: fx.Graph) -> TorchModule:
     return imported
 
 
-class _ContextCache(fx_importer.ContextCache):  # type: ignore[misc]
+class _ContextCache(fx_importer.ContextCache):
     def get_node_location(self, node: fx.Node) -> ir.Location:
         return location(Origin.of(node), self._c)
 
@@ -118,14 +118,14 @@ class _ContextCache(fx_importer.ContextCache):  # type: ignore[misc]
         return self.get_vtensor_type(val.shape, val.dtype)
 
 
-class _NodeImporter(fx_importer.GraphNodeImporter):  # type: ignore[misc]
+class _NodeImporter(fx_importer.GraphNodeImporter):
     """Imports every node, even one that cannot be lowered, so that one error can list them all."""
 
     record: TorchModule
 
     def bind_node_value(self, node: fx.Node, value: ir.Value, result_index: int = 0) -> None:
         super().bind_node_value(node, value, result_index)
-        fake = node.meta.get("val")
+        fake: Any = node.meta.get("val")
         self.record.fakes[value] = fake[result_index] if node in self._multi_result_nodes else fake
 
     def import_nodes(self, nodes: Iterable[fx.Node], **_: Any) -> None:

@@ -56,14 +56,14 @@ def _shifted(op: Call, x: Tensor, axes: list[int]) -> Tensor:
     return x - hlo.restore(hlo.reduce("maximum", x, axes), x.shape, axes)
 
 
-@rule("softmax.int", "_softmax")
+@rule("softmax.int")
 def softmax(op: Call, x: Tensor, dim: int, *_: Any) -> Tensor:
     axes = x.axes(dim)
     weights = _shifted(op, x, axes).apply("exponential")
     return weights / hlo.restore(hlo.reduce("add", weights, axes), x.shape, axes)
 
 
-@rule("log_softmax.int", "_log_softmax")
+@rule("log_softmax.int")
 def log_softmax(op: Call, x: Tensor, dim: int, *_: Any) -> Tensor:
     axes = x.axes(dim)
     shifted = _shifted(op, x, axes)

@@ -5,15 +5,16 @@ import operator
 from dataclasses import dataclass
 from typing import Any
 
+import sympy
 import torch
 
-from lowering.importer import hlo
+from lowering.importer import hlo, sizes
 from lowering.importer.builder import Builder
 from lowering.importer.registry import Call, Refusal, rule
-from lowering.importer.sizes import Size, is_static
+from lowering.importer.sizes import Size
 from lowering.importer.tensor import Tensor, where
 
-# Eager's 2-D nearest kernel for outputs this small ignores the scale at 1x and 2x.
+# Up to this height + width, eager's 2-D nearest kernel works in f32 and knows 1x and 2x.
 _SMALL_OUTPUT = 128
 _CUBIC_A = -0.75
 
@@ -39,9 +40,6 @@ class _Axis:
 
     def steps(self, dtype: torch.dtype = torch.int64) -> Tensor:
         return self.builder.iota(self.after).to(dtype)
-
-    def grows_by(self, factor: int) -> Tensor:
-        return self.builder.tensor(self.after, torch.int64).eq(self.before * factor)
 
     def position(self, dtype: torch.dtype, align_corners: bool) -> Tensor:
         ratio = self.ratio(dtype, align_corners)
@@ -79,35 +77,40 @@ def _overloads(*names: str) -> list[str]:
 
 
 @rule(*_overloads("upsample_nearest1d", "upsample_nearest2d", "upsample_nearest3d"))
+@rule(*_overloads(*(f"_upsample_nearest_exact{rank}d" for rank in (1, 2, 3))))
 def nearest(op: Call, x: Tensor, _size: Any, *scales: Any) -> Tensor:
-    axes = _axes(op, x, scales)
+    axes, is_exact = _axes(op, x, scales), "exact" in op.name
+    dtype = torch.float64 if x.dtype == torch.float64 else torch.float32
+    is_small = len(axes) == 2 and sizes.of(axes[0].after + axes[1].after <= _SMALL_OUTPUT)
     for axis in axes:
         if axis.scale is None and axis.before == axis.after:
             continue
-        index = (axis.steps(torch.float32) * axis.ratio(torch.float32)).to(torch.int64)
-        index = index.minimum(axis.before - 1)
-        if len(axes) == 2 and axis.scale not in (None, 1.0, 2.0):
-            index = _with_shortcut(axis, index, axes)
+        index = _nearest_index(axis, dtype, is_exact)
+        if is_small is not False:
+            small = (
+                index if dtype == torch.float32 else _nearest_index(axis, torch.float32, is_exact)
+            )
+            if not is_exact and axis.scale not in (None, 1.0, 2.0):
+                small = _choose(sympy.Eq(axis.after, 2 * axis.before), axis.steps() / 2, small)
+                small = _choose(sympy.Eq(axis.after, axis.before), axis.steps(), small)
+            index = _choose(is_small, small, index)
         x = hlo.take(x, axis.index, index)
     return x
 
 
-def _with_shortcut(axis: _Axis, index: Tensor, axes: list[_Axis]) -> Tensor:
-    height, width = (other.after for other in axes)
-    if is_static((axis.before, height, width)):
-        applies = height + width <= _SMALL_OUTPUT and axis.after in (axis.before, 2 * axis.before)
-        return axis.steps() / (axis.after // axis.before) if applies else index
-    is_small = axis.builder.tensor(height, torch.int64) + width <= _SMALL_OUTPUT
-    index = where(is_small & axis.grows_by(2), axis.steps() / 2, index)
-    return where(is_small & axis.grows_by(1), axis.steps(), index)
+def _nearest_index(axis: _Axis, dtype: torch.dtype, is_exact: bool) -> Tensor:
+    steps = axis.steps(dtype) + 0.5 if is_exact else axis.steps(dtype)
+    # Eager takes the floor in f32 even where it multiplies in f64.
+    position = (steps * axis.ratio(dtype)).to(torch.float32)
+    return position.to(torch.int64).minimum(axis.before - 1)
 
 
-@rule(*_overloads(*(f"_upsample_nearest_exact{rank}d" for rank in (1, 2, 3))))
-def nearest_exact(op: Call, x: Tensor, _size: Any, *scales: Any) -> Tensor:
-    for axis in _axes(op, x, scales):
-        index = ((axis.steps(torch.float32) + 0.5) * axis.ratio(torch.float32)).to(torch.int64)
-        x = hlo.take(x, axis.index, index.minimum(axis.before - 1))
-    return x
+def _choose(condition: Any, a: Tensor, b: Tensor) -> Tensor:
+    """Selects by a condition on sizes, at run time only where it must."""
+    condition = sizes.of(condition)
+    if isinstance(condition, bool) or a is b:
+        return a if condition is True else b
+    return where(a.builder.tensor(condition, torch.bool), a, b)
 
 
 def _as_float(op: Call, x: Tensor) -> Tensor:
@@ -126,8 +129,8 @@ def linear(op: Call, x: Tensor, _size: Any, align_corners: bool, *scales: Any) -
         if axis.before == axis.after:
             continue
         position = axis.position(x.dtype, align_corners).maximum(0)
-        if axis.scale is not None and not is_static((axis.before, axis.after)):
-            position = where(axis.grows_by(1), axis.steps(x.dtype), position)
+        if axis.scale is not None:
+            position = _choose(sympy.Eq(axis.after, axis.before), axis.steps(x.dtype), position)
         base, t = axis.split(position)
         x = axis.blend(x, [(base, 1 - t), ((base + 1).minimum(axis.before - 1), t)])
     return x

@@ -1,0 +1,131 @@
+"""What `export` says about models and arguments that it cannot take."""
+
+import inspect
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from lowering.errors import ArgumentError, ExportError, FormatError, UnsupportedError
+from lowering.frontend import export, import_torch
+
+X = torch.arange(24.0).view(1, 2, 3, 4)
+
+
+class Counter(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("calls", torch.zeros(()))
+
+    def forward(self, x):
+        self.calls += 1
+        return x * self.calls
+
+
+def three_faults(x):
+    ordered = x.sort().values
+    noisy = ordered.relu() + torch.rand_like(x)
+    return F.interpolate(noisy, size=2, mode="bilinear", antialias=True)
+
+
+def test_one_error_lists_every_op_with_its_line():
+    with pytest.raises(UnsupportedError) as caught:
+        export(three_faults, (X,))
+    heading, *lines = str(caught.value).splitlines()
+    assert heading == "cannot lower 3 ops:"
+    first = inspect.getsourcelines(three_faults)[1] + 1
+    for offset, (line, op) in enumerate(zip(lines, ("sort", "rand_like", "_aa"), strict=True)):
+        assert op in line
+        assert f"{__file__}:{first + offset}:" in line
+
+
+REFUSED = {
+    "input_write": (lambda x: x.add_(1) * 2, "writes to 'x'"),
+    "buffer_write": (Counter(), "writes to 'calls'"),
+    "random": (lambda x: x + torch.randn(4), "random"),
+    "cond": (lambda x: torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,)), "control flow"),
+    "nonzero": (lambda x: x.nonzero() + 1, "1 op:\n.*nonzero.*depends on the data"),
+    "mask": (lambda x: x[x > 3].sum(), "1 op:\n.*depends on the data"),
+    "item": (lambda x: x * x.sum().item(), "1 op:\n.*depends on the data"),
+    "complex": (lambda x: torch.complex(x, x).abs(), "complex numbers"),
+    "complex_scalar": (lambda x: x * 1j, "complex numbers"),
+    "float8": (lambda x: x.to(torch.float8_e4m3fn), "float8"),
+    "uint8_resize": (lambda x: F.interpolate(x.byte(), size=5, mode="bilinear"), "fixed point"),
+    "as_strided": (lambda x: x.as_strided((2, 2), (1, 3)), "memory"),
+    "pool_indices": (lambda x: F.adaptive_max_pool2d(x, 2, return_indices=True), "indices"),
+}
+
+
+@pytest.mark.parametrize("name", REFUSED)
+def test_refusal_names_its_cause(name):
+    model, cause = REFUSED[name]
+    with pytest.raises(UnsupportedError, match=cause):
+        export(model, (X.clone(),))
+
+
+def test_torch_ir_shows_ops_that_cannot_be_lowered():
+    assert "torch.aten.sort" in import_torch(three_faults, (X,))
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        nn.Dropout(0.1),
+        nn.Dropout2d(0.1),
+        nn.BatchNorm2d(2),
+        nn.InstanceNorm2d(2, track_running_stats=True),
+        lambda x: F.scaled_dot_product_attention(x, x, x, dropout_p=0.1),
+        torch.no_grad()(lambda x: F.dropout(x)),
+    ],
+)
+def test_training_mode_names_eval(model):
+    with pytest.raises(ExportError, match=r"\.eval\(\)"):
+        export(model, (X,))
+
+
+def test_dropout_of_zero_is_not_active():
+    assert "return %arg0" in str(export(nn.Dropout(0.0), (X,)))
+
+
+def test_capture_failure_names_the_line_and_prints_nothing(capfd):
+    with pytest.raises(ExportError, match=r"could not capture the model at .*test_refusals.py:\d+"):
+        export(lambda x: x + 1 if x.sum() > 0 else x, (X,))
+    assert capfd.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize(
+    ("preserve", "error", "message"),
+    [
+        (["aten.geul"], ArgumentError, "nearest names are aten.gelu"),
+        ("aten.gelu", ArgumentError, "expected a list"),
+        ([F.gelu], ArgumentError, "expected an op"),
+        ([nn.GELU], UnsupportedError, "not modules"),
+        ([torch.ops.aten.einsum], UnsupportedError, "cannot preserve aten.einsum"),
+        (["conv2d"], UnsupportedError, "aten.conv2d.padding"),
+    ],
+)
+def test_preserve_drops_nothing_silently(preserve, error, message):
+    with pytest.raises(error, match=message):
+        export(nn.Conv2d(2, 2, 3, padding="same"), (X,), preserve=preserve)
+
+
+@pytest.mark.parametrize(
+    ("model", "args", "message"),
+    [
+        (nn.ReLU(), X, "tuple of example inputs"),
+        (nn.ReLU(), None, "needs a tuple"),
+        (nn.ReLU(), (X, X), "do not fit"),
+        (nn.ReLU, (X,), "expected a module"),
+        ("missing.pt2", None, "no file missing.pt2"),
+    ],
+)
+def test_bad_arguments_are_named(model, args, message):
+    with pytest.raises(ArgumentError, match=message):
+        export(model, args)
+
+
+def test_unreadable_pt2(tmp_path):
+    (tmp_path / "model.pt2").write_text("not an archive")
+    with pytest.raises(FormatError, match=r"not a readable \.pt2"):
+        export(tmp_path / "model.pt2")
