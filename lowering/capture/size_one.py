@@ -35,7 +35,17 @@ def narrow(traced: Traced, fakes: Sequence[Any], ranges: Ranges) -> Ranges:
     candidates = [symbol for symbol, (low, _) in ranges.items() if low == 1]
     if traced.module is None or not candidates:
         return ranges
-    excluded = {symbol for symbol in candidates if not _agrees(traced, fakes, {symbol})}
+    examples = next(f for f in fakes if dynamic_sizes(f)).fake_mode.shape_env.backed_var_to_val
+
+    def serves_one(symbol: sympy.Symbol) -> bool:
+        verdict = _agrees(traced, fakes, {symbol})
+        if verdict is None:
+            # It may be tied by indexing to a size that export left free: a mask's to its input's.
+            alike = {other for other in candidates if examples[other] == examples[symbol]}
+            verdict = _agrees(traced, fakes, alike)
+        return bool(verdict)
+
+    excluded = {symbol for symbol in candidates if not serves_one(symbol)}
     rest = set(candidates) - excluded
     if len(rest) > 1 and not _agrees(traced, fakes, rest):
         excluded |= rest
@@ -81,25 +91,26 @@ def _children(container: Any) -> list[Any]:
     return pytree.tree_leaves(container, is_leaf=lambda item: item is not container)
 
 
-def _agrees(traced: Traced, fakes: Sequence[Any], ones: set[sympy.Symbol]) -> bool:
+def _agrees(traced: Traced, fakes: Sequence[Any], ones: set[sympy.Symbol]) -> bool | None:
+    """Whether model and graph agree with these sizes at 1. None if the model itself fails."""
     assert traced.module is not None and traced.example is not None
     leaves, structure = pytree.tree_flatten(traced.example)
     generator = torch.Generator().manual_seed(0)
     small = [_shrink(x, fake, ones, generator) for x, fake in zip(leaves, fakes, strict=True)]
     args, kwargs = structure.unflatten(small)
     program = traced.program
+    expected = None
     try:
         with torch.no_grad(), _attributes_restored(traced.module):
-            inputs = program._graph_module_flat_inputs(args, kwargs)
-            actual = program.graph_module(*inputs)
             expected = pytree.tree_leaves(traced.module(*args, **kwargs))
+            actual = program.graph_module(*program._graph_module_flat_inputs(args, kwargs))
         for got, wanted in zip(actual, expected, strict=True):
             if isinstance(wanted, torch.Tensor):
                 _assert_close(got, wanted)
             elif got != wanted:
                 return False
-    except Exception:  # Whatever the model raises at this size, it does not support it.
-        return False
+    except Exception:  # The user's code may raise anything at a size that it does not support.
+        return None if expected is None else False
     return True
 
 

@@ -130,6 +130,14 @@ def test_size_one_is_refused_where_it_is_excluded_or_differs(model, dim):
         program._signature.flatten((X[:1],))
 
 
+def test_size_one_is_accepted_for_sizes_tied_only_by_indexing():
+    def model(x, mask):
+        return x * mask[torch.arange(x.shape[0])]
+
+    program = export(model, (A, B), dynamic_shapes=({0: Dim.AUTO}, {0: Dim.AUTO}))
+    torch.testing.assert_close(interpret(program, A[:1], B[:1]), A[:1] * B[:1])
+
+
 def test_size_one_is_kept_in_bounds_without_the_model():
     class Second(nn.Module):
         def forward(self, x):
