@@ -32,6 +32,8 @@ static void emitProducts(Code &code, Elements &elements, Operation *root,
     Address weights = products.panels +
                       (which * panels + panel) * products.depth * tile.columns;
     tile.visitTiles(block, products.height, [&](const Index &number) {
+      tile.prefetchAfter(weights, products.depth,
+                         number - block * tile.perTask);
       tile.drain(products.sum(which, number, weights), scratch, number, panel,
                  products.height, products.width,
                  [&](const Index &row, const Index &column, Value sum) {

@@ -1,5 +1,6 @@
 #include "cpu/Tile.h"
 
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "support/Builders.h"
 
 namespace mlir::lowering {
@@ -25,6 +26,25 @@ Values Tile::step(ValueRange sums, ArrayRef<Address> lhs, const Address &panel,
   return next;
 }
 
+void Tile::prefetchAfter(const Address &panel, const Index &depth,
+                         const Index &nth) {
+  panelStart = panel.offset;
+  prefetchStart =
+      panel.offset + depth * (nth * schedule.getPrefetch() + columns);
+}
+
+void Tile::prefetch(const Address &panel, const Index &k) {
+  constexpr int64_t kLineFloats = 16;
+  constexpr uint32_t kIntoLevel2 = 2;
+  int64_t perStep = schedule.getPrefetch();
+  Index done = code.indices.divide(panel.offset - panelStart, columns) + k;
+  for (int64_t i = 0; i < perStep * schedule.getUnroll(); i += kLineFloats)
+    memref::PrefetchOp::create(
+        code.b, panel.buffer,
+        code.indices.emit(prefetchStart + done * perStep + i),
+        /*isWrite=*/false, kIntoLevel2, /*isDataCache=*/true);
+}
+
 Values Tile::accumulate(ValueRange sums, ArrayRef<Address> lhs,
                         const Address &panel, const Index &depth) {
   int64_t unroll = schedule.getUnroll();
@@ -37,6 +57,7 @@ Values Tile::accumulate(ValueRange sums, ArrayRef<Address> lhs,
   Index rounds = code.indices.divide(depth, unroll);
   Values partial = code.loop(Span::whole(rounds), sums,
                              [&](const Index &i, ValueRange sums) {
+                               prefetch(panel, i * unroll);
                                return steps(sums, i * unroll, unroll);
                              });
   Index done = rounds * unroll;
@@ -82,14 +103,14 @@ void Tile::drain(
 }
 
 Index Tile::countBlocks(const Index &height) {
-  return code.indices.divideCeil(height, rows * schedule.getTilesPerTask());
+  return code.indices.divideCeil(height, rows * perTask);
 }
 
 void Tile::visitTiles(const Index &block, const Index &height,
                       Code::Visit visit) {
-  code.loop(code.getPiece(block, schedule.getTilesPerTask(),
-                          code.indices.divideCeil(height, rows)),
-            visit);
+  code.loop(
+      code.getPiece(block, perTask, code.indices.divideCeil(height, rows)),
+      visit);
 }
 
 } // namespace mlir::lowering

@@ -12,10 +12,15 @@ class Tile {
 public:
   Tile(Code &code, TileScheduleAttr schedule)
       : code(code), schedule(schedule), rows(schedule.getRows()),
-        columns(schedule.getColumns()) {}
+        columns(schedule.getColumns()), perTask(schedule.getTilesPerTask()) {}
 
   /// The accumulators, all zero.
   Values start();
+
+  /// Makes `accumulate` prefetch a share of the panel after `panel`, which is
+  /// `depth` deep. The tile is the `nth` of its task.
+  void prefetchAfter(const Address &panel, const Index &depth,
+                     const Index &nth);
 
   /// Adds `lhs[r][k] * panel[k][c]` to accumulator `[r][c]` for each `k` below
   /// `depth`.
@@ -47,11 +52,15 @@ private:
   Values step(ValueRange sums, ArrayRef<Address> lhs, const Address &panel,
               const Index &k);
 
+  void prefetch(const Address &panel, const Index &k);
+
   Code &code;
   TileScheduleAttr schedule;
+  /// Where the current panel starts, and the offset to prefetch from.
+  Index panelStart, prefetchStart;
 
 public:
-  const int64_t rows, columns;
+  const int64_t rows, columns, perTask;
 };
 
 } // namespace mlir::lowering

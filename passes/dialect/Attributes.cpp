@@ -31,7 +31,10 @@ LogicalResult RowScheduleAttr::verify(EmitError emitError, int64_t rowsPerTask,
 
 LogicalResult TileScheduleAttr::verify(EmitError emitError, int64_t rows,
                                        int64_t vectors, int64_t lanes,
-                                       int64_t unroll, int64_t tilesPerTask) {
+                                       int64_t unroll, int64_t tilesPerTask,
+                                       int64_t prefetch) {
+  if (prefetch < 0)
+    return emitError() << "prefetch must not be negative";
   return verifyPositive(emitError,
                         {rows, vectors, lanes, unroll, tilesPerTask});
 }

@@ -50,14 +50,16 @@ def Lowering_TileScheduleAttr : Lowering_Attr<"TileSchedule", "tiles"> {
   let description = [{
     The tile keeps `rows` by `vectors` accumulators of `lanes` elements in
     registers, and its inner loop takes `unroll` steps at a time. A task covers
-    `tiles_per_task` tiles, one below the other.
+    `tiles_per_task` tiles, one below the other. Each step also asks the cache
+    for `prefetch` elements of the next task's panel.
   }];
   let parameters = (ins
     "int64_t":$rows,
     "int64_t":$vectors,
     "int64_t":$lanes,
     "int64_t":$unroll,
-    "int64_t":$tiles_per_task
+    "int64_t":$tiles_per_task,
+    DefaultValuedParameter<"int64_t", "0">:$prefetch
   );
   let genVerifyDecl = 1;
   let extraClassDeclaration = [{

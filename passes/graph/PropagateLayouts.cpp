@@ -1,5 +1,6 @@
 #include "graph/Passes.h"
 
+#include "graph/ReshapeOrder.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 #include "support/Builders.h"
@@ -146,6 +147,25 @@ static void transposeBack(ImplicitLocOpBuilder &b, Operation *op,
   }
 }
 
+/// Reshapes a transpose's source instead of its result, if that is possible.
+static void sinkThroughReshape(ImplicitLocOpBuilder &b, ReshapeOp op,
+                               Constants &constants) {
+  Operation *transpose = op.getSource().getDefiningOp();
+  std::optional<Order> undone = matchTranspose(transpose);
+  if (!undone || constants.contains(op.getSource()))
+    return;
+  Sizes sizes = getSizes(b, op);
+  std::optional<Order> order = findOrderAfterReshape(
+      getSizes(b, op.getSource()), invertPermutationVector(*undone), sizes);
+  if (!order)
+    return;
+  Value stored = createReshape(b, transpose->getOperand(0),
+                               applyPermutation(sizes, *order));
+  Value restored = createTranspose(b, stored, invertPermutationVector(*order));
+  if (restored.getType() == op.getType())
+    op.replaceAllUsesWith(restored);
+}
+
 /// A transpose that only moves dimensions of size 1 moves no data.
 static void simplifyTranspose(Operation *op) {
   std::optional<Order> order = matchTranspose(op);
@@ -172,6 +192,8 @@ static void propagate(Operation *op, Constants &constants) {
     if (rest && isIdentityPermutation(*rest) &&
         op->getOperand(0).getType() == op->getResult(0).getType())
       op->getResult(0).replaceAllUsesWith(op->getOperand(0));
+  } else if (auto reshape = dyn_cast<ReshapeOp>(op)) {
+    sinkThroughReshape(b, reshape, constants);
   } else if (auto sized = dyn_cast<SizedOp>(op)) {
     if ((order = chooseOrder(sized, constants)))
       permuteDims(b, sized, *order);

@@ -42,6 +42,14 @@ static bool isSupported(Operation *op) {
              NormalizeOp>(op);
 }
 
+/// Starts an error with the name of the user's op, if `loc` has one.
+static InFlightDiagnostic refuse(Location loc) {
+  InFlightDiagnostic error = emitError(loc);
+  if (auto named = loc->findInstanceOf<NameLoc>())
+    error << named.getName().getValue() << ": ";
+  return error;
+}
+
 namespace {
 struct VerifyGraph : impl::VerifyGraphBase<VerifyGraph> {
   void runOnOperation() override {
@@ -50,17 +58,20 @@ struct VerifyGraph : impl::VerifyGraphBase<VerifyGraph> {
     auto checkTypes = [&](Location loc, TypeRange types) {
       for (Type type : types)
         if (!isSupported(type) && reported.insert(loc).second)
-          emitError(loc) << "the CPU target has no code for "
-                         << getElementTypeOrSelf(type)
-                         << " values: convert them to float32";
+          refuse(loc) << "the CPU target has no code for "
+                      << getElementTypeOrSelf(type)
+                      << " values: convert them to float32";
     };
     func::FuncOp function = getOperation();
     function.getBody().walk<WalkOrder::PreOrder>([&](Operation *op) {
+      // A literal has no line of its own, and its user is reported.
+      if (isa<arith::ConstantOp>(op))
+        return;
       checkTypes(op->getLoc(), op->getOperandTypes());
       checkTypes(op->getLoc(), op->getResultTypes());
       if (!isSupported(op) && reported.insert(op->getLoc()).second)
-        emitError(op->getLoc()) << "the CPU target has no code for '"
-                                << op->getName() << "' in this form";
+        refuse(op->getLoc()) << "the CPU target has no code for '"
+                             << op->getName() << "' in this form";
     });
     if (!reported.empty())
       signalPassFailure();

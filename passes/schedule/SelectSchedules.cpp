@@ -57,10 +57,22 @@ static Product describeProduct(Operation *root) {
 static double estimateCycles(const Product &product, int64_t rows,
                              int64_t vectors, int64_t lanes) {
   double fmas = rows * vectors / 2.0, loads = (rows + vectors) / 2.0;
-  // Loads and latency never hide completely, which breaks ties.
-  double step = std::max({fmas, loads, 4.0}) + 0.1 * loads + 0.25;
+  // Latency and loads never hide completely, least of all those of the panel.
+  double step = std::max({fmas, loads, 4.5}) + 0.1 * loads + 0.2 * vectors;
   return step * ceilDiv(product.rows, rows) *
          ceilDiv(product.columns, vectors * lanes);
+}
+
+/// How many elements a row reads that the row before it did not. The windows of
+/// a convolution overlap.
+static int64_t countInputsPerRow(Operation *root, const Product &product) {
+  auto conv = dyn_cast<ConvOp>(root);
+  if (!conv)
+    return product.depth;
+  int64_t channels =
+      estimateElements(typeOf(conv.getInput()).getShape().back());
+  return std::clamp<int64_t>(channels * llvm::product_of(conv.getStrides()), 1,
+                             product.depth);
 }
 
 static TileScheduleAttr selectTiles(Operation *root, TargetAttr target) {
@@ -91,16 +103,25 @@ static TileScheduleAttr selectTiles(Operation *root, TargetAttr target) {
 
   // A task's rows stay in the cache while the panels pass by.
   int64_t tiles = ceilDiv(product.rows, rows);
-  int64_t tileBytes = rows * product.depth * int64_t{sizeof(float)};
+  int64_t tileBytes =
+      rows * countInputsPerRow(root, product) * int64_t{sizeof(float)};
   int64_t panels =
       products.size() > 1 ? 1 : ceilDiv(product.columns, vectors * lanes);
   int64_t blocks =
       std::max(ceilDiv(tiles * tileBytes, target.getCacheBytes() / 2),
                ceilDiv(kLeastTasks, product.batch * panels));
   int64_t leastTiles = ceilDiv(kTaskElements, product.depth * rows * vectors);
-  int64_t tilesPerTask = std::max(ceilDiv(tiles, blocks), leastTiles);
+  int64_t tilesPerTask =
+      std::min(std::max(ceilDiv(tiles, blocks), leastTiles), tiles);
+
+  // Weights that do not stay in the cache arrive while the task before runs.
+  int64_t weightBytes =
+      product.depth * product.columns * int64_t{sizeof(float)};
+  int64_t prefetch = panels > 1 && weightBytes > target.getCacheBytes() / 2
+                         ? ceilDiv(vectors * lanes, tilesPerTask)
+                         : 0;
   return TileScheduleAttr::get(root->getContext(), rows, vectors, lanes,
-                               /*unroll=*/4, std::min(tilesPerTask, tiles));
+                               /*unroll=*/4, tilesPerTask, prefetch);
 }
 
 //===----------------------------------------------------------------------===//

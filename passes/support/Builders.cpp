@@ -111,9 +111,10 @@ Value createReshape(ImplicitLocOpBuilder &b, Value source,
                     ArrayRef<Size> sizes) {
   if (ArrayRef(getSizes(b, source)) == sizes)
     return source;
+  if (auto earlier = source.getDefiningOp<ReshapeOp>())
+    return createReshape(b, earlier.getSource(), sizes);
   RankedTensorType type = getTensorType(sizes, getElementTypeOrSelf(source));
-  return b.createOrFold<ReshapeOp>(type, source,
-                                   getDynamicSizes(b, type, sizes));
+  return ReshapeOp::create(b, type, source, getDynamicSizes(b, type, sizes));
 }
 
 Value createPad(ImplicitLocOpBuilder &b, Value source, Value value,

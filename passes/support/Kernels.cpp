@@ -66,14 +66,14 @@ static std::string getLabel(Block &body) {
   std::string prefix;
   for (Operation &op : body) {
     if (auto label = op.getAttrOfType<StringAttr>(marker)) {
-      if (!isa<ConcatOp>(root))
+      if (&op == root || !isRoot(root))
         return label.str();
       prefix = label.str() + "_";
     }
   }
   if (!isa<linalg::GenericOp>(root))
     return prefix + root->getName().stripDialect().str();
-  return isRoot(root) ? "reduce" : "map";
+  return prefix + (isRoot(root) ? "reduce" : "map");
 }
 
 KernelOp createKernel(ImplicitLocOpBuilder &b, ValueRange results,
