@@ -46,6 +46,8 @@ class Program:
         weights: Mapping[str, torch.Tensor],
         signature: Signature,
         example_inputs: Sequence[torch.Tensor] | None,
+        source_ops: Sequence[Any] = (),
+        notes: Sequence[str] = (),
     ) -> None:
         self.composites = list(composites)
         self.weights = dict(weights)
@@ -53,6 +55,8 @@ class Program:
         self._checked_text = checked_text
         self._signature = signature
         self._example_inputs = None if example_inputs is None else tuple(example_inputs)
+        self._source_ops = tuple(source_ops)
+        self._notes = tuple(notes)
 
     def __str__(self) -> str:
         return self._text
