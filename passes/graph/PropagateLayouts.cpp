@@ -41,6 +41,7 @@ static void absorbViews(linalg::GenericOp op, Constants &constants) {
     if (!inversePermutation(concatAffineMaps(maps, op.getContext())))
       continue;
     input->set(view.getInputs().front());
+    absorbLocation(op, view);
     op.setIndexingMapsAttr(Builder(op).getAffineMapArrayAttr(maps));
   }
 }

@@ -184,6 +184,16 @@ static Value resolve(Operation *op, SizeTensors &sizeTensors) {
 }
 
 namespace {
+/// Keeps the source lines of all the equal ops that one op stands for.
+struct KeepLocations : RewriterBase::Listener {
+  using Listener::notifyOperationReplaced;
+
+  void notifyOperationReplaced(Operation *op, Operation *kept) override {
+    if (isa<linalg::GenericOp, SizedOp>(op))
+      absorbLocation(kept, op);
+  }
+};
+
 struct ResolveSizes : impl::ResolveSizesBase<ResolveSizes> {
   void runOnOperation() override {
     func::FuncOp function = getOperation();
@@ -197,7 +207,8 @@ struct ResolveSizes : impl::ResolveSizesBase<ResolveSizes> {
 
     // Folding only: canonical forms would bring `tensor.cast` back.
     (void)applyPatternsGreedily(function, FrozenRewritePatternSet());
-    IRRewriter rewriter(&getContext());
+    KeepLocations listener;
+    IRRewriter rewriter(&getContext(), &listener);
     DominanceInfo dominance(function);
     eliminateCommonSubExpressions(rewriter, dominance, function);
   }

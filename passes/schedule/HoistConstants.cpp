@@ -8,6 +8,20 @@ namespace mlir::lowering {
 #define GEN_PASS_DEF_HOISTCONSTANTS
 #include "schedule/Passes.h.inc"
 
+/// True if `call` turns bytes into wider values, as dequantizing a weight does.
+/// Done in advance, that would give back the memory that quantizing saved.
+static bool widensBytes(CallOp call) {
+  auto hasWidth = [](auto compare) {
+    return [compare](Type type) {
+      Type element = getElementTypeOrSelf(type);
+      return isa<TensorType>(type) && element.isIntOrFloat() &&
+             compare(element.getIntOrFloatBitWidth(), 8u);
+    };
+  };
+  return llvm::any_of(call.getOperandTypes(), hasWidth(std::equal_to<>())) &&
+         llvm::any_of(call.getResultTypes(), hasWidth(std::greater<>()));
+}
+
 /// Copies into `prepare` the calls that need only weights and literals, and
 /// maps the values of `main` that they replace to their own.
 static void copyConstantCalls(ImplicitLocOpBuilder &b, func::FuncOp main,
@@ -18,7 +32,7 @@ static void copyConstantCalls(ImplicitLocOpBuilder &b, func::FuncOp main,
   IRMapping copies = prepared;
   for (CallOp call : main.getOps<CallOp>()) {
     if (!llvm::all_of(call.getOperands(), isAvailable) ||
-        !call.getSizes().empty())
+        !call.getSizes().empty() || widensBytes(call))
       continue;
     for (Value operand : call.getOperands())
       if (!copies.contains(operand))

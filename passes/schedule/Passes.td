@@ -45,6 +45,6 @@ def HoistConstants : SchedulePass<"hoist-constants"> {
   let summary = "Move the work on weights from `main` to `prepare`";
   let description = [{
     `prepare` takes the weights and returns the constants that `main` needs.
-    `main` then takes those in place of the weights.
+    `main` then takes those in place of the weights. An 8-bit weight stays 8-bit.
   }];
 }

@@ -160,6 +160,10 @@ std::optional<SmallVector<int64_t>> matchTranspose(Operation *op) {
   return order;
 }
 
+void absorbLocation(Operation *op, Operation *other) {
+  op->setLoc(FusedLoc::get(op->getContext(), {op->getLoc(), other->getLoc()}));
+}
+
 void setLabel(Operation *op, StringRef label) {
   op->setDiscardableAttr(LoweringDialect::LabelAttrHelper::getNameStr(),
                          StringAttr::get(op->getContext(), label));

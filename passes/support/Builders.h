@@ -91,6 +91,9 @@ bool isView(linalg::GenericOp op);
 /// The `order` of `createTranspose`, if `op` is a transpose.
 std::optional<SmallVector<int64_t>> matchTranspose(Operation *op);
 
+/// Records that `op` now does the work of `other` too.
+void absorbLocation(Operation *op, Operation *other);
+
 /// Names the kernel that will be built around `op`.
 void setLabel(Operation *op, StringRef label);
 
