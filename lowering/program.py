@@ -4,7 +4,7 @@ import dataclasses
 import hashlib
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,10 @@ import safetensors.torch
 import torch
 
 from lowering.errors import ArgumentError, FormatError
+from lowering.portable_folder import write_portable_folder
+from lowering.report import SourceOp
 from lowering.signature import Signature
+from lowering.tensor_files import save_tensors
 
 _FORMAT = "lowering.program"
 _FORMAT_VERSION = 1
@@ -46,7 +49,7 @@ class Program:
         weights: Mapping[str, torch.Tensor],
         signature: Signature,
         example_inputs: Sequence[torch.Tensor] | None,
-        source_ops: Sequence[Any] = (),
+        source_ops: Sequence[SourceOp] = (),
         notes: Sequence[str] = (),
     ) -> None:
         self.composites = list(composites)
@@ -67,12 +70,43 @@ class Program:
             f"<Program({inputs}), {len(self.weights)} weights, {len(self.composites)} composites>"
         )
 
-    def portable(self, version: str) -> bytes:
-        """The program as a portable artifact for the given StableHLO version, such as "1.15.0"."""
-        # Imported late, so that a saved program opens without torch-mlir.
-        from lowering.importer.torch_mlir_api import serialize
+    # These methods import late, so that a saved program opens without torch-mlir.
 
-        return serialize(self._text, version)
+    def specialize(self, shapes: Mapping[str, Any] | Sequence[Any]) -> "Program":
+        """The static program for inputs of these shapes, with the same composites.
+
+        `shapes` has a shape for each tensor input in order, or for each dynamic one by name. A
+        tensor stands for its shape.
+        """
+        from lowering.rewrites import programs
+
+        return programs.specialize(self, shapes)
+
+    def inline(self, keep: Iterable[Any] = ()) -> "Program":
+        """The program with every composite replaced by its body, but for those named in `keep`."""
+        from lowering.rewrites import programs
+
+        return programs.inline(self, keep)
+
+    def portable(
+        self,
+        version: str,
+        path: str | os.PathLike[str] | None = None,
+        *,
+        embed_weights: bool = False,
+    ) -> bytes:
+        """The program as a portable artifact for the given StableHLO version, such as "1.15.0".
+
+        With `embed_weights`, the weights are constants and `main` takes only the inputs. With
+        `path`, the artifact is also written to that folder, beside its weights and signature.
+        """
+        from lowering.rewrites import programs
+
+        artifact = programs.portable(self, version, embed_weights)
+        if path is not None:
+            weights = {} if embed_weights else self.weights
+            write_portable_folder(path, artifact, version, weights, self._signature)
+        return artifact
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the program as a folder, replacing a program saved there before."""
@@ -86,6 +120,8 @@ class Program:
             "composites": [dataclasses.asdict(composite) for composite in self.composites],
             "signature": self._signature.to_json(),
             "has_example_inputs": self._example_inputs is not None,
+            "source_ops": [dataclasses.asdict(op) for op in self._source_ops],
+            "notes": list(self._notes),
         }
         examples = {str(index): x for index, x in enumerate(self._example_inputs or ())}
         try:
@@ -94,11 +130,15 @@ class Program:
             (folder / _MANIFEST).unlink(missing_ok=True)
             for name, text in texts.items():
                 (folder / name).write_bytes(text)
-            _save_tensors(self.weights, folder / _WEIGHTS)
-            _save_tensors(examples, folder / _EXAMPLE_INPUTS)
+            save_tensors(self.weights, folder / _WEIGHTS)
+            save_tensors(examples, folder / _EXAMPLE_INPUTS)
             (folder / _MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n")
         except (OSError, safetensors.SafetensorError) as error:
             raise ArgumentError(f"cannot save the program to {folder}: {error}") from error
+
+    def _replace(self, **changes: Any) -> "Program":
+        parts = {name.removeprefix("_"): value for name, value in vars(self).items()}
+        return Program(**(parts | changes))
 
 
 def is_saved_program(path: str | os.PathLike[str]) -> bool:
@@ -142,19 +182,14 @@ def _read(folder: Path) -> Program:
         weights={name: weights[name] for name in manifest["weights"]},
         signature=signature,
         example_inputs=examples,
+        source_ops=[_read_source_op(op) for op in manifest["source_ops"]],
+        notes=manifest["notes"],
     )
 
 
-def _save_tensors(tensors: Mapping[str, torch.Tensor], path: Path) -> None:
-    # safetensors refuses tensors that share memory, so only those are copied.
-    storages = set()
-    separate = {}
-    for name, tensor in tensors.items():
-        dense = tensor.detach().cpu().contiguous()
-        storage = dense.untyped_storage().data_ptr()
-        separate[name] = dense.clone() if storage in storages else dense
-        storages.add(storage)
-    # A loaded program maps this file, so it is replaced and never overwritten in place.
-    partial = path.with_suffix(".partial")
-    safetensors.torch.save_file(separate, partial)
-    partial.replace(path)
+def _read_source_op(data: Any) -> SourceOp:
+    fields: dict[str, Any] = {
+        name: tuple(value) if isinstance(value, list) else value
+        for name, value in dict(data).items()
+    }
+    return SourceOp(**fields)

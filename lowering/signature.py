@@ -1,6 +1,7 @@
 """How a model is called: from Python arguments to `main`'s tensors, and back."""
 
 import dataclasses
+import numbers
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -31,6 +32,10 @@ class TensorSpec:
 
     def __str__(self) -> str:
         return f"{str(self.dtype).removeprefix('torch.')}[{', '.join(map(str, self.shape))}]"
+
+    def to_json(self) -> dict[str, Any]:
+        shape = [size if isinstance(size, int) else dataclasses.asdict(size) for size in self.shape]
+        return {"name": self.name, "dtype": str(self.dtype).removeprefix("torch."), "shape": shape}
 
 
 @dataclass(frozen=True)
@@ -75,7 +80,7 @@ class Signature:
         for spec, tensor in zip(self.inputs, tensors, strict=True):
             _check_tensor(spec, tensor)
         if self.ranges:
-            self._check_dynamic_sizes(tensors)
+            self._check_dynamic_sizes([tensor.shape for tensor in tensors])
         return tensors
 
     def unflatten(self, tensors: Sequence[torch.Tensor]) -> Any:
@@ -86,6 +91,41 @@ class Signature:
             value = leaf.value if leaf.kind == "constant" else next(results)
             values.append(value.item() if leaf.kind == "number" else value)
         return self.output_structure.unflatten(values)
+
+    def resolve_shapes(self, given: Any) -> list[tuple[int, ...]]:
+        """Each input's shape, from shapes or tensors in order or by name. Checked as a call is."""
+        expected = ", ".join(f"{spec.name}: {spec}" for spec in self.inputs) or "no inputs"
+        if isinstance(given, Mapping):
+            static = {
+                spec.name: spec.shape
+                for spec in self.inputs
+                if all(isinstance(size, int) for size in spec.shape)
+            }
+            by_name = static | dict(given)
+            if by_name.keys() != {spec.name for spec in self.inputs}:
+                raise ArgumentError(
+                    f"argument 'shapes': got the names {list(given)}; expected the name of each "
+                    f"dynamic input ({expected})"
+                )
+            given = [by_name[spec.name] for spec in self.inputs]
+        if not isinstance(given, tuple | list) or len(given) != len(self.inputs):
+            raise ArgumentError(
+                f"argument 'shapes': expected a list or dict with a shape for each input "
+                f"({expected}), got {given!r}"
+            )
+        shapes = [_read_shape(spec, one) for spec, one in zip(self.inputs, given, strict=True)]
+        self._check_dynamic_sizes(shapes)
+        return shapes
+
+    def with_shapes(
+        self, inputs: Sequence[tuple[int, ...]], outputs: Sequence[tuple[int, ...]]
+    ) -> "Signature":
+        def fix(specs: Sequence[TensorSpec], shapes: Sequence[tuple[int, ...]]) -> Any:
+            pairs = zip(specs, shapes, strict=True)
+            return tuple(dataclasses.replace(spec, shape=shape) for spec, shape in pairs)
+
+        fixed = {"inputs": fix(self.inputs, inputs), "outputs": fix(self.outputs, outputs)}
+        return dataclasses.replace(self, **fixed, ranges={}, guards=())
 
     def _bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         if len(args) > len(self.positional):
@@ -119,12 +159,12 @@ class Signature:
         count = len(self.arguments)
         return f"{count} argument{'s' * (count != 1)} ({', '.join(self.arguments)})"
 
-    def _check_dynamic_sizes(self, tensors: Sequence[torch.Tensor]) -> None:
+    def _check_dynamic_sizes(self, shapes: Sequence[Sequence[int]]) -> None:
         values: dict[str, int] = {}
         origins: dict[str, tuple[TensorSpec, int, int]] = {}
         dependent = []
-        for spec, tensor in zip(self.inputs, tensors, strict=True):
-            for dim, (size, actual) in enumerate(zip(spec.shape, tensor.shape, strict=True)):
+        for spec, shape in zip(self.inputs, shapes, strict=True):
+            for dim, (size, actual) in enumerate(zip(spec.shape, shape, strict=True)):
                 if isinstance(size, int):
                     continue
                 if size.linear is None or size.linear[0] in values:
@@ -161,8 +201,8 @@ class Signature:
     def to_json(self) -> dict[str, Any]:
         """Plain data, ready for `json.dump`."""
         return {
-            "inputs": [_encode_spec(spec) for spec in self.inputs],
-            "outputs": [_encode_spec(spec) for spec in self.outputs],
+            "inputs": [spec.to_json() for spec in self.inputs],
+            "outputs": [spec.to_json() for spec in self.outputs],
             "positional": list(self.positional),
             "arguments": [[name, structure.encode(spec)] for name, spec in self.arguments.items()],
             "defaults": dict(self.defaults),
@@ -218,17 +258,37 @@ def _check_tensor(spec: TensorSpec, value: Any) -> None:
         problem = f"a tensor on device cpu, got {value.device}"
     elif value.layout != torch.strided or value.is_nested:
         problem = "a dense tensor, got a sparse or nested one"
-    elif value.dim() != len(spec.shape):
-        problem = f"rank {len(spec.shape)} ({spec}), got shape {list(value.shape)}"
     else:
-        for dim, (size, actual) in enumerate(zip(spec.shape, value.shape, strict=True)):
-            if size != actual and isinstance(size, int):
-                raise ArgumentError(
-                    f"argument '{spec.name}': expected size {size} in dimension {dim} "
-                    f"({spec}), got shape {list(value.shape)}"
-                )
-        return
+        return _check_static_sizes(spec, value.shape)
     raise ArgumentError(f"argument '{spec.name}': expected {problem}")
+
+
+def _check_static_sizes(spec: TensorSpec, shape: Sequence[int]) -> None:
+    if len(shape) != len(spec.shape):
+        raise ArgumentError(
+            f"argument '{spec.name}': expected rank {len(spec.shape)} ({spec}), "
+            f"got shape {list(shape)}"
+        )
+    for dim, (size, actual) in enumerate(zip(spec.shape, shape, strict=True)):
+        if size != actual and isinstance(size, int):
+            raise ArgumentError(
+                f"argument '{spec.name}': expected size {size} in dimension {dim} "
+                f"({spec}), got shape {list(shape)}"
+            )
+
+
+def _read_shape(spec: TensorSpec, given: Any) -> tuple[int, ...]:
+    shape = given.shape if isinstance(given, torch.Tensor) else given
+    # StableHLO reads a size as an i32.
+    if not isinstance(shape, tuple | list) or not all(
+        isinstance(size, numbers.Integral) and 0 <= int(size) < 2**31 for size in shape
+    ):
+        raise ArgumentError(
+            f"argument '{spec.name}': expected a shape for {spec}, with sizes from 0 to "
+            f"{2**31 - 1}, got {given!r}"
+        )
+    _check_static_sizes(spec, shape)
+    return tuple(map(int, shape))
 
 
 def _size_error(spec: TensorSpec, dim: int, expected: str, actual: int) -> ArgumentError:
@@ -251,11 +311,6 @@ def _in_terms_of_shape(spec: TensorSpec, dim: int) -> str:
     if offset:
         text = f"({text} {-offset:+})"
     return text if scale == 1 else f"({text} // {scale})"
-
-
-def _encode_spec(spec: TensorSpec) -> dict[str, Any]:
-    shape = [size if isinstance(size, int) else dataclasses.asdict(size) for size in spec.shape]
-    return {"name": spec.name, "dtype": str(spec.dtype).removeprefix("torch."), "shape": shape}
 
 
 def _decode_spec(data: Mapping[str, Any]) -> TensorSpec:

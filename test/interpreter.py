@@ -1,27 +1,15 @@
-"""Runs a static program on StableHLO's reference interpreter."""
+"""Runs a program on StableHLO's reference interpreter."""
 
 import numpy as np
 import torch
 from torch_mlir import ir
-from torch_mlir.passmanager import PassManager
 
 from lowering.importer import attributes
 from lowering.importer.torch_mlir_api import new_context, stablehlo
+from lowering.rewrites.weights import to_attribute
 
 DTYPES = {name: dtype for dtype, name in attributes.ELEMENT_TYPES.items()}
 HALF = (torch.float16, torch.bfloat16)
-
-
-def to_attribute(tensor):
-    type_ = attributes.tensor_type(tuple(tensor.shape), tensor.dtype)
-    if not tensor.numel():
-        return attributes.splat(0, tuple(tensor.shape), tensor.dtype)
-    if tensor.dtype == torch.bool:
-        return ir.DenseElementsAttr.get(
-            [ir.BoolAttr.get(v) for v in tensor.flatten().tolist()], type_
-        )
-    raw = tensor.detach().flatten().clone(memory_format=torch.contiguous_format).view(torch.uint8)
-    return ir.Attribute.parse(f'dense<"0x{raw.numpy().tobytes().hex()}"> : {type_}')
 
 
 def to_tensor(attribute):
@@ -46,35 +34,20 @@ def widen_results(main):
     main.attributes["function_type"] = ir.TypeAttr.get(types)
 
 
-def specialize(module, tensors):
-    """Fixes a dynamic program's shapes with StableHLO's own refinement, which skips composites."""
-    types = ",".join(str(attributes.tensor_type(tuple(x.shape), x.dtype)) for x in tensors)
-    stablehlo.register_stablehlo_passes()
-    passes = (
-        "func.func(stablehlo-legalize-composite-to-call)",
-        "inline",
-        f"stablehlo-refine-arguments{{types='{types}'}}",
-        "stablehlo-refine-shapes",
-        "func.func(stablehlo-canonicalize-dynamism)",
-    )
-    PassManager.parse(f"builtin.module({','.join(passes)})").run(module.operation)
+def evaluate(module, tensors):
+    """`main`'s results. The module's context must be the current one."""
+    main = ir.SymbolTable(module.operation)["main"]
+    results = main.attributes["function_type"].value.results
     # The interpreter would abort the process.
-    assert "?" not in str(module), f"the shapes stayed dynamic:\n{module}"
+    assert all(type_.has_static_shape for type_ in results), module
+    widen_results(main)
+    values = stablehlo.eval_module(module, [to_attribute(x) for x in tensors])
+    dtypes = [DTYPES[str(type_.element_type)] for type_ in results]
+    return [to_tensor(value).to(dtype) for value, dtype in zip(values, dtypes, strict=True)]
 
 
 def interpret(program, *args, **kwargs):
-    signature = program._signature
-    tensors = [*program.weights.values(), *signature.flatten(args, kwargs)]
+    inputs = program._signature.flatten(args, kwargs)
     with new_context(), ir.Location.unknown():
-        module = ir.Module.parse(str(program))
-        if signature.ranges:
-            specialize(module, tensors)
-        main = module.body.operations[0]
-        dtypes = [
-            DTYPES[str(t.element_type)] for t in main.attributes["function_type"].value.results
-        ]
-        widen_results(main)
-        results = stablehlo.eval_module(module, [to_attribute(x) for x in tensors])
-        return signature.unflatten(
-            [to_tensor(r).to(d) for r, d in zip(results, dtypes, strict=True)]
-        )
+        module = ir.Module.parse(str(program.specialize(inputs)))
+        return program._signature.unflatten(evaluate(module, [*program.weights.values(), *inputs]))

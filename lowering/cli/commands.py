@@ -18,10 +18,18 @@ from lowering.target import Target, resolve_target
 def export(arguments: Namespace) -> None:
     compilation, output = _compilation(arguments), arguments.output
     text = compilation.text(arguments.to or "stablehlo")
-    if arguments.to or output in (None, "-") or output.endswith(".mlir"):
+    if arguments.to == "torch":
         _write_text(text, output)
+        return
+    program = compilation.program()
+    if arguments.shape:
+        program = program.specialize(dict(arguments.shape))
+    if arguments.portable is not None:
+        program.portable(arguments.portable, output, embed_weights=arguments.embed_weights)
+    elif arguments.to or output in (None, "-") or output.endswith(".mlir"):
+        _write_text(str(program), output)
     else:
-        compilation.program().save(output)
+        program.save(output)
 
 
 def compile(arguments: Namespace) -> None:

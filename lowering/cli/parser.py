@@ -2,6 +2,7 @@
 
 import argparse
 import importlib.metadata
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -33,6 +34,22 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
         metavar="PATH",
         help="a folder for the program; with --to or a name in .mlir, a file for the text",
     )
+    export.add_argument(
+        "--portable",
+        metavar="VERSION",
+        help="fill the folder with a portable artifact for this StableHLO version, such as "
+        "1.15.0, its weights and its signature",
+    )
+    export.add_argument(
+        "--embed-weights", action="store_true", help="put the weights inside that artifact"
+    )
+    export.add_argument(
+        "--shape",
+        action="append",
+        type=_named_shape,
+        metavar="NAME=SIZES",
+        help="fix a dynamic input's shape, as in image=1x3x32x32; give one for each",
+    )
 
     compile = add_command("compile", "compile a model and list its kernels, or save it", _MODELS)
     compile.add_argument(
@@ -54,6 +71,8 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     _add_machine_options(run)
 
     arguments = parser.parse_args(argv)
+    if arguments.command == "export":
+        _check_export(export, arguments)
     if arguments.triple is None and (arguments.chip or arguments.features):
         parser.error("--chip and --features need --triple")
     if arguments.output == "-" and (
@@ -61,6 +80,23 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     ):
         parser.error("only a stage's text can go to standard output")
     return arguments
+
+
+def _check_export(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> None:
+    if arguments.portable is None:
+        if arguments.embed_weights:
+            parser.error("--embed-weights needs --portable")
+    elif arguments.to or arguments.output in (None, "-") or arguments.output.endswith(".mlir"):
+        parser.error("--portable writes a folder, not text: give -o FOLDER and no --to")
+    if arguments.shape and arguments.to == "torch":
+        parser.error("--shape applies after the torch stage")
+
+
+def _named_shape(text: str) -> tuple[str, list[int]]:
+    found = re.fullmatch(r"(.+)=([0-9]+(?:x[0-9]+)*)", text)
+    if not found:
+        raise argparse.ArgumentTypeError(f"expected a form such as image=1x3x32x32, got {text!r}")
+    return found[1], [int(size) for size in found[2].split("x")]
 
 
 def _add_common_options(command: argparse.ArgumentParser) -> None:

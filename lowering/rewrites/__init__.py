@@ -1,0 +1,1 @@
+"""Rewrites of an exported program's StableHLO: inlining, fixing shapes, embedding weights."""

@@ -1,0 +1,65 @@
+"""Finding and editing the ops of a StableHLO module."""
+
+from collections.abc import Iterable, Iterator
+
+from torch_mlir import ir
+
+
+def entry_block(function: ir.Operation) -> ir.Block:
+    return function.regions[0].blocks[0]
+
+
+def operations(function: ir.Operation) -> list[ir.Operation]:
+    return [op.operation for op in entry_block(function).operations]
+
+
+def nested_operations(op: ir.Operation) -> Iterator[ir.Operation]:
+    """The ops in `op`'s regions, at any depth."""
+    for region in op.regions:
+        for block in region.blocks:
+            for inner in list(block.operations):
+                yield inner.operation
+                yield from nested_operations(inner.operation)
+
+
+def functions_of(module: ir.Module) -> dict[str, ir.Operation]:
+    return {op.attributes["sym_name"].value: op.operation for op in module.body.operations}
+
+
+def replace(op: ir.Operation, values: Iterable[ir.Value]) -> None:
+    for old, new in zip(op.results, values, strict=True):
+        old.replace_all_uses_with(new)
+    op.erase()
+
+
+def constant(value: ir.Attribute, location: ir.Location, where: ir.InsertionPoint) -> ir.Value:
+    return ir.Operation.create(
+        "stablehlo.constant", [value.type], attributes={"value": value}, loc=location, ip=where
+    ).result
+
+
+def constant_value(value: ir.Value) -> ir.Attribute | None:
+    if isinstance(value.owner, ir.Block) or value.owner.operation.name != "stablehlo.constant":
+        return None
+    return value.owner.attributes["value"]
+
+
+def returned(function: ir.Operation) -> list[ir.Value]:
+    return list(entry_block(function).operations[-1].operands)
+
+
+def update_type(function: ir.Operation) -> None:
+    """Makes the function's type that of its arguments and of what it returns."""
+    types = ([x.type for x in xs] for xs in (entry_block(function).arguments, returned(function)))
+    function.attributes["function_type"] = ir.TypeAttr.get(ir.FunctionType.get(*types))
+
+
+def remove_unused_functions(module: ir.Module) -> None:
+    unused = functions_of(module)
+    pending = [unused.pop("main")]
+    while pending:
+        for op in nested_operations(pending.pop()):
+            if op.name == "stablehlo.composite" and op.attributes["decomposition"].value in unused:
+                pending.append(unused.pop(op.attributes["decomposition"].value))
+    for function in unused.values():
+        function.erase()

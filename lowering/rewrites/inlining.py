@@ -1,0 +1,42 @@
+"""Replaces composites by their bodies."""
+
+from collections.abc import Container
+
+from torch_mlir import ir
+
+from lowering.rewrites import blocks
+
+
+def composite_names(module: ir.Module) -> set[str]:
+    """Nested ones too."""
+    ops = blocks.nested_operations(module.operation)
+    return {op.attributes["name"].value for op in ops if op.name == "stablehlo.composite"}
+
+
+def inline_composites(module: ir.Module, keep: Container[str]) -> None:
+    """Inlines every composite whose name is not in `keep`, also inside those that are."""
+    functions = blocks.functions_of(module)
+    pending = list(blocks.nested_operations(module.operation))
+    while pending:
+        op = pending.pop()
+        if op.name == "stablehlo.composite" and op.attributes["name"].value not in keep:
+            pending += _inline(op, functions[op.attributes["decomposition"].value])
+    blocks.remove_unused_functions(module)
+
+
+def _inline(composite: ir.Operation, body: ir.Operation) -> list[ir.Operation]:
+    """Returns the new ops."""
+    copy = body.clone(ip=ir.InsertionPoint(body)).operation
+    arguments = blocks.entry_block(copy).arguments
+    for argument, operand in zip(arguments, composite.operands, strict=True):
+        argument.replace_all_uses_with(operand)
+    *moved, end = blocks.operations(copy)
+    added = [op for top in moved for op in (top, *blocks.nested_operations(top))]
+    site, unknown = composite.location, ir.Location.unknown()
+    for op in added:
+        op.location = site if op.location == unknown else ir.Location.callsite(op.location, [site])
+    for op in moved:
+        op.move_before(composite)
+    blocks.replace(composite, list(end.operands))
+    copy.erase()
+    return added

@@ -1,0 +1,108 @@
+"""What `Program.specialize`, `Program.inline` and `Program.portable` do with a program."""
+
+import difflib
+import warnings
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch_mlir import ir
+
+from lowering.errors import ArgumentError, UnsupportedError
+from lowering.importer import printing
+from lowering.importer.torch_mlir_api import new_context, serialize
+from lowering.preserve import DEFAULT_PRESERVE
+from lowering.program import Program
+from lowering.rewrites import inlining, shapes, weights
+
+
+def specialize(program: Program, given: Any) -> Program:
+    signature = program._signature
+    inputs = signature.resolve_shapes(given)
+    if not signature.ranges:
+        return program._replace()
+    with _parsed(program._checked_text) as module:
+        outputs = shapes.fix_shapes(module, [*(w.shape for w in program.weights.values()), *inputs])
+        examples = program._example_inputs
+        examples_fit = examples is not None and [tuple(x.shape) for x in examples] == inputs
+        return _finish(
+            program,
+            module,
+            signature=signature.with_shapes(inputs, outputs),
+            example_inputs=examples if examples_fit else None,
+        )
+
+
+def inline(program: Program, keep: Any) -> Program:
+    with _parsed(program._checked_text) as module:
+        kept, notes = _select(keep, inlining.composite_names(module))
+        for note in notes:
+            warnings.warn(note, stacklevel=3)
+        inlining.inline_composites(module, kept)
+        return _finish(program, module, notes=(*program._notes, *notes))
+
+
+def portable(program: Program, version: str, embed_weights: bool) -> bytes:
+    text = str(program)
+    if embed_weights:
+        with _parsed(text) as module:
+            weights.embed_weights(module, list(program.weights.values()))
+            text = printing.text_of(module)
+    return serialize(text, version)
+
+
+@contextmanager
+def _parsed(text: str) -> Iterator[ir.Module]:
+    with new_context(), ir.Location.unknown():
+        try:
+            yield ir.Module.parse(text)
+        except ir.MLIRError as error:
+            raise UnsupportedError(f"StableHLO refuses the rewritten program: {error}") from error
+
+
+def _finish(program: Program, module: ir.Module, **changes: Any) -> Program:
+    printing.tidy(module)
+    module.operation.verify()
+    checked_text = printing.text_of(module)
+    printing.remove_checks(module)
+    return program._replace(
+        text=printing.text_of(module),
+        checked_text=checked_text,
+        composites=printing.composites_of(module),
+        **changes,
+    )
+
+
+def _select(keep: Any, present: Collection[str]) -> tuple[set[str], list[str]]:
+    """The composites that `keep` names, and a note for each entry that names none."""
+    if isinstance(keep, str) or not isinstance(keep, Iterable):
+        raise ArgumentError(f"argument 'keep': expected a list of composite names, got {keep!r}")
+    kept: set[str] = set()
+    notes = []
+    for entry in keep:
+        if not isinstance(entry, str | torch._ops.OpOverload | torch._ops.OpOverloadPacket):
+            raise ArgumentError(
+                "argument 'keep': expected an op, or a name as in program.composites, got "
+                f"{entry!r}"
+            )
+        name = str(entry).removeprefix("torch.ops.").replace("::", ".")
+        spellings = {name, f"aten.{name}"}
+        matches = {one for one in present if spellings & {one, _packet_of(one)}}
+        kept |= matches
+        # A back end lists the defaults that it has kernels for, whatever the model holds.
+        if matches or any(spellings & {one, _packet_of(one)} for one in DEFAULT_PRESERVE):
+            continue
+        nearest = difflib.get_close_matches(name if "." in name else f"aten.{name}", present)
+        hint = f"; the nearest names are {', '.join(nearest)}" if nearest else ""
+        if (name.startswith("aten.") or "." not in name) and not any(
+            map(shapes.find_op, spellings)
+        ):
+            raise ArgumentError(f"argument 'keep': there is no op named {name!r}{hint}")
+        notes.append(f"inline cannot keep {name!r}: the program has no such composite{hint}")
+    return kept, notes
+
+
+def _packet_of(name: str) -> str:
+    found = shapes.find_op(name)
+    return str(found.overloadpacket) if isinstance(found, torch._ops.OpOverload) else name

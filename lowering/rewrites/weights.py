@@ -1,0 +1,35 @@
+"""Turns `main`'s weight arguments into constants."""
+
+from collections.abc import Sequence
+
+import torch
+from torch_mlir import ir
+
+from lowering.importer import attributes
+from lowering.rewrites import blocks
+
+
+def embed_weights(module: ir.Module, weights: Sequence[torch.Tensor]) -> None:
+    main = blocks.functions_of(module)["main"]
+    block = blocks.entry_block(main)
+    start = ir.InsertionPoint.at_block_begin(block)
+    for weight in weights:
+        argument = block.arguments[0]
+        if next(iter(argument.uses), None) is not None:
+            value = blocks.constant(to_attribute(weight), argument.location, start)
+            argument.replace_all_uses_with(value)
+        block.erase_argument(0)
+    blocks.update_type(main)
+
+
+def to_attribute(tensor: torch.Tensor) -> ir.Attribute:
+    if not tensor.numel():
+        return attributes.splat(0, tuple(tensor.shape), tensor.dtype)
+    dense = tensor.detach().cpu().contiguous()
+    if dense.dtype == torch.bool:
+        return ir.DenseElementsAttr.get(dense.numpy())
+    # As bytes, since NumPy has no bfloat16.
+    raw = dense.reshape(-1).view(torch.uint8).numpy()
+    return ir.DenseElementsAttr.get(
+        raw, type=attributes.tensor_type(tuple(dense.shape), dense.dtype)
+    )
