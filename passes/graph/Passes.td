@@ -80,6 +80,13 @@ def LowerResizes : GraphPass<"lower-resizes"> {
   }];
 }
 
+def EmulateHalves : GraphPass<"emulate-halves"> {
+  let summary = "Store f16 and bf16 as i16, and compute on them in f32";
+  let description = [{
+    Each op rounds its result, as eager does. No later pass sees these types.
+  }];
+}
+
 def VerifyGraph : GraphPass<"verify-graph"> {
   let summary = "Report every op and type that kernels cannot be made of";
 }

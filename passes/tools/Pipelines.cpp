@@ -35,6 +35,7 @@ static void buildGraphPipeline(OpPassManager &module) {
   function.addPass(createFoldScales());
   // A resize takes part in the layout only while it is one op.
   function.addPass(createLowerResizes());
+  function.addPass(createEmulateHalves());
   function.addPass(createCSEPass());
   function.addPass(createVerifyGraph());
   function.addPass(createFormKernels());
