@@ -73,6 +73,10 @@ def test_every_default_is_preserved():
                 for m in ("nearest", "nearest-exact")
             ],
             [F.interpolate(y, 2, mode=mode) for y, mode in smooth],
+            [
+                F.interpolate(x, 2, mode=m, antialias=True)
+                for m in ("bilinear", "bicubic", "lanczos")
+            ],
             F.scaled_dot_product_attention(x, x, x),
             F.gelu(x.softmax(1).log_softmax(2)),
             F.instance_norm(F.group_norm(F.rms_norm(F.layer_norm(x, (4,)), (4,)), 2)),
@@ -186,6 +190,7 @@ def test_a_saved_program_loads_the_same(tied, tmp_path):
     loaded = load_program(tmp_path)
     assert (str(loaded), loaded._checked_text) == (str(tied), tied._checked_text)
     assert (loaded.composites, loaded._signature) == (tied.composites, tied._signature)
+    assert (loaded._source_ops, loaded._notes) == (tied._source_ops, tied._notes)
     assert list(loaded.weights) == list(tied.weights)
     torch.testing.assert_close(loaded.weights, tied.weights)
     torch.testing.assert_close(loaded._example_inputs, (IDS,))

@@ -5,7 +5,6 @@ import re
 import pytest
 import torch
 from interpreter import interpret
-from op_cases import rand
 from torch import nn
 from torch.export import Dim
 from torch.testing import assert_close
