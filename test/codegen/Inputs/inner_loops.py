@@ -1,0 +1,38 @@
+"""Reads assembly, and prints a line for each innermost loop of a kernel that uses vectors.
+
+The argument is the target's widest register: ymm, zmm or 4s.
+"""
+
+import re
+import sys
+
+
+def find_loops(lines):
+    """Yields the kernel and the body of each loop that has no label inside it."""
+    kernel, label, body = None, None, []
+    for line in lines:
+        if found := re.match(r"([\w.]+):", line):
+            label, body = found[1], []
+            if not label.startswith("."):
+                kernel = label
+        elif words := re.split(r"//|# ", line)[0].split():
+            body.append(" ".join(words))
+            if words[-1] == label:
+                yield kernel, body
+
+
+def count(pattern, body):
+    return sum(bool(re.search(pattern, line)) for line in body)
+
+
+register = sys.argv[1]
+for kernel, body in find_loops(sys.stdin):
+    wide = [line for line in body if register in line]
+    fmas = count(r"^(vfmadd|fmla)", wide)
+    narrow = count(r"^(vfmadd|fmla|fmadd)", body) - fmas
+    stack = count(r"\(%rsp|\[sp\b|\[x29\b", body)
+    # A register tile only multiplies and adds; an epilogue or a polynomial does more.
+    others = count(r"^(v|f)(mul|add|sub|div|max|min)", body)
+    kind = "tile" if fmas + narrow and not others else "loop"
+    if wide or kind == "tile":
+        print(f"{kernel}: {kind} fmas={fmas} narrow={narrow} stack={stack}")

@@ -1,0 +1,45 @@
+// RUN: lowering-opt %s --lowering-lower-resizes | FileCheck %s --implicit-check-not=lowering.resize
+
+// CHECK-LABEL: func @linear
+// CHECK-DAG: %[[INDICES:.*]] = linalg.generic {{.*}} outs(%{{.*}} : tensor<2x9xi32>) {{.*}}"taps"
+// CHECK-DAG: %[[WEIGHTS:.*]] = linalg.generic {{.*}} outs(%{{.*}} : tensor<2x9xf32>) {{.*}}"taps"
+// CHECK: linalg.generic {{.*}} outs(%{{.*}} : tensor<3x9xf32>) {{.*}}"resize"
+// CHECK-DAG: tensor.extract %[[INDICES]][
+// CHECK-DAG: tensor.extract %[[WEIGHTS]][
+// CHECK-DAG: tensor.extract %arg0[
+func.func @linear(%x: tensor<3x4xf32>) -> tensor<3x9xf32> {
+  %0 = lowering.resize linear %x {axes = array<i64: 1>, scales = array<f64: 0.0>} : (tensor<3x4xf32>) -> tensor<3x9xf32>
+  return %0 : tensor<3x9xf32>
+}
+
+// Each resized axis has tables of its own, and the other axis has none.
+// CHECK-LABEL: func @cubic
+// CHECK-NOT: tensor<4x3x{{[if]}}32>
+// CHECK-DAG: outs(%{{.*}} : tensor<4x7xf32>) {{.*}}"taps"
+// CHECK-DAG: outs(%{{.*}} : tensor<4x9xf32>) {{.*}}"taps"
+// CHECK-NOT: tensor<4x3x{{[if]}}32>
+// CHECK: "resize"
+// CHECK-COUNT-16: tensor.extract %arg0[
+// CHECK-NOT: tensor.extract %arg0[
+func.func @cubic(%x: tensor<5x6x3xf32>) -> tensor<7x9x3xf32> {
+  %0 = lowering.resize cubic %x {axes = array<i64: 0, 1>, scales = array<f64: 0.0, 0.0>} : (tensor<5x6x3xf32>) -> tensor<7x9x3xf32>
+  return %0 : tensor<7x9x3xf32>
+}
+
+// CHECK-LABEL: func @nearest_has_no_weights
+// CHECK-NOT: tensor<1x9xf32>
+// CHECK: "resize"
+// CHECK: %[[X:.*]] = tensor.extract %arg0[
+// CHECK-NEXT: linalg.yield %[[X]]
+func.func @nearest_has_no_weights(%x: tensor<3x4xf32>) -> tensor<3x9xf32> {
+  %0 = lowering.resize nearest %x {axes = array<i64: 1>, scales = array<f64: 0.0>} : (tensor<3x4xf32>) -> tensor<3x9xf32>
+  return %0 : tensor<3x9xf32>
+}
+
+// CHECK-LABEL: func @dynamic
+// CHECK: tensor.empty(%arg1) : tensor<2x?xi32>
+// CHECK: tensor.empty(%arg1) : tensor<3x?xf32>
+func.func @dynamic(%x: tensor<3x4xf32>, %n: index) -> tensor<3x?xf32> {
+  %0 = lowering.resize linear %x sizes[%n] {axes = array<i64: 1>, scales = array<f64: 0.0>} : (tensor<3x4xf32>, index) -> tensor<3x?xf32>
+  return %0 : tensor<3x?xf32>
+}

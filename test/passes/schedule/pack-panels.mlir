@@ -1,0 +1,36 @@
+// RUN: lowering-opt %s --lowering-pack-panels | FileCheck %s --implicit-check-not='"pack_'
+
+#tiles = #lowering.tiles<rows = 2, vectors = 2, lanes = 8, unroll = 1, tiles_per_task = 1>
+
+// 20 columns fill two panels of 16, with zeros.
+// CHECK-LABEL: func @padded_panels
+// CHECK: %[[PANELS:.*]] = lowering.kernel "pack_2x64x16"
+// CHECK: lowering.pad %arg1 {{.*}} -> tensor<64x32xf32>
+// CHECK: lowering.matmul %arg0, %[[PANELS]] {{.*}}packed
+func.func @padded_panels(%x: tensor<4x64xf32>, %w: tensor<64x20xf32>) -> tensor<4x20xf32> {
+  %0 = lowering.kernel "matmul" attributes {schedule = #tiles} : tensor<4x20xf32> {
+    %y = lowering.matmul %x, %w {batch_rank = 0} : (tensor<4x64xf32>, tensor<64x20xf32>) -> tensor<4x20xf32>
+    lowering.yield %y : tensor<4x20xf32>
+  }
+  return %0 : tensor<4x20xf32>
+}
+
+// CHECK-LABEL: func @already_packed
+// CHECK: lowering.matmul %arg0, %arg1
+func.func @already_packed(%x: tensor<4x64xf32>, %w: tensor<2x64x16xf32>) -> tensor<4x20xf32> {
+  %0 = lowering.kernel "matmul" attributes {schedule = #tiles} : tensor<4x20xf32> {
+    %y = lowering.matmul %x, %w {batch_rank = 0, packed} : (tensor<4x64xf32>, tensor<2x64x16xf32>) -> tensor<4x20xf32>
+    lowering.yield %y : tensor<4x20xf32>
+  }
+  return %0 : tensor<4x20xf32>
+}
+
+// CHECK-LABEL: func @unscheduled
+// CHECK: lowering.matmul %arg0, %arg1 {batch_rank = 0 : i64}
+func.func @unscheduled(%x: tensor<4x64xf32>, %w: tensor<64x20xf32>) -> tensor<4x20xf32> {
+  %0 = lowering.kernel "matmul" : tensor<4x20xf32> {
+    %y = lowering.matmul %x, %w {batch_rank = 0} : (tensor<4x64xf32>, tensor<64x20xf32>) -> tensor<4x20xf32>
+    lowering.yield %y : tensor<4x20xf32>
+  }
+  return %0 : tensor<4x20xf32>
+}
