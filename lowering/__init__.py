@@ -14,10 +14,12 @@ from lowering.errors import (
 )
 
 if TYPE_CHECKING:
+    from lowering.capture.partial import decompose
     from lowering.driver import compile
     from lowering.executable import Executable, load
     from lowering.frontend import export
-    from lowering.preserve import DEFAULT_PRESERVE
+    from lowering.marking import composite
+    from lowering.preserve import DEFAULT_PRESERVE, Preserve
     from lowering.program import Program
     from lowering.target import Target
 
@@ -29,11 +31,14 @@ __all__ = [
     "Executable",
     "ExportError",
     "FormatError",
+    "Preserve",
     "Program",
     "Target",
     "ToolError",
     "UnsupportedError",
     "compile",
+    "composite",
+    "decompose",
     "export",
     "load",
 ]
@@ -42,9 +47,12 @@ __all__ = [
 _MODULE_OF = {
     "DEFAULT_PRESERVE": "preserve",
     "Executable": "executable",
+    "Preserve": "preserve",
     "Program": "program",
     "Target": "target",
     "compile": "driver",
+    "composite": "marking",
+    "decompose": "capture.partial",
     "export": "frontend",
     "load": "executable",
 }

@@ -1,6 +1,7 @@
 """`lowering.compile`: from a model to an executable."""
 
 import logging
+import warnings
 from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -9,7 +10,7 @@ import torch
 from lowering.artifact import Artifact, WeightSpec
 from lowering.executable import Executable
 from lowering.options import Options
-from lowering.preserve import DEFAULT_PRESERVE
+from lowering.preserve import DEFAULT_PRESERVE, FAST_KERNELS, Preserve
 from lowering.program import Program
 from lowering.stages import Compilation, Source
 from lowering.target import Target, resolve_target
@@ -40,6 +41,7 @@ def compile(
 
 def build_executable(compilation: Compilation) -> Executable:
     program = compilation.program()
+    _warn_of_lost_kernels(program, compilation.options.preserve)
     library, manifest = compilation.library()
     updatable = _state_dict_names(compilation.source.model, program)
     specs = [
@@ -50,6 +52,23 @@ def build_executable(compilation: Compilation) -> Executable:
     _log.info("preparing the weights")
     artifact = Artifact(library, manifest, program._signature, specs, weights, constants=None)
     return Executable(artifact, compilation.options.threads)
+
+
+def _warn_of_lost_kernels(program: Program, preserve: Iterable[Any]) -> None:
+    """A list replaces the defaults, which is easy to miss. An empty one says so clearly."""
+    if not preserve or preserve == DEFAULT_PRESERVE:
+        return
+    lost = {op.op for op in program._source_ops if op.outcome == "lowered"} & {*FAST_KERNELS}
+    if conditions := [entry for entry in preserve if isinstance(entry, Preserve)]:
+        from lowering.capture.selection import Selection
+
+        lost -= {op for request in Selection(conditions).requests for op in request.ops}
+    if lost:
+        warnings.warn(
+            f"preserve replaces the defaults and leaves out {', '.join(sorted(lost))}, which will "
+            "run without a fast kernel; pass [*lowering.DEFAULT_PRESERVE, ...] to add to them",
+            stacklevel=4,
+        )
 
 
 def _state_dict_names(model: Any, program: Program) -> Container[str]:

@@ -12,6 +12,9 @@ class ExportError(Error):
 class UnsupportedError(Error):
     """The program holds ops or types that cannot be lowered."""
 
+    # Each refused op of the `torch.export` graph, as (node name, op name, reason).
+    ops: tuple[tuple[str, str, str], ...] = ()
+
 
 class ArgumentError(Error, ValueError):
     """An argument does not fit what the function or the compiled model expects."""

@@ -1,30 +1,105 @@
 """The front end's two stages in order: capture, then import."""
 
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from lowering.capture import constraints, interface, selection, size_one
-from lowering.capture.decompose import decompose
-from lowering.capture.trace import quietly, trace
+from torch import fx
+
+from lowering.capture import constraints, interface, markers, modules, outcomes, size_one, source
+from lowering.capture.custom_ops import BODY_KEY
+from lowering.capture.decompose import decompose, decompositions
+from lowering.capture.op_regions import mark_ops
+from lowering.capture.origin import Origin
+from lowering.capture.selection import Selection, functional_form
+from lowering.capture.trace import Traced, opened, quietly, trace
 from lowering.capture.training import check_inference_mode
-from lowering.importer.convert import convert
+from lowering.errors import UnsupportedError
+from lowering.importer.convert import Converted, convert
 from lowering.importer.rules import RULES
 from lowering.importer.sizes import Facts
 from lowering.importer.torch_mlir_api import import_graph
 from lowering.preserve import DEFAULT_PRESERVE
 from lowering.program import Program
+from lowering.report import SourceOp
+
+
+def _trace(
+    model: Any, args: Any, kwargs: Any, dynamic_shapes: Any, preserve: Iterable[Any]
+) -> tuple[Traced, Selection]:
+    model = opened(model)
+    selection = Selection(preserve, modules.paths_of(model))
+    with modules.marking_calls(model, selection.modules):
+        traced = trace(model, args, kwargs, dynamic_shapes)
+    check_inference_mode(traced.program.graph_module)
+    return traced, selection
 
 
 class _Capture:
-    def __init__(
-        self, model: Any, args: Any, kwargs: Any, dynamic_shapes: Any, preserve: Iterable[Any]
-    ) -> None:
-        self.preserved = selection.resolve(preserve, RULES)
-        self.traced = trace(model, args, kwargs, dynamic_shapes)
-        check_inference_mode(self.traced.program.graph_module)
-        selection.check_honoured(self.traced.program.graph_module, self.preserved, RULES)
-        self.program = decompose(self.traced.program, keep=RULES)
+    """`opaque` has the custom ops not to look into, by source node, each with the reason."""
+
+    def __init__(self, traced: Traced, selection: Selection, opaque: Mapping[str, str]) -> None:
+        self._selection, self.opaque = selection, dict(opaque)
+        edited = source.flat_copy(traced.program)
+        self._sources = outcomes.source_nodes(edited.graph)
+        modules.mark_recorded_calls(edited, selection.modules)
+        self._notes = markers.remove_unpaired(edited.graph)
+        mark_ops(edited, selection, RULES, self.opaque)
+        nodes = self._nodes = {node.name: node for node in edited.graph.nodes}
+        # The custom ops whose bodies were traced without being asked for.
+        self.traced_ops = {
+            Origin.of(n).node for n in nodes.values() if n.meta.get(BODY_KEY) is False
+        }
+        self._decompositions = decompositions(keep=RULES)
+        self.program = decompose(edited, self._decompositions)
         self.interface = interface.extract(self.program)
+
+    def convert(self, ranges: constraints.Ranges) -> Converted:
+        graph = self.program.graph
+        return convert(
+            import_graph(graph),
+            graph.find_nodes(op="placeholder"),
+            len(self.interface.weights),
+            set(filter(self._is_preserved, graph.nodes)),
+            Facts(ranges),
+            self.interface.problems,
+        )
+
+    def _is_preserved(self, node: fx.Node) -> bool:
+        # A condition is asked about the user's own node, if that is a call of the same op.
+        written = self._nodes.get(Origin.of(node).node, node)
+        is_same = functional_form(written.target) is node.target
+        return str(node.target) in RULES and bool(
+            self._selection.match(written if is_same else node)
+        )
+
+    def report(self, trail: outcomes.Trail) -> tuple[list[SourceOp], list[str]]:
+        graph = self.program.graph
+        ops = list(outcomes.describe(self._sources, graph, trail, self._decompositions, RULES))
+        notes = [*self._selection.unmatched(), *self._notes]
+        notes += outcomes.unhonoured(self._selection.requests, ops)
+        notes += outcomes.custom_calls(ops, trail, self.opaque)
+        return ops, list(dict.fromkeys(notes))
+
+
+def _lower(
+    traced: Traced, selection: Selection, dynamic_shapes: Any, opaque: Mapping[str, str]
+) -> tuple[_Capture, constraints.Ranges, Converted]:
+    capture = _Capture(traced, selection, opaque)
+    inputs = capture.interface.inputs
+    ranges = constraints.ranges_of(capture.program, inputs)
+    ranges = size_one.widen(traced, inputs, ranges, dynamic_shapes)
+    try:
+        return capture, ranges, capture.convert(ranges)
+    except UnsupportedError as error:
+        refused = {
+            node: f"an op in it cannot be lowered: {reason}"
+            for node, _, reason in error.ops
+            if node in capture.traced_ops and node not in opaque
+        }
+        if not refused:
+            raise
+    return _lower(traced, selection, dynamic_shapes, {**opaque, **refused})
 
 
 def export(
@@ -39,26 +114,21 @@ def export(
 
     `model` is a module, a function, an `ExportedProgram` or the path of a `.pt2` file. `args`,
     `kwargs` and `dynamic_shapes` are those of `torch.export.export`; the last two kinds of model
-    need none of them. `preserve` lists op overloads, op packets or their names, and replaces the
-    defaults. The program shares the model's weights.
+    need none of them. `preserve` lists ops, their names, module classes or module paths, and
+    replaces the defaults. The program shares the model's weights.
     """
     with quietly():
-        capture = _Capture(model, args, kwargs, dynamic_shapes, preserve)
-        traced, graph, inputs = capture.traced, capture.program.graph, capture.interface.inputs
-        ranges = constraints.ranges_of(capture.program, inputs)
-        ranges = size_one.widen(traced, inputs, ranges, dynamic_shapes)
-        converted = convert(
-            import_graph(graph),
-            graph.find_nodes(op="placeholder"),
-            capture.preserved,
-            Facts(ranges),
-            capture.interface.problems,
-        )
+        traced, selection = _trace(model, args, kwargs, dynamic_shapes, preserve)
+        capture, ranges, converted = _lower(traced, selection, dynamic_shapes, {})
+        inputs = capture.interface.inputs
         # This runs the model, so it waits until the model is known to write to nothing.
         ranges = size_one.narrow(traced, inputs, ranges)
         guards = constraints.guards_of(traced, inputs, ranges)
         guards += constraints.to_guards(converted.conditions, ranges)
         signature = interface.describe(traced, capture.interface, ranges, guards)
+    source_ops, notes = capture.report(converted.trail)
+    for note in notes:
+        warnings.warn(note, stacklevel=2)
     return Program(
         text=converted.text,
         checked_text=converted.checked_text,
@@ -66,6 +136,8 @@ def export(
         weights=capture.interface.weights,
         signature=signature,
         example_inputs=signature.flatten(*traced.example) if traced.example else None,
+        source_ops=source_ops,
+        notes=notes,
     )
 
 
@@ -79,5 +151,5 @@ def import_torch(
 ) -> str:
     """The Torch-dialect IR that `export` converts, for the same arguments."""
     with quietly():
-        capture = _Capture(model, args, kwargs, dynamic_shapes, preserve)
+        capture = _Capture(*_trace(model, args, kwargs, dynamic_shapes, preserve), opaque={})
         return f"{import_graph(capture.program.graph)}\n"

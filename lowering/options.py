@@ -1,6 +1,6 @@
 """The choices that a compilation is made with."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,7 +19,7 @@ class Options:
     def __post_init__(self) -> None:
         check_threads(self.threads)
         # Anything else is left for `export` to accept or refuse.
-        if isinstance(self.preserve, list):
+        if isinstance(self.preserve, list | Iterator):
             object.__setattr__(self, "preserve", tuple(self.preserve))
 
 

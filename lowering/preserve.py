@@ -1,6 +1,30 @@
-"""The ops that `export` keeps whole, as composites, unless told otherwise."""
+"""What a `preserve` list holds by default, and the entry that refines one op."""
 
-DEFAULT_PRESERVE: tuple[str, ...] = (
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Preserve:
+    """An entry of a `preserve` list: an op overload, a packet or a name, with choices.
+
+    `when` takes the op's `torch.fx.Node` and says whether to preserve that call. `body` takes the
+    op's own arguments and computes its results with other ops.
+    """
+
+    op: Any
+    _: KW_ONLY
+    when: Callable[[Any], object] | None = None
+    body: Callable[..., Any] | None = None
+
+
+class DefaultName(str):
+    """Nobody asked for this op by name, so a model may lack it without a warning."""
+
+
+# The back end has a kernel for each of these that beats its decomposition.
+FAST_KERNELS = (
     "aten.upsample_nearest1d.vec",
     "aten.upsample_nearest2d.vec",
     "aten.upsample_nearest3d.vec",
@@ -14,6 +38,9 @@ DEFAULT_PRESERVE: tuple[str, ...] = (
     "aten._upsample_bilinear2d_aa.vec",
     "aten._upsample_bicubic2d_aa.vec",
     "aten._upsample_lanczos2d_aa.vec",
+)
+
+_OTHER_DEFAULTS = (
     "aten.scaled_dot_product_attention.default",
     "aten.softmax.int",
     "aten.log_softmax.int",
@@ -23,4 +50,12 @@ DEFAULT_PRESERVE: tuple[str, ...] = (
     "aten.group_norm.default",
     "aten.instance_norm.default",
     "aten.batch_norm.default",
+    "quantized_decomposed.quantize_per_tensor.default",
+    "quantized_decomposed.dequantize_per_tensor.default",
+    "quantized_decomposed.quantize_per_tensor.tensor",
+    "quantized_decomposed.dequantize_per_tensor.tensor",
+    "quantized_decomposed.quantize_per_channel.default",
+    "quantized_decomposed.dequantize_per_channel.default",
 )
+
+DEFAULT_PRESERVE: tuple[str, ...] = tuple(map(DefaultName, (*FAST_KERNELS, *_OTHER_DEFAULTS)))

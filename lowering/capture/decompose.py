@@ -1,14 +1,13 @@
 """Makes an exported graph functional and reduces it to the ops that have rules."""
 
-import copy
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import torch
 from torch import fx
 from torch.export import ExportedProgram
 
-from lowering.capture import origin
+from lowering.capture import origin, source
 from lowering.capture.origin import Origin
 from lowering.capture.trace import failure
 from lowering.capture.training import named_arguments
@@ -31,19 +30,27 @@ _PUBLIC_FORMS: dict[Any, Any] = {
 }
 
 
-def decompose(program: ExportedProgram, keep: Collection[str]) -> ExportedProgram:
-    """A new program that shares the weights. Its nodes know their `Origin`."""
+def decompositions(keep: Collection[str]) -> dict[Any, Callable[..., Any]]:
     table = torch.export.default_decompositions().materialize()
     table.update(torch._decomp.get_decompositions(_ALSO_DECOMPOSED))
-    table = {op: function for op, function in table.items() if str(op) not in keep}
-    # Decomposing appends to the program's guards.
-    program = copy.copy(program)
-    program._guards_code = list(program._guards_code)
+    return {op: function for op, function in table.items() if str(op) not in keep}
+
+
+def run_decompositions(program: ExportedProgram, table: Mapping[Any, Any]) -> ExportedProgram:
+    """`program` is a `source.flat_copy`."""
+    source.finish_editing(program)
     try:
-        result = program.run_decompositions(table)
+        # This undoes the graph's own switch if a failure leaves an autocast block open.
+        with torch.autocast("cpu", enabled=torch.is_autocast_enabled("cpu")):
+            return program.run_decompositions(dict(table))
     except Exception as error:
         raise failure("the exported graph could not be decomposed", error) from error
-    _record_origins(program.graph, result.graph)
+
+
+def decompose(program: ExportedProgram, table: Mapping[Any, Any]) -> ExportedProgram:
+    """A new program that shares the weights. Its nodes know their `Origin`."""
+    result = run_decompositions(program, table)
+    record_origins(program.graph, result.graph)
     for node in list(result.graph.nodes):
         node.meta.pop("tensor_meta", None)
         if node.target in _PUBLIC_FORMS:
@@ -54,17 +61,13 @@ def decompose(program: ExportedProgram, keep: Collection[str]) -> ExportedProgra
     return result
 
 
-def _record_origins(before: fx.Graph, after: fx.Graph) -> None:
+def record_origins(before: fx.Graph, after: fx.Graph) -> None:
     sources = {node.name: node for node in before.nodes if node.op == "call_function"}
     for node in after.nodes:
-        names = [source.name for source in node.meta.get("from_node") or ()]
-        source = next((sources[name] for name in names if name in sources), node)
-        # Ops inlined from a `no_grad` or `autocast` block keep their own, finer, source lines.
-        is_block = isinstance(source.target, torch._ops.HigherOrderOperator)
+        names = [parent.name for parent in node.meta.get("from_node") or ()]
+        parent = next((sources[name] for name in names if name in sources), node)
         node.meta.pop(origin.KEY, None)
-        node.meta[origin.KEY] = Origin.of(
-            node if is_block or node.op != "call_function" else source
-        )
+        node.meta[origin.KEY] = Origin.of(parent if node.op == "call_function" else node)
 
 
 def _restore_public_form(node: fx.Node) -> None:

@@ -11,7 +11,7 @@ from torch.export.graph_signature import InputKind, OutputKind
 
 from lowering import structure
 from lowering.capture import constraints, origin
-from lowering.capture.origin import Origin
+from lowering.capture.origin import Origin, Problem
 from lowering.capture.trace import Traced
 from lowering.errors import UnsupportedError
 from lowering.signature import Leaf, Signature, SymbolicSize, TensorSpec
@@ -22,6 +22,7 @@ _NUMBER_DTYPES = {
     torch.SymFloat: torch.float64,
     torch.SymBool: torch.bool,
 }
+_QUANTIZED = "quantized_decomposed."
 _PLAIN = (type(None), bool, int, float, str)
 
 
@@ -30,18 +31,20 @@ class Interface:
     weights: dict[str, torch.Tensor]
     inputs: list[Any]  # A fake tensor or a constant for each leaf of the model's arguments.
     outputs: list[Any]  # The same for its results, which may also be symbolic numbers.
-    problems: list[str]
+    problems: list[Problem]
 
 
 def extract(program: ExportedProgram) -> Interface:
     """Edits the graph to take distinct weights, then tensor inputs, and return no constants."""
-    problems: list[str] = []
+    problems: list[Problem] = []
     outputs = _trim_outputs(program, problems)
     weights: dict[str, torch.Tensor] = {}
     holders: dict[Any, fx.Node] = {}
     inputs: list[Any] = []
     stored = {**program.state_dict, **program.constants}
     placeholders = program.graph.find_nodes(op="placeholder")
+    # `convert_pt2e` leaves each float weight in the model, beside the quantized one.
+    is_quantized = any(str(n.target).startswith(_QUANTIZED) for n in program.graph.nodes)
     for spec, node in zip(program.graph_signature.input_specs, placeholders, strict=True):
         value = node.meta.get("val")
         if spec.kind in _WEIGHT_KINDS:
@@ -51,6 +54,9 @@ def extract(program: ExportedProgram) -> Interface:
                 raise UnsupportedError(
                     f"the weight '{spec.target}' is on {tensor.device}; move the model to the cpu"
                 )
+            if is_quantized and not node.users:
+                program.graph.erase_node(node)
+                continue
             holder = holders.setdefault(_identity(tensor), node)
             if holder is node:
                 weights[spec.target] = tensor.detach()
@@ -87,7 +93,7 @@ def _replace_by_constant(node: fx.Node, value: Any) -> None:
     node.graph.erase_node(node)
 
 
-def _trim_outputs(program: ExportedProgram, problems: list[str]) -> list[Any]:
+def _trim_outputs(program: ExportedProgram, problems: list[Problem]) -> list[Any]:
     output = program.graph.output_node()
     values, kept = [], []
     results: Any = output.args[0]
@@ -98,10 +104,12 @@ def _trim_outputs(program: ExportedProgram, problems: list[str]) -> list[Any]:
                 kept.append(result)
         elif spec.kind != OutputKind.TOKEN:
             writer = Origin.of(result)
-            problems.append(
-                f"{writer.op or 'a write'}{writer.place}: it writes to '{spec.target}', and writes "
-                "to inputs and buffers are not supported; clone it first and return the new value"
+            reason = (
+                f"it writes to '{spec.target}', and writes to inputs and buffers are not supported"
             )
+            text = f"{writer.op or 'a write'}{writer.place}: {reason}"
+            way_out = "clone it first and return the new value"
+            problems.append(Problem(writer, reason, f"{text}; {way_out}"))
     output.args = (tuple(kept),)
     return values
 

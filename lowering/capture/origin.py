@@ -2,6 +2,7 @@
 
 import os
 import re
+import traceback
 from dataclasses import dataclass
 
 import torch
@@ -10,11 +11,18 @@ from torch import fx
 _FRAME = re.compile(r'^ *File "(.+)", line (\d+), in ', re.MULTILINE)
 _TORCH = os.path.dirname(torch.__file__) + os.sep
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_PROVENANCE = ("nn_module_stack", "stack_trace", "torch_fn")
 KEY = "lowering_origin"
 
 
 def is_user_file(path: str) -> bool:
     return not path.startswith((_TORCH, _PACKAGE, "<eval_with_key>", "<frozen "))
+
+
+def current_place() -> str:
+    """Words for a message: the user's line that is running."""
+    frames = [frame for frame in traceback.extract_stack() if is_user_file(frame.filename)]
+    return f" at {frames[-1].filename}:{frames[-1].lineno}" if frames else ""
 
 
 @dataclass(frozen=True)
@@ -49,8 +57,22 @@ class Origin:
             return str(node.target)
         return str(getattr(node.target, "__name__", node.target))
 
+    def stamp(self, node: fx.Node, like: fx.Node) -> None:
+        """Makes this the origin of a new node that stands beside `like`."""
+        node.meta.update({key: like.meta[key] for key in _PROVENANCE if key in like.meta})
+        node.meta[KEY] = self
+
     @property
     def place(self) -> str:
         """Words to follow the op's name in a message."""
         source = f" at {self.file}:{self.line}" if self.file else ""
         return source + (f" in module '{self.module}'" if self.module else "")
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Why a node cannot be lowered. `text` is its line in the error."""
+
+    origin: Origin
+    reason: str
+    text: str

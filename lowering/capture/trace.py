@@ -17,7 +17,7 @@ from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
 
 from lowering.capture.origin import is_user_file
-from lowering.errors import ArgumentError, ExportError, FormatError
+from lowering.errors import ArgumentError, Error, ExportError, FormatError
 
 
 @dataclass(frozen=True)
@@ -62,8 +62,6 @@ def trace(model: Any, args: Any, kwargs: Any, dynamic_shapes: Any) -> Traced:
     if kwargs is not None and not isinstance(kwargs, Mapping):
         raise ArgumentError(f"argument 'kwargs': expected a dict, got {type(kwargs).__name__}")
     given = None if args is None and kwargs is None else (tuple(args or ()), dict(kwargs or {}))
-    if isinstance(model, str | os.PathLike):
-        model = _load(model)
     if isinstance(model, ExportedProgram):
         if dynamic_shapes is not None:
             raise ArgumentError(
@@ -80,6 +78,11 @@ def trace(model: Any, args: Any, kwargs: Any, dynamic_shapes: Any) -> Traced:
         raise ArgumentError("argument 'args': a module or function needs a tuple of example inputs")
     module = model if isinstance(model, torch.nn.Module) else _FunctionModule(model)
     return Traced(_export(module, *given, dynamic_shapes), module, given)
+
+
+def opened(model: Any) -> Any:
+    """The program in a `.pt2` file, and any other model itself."""
+    return _load(model) if isinstance(model, str | os.PathLike) else model
 
 
 def _load(path: str | os.PathLike[str]) -> ExportedProgram:
@@ -105,6 +108,8 @@ def _export(
             torch.fx.proxy.TracerBase, "_filter_traceback_frames", _model_frames
         ):
             return torch.export.export(module, args, kwargs, dynamic_shapes=dynamic_shapes)
+    except Error:
+        raise
     except Exception as error:
         raise failure("torch.export could not capture the model", error) from error
 

@@ -70,6 +70,8 @@ def from_python(value: Any) -> ir.Attribute:
         return ir.FloatAttr.get(ir.F64Type.get(), value)
     if isinstance(value, str):
         return ir.StringAttr.get(value)
-    if any(isinstance(item, str) for item in value):
-        return ir.ArrayAttr.get([from_python(item) for item in value])
-    return dense(value)
+    if isinstance(value, dict):
+        return ir.DictAttr.get({key: from_python(item) for key, item in value.items()})
+    if all(type(item) in (int, float) for item in value):
+        return dense(value)
+    return ir.ArrayAttr.get([from_python(item) for item in value])

@@ -1,4 +1,4 @@
-"""Writes a preserved op as a `stablehlo.composite` whose body is the op's own rule."""
+"""Writes a whole op as a composite whose body is its rule, or as a custom call if it has none."""
 
 import dataclasses
 from collections.abc import Callable, Mapping
@@ -6,15 +6,20 @@ from typing import Any
 
 import sympy
 import torch
+from torch import fx
 from torch_mlir import ir
 
-from lowering.importer import attributes, printing
-from lowering.importer.functions import Function, apply_rule
-from lowering.importer.registry import Call, Refusal, TensorType, UnknownSize
+from lowering.capture import contract
+from lowering.capture.op_regions import attribute_of
+from lowering.capture.training import named_arguments
+from lowering.importer import attributes
+from lowering.importer.bodies import Bodies, Body
+from lowering.importer.functions import apply_rule
+from lowering.importer.registry import Call
 from lowering.importer.tensor import Tensor
 
 VERSION = 1
-_NO_MEANING = ("cudnn_enable", "cudnn_enabled", "device", "layout", "memory_format", "pin_memory")
+_TYPED_FFI = 4  # The custom call API whose configuration is a dictionary.
 
 Arguments = dict[str, Any]
 
@@ -46,66 +51,42 @@ _NORMALIZERS: dict[str, Callable[[Call, Arguments], Arguments]] = {
 }
 
 
-class Composites:
-    """The composites of one module."""
+def write_composite(bodies: Bodies, call: Call, node: fx.Node, values: list[Any]) -> list[Tensor]:
+    name = str(node.target)
+    arguments = _named_arguments(call, node.target, values)
+    tensors, numbers, settings = _split(node, arguments)
+    body = Body(bodies.module, call.builder)
+    try:
+        parameters = [body.take(key, tensor) for key, tensor in tensors]
+        for key, number in numbers:
+            body.take_number(key, number)
+        inner = dataclasses.replace(call, builder=body.builder, subject=name)
+        results = apply_rule(inner, _rebind(list(arguments.values()), parameters))
+    except Exception:
+        body.operation.erase()
+        raise
+    return bodies.call(body, results, name, VERSION, settings)
 
-    def __init__(self, module: ir.Module) -> None:
-        self._module = module
-        self._names_by_body: dict[str, str] = {}
 
-    def emit(self, call: Call, target: Any, values: list[Any]) -> list[Tensor]:
-        arguments = _named_arguments(call, target, values)
-        operands, settings = _split(call, arguments)
-        body = self._body(call, str(target), arguments, operands)
-        for argument in target._schema.arguments:
-            if argument.name in settings and "ScalarType" in str(argument.real_type):
-                settings[argument.name] = str(call.dtype).removeprefix("torch.")
-        settings["operand_names"] = [name for name, _, _ in operands]
-        encoded = {name: attributes.from_python(value) for name, value in settings.items()}
-        if not operands:
-            encoded["operand_names"] = ir.ArrayAttr.get([])
-        operation = call.builder.create(
-            "stablehlo.composite",
-            [tensor for _, _, tensor in operands],
-            [attributes.tensor_type(result.shape, result.dtype) for result in call.results],
-            name=ir.StringAttr.get(str(target)),
-            composite_attributes=ir.DictAttr.get(encoded),
-            decomposition=ir.FlatSymbolRefAttr.get(body),
-            version=attributes.integer(VERSION, 32),
-        )
-        return [
-            Tensor(call.builder, value, result.shape, result.dtype)
-            for value, result in zip(operation.results, call.results, strict=True)
-        ]
-
-    def _body(
-        self, call: Call, name: str, arguments: Arguments, operands: list[tuple[str, Any, Tensor]]
-    ) -> str:
-        types = [TensorType(tensor.shape, tensor.dtype) for _, _, tensor in operands]
-        function = Function(self._module, f"{name}.new", types, call.builder.facts)
-        function.operation.attributes["sym_visibility"] = ir.StringAttr.get("private")
-        parameters = []
-        for (_, given, _), parameter in zip(operands, function.arguments, strict=True):
-            if isinstance(given, Tensor):
-                parameters.append(parameter)
-            elif isinstance(given, sympy.Basic):
-                function.builder.runtime_sizes.add_number(given, parameter)
-        inner = dataclasses.replace(call, builder=function.builder, subject=name)
-        try:
-            results = apply_rule(inner, _rebind(list(arguments.values()), parameters))
-        except UnknownSize as error:
-            raise Refusal(error.reason, f"leave {name} out of preserve") from error
-        function.finish(results)
-        printing.remove_dead_ops(function.operation)
-
-        text = function.operation.get_asm(use_local_scope=True)
-        if text in self._names_by_body:
-            function.operation.erase()
-        else:
-            count = sum(other.startswith(f"{name}.impl") for other in self._names_by_body.values())
-            self._names_by_body[text] = f"{name}.impl{f'_{count}' if count else ''}"
-            function.operation.attributes["sym_name"] = ir.StringAttr.get(self._names_by_body[text])
-        return self._names_by_body[text]
+def write_custom_call(call: Call, node: fx.Node, values: list[Any]) -> list[Tensor]:
+    target: Any = node.target
+    arguments = dict(zip((a.name for a in target._schema.arguments), values, strict=True))
+    tensors, numbers, settings = _split(node, arguments)
+    tensors += [(key, call.builder.runtime_sizes.value(number)) for key, number in numbers]
+    if tensors:
+        settings[contract.OPERAND_NAMES] = [key for key, _ in tensors]
+    operation = call.builder.create(
+        "stablehlo.custom_call",
+        [tensor for _, tensor in tensors],
+        [attributes.tensor_type(result.shape, result.dtype) for result in call.results],
+        call_target_name=ir.StringAttr.get(str(target)),
+        api_version=attributes.integer(_TYPED_FFI, 32),
+        backend_config=attributes.from_python(settings),
+    )
+    return [
+        Tensor(call.builder, value, result.shape, result.dtype)
+        for value, result in zip(operation.results, call.results, strict=True)
+    ]
 
 
 def _named_arguments(call: Call, target: Any, values: list[Any]) -> Arguments:
@@ -120,26 +101,23 @@ def _named_arguments(call: Call, target: Any, values: list[Any]) -> Arguments:
 
 
 def _split(
-    call: Call, arguments: Mapping[str, Any]
-) -> tuple[list[tuple[str, Any, Tensor]], Arguments]:
-    """The operands as (name, argument, tensor), tensors before numbers, and the attributes."""
+    node: fx.Node, arguments: Mapping[str, Any]
+) -> tuple[list[tuple[str, Tensor]], list[tuple[str, Any]], Arguments]:
+    """The tensors and the run-time numbers, each under its argument's name, and the attributes."""
     tensors, numbers, settings = [], [], {}
+    spelt = named_arguments(node)
     for name, value in arguments.items():
         items = value if isinstance(value, list) else [value]
-        if value is None or name in _NO_MEANING:
-            continue
         if any(isinstance(item, Tensor) for item in items):
-            if any(item is None for item in items):
-                raise Refusal(
-                    f"a composite cannot express the None in its '{name}'",
-                    f"leave {call.name} out of preserve",
-                )
-            tensors += [(name, item, item) for item in items]
+            tensors += [(name, item) for item in items if item is not None]
+            settings.update(contract.present_positions(name, items))
         elif any(isinstance(item, sympy.Basic) for item in items):
-            numbers += [(name, item, call.builder.runtime_sizes.value(item)) for item in items]
-        else:
-            settings[name] = value
-    return tensors + numbers, settings
+            numbers += [(name, item) for item in items]
+        elif value is not None:
+            # torch-mlir has turned a dtype into a number.
+            is_dtype = isinstance(spelt[name], torch.dtype)
+            settings.update(attribute_of(node.target, name, spelt[name] if is_dtype else value))
+    return tensors, numbers, settings
 
 
 def _rebind(value: Any, parameters: list[Tensor]) -> Any:

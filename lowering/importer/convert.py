@@ -1,7 +1,7 @@
 """Converts Torch-dialect IR to StableHLO, op by op."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import sympy
@@ -11,13 +11,20 @@ from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.utils import _pytree as pytree
 from torch_mlir import ir
 
-from lowering.capture.origin import Origin
+from lowering.capture import markers
+from lowering.capture.custom_ops import is_custom
+from lowering.capture.markers import Region
+from lowering.capture.origin import Origin, Problem
+from lowering.capture.outcomes import Trail
 from lowering.errors import UnsupportedError
 from lowering.importer import printing, problems, sizes
-from lowering.importer.composites import Composites
+from lowering.importer.bodies import Bodies
+from lowering.importer.builder import Builder
+from lowering.importer.composites import write_composite, write_custom_call
 from lowering.importer.functions import Function, apply_rule
 from lowering.importer.registry import Call, Refusal, TensorType
 from lowering.importer.rules import RULES
+from lowering.importer.scopes import Scopes
 from lowering.importer.sizes import Facts
 from lowering.importer.tensor import Tensor
 from lowering.importer.torch_mlir_api import TorchModule
@@ -35,17 +42,20 @@ class Converted:
     checked_text: str
     composites: list[Composite]
     conditions: list[sympy.Basic]  # What the rules assumed about dynamic sizes.
+    trail: Trail
 
 
 def convert(
     source: TorchModule,
     placeholders: Sequence[fx.Node],
-    preserved: Collection[str],
+    weight_count: int,
+    preserved: Collection[fx.Node],
     facts: Facts,
-    known_problems: Sequence[str],
+    known_problems: Sequence[Problem],
 ) -> Converted:
     with source.module.context, ir.Location.unknown():
-        converter = _Converter(source, preserved, facts)
+        weights = [Origin.of(node).node for node in placeholders[:weight_count]]
+        converter = _Converter(source, weights, preserved, facts)
         for node in placeholders:
             converter.check_argument(node)
         converter.run()
@@ -58,25 +68,40 @@ def convert(
         except ir.MLIRError as error:
             raise UnsupportedError(f"a rule wrote invalid StableHLO: {error}") from error
         checked_text = printing.text_of(module)
+        converter.record_locations()
         printing.remove_checks(module)
         composites = printing.composites_of(module)
-        return Converted(printing.text_of(module), checked_text, composites, facts.required)
+        text = printing.text_of(module)
+        return Converted(text, checked_text, composites, facts.required, converter.trail)
 
 
 class _Converter:
-    def __init__(self, source: TorchModule, preserved: Collection[str], facts: Facts) -> None:
+    def __init__(
+        self,
+        source: TorchModule,
+        weights: Sequence[str],
+        preserved: Collection[fx.Node],
+        facts: Facts,
+    ) -> None:
         self.module = ir.Module.create()
-        self.problems: list[str] = []
+        self.problems: list[Problem] = []
+        self.trail = Trail()
         self._source = source
         self._preserved = preserved
         arguments = list(source.body.arguments)
         types = [_type_of(source.fakes[argument]) for argument in arguments]
         locations = [argument.location for argument in arguments]
         self._main = Function(self.module, "main", types, facts, locations)
-        self._builder = self._main.builder
-        self._composites = Composites(self.module)
+        self._bodies = Bodies(self.module)
+        names = {x.value: name for x, name in zip(self._main.arguments, weights, strict=False)}
+        self._scopes = Scopes(self._main.builder, self._bodies, names)
+        self._starts: list[int] = []  # For each open region, the position of its first op.
         # What each Torch value is to a rule: a Tensor, a number, a string, None or a list.
         self._values: dict[ir.Value, Any] = dict(zip(arguments, self._main.arguments, strict=True))
+
+    @property
+    def _builder(self) -> Builder:
+        return self._scopes.builder
 
     def check_argument(self, node: fx.Node) -> None:
         try:
@@ -85,16 +110,53 @@ class _Converter:
             self.problems.append(problems.describe(node, refusal))
 
     def run(self) -> None:
-        for view in self._source.body.operations:
-            op = view.operation
+        ops = [view.operation for view in self._source.body.operations]
+        last_uses = {value: index for index, op in enumerate(ops) for value in op.operands}
+        for index, op in enumerate(ops):
             operands = [self._values[operand] for operand in op.operands]
+            node = self._source.nodes.get(op)
             if op.name == "func.return":
-                self._return(operands)
-            elif op in self._source.nodes:
-                self._builder.location = op.location
-                self._convert(op, self._source.nodes[op], operands)
-            else:
+                self._return(self._scopes.local(operands))
+            elif node is None:
                 self._values.update(zip(op.results, _read_structure(op, operands), strict=True))
+            elif node.target is markers.END:
+                inside = ops[self._starts.pop() : index]
+                live = [v for x in inside for v in x.results if last_uses.get(v, 0) > index]
+                self._close_region(operands[1], live)
+            else:
+                self._locate(op, node)
+                if node.target is markers.BEGIN:
+                    self._starts.append(index)
+                    self._open_region(node, [*operands[1], *operands[2]])
+                else:
+                    self._convert(op, node, operands)
+
+    def record_locations(self) -> None:
+        functions = self.module.body.operations
+        live = {name for function in functions for name in printing.node_names(function)} - {""}
+        for node in {*live, *self._bodies.twins}:
+            names = {node: None, **self._bodies.twins.get(node, {})}
+            self.trail.locations[node] = tuple(name for name in names if name in live)
+
+    def _locate(self, op: ir.Operation, node: fx.Node) -> None:
+        regions = self._scopes.regions
+        # The body of one op has no locations: each composite that shares it carries its own.
+        is_in_op = any(region.kind == "op" for region in regions)
+        self._builder.location = ir.Location.unknown() if is_in_op else op.location
+        if regions and not is_in_op:
+            self.trail.regions[Origin.of(node).node] = regions[-1].name
+
+    def _open_region(self, node: fx.Node, operands: list[Any]) -> None:
+        region, origin = Region.of(node), Origin.of(node)
+        if region.kind == "op":
+            self.trail.composites.setdefault(origin.node, []).append(region.name)
+        self._scopes.open(region, origin.module, operands)
+
+    def _close_region(self, returned: list[Tensor], live: list[ir.Value]) -> None:
+        leaves, structure = pytree.tree_flatten([self._values[value] for value in live])
+        outer = iter(self._scopes.close(returned, [x for x in leaves if isinstance(x, Tensor)]))
+        leaves = [next(outer) if isinstance(x, Tensor) else x for x in leaves]
+        self._values.update(zip(live, structure.unflatten(leaves), strict=True))
 
     def _return(self, operands: list[Any]) -> None:
         if self.problems:
@@ -104,7 +166,8 @@ class _Converter:
             value = self._builder.runtime_sizes.value
             self._main.finish([x if isinstance(x, Tensor) else value(x) for x in operands])
         except Refusal as refusal:
-            self.problems.append(f"a returned number: {refusal.reason}; {refusal.way_out}")
+            text = f"a returned number: {refusal.reason}; {refusal.way_out}"
+            self.problems.append(Problem(Origin("output"), refusal.reason, text))
 
     def _convert(self, op: ir.Operation, node: fx.Node, operands: list[Any]) -> None:
         fakes = [self._source.fakes[result] for result in op.results]
@@ -123,7 +186,7 @@ class _Converter:
             if results is not None:
                 return next(tensors)
             # A stand-in, so that the ops after a refused one are still examined.
-            return self._builder.emit("custom_call", [], fake.shape, fake.dtype)
+            return self._builder.emit("constant", [], fake.shape, fake.dtype)
 
         self._values.update(zip(op.results, pytree.tree_map(lowered, fakes), strict=True))
 
@@ -142,24 +205,35 @@ class _Converter:
             return []
         for fake in (*fakes, *(argument.meta.get("val") for argument in node.all_input_nodes)):
             problems.check_type(fake)
-        if name not in RULES:
+        if name not in RULES and not (is_custom(node.target) and _are_tensors(fakes)):
             raise problems.without_rule(node)
         if op in self._source.opaque:
             raise Refusal(self._source.opaque[op])
         if free_unbacked_symbols(fakes):
             raise problems.without_rule(node)
         types = tuple(_type_of(fake) for fake in fakes if isinstance(fake, torch.Tensor))
-        if len(op.results) > 1 and str(node.target) not in self._preserved:
+        if len(op.results) > 1 and node not in self._preserved:
             used = {user.args[1] for user in node.users if user.users}
             types = tuple(TensorType(t.shape, t.dtype, i in used) for i, t in enumerate(types))
         for size in (size for type_ in types for size in type_.shape):
             if not isinstance(size, int):
                 self._builder.facts.require(size >= 1)
         origin = Origin.of(node)
-        call = Call(name, self._builder, types, f"{origin.op or name}{origin.place}")
-        if str(node.target) in self._preserved and types:
-            return self._composites.emit(call, node.target, operands)
+        # Repeated blocks can share a body only if its checks do not name one of them.
+        place = (replace(origin, module="") if self._scopes.regions else origin).place
+        call = Call(name, self._builder, types, f"{origin.op or name}{place}")
+        operands = self._scopes.local(operands)
+        if name not in RULES:
+            self.trail.custom_calls.add(origin.node)
+            return write_custom_call(call, node, operands)
+        if node in self._preserved and types:
+            self.trail.composites.setdefault(origin.node, []).append(str(node.target))
+            return write_composite(self._bodies, call, node, operands)
         return apply_rule(call, operands)
+
+
+def _are_tensors(fakes: list[Any]) -> bool:
+    return bool(fakes) and all(isinstance(fake, torch.Tensor) for fake in fakes)
 
 
 def _type_of(fake: torch.Tensor) -> TensorType:

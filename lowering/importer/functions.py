@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
+import torch
 from torch_mlir import ir
 
 from lowering.importer import attributes
 from lowering.importer.builder import Builder
 from lowering.importer.registry import RULES, Call, TensorType
-from lowering.importer.sizes import Facts
+from lowering.importer.sizes import Facts, Shape
 from lowering.importer.tensor import Tensor
 
 
@@ -30,17 +31,17 @@ class Function:
             regions=1,
             ip=ir.InsertionPoint(module.body),
         )
-        block = self.operation.regions[0].blocks.append(
-            *(attributes.tensor_type(type_.shape, type_.dtype) for type_ in types),
-            arg_locs=list(locations or [unknown] * len(types)),
-        )
-        self.builder = Builder(block, facts, unknown)
-        self.arguments = [
-            Tensor(self.builder, value, type_.shape, type_.dtype)
-            for value, type_ in zip(block.arguments, types, strict=True)
-        ]
-        for argument in self.arguments:
-            self.builder.runtime_sizes.add_argument(argument)
+        self._block = self.operation.regions[0].blocks.append()
+        self.builder = Builder(self._block, facts, unknown)
+        self.arguments: list[Tensor] = []
+        for type_, location in zip(types, locations or [unknown] * len(types), strict=True):
+            self.add_argument(type_.shape, type_.dtype, location)
+
+    def add_argument(self, shape: Shape, dtype: torch.dtype, location: ir.Location) -> Tensor:
+        value = self._block.add_argument(attributes.tensor_type(shape, dtype), location)
+        self.arguments.append(Tensor(self.builder, value, shape, dtype))
+        self.builder.runtime_sizes.add_argument(self.arguments[-1])
+        return self.arguments[-1]
 
     def finish(self, results: Sequence[Tensor]) -> None:
         self.builder.create("func.return", results)

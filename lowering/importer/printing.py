@@ -1,13 +1,13 @@
 """Tidies a finished module and reads its text and composites out."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from torch_mlir import ir
 
+from lowering.importer.builder import CHECK_TARGET
 from lowering.program import Composite
-
-_ROOTS = ("func.return", "stablehlo.custom_call")
 
 
 def text_of(module: ir.Module) -> str:
@@ -17,38 +17,67 @@ def text_of(module: ir.Module) -> str:
 
 def remove_dead_ops(function: ir.Operation) -> None:
     for op in reversed(_operations(function)):
-        if op.name not in _ROOTS and not any(next(iter(r.uses), None) for r in op.results):
+        is_used = op.name == "func.return" or any(next(iter(r.uses), None) for r in op.results)
+        if not (is_used or _has_checks(op, function.parent)):
             op.erase()
 
 
 def tidy(module: ir.Module) -> None:
     """Removes what `main`'s results and checks do not need."""
-    main, *bodies = (op.operation for op in module.body.operations)
-    for function in (main, *bodies):
-        remove_dead_ops(function)
-    used = {op.attributes["decomposition"].value for op in _composite_ops(main)}
-    for body in bodies:
-        if body.attributes["sym_name"].value not in used:
-            body.erase()
+    unreached = _functions(module.operation)
+    pending = [unreached.pop("main")]
+    while pending:
+        remove_dead_ops(function := pending.pop())
+        callees = map(_callee, _composite_ops(function))
+        pending += [unreached.pop(name) for name in callees if name in unreached]
+    for body in unreached.values():
+        body.erase()
 
 
 def remove_checks(module: ir.Module) -> None:
     for function in module.body.operations:
         for op in _operations(function):
-            if op.name == "stablehlo.custom_call":
+            if _is_check(op):
                 op.erase()
     tidy(module)
 
 
 def composites_of(module: ir.Module) -> list[Composite]:
-    return [
-        Composite(
-            op.attributes["name"].value,
-            op.attributes["version"].value,
-            {entry.name: _to_python(entry.attr) for entry in op.attributes["composite_attributes"]},
-        )
-        for op in _composite_ops(module.body.operations[0])
-    ]
+    """Every use in order, each followed by those in its body."""
+    functions = _functions(module.operation)
+
+    def uses(function: ir.Operation) -> Iterator[Composite]:
+        for op in _composite_ops(function):
+            name, version = op.attributes["name"].value, op.attributes["version"].value
+            yield Composite(name, version, _to_python(op.attributes["composite_attributes"]))
+            yield from uses(functions[_callee(op)])
+
+    return list(uses(functions["main"]))
+
+
+def node_names(function: ir.Operation) -> list[str]:
+    """The source node of each op, or "" where its location names none."""
+    locations = (op.location for op in _operations(function))
+    return [loc.name_str if isinstance(loc, ir.NameLoc) else "" for loc in locations]
+
+
+def _is_check(op: ir.Operation) -> bool:
+    is_call = op.name == "stablehlo.custom_call"
+    return is_call and bool(op.attributes["call_target_name"].value == CHECK_TARGET)
+
+
+def _has_checks(op: ir.Operation, module: ir.Operation) -> bool:
+    if op.name != "stablehlo.composite":
+        return _is_check(op)
+    return any(_has_checks(inner, module) for inner in _operations(_functions(module)[_callee(op)]))
+
+
+def _functions(module: ir.Operation) -> dict[str, ir.Operation]:
+    return {function.attributes["sym_name"].value: function for function in _operations(module)}
+
+
+def _callee(composite: ir.Operation) -> str:
+    return str(composite.attributes["decomposition"].value)
 
 
 def _operations(function: ir.Operation) -> list[ir.Operation]:
@@ -60,6 +89,8 @@ def _composite_ops(function: ir.Operation) -> list[ir.Operation]:
 
 
 def _to_python(attribute: ir.Attribute) -> Any:
+    if isinstance(attribute, ir.DictAttr):
+        return {entry.name: _to_python(entry.attr) for entry in attribute}
     if isinstance(attribute, ir.ArrayAttr):
         return [_to_python(item) for item in attribute]
     if isinstance(attribute, ir.DenseElementsAttr):

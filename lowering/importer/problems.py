@@ -6,7 +6,7 @@ import torch
 from torch import fx
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
-from lowering.capture.origin import Origin
+from lowering.capture.origin import Origin, Problem
 from lowering.errors import UnsupportedError
 from lowering.importer.attributes import ELEMENT_TYPES
 from lowering.importer.registry import Refusal
@@ -17,6 +17,11 @@ _OUTSIDE = "compute it outside the exported model"
 def without_rule(node: fx.Node) -> Refusal:
     """Why an op has no rule, as exactly as its kind tells."""
     target: Any = node.target
+    if Origin.op_name(node).startswith("auto_functionalized"):
+        return Refusal(
+            "it writes to an argument and has no body that can be lowered",
+            "give it one with lowering.Preserve(op, body=...)",
+        )
     if isinstance(target, torch._ops.HigherOrderOperator):
         return Refusal(
             "control flow and other higher-order ops are not supported",
@@ -46,15 +51,19 @@ def check_type(fake: Any) -> None:
         raise Refusal(f"{fake.layout} tensors are not supported", "call .to_dense() first")
 
 
-def describe(node: fx.Node, refusal: Refusal) -> str:
+def describe(node: fx.Node, refusal: Refusal) -> Problem:
     origin = Origin.of(node)
     name = f"argument '{origin.node}'" if node.op == "placeholder" else Origin.op_name(node)
     if origin.op and origin.op != name:
         name = f"{origin.op} (through {name})"
-    return f"{name}{origin.place}: {refusal.reason}; {refusal.way_out or _OUTSIDE}"
+    text = f"{name}{origin.place}: {refusal.reason}; {refusal.way_out or _OUTSIDE}"
+    return Problem(origin, refusal.reason, text)
 
 
-def report(problems: list[str]) -> UnsupportedError:
-    distinct = list(dict.fromkeys(problems))
+def report(problems: list[Problem]) -> UnsupportedError:
+    distinct = list(dict.fromkeys(problem.text for problem in problems))
     heading = f"cannot lower {len(distinct)} op{'s' * (len(distinct) != 1)}:"
-    return UnsupportedError("\n  ".join([heading, *distinct]))
+    error = UnsupportedError("\n  ".join([heading, *distinct]))
+    refused = ((p.origin.node, p.origin.op, p.reason) for p in problems if p.origin.op)
+    error.ops = tuple(dict.fromkeys(refused))
+    return error

@@ -27,10 +27,6 @@ class Refusal(Exception):
         self.way_out = way_out
 
 
-class UnknownSize(Refusal):
-    """A size cannot be computed from the shapes of the function's arguments."""
-
-
 @dataclass(frozen=True)
 class TensorType:
     shape: Shape

@@ -10,7 +10,7 @@ import torch
 
 from lowering.capture.constraints import linear_form
 from lowering.importer import attributes, sizes
-from lowering.importer.registry import Refusal, UnknownSize
+from lowering.importer.registry import Refusal
 from lowering.importer.tensor import Tensor, compare, elementwise, floor_divide, modulo, where
 
 if TYPE_CHECKING:
@@ -44,6 +44,8 @@ class RuntimeSizes:
 
     def __init__(self, builder: "Builder") -> None:
         self._builder = builder
+        # How a composite's body gets a size that does not follow from its operands.
+        self.ask_caller: Callable[[sympy.Symbol], Tensor] | None = None
         self._values: dict[Any, Tensor] = {}
         self._dimensions: dict[Any, tuple[Tensor, int]] = {}
 
@@ -73,6 +75,11 @@ class RuntimeSizes:
                 torch.int32,
                 dimension=attributes.integer(axis),
             ).to(torch.int64)
+        if self.ask_caller is not None and isinstance(expr, sympy.Expr) and expr.is_integer:
+            # Sympy flattens `size - 1`, which hides a size that is itself a sum.
+            for size in self._dimensions:
+                if size.is_Add and (offset := expr - size).is_Integer:
+                    return self.value(size) + int(offset)
         if expr.is_Symbol:
             return self._solve(expr)
         if (exact := sizes.without_floats(expr)) is not expr:
@@ -120,7 +127,9 @@ class RuntimeSizes:
                 _, scale, offset = form
                 value = self.value(size) - offset if offset else self.value(size)
                 return value if scale == 1 else value / scale
-        raise UnknownSize(
+        if self.ask_caller is not None:
+            return self.ask_caller(symbol)
+        raise Refusal(
             "it needs a size that does not follow from the shapes of its inputs",
             "pass that size as the dimension of a tensor",
         )

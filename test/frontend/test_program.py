@@ -84,7 +84,7 @@ def test_every_default_is_preserved():
         )
 
     names = [composite.name for composite in export(model, (rand(1, 2, 3, 4),)).composites]
-    assert sorted(names) == sorted(DEFAULT_PRESERVE)
+    assert sorted(names) == sorted(op for op in DEFAULT_PRESERVE if op.startswith("aten."))
 
 
 @pytest.mark.parametrize(

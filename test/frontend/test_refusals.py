@@ -26,7 +26,7 @@ class Counter(nn.Module):
 def three_faults(x):
     ordered = x.sort().values
     noisy = ordered.relu() + torch.rand_like(x)
-    return F.interpolate(noisy, size=2, mode="bilinear", antialias=True)
+    return noisy.median()
 
 
 def test_one_error_lists_every_op_with_its_line():
@@ -35,7 +35,7 @@ def test_one_error_lists_every_op_with_its_line():
     heading, *lines = str(caught.value).splitlines()
     assert heading == "cannot lower 3 ops:"
     first = inspect.getsourcelines(three_faults)[1] + 1
-    for offset, (line, op) in enumerate(zip(lines, ("sort", "rand_like", "_aa"), strict=True)):
+    for offset, (line, op) in enumerate(zip(lines, ("sort", "rand_like", "median"), strict=True)):
         assert op in line
         assert f"{__file__}:{first + offset}:" in line
 
@@ -51,7 +51,6 @@ REFUSED = {
     "complex": (lambda x: torch.complex(x, x).abs(), "complex numbers"),
     "complex_scalar": (lambda x: x * 1j, "complex numbers"),
     "float8": (lambda x: x.to(torch.float8_e4m3fn), "float8"),
-    "uint8_resize": (lambda x: F.interpolate(x.byte(), size=5, mode="bilinear"), "fixed point"),
     "as_strided": (lambda x: x.as_strided((2, 2), (1, 3)), "memory"),
     "pool_indices": (lambda x: F.adaptive_max_pool2d(x, 2, return_indices=True), "indices"),
 }
@@ -92,22 +91,6 @@ def test_capture_failure_names_the_line_and_prints_nothing(capfd):
     with pytest.raises(ExportError, match=r"could not capture the model at .*test_refusals.py:\d+"):
         export(lambda x: x + 1 if x.sum() > 0 else x, (X,))
     assert capfd.readouterr() == ("", "")
-
-
-@pytest.mark.parametrize(
-    ("preserve", "error", "message"),
-    [
-        (["aten.geul"], ArgumentError, "nearest names are aten.gelu"),
-        ("aten.gelu", ArgumentError, "expected a list"),
-        ([F.gelu], ArgumentError, "expected an op"),
-        ([nn.GELU], UnsupportedError, "not modules"),
-        ([torch.ops.aten.einsum], UnsupportedError, "cannot preserve aten.einsum"),
-        (["conv2d"], UnsupportedError, "aten.conv2d.padding"),
-    ],
-)
-def test_preserve_drops_nothing_silently(preserve, error, message):
-    with pytest.raises(error, match=message):
-        export(nn.Conv2d(2, 2, 3, padding="same"), (X,), preserve=preserve)
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,125 @@
+"""Puts a region around each call of a preserved module."""
+
+import contextlib
+import dataclasses
+import threading
+from collections.abc import Iterator, Sequence
+from typing import Any
+from unittest import mock
+
+import torch
+from torch import fx, nn
+from torch.export import ExportedProgram
+
+from lowering.capture import contract, markers
+from lowering.capture.markers import Region
+from lowering.capture.origin import Origin
+from lowering.capture.selection import Request
+
+_VERSION = 1
+
+
+def paths_of(model: Any) -> set[str]:
+    """The paths of a model's modules, those that only a graph's nodes remember included."""
+    if isinstance(model, ExportedProgram):
+        return {entry.fqn for entry in model.module_call_graph} | paths_of(model.graph_module)
+    if not isinstance(model, nn.Module):
+        return set()
+    paths = set()
+    for path, module in model.named_modules(remove_duplicate=False):
+        paths.add(path)
+        if isinstance(module, fx.GraphModule):
+            paths.update(path for node in module.graph.nodes for path, _ in _stack(node).values())
+    return paths
+
+
+@contextlib.contextmanager
+def marking_calls(model: Any, requests: Sequence[Request]) -> Iterator[None]:
+    """Marks the calls that this thread makes, where their arguments and results are known."""
+    if not requests or isinstance(model, ExportedProgram):
+        yield
+        return
+    named = model.named_modules(remove_duplicate=False) if isinstance(model, nn.Module) else ()
+    # Export calls proxies of the modules, which share their attributes.
+    attributes = {path: vars(module) for path, module in named}
+    call, thread = nn.Module._call_impl, threading.get_ident()
+
+    def wants(request: Request, module: nn.Module) -> bool:
+        if isinstance(request.module, type):
+            return isinstance(module, request.module)
+        return attributes.get(str(request.module)) is vars(module)
+
+    def marked_call(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+        matched = [request for request in requests if wants(request, module)]
+        if not matched or threading.get_ident() != thread:
+            return call(module, *args, **kwargs)
+        for request in matched:
+            request.is_matched = True
+        name, parameters = _name(type(module).__name__), contract.Parameters.of(module.forward)
+        spec = markers.begin_call(name, _VERSION, "module", parameters, args, kwargs)
+        return markers.end_call(spec, call(module, *args, **kwargs))
+
+    with mock.patch.object(nn.Module, "_call_impl", marked_call):
+        yield
+
+
+def mark_recorded_calls(program: ExportedProgram, requests: Sequence[Request]) -> None:
+    """Marks the calls that were made before we saw the model, from what their nodes recall."""
+    if not requests:
+        return
+    calls: dict[tuple[str, str, str], list[fx.Node]] = {}
+    marked = set()
+    for node in program.graph.nodes:
+        if node.op == "call_function" and not _is_number(node):
+            stack = [(key, path, kind) for key, (path, kind) in _stack(node).items()]
+            for call in stack:
+                calls.setdefault(call, []).append(node)
+            if node.target is markers.BEGIN and Region.of(node).kind == "module":
+                marked.update(stack[-1:])
+    signature = program.graph_signature
+    weights = {spec.arg.name for spec in signature.input_specs} - set(signature.user_inputs)
+    wanted = [(request, _class_names(request.module)) for request in requests]
+    for call, nodes in calls.items():
+        _, path, kind = call
+        matched = [r for r, classes in wanted if r.module == path or kind in classes]
+        for request in matched:
+            request.is_matched = True
+        if matched and call not in marked:
+            _enclose(nodes, path, _name(kind.rpartition(".")[2]), weights)
+
+
+def _enclose(nodes: list[fx.Node], path: str, name: str, weights: set[str]) -> None:
+    first, last = nodes[0], nodes[-1]
+    read = dict.fromkeys(value for node in nodes for value in node.all_input_nodes)
+    inputs = [
+        value
+        for value in read
+        if value < first
+        and value.name not in weights
+        and isinstance(value.meta.get("val"), torch.Tensor)
+    ]
+    region = Region(name, _VERSION, "module", ["input"] * len(inputs), {})
+    begin = markers.enclose(region, first, last, (inputs, []), [])
+    origin = dataclasses.replace(Origin.of(first), node=begin.name, op="", module=path)
+    origin.stamp(begin, like=first)
+
+
+def _name(class_name: str) -> str:
+    return contract.valid_name(f"module.{class_name}")
+
+
+def _stack(node: fx.Node) -> dict[str, tuple[str, Any]]:
+    return node.meta.get("nn_module_stack") or {}
+
+
+def _is_number(node: fx.Node) -> bool:
+    """Export moves size arithmetic out of the module that did it."""
+    return isinstance(node.meta.get("val"), torch.SymInt | torch.SymFloat | torch.SymBool)
+
+
+def _class_names(module: type | str | None) -> set[str]:
+    """How export records a class and its subclasses."""
+    if not isinstance(module, type):
+        return set()
+    own = f"{module.__module__}.{module.__qualname__}"
+    return {own}.union(*map(_class_names, module.__subclasses__()))

@@ -1,0 +1,146 @@
+"""Tells, for each source op, what became of it."""
+
+import operator
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import fx
+
+from lowering.capture import custom_ops, markers, source
+from lowering.capture.origin import Origin
+from lowering.capture.selection import Request, functional_form
+from lowering.report import Outcome, SourceOp
+
+CUSTOM_CALL = "stablehlo.custom_call"
+
+
+@dataclass(frozen=True)
+class SourceNode:
+    origin: Origin
+    target: Any
+    inputs: tuple[str, ...]
+
+
+@dataclass
+class Trail:
+    """What the importer did, by the name of the source node."""
+
+    composites: dict[str, list[str]] = field(default_factory=dict)  # Outermost first.
+    regions: dict[str, str] = field(default_factory=dict)  # The innermost one around the node.
+    custom_calls: set[str] = field(default_factory=set)
+    locations: dict[str, tuple[str, ...]] = field(default_factory=dict)
+
+
+def source_nodes(graph: fx.Graph) -> list[SourceNode]:
+    return [
+        SourceNode(
+            Origin.of(node),
+            node.target,
+            tuple(dict.fromkeys(_producer(x) for x in node.all_input_nodes if x.op != "get_attr")),
+        )
+        for node in graph.nodes
+        if _is_op(node)
+    ]
+
+
+def _is_op(node: fx.Node) -> bool:
+    is_structure = node.target in (operator.getitem, *source.AUTOCAST_SWITCHES)
+    return node.op == "call_function" and not (is_structure or markers.is_marker(node))
+
+
+def _producer(node: fx.Node) -> str:
+    return _producer(node.all_input_nodes[0]) if node.target is operator.getitem else node.name
+
+
+def describe(
+    sources: Sequence[SourceNode],
+    decomposed: fx.Graph,
+    trail: Trail,
+    decompositions: Mapping[Any, Callable[..., Any]],
+    rules: Mapping[str, Callable[..., Any]],
+) -> Iterator[SourceOp]:
+    became: dict[str, dict[str, None]] = {}
+    for node in decomposed.nodes:
+        if _is_op(node) and not _is_bookkeeping(node):
+            became.setdefault(Origin.of(node).node, {})[Origin.op_name(node)] = None
+    for node in sources:
+        origin, own = node.origin, str(functional_form(node.target))
+        into = tuple(became.get(origin.node, ()))
+        locations = trail.locations.get(origin.node, ())
+        composites = trail.composites.get(origin.node, []) if locations else []
+        is_whole = into == (own,) and (own in rules or origin.node in trail.custom_calls)
+        outcome: Outcome = "lowered" if is_whole else "decomposed"
+        if not locations:
+            outcome, rule = "removed", ""
+        elif is_whole and own not in rules:
+            outcome, rule = "preserved", CUSTOM_CALL
+        elif is_whole:
+            rule = _function_name(rules[own])
+        else:
+            rule = _decomposition_name(node.target, decompositions)
+        if composites and composites[0].removeprefix("torch.") in (own, origin.op):
+            outcome = "preserved"
+        yield SourceOp(
+            origin.node,
+            origin.op,
+            origin.module,
+            origin.file,
+            origin.line,
+            node.inputs,
+            outcome,
+            composite=composites[0] if composites else trail.regions.get(origin.node),
+            into=() if is_whole or not locations else into,
+            rule=rule,
+            nodes=locations,
+        )
+
+
+def _is_bookkeeping(node: fx.Node) -> bool:
+    is_size = isinstance(node.meta.get("val"), torch.SymInt | torch.SymFloat | torch.SymBool)
+    return is_size or node.target is torch.ops.aten._assert_tensor_metadata.default
+
+
+def _function_name(function: Any) -> str:
+    name = getattr(function, "__qualname__", type(function).__name__).partition(".<locals>")[0]
+    return f"{function.__module__}.{name}"
+
+
+def _decomposition_name(target: Any, decompositions: Mapping[Any, Callable[..., Any]]) -> str:
+    if custom_ops.is_custom(target):
+        return "its traced body"
+    op = functional_form(target)
+    if hasattr(function := decompositions.get(op), "__qualname__"):
+        return _function_name(function)
+    if isinstance(op, torch._ops.OpOverload) and op._can_decompose():
+        return "CompositeImplicitAutograd"
+    return "functionalization"
+
+
+def unhonoured(requests: Sequence[Request], ops: Sequence[SourceOp]) -> Iterator[str]:
+    """A note on each call that was asked for by name and is not a composite."""
+    by_node = {op.node: op for op in ops}
+    for request in requests:
+        for op in () if request.is_default else map(by_node.__getitem__, request.nodes):
+            if op.outcome == "removed":
+                reason = "it gives no tensor that the model's results need"
+            elif op.outcome != "preserved":
+                reason = f"PyTorch rewrites this call as {', '.join(op.into)}"
+            else:
+                continue
+            yield f"preserve: {op.op}{_place(op)} was not preserved: {reason}"
+
+
+def custom_calls(ops: Sequence[SourceOp], trail: Trail, reasons: Mapping[str, str]) -> list[str]:
+    return [
+        f"{op.op}{_place(op)} has a {CUSTOM_CALL} for want of a body, since "
+        f"{reasons.get(op.node, 'it calls a custom op')}; to compile it, add "
+        "lowering.Preserve(op, body=...) to preserve"
+        for op in ops
+        if op.node in trail.custom_calls and op.outcome != "removed"
+    ]
+
+
+def _place(op: SourceOp) -> str:
+    return Origin(op.node, op.op, op.module, op.file, op.line).place

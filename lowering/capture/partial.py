@@ -1,0 +1,135 @@
+"""`lowering.decompose`: an exported program, decomposed except for some ops."""
+
+import functools
+import operator
+import warnings
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+from torch import fx
+from torch._export.utils import _check_valid_to_preserve
+from torch.export import ExportedProgram
+from torch.utils import _pytree as pytree
+
+from lowering.capture import markers, modules, origin, source
+from lowering.capture.decompose import record_origins, run_decompositions
+from lowering.capture.op_regions import enclose_op
+from lowering.capture.origin import Origin
+from lowering.capture.selection import Selection, functional_form, is_mutable
+from lowering.capture.trace import quietly
+from lowering.capture.training import calls
+from lowering.errors import ArgumentError
+from lowering.preserve import DEFAULT_PRESERVE
+
+
+def decompose(
+    exported_program: ExportedProgram, preserve: Iterable[Any] = DEFAULT_PRESERVE
+) -> ExportedProgram:
+    """A new program in Core ATen, except that the ops in `preserve` stay whole.
+
+    `preserve` lists ops as for `export`. The new program shares the weights of the given one,
+    which is left as it was.
+    """
+    if not isinstance(exported_program, ExportedProgram):
+        raise ArgumentError(
+            "argument 'exported_program': expected what torch.export.export returns, got "
+            f"{type(exported_program).__name__}"
+        )
+    selection = Selection(preserve, modules.paths_of(exported_program))
+    for request in selection.requests:
+        if request.module is not None or request.body is not None:
+            raise ArgumentError(
+                f"argument 'preserve': {request.label} needs a composite, which an FX graph "
+                "cannot hold; list only ops here, without bodies, or use lowering.export"
+            )
+    with quietly():
+        program = source.flat_copy(exported_program)
+        notes = [
+            f"preserve: {node.target}{Origin.of(node).place} was not preserved: it writes in "
+            "place, and a decomposed program is functional"
+            for node in calls(program.graph_module)
+            if selection.names(str(node.target)) and is_mutable(node.target)
+        ]
+        table, enclosed = _plan(program.graph, selection)
+        result = run_decompositions(program, table)
+        record_origins(program.graph, result.graph)
+        notes += _restore(result.graph, enclosed)
+        for node in result.graph.nodes:
+            node.meta.pop(origin.KEY, None)
+            selection.match(node)
+        source.finish_editing(result)
+    for note in (*selection.unmatched(), *notes):
+        warnings.warn(note, stacklevel=2)
+    return result
+
+
+def _plan(graph: fx.Graph, selection: Selection) -> tuple[dict[Any, Any], dict[str, fx.Node]]:
+    """The decompositions to run, and the calls that PyTorch will decompose regardless."""
+    full = torch.export.default_decompositions().materialize()
+    table = {op: function for op, function in full.items() if not selection.names(str(op))}
+    enclosed = {}
+    for node in list(graph.nodes):
+        op = functional_form(node.target)
+        if not isinstance(op, torch._ops.OpOverload):
+            continue
+        if not selection.match(node):
+            if op in full and op not in table:
+                node.target = _calling(full[op], in_place=op is not node.target)
+        elif not isinstance(node.meta.get("val"), torch.Tensor | list | tuple):
+            continue
+        elif not is_mutable(op) and op._can_decompose() and not _check_valid_to_preserve(op):
+            enclose_op(node, str(op))
+            enclosed[node.name] = node
+        else:
+            table.pop(op, None)
+    return table, enclosed
+
+
+def _calling(function: Callable[..., Any], *, in_place: bool) -> Callable[..., Any]:
+    def decomposed(*args: Any, **kwargs: Any) -> Any:
+        # A tracing mode would take the call of a C++ decomposition for a call of the op.
+        with torch._C.DisableTorchFunction():
+            result = function(*args, **kwargs)
+        return args[0].copy_(result) if in_place else result
+
+    return decomposed
+
+
+def _restore(graph: fx.Graph, enclosed: dict[str, fx.Node]) -> list[str]:
+    """Replaces each region by the call that it was put around."""
+    rebuilt = {}
+    for begin in graph.find_nodes(op="call_function", target=markers.BEGIN):
+        if (call := enclosed.get(Origin.of(begin).node)) is None:
+            continue
+        end = begin.next
+        while end.target is not markers.END:
+            end = end.next
+        rebuilt[call] = _rebuild(call, begin, end)
+        graph.erase_node(end)
+        graph.erase_node(begin)
+    graph.eliminate_dead_code()
+    live = set(graph.nodes)
+    return [
+        f"preserve: {call.target}{Origin.of(call).place} was not preserved: once writes in place "
+        "are made functional, nothing reads its result"
+        for call, node in rebuilt.items()
+        if node not in live
+    ]
+
+
+def _rebuild(call: fx.Node, begin: fx.Node, end: fx.Node) -> fx.Node:
+    graph, results = begin.graph, pytree.tree_leaves(end.args[1])
+    before, after = (pytree.tree_leaves(marker.args[1:]) for marker in (call.prev, begin))
+    operands = dict(zip(before, after, strict=True))
+    args, kwargs = fx.map_arg((call.args, call.kwargs), operands.__getitem__)
+    with graph.inserting_before(end):
+        rebuilt = graph.call_function(functional_form(call.target), args, kwargs)
+        item = functools.partial(graph.call_function, operator.getitem)
+        is_single = isinstance(call.meta["val"], torch.Tensor)
+        values = [rebuilt] if is_single else [item((rebuilt, i)) for i in range(len(results))]
+    rebuilt.meta = {**begin.meta, "val": [result.meta["val"] for result in results]}
+    for old, new in zip(results, values, strict=True):
+        new.meta = {**begin.meta, "val": old.meta["val"]}
+        old.replace_all_uses_with(new, lambda user: user > end)
+    return rebuilt

@@ -1,0 +1,106 @@
+"""Tracks which function is being written, and carries tensors into and out of regions."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from torch_mlir import ir
+
+from lowering.capture.markers import Region
+from lowering.importer.bodies import Bodies, Body
+from lowering.importer.builder import Builder
+from lowering.importer.tensor import Tensor
+
+
+@dataclass
+class _Scope:
+    builder: Builder
+    # What stands here for a value: an argument, or the result of a composite that returned it.
+    stand_ins: dict[ir.Value, Tensor] = field(default_factory=dict)
+
+
+@dataclass
+class _Open:
+    region: Region
+    body: Body
+    module: str
+    originals: dict[ir.Value, Tensor] = field(default_factory=dict)  # By argument.
+
+
+class Scopes:
+    def __init__(self, main: Builder, bodies: Bodies, weights: Mapping[ir.Value, str]) -> None:
+        self._bodies = bodies
+        self._weights = weights
+        self._scopes = [_Scope(main)]
+        self._open: list[_Open] = []
+
+    @property
+    def builder(self) -> Builder:
+        return self._scopes[-1].builder
+
+    @property
+    def regions(self) -> list[Region]:
+        return [entry.region for entry in self._open]
+
+    def local(self, value: Any) -> Any:
+        """`value`, with each tensor in it made available to the current function."""
+        if isinstance(value, list):
+            return [self.local(item) for item in value]
+        return self._at(len(self._open), value) if isinstance(value, Tensor) else value
+
+    def _at(self, depth: int, tensor: Tensor) -> Tensor:
+        scope = self._scopes[depth]
+        if tensor.value not in scope.stand_ins:
+            if tensor.builder is scope.builder:
+                return tensor
+            module = self._open[depth - 1].module
+            name = self._weights.get(tensor.value, "captured").removeprefix(f"{module}.")
+            self._take(depth, name, tensor)
+        return replace(scope.stand_ins[tensor.value], shape=tensor.shape)
+
+    def _take(self, depth: int, name: str, tensor: Tensor) -> None:
+        entry = self._open[depth - 1]
+        argument = entry.body.take(name, self._at(depth - 1, tensor))
+        entry.originals[argument.value] = tensor
+        self._scopes[depth].stand_ins.setdefault(tensor.value, argument)
+
+    def open(self, region: Region, module: str, operands: Sequence[Any]) -> None:
+        body = Body(self._bodies.module, self.builder)
+        self._open.append(_Open(region, body, module))
+        self._scopes.append(_Scope(body.builder))
+        for name, operand in zip(region.operand_names, operands, strict=True):
+            if isinstance(operand, Tensor):
+                self._take(len(self._open), name, operand)
+            else:
+                body.take_number(name, operand)
+
+    def close(self, returned: Sequence[Tensor], escaping: Sequence[Tensor]) -> list[Tensor]:
+        """Writes the composite, and returns what each of `escaping` is after it.
+
+        `escaping` are the tensors computed in the region that later ops read.
+        """
+        entry = self._open[-1]
+        results, escaping = self.local(list(returned)), self.local(list(escaping))
+        positions = {result.value: index for index, result in reversed(list(enumerate(results)))}
+        for tensor in escaping:
+            if tensor.value not in positions and tensor.value not in entry.originals:
+                positions[tensor.value] = len(results)
+                results.append(tensor)
+        # Finishing may erase the body, and its values with it.
+        sources: list[Any] = [
+            positions.get(x.value, entry.originals.get(x.value)) for x in escaping
+        ]
+        passed = [(x, positions[a]) for a, x in entry.originals.items() if a in positions]
+        self._open.pop()
+        self._scopes.pop()
+        region = entry.region
+        outer = self._bodies.call(
+            entry.body, results, region.name, region.version, region.attributes
+        )
+        if len(passed) == len(results):
+            # A region that only hands its operands back would otherwise be dead.
+            self._scopes[-1].stand_ins.update((x.value, outer[index]) for x, index in passed)
+        return [
+            replace(outer[source] if isinstance(source, int) else source, shape=tensor.shape)
+            for source, tensor in zip(sources, escaping, strict=True)
+        ]
