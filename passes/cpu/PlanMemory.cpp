@@ -221,9 +221,20 @@ private:
 struct PlanMemory : impl::PlanMemoryBase<PlanMemory> {
   void runOnOperation() override {
     SymbolTable symbols(getOperation());
-    for (auto function : llvm::to_vector(getOperation().getOps<func::FuncOp>()))
-      if (function.isPublic())
-        Planner(function, symbols).rebuild();
+    auto areTensors = [](TypeRange types) {
+      return llvm::all_of(types, llvm::IsaPred<RankedTensorType>);
+    };
+    for (auto function :
+         llvm::to_vector(getOperation().getOps<func::FuncOp>())) {
+      if (!function.isPublic())
+        continue;
+      if (!areTensors(function.getArgumentTypes()) ||
+          !areTensors(function.getResultTypes())) {
+        function.emitError("an entry point must take and return only tensors");
+        return signalPassFailure();
+      }
+      Planner(function, symbols).rebuild();
+    }
   }
 };
 

@@ -28,6 +28,7 @@ class Lowering_SizedOp<string mnemonic, dag operands, string syntax,
     : Lowering_Op<mnemonic, !listconcat([Pure, SizedOpInterface], traits)> {
   let arguments = !con(operands, (ins Variadic<Index>:$sizes));
   let results = (outs AnyRankedTensor:$result);
+  let hasVerifier = 1;
   string sizesSyntax = " (`sizes` `[` $sizes^ `]`)? attr-dict `:` ";
   let assemblyFormat =
       syntax # sizesSyntax # "functional-type(operands, results)";

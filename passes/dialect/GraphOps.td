@@ -14,6 +14,7 @@ def Lowering_BindSizesOp : Lowering_SizedOp<"bind_sizes",
     [AllTypesMatch<["source", "result"]>]> {
   let summary = "Names the dynamic sizes of a function's argument";
   let assemblyFormat = "$source" # sizesSyntax # "type($result)";
+  let hasVerifier = 0;
 }
 
 def Lowering_ReshapeOp : Lowering_SizedOp<"reshape",

@@ -8,6 +8,7 @@ include "dialect/Dialect.td"
 
 class Lowering_HandoverOp<string mnemonic> : Lowering_Op<mnemonic, [Pure]> {
   let results = (outs AnyRankedTensor:$result);
+  let hasVerifier = 1;
   let assemblyFormat =
       "operands attr-dict `:` functional-type(operands, results)";
 }

@@ -11,9 +11,6 @@ namespace mlir::lowering {
 #define GEN_PASS_DEF_LOWERCONVOLUTIONS
 #include "graph/Passes.h.inc"
 
-/// With fewer output channels in a group, a register tile is mostly padding.
-constexpr int64_t kLeastTileChannels = 2;
-
 static bool isZeroOrMore(int64_t amount) { return amount >= 0; }
 
 static bool isOne(int64_t step) { return step == 1; }
@@ -141,8 +138,8 @@ static Value lowerConvolution(ImplicitLocOpBuilder &b, ConvolutionOp op) {
   sizes.back() = b.getIndexAttr(filterShape.back());
 
   int64_t groups = op.getGroups();
-  bool fillsTile =
-      groups == 1 || filterShape.back() / groups >= kLeastTileChannels;
+  // With one output channel in each group, a tile would be mostly padding.
+  bool fillsTile = groups == 1 || filterShape.back() > groups;
   Value result = getElementTypeOrSelf(input).isF32() && fillsTile
                      ? createTiled(b, op, input, filter, sizes)
                      : createWindowed(b, op, input, filter, sizes);

@@ -109,7 +109,7 @@ Value createTranspose(ImplicitLocOpBuilder &b, Value source,
 
 Value createReshape(ImplicitLocOpBuilder &b, Value source,
                     ArrayRef<Size> sizes) {
-  if (ArrayRef(getSizes(b, source)) == sizes)
+  if (isEqualConstantIntOrValueArray(getSizes(b, source), sizes))
     return source;
   if (auto earlier = source.getDefiningOp<ReshapeOp>())
     return createReshape(b, earlier.getSource(), sizes);
@@ -122,7 +122,7 @@ Value createPad(ImplicitLocOpBuilder &b, Value source, Value value,
                 ArrayRef<int64_t> strides) {
   SmallVector<int64_t> steps(strides);
   steps.resize(offsets.size(), 1);
-  if (ArrayRef(getSizes(b, source)) == sizes &&
+  if (isEqualConstantIntOrValueArray(getSizes(b, source), sizes) &&
       llvm::all_of(offsets, [](int64_t offset) { return offset == 0; }) &&
       llvm::all_of(steps, [](int64_t step) { return step == 1; }))
     return source;

@@ -49,3 +49,59 @@ module attributes {lowering.schedule = #lowering.loops<tile = [12], lanes = 8, r
 
 // expected-error @+1 {{prefetch must not be negative}}
 module attributes {lowering.schedule = #lowering.tiles<rows = 1, vectors = 1, lanes = 8, unroll = 1, tiles_per_task = 1, prefetch = -1>} {}
+
+// -----
+
+func.func @loses_elements(%x: tensor<2x3xf32>) {
+  // expected-error @+1 {{as many elements}}
+  %0 = lowering.reshape %x : (tensor<2x3xf32>) -> tensor<7xf32>
+  return
+}
+
+// -----
+
+func.func @wrong_depth(%x: tensor<2x3xf32>) {
+  // expected-error @+1 {{to give [b.., m.., n]}}
+  %0 = lowering.matmul %x, %x {batch_rank = 0} : (tensor<2x3xf32>, tensor<2x3xf32>) -> tensor<2x3xf32>
+  return
+}
+
+// -----
+
+func.func @too_few_panels(%x: tensor<2x3xf32>, %w: tensor<1x3x8xf32>) {
+  // expected-error @+1 {{to give [b.., m.., n]}}
+  %0 = lowering.matmul %x, %w {batch_rank = 0, packed} : (tensor<2x3xf32>, tensor<1x3x8xf32>) -> tensor<2x9xf32>
+  return
+}
+
+// -----
+
+func.func @wrong_channels(%x: tensor<1x5x3xf32>, %w: tensor<1x1x4x8xf32>) {
+  // expected-error @+1 {{fits its channels}}
+  %0 = lowering.conv %x, %w {strides = array<i64: 1>, dilations = array<i64: 1>, low = array<i64: 0>} : (tensor<1x5x3xf32>, tensor<1x1x4x8xf32>) -> tensor<1x5x8xf32>
+  return
+}
+
+// -----
+
+func.func @keys_not_transposed(%x: tensor<2x3xf32>) {
+  // expected-error @+1 {{to give [b.., q, v]}}
+  %0 = lowering.attention %x, %x, %x {scale = 1.0} : (tensor<2x3xf32>, tensor<2x3xf32>, tensor<2x3xf32>) -> tensor<2x3xf32>
+  return
+}
+
+// -----
+
+func.func @short_strides(%x: tensor<2x3xf32>, %init: tensor<f32>) {
+  // expected-error @+1 {{for each dimension}}
+  %0 = lowering.pool %x, %init {combiner = "arith.addf", window = array<i64: 1, 1>, strides = array<i64: 1>, low = array<i64: 0, 0>, high = array<i64: 0, 0>, dilations = array<i64: 1, 1>} : (tensor<2x3xf32>, tensor<f32>) -> tensor<2x3xf32>
+  return
+}
+
+// -----
+
+func.func @ragged_pieces(%x: tensor<2x3xf32>, %y: tensor<2x4xf32>) {
+  // expected-error @+1 {{differ only along the axis}}
+  %0 = lowering.concat %x, %y along 0 : (tensor<2x3xf32>, tensor<2x4xf32>) -> tensor<4x3xf32>
+  return
+}

@@ -1,6 +1,4 @@
-// RUN: lowering-opt %s --lowering-lower-dots --canonicalize --mlir-print-local-scope | FileCheck %s
-
-// Canonicalizing removes the reshapes that change nothing.
+// RUN: lowering-opt %s --lowering-lower-dots --cse --mlir-print-local-scope | FileCheck %s
 
 // Operands that are already in order are not touched.
 // CHECK-LABEL: func @batched

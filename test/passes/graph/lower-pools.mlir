@@ -14,6 +14,7 @@ func.func @padded_max(%x: tensor<4x10xf32>, %init: tensor<f32>) -> tensor<4x5xf3
 }
 
 // CHECK-LABEL: func @dilated_sum
+// CHECK-NOT: lowering.pad
 // CHECK: linalg.generic {{.*}} -> (d0 + d1 * 3)>
 // CHECK: arith.addi
 func.func @dilated_sum(%x: tensor<10xi32>, %init: tensor<i32>) -> tensor<7xi32> {

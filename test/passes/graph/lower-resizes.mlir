@@ -43,3 +43,11 @@ func.func @dynamic(%x: tensor<3x4xf32>, %n: index) -> tensor<3x?xf32> {
   %0 = lowering.resize linear %x sizes[%n] {axes = array<i64: 1>, scales = array<f64: 0.0>} : (tensor<3x4xf32>, index) -> tensor<3x?xf32>
   return %0 : tensor<3x?xf32>
 }
+
+// CHECK-LABEL: func @leaves_other_ops
+// CHECK-NEXT: lowering.softmax
+// CHECK-NEXT: return
+func.func @leaves_other_ops(%x: tensor<3x4xf32>) -> tensor<3x4xf32> {
+  %0 = lowering.softmax %x : (tensor<3x4xf32>) -> tensor<3x4xf32>
+  return %0 : tensor<3x4xf32>
+}

@@ -1,0 +1,18 @@
+#include "dialect/Dialect.h"
+
+namespace mlir::lowering {
+
+OpFoldResult ReshapeOp::fold(FoldAdaptor) {
+  RankedTensorType type = getType();
+  // With two dynamic sizes, equal types do not mean equal shapes.
+  if (getSource().getType() == type && type.getNumDynamicDims() <= 1 &&
+      !llvm::is_contained(type.getShape(), 0))
+    return getSource();
+  if (auto earlier = getSource().getDefiningOp<ReshapeOp>()) {
+    getSourceMutable().assign(earlier.getSource());
+    return getResult();
+  }
+  return {};
+}
+
+} // namespace mlir::lowering

@@ -1,0 +1,238 @@
+// What passes assume of each op's shapes and attributes. A dynamic size is
+// taken to be right.
+
+#include "dialect/Dialect.h"
+
+namespace mlir::lowering {
+
+using Shape = ArrayRef<int64_t>;
+
+static Shape shapeOf(Value tensor) {
+  return cast<ShapedType>(tensor.getType()).getShape();
+}
+
+static bool agree(Shape a, Shape b) {
+  return succeeded(verifyCompatibleShape(a, b));
+}
+
+static bool areDims(Shape dims, size_t rank) {
+  return llvm::all_of(dims, [&](int64_t dim) {
+    return size_t(dim) < rank && llvm::count(dims, dim) == 1;
+  });
+}
+
+static bool areSteps(Shape steps, size_t count) {
+  return steps.size() == count &&
+         llvm::all_of(steps, [](int64_t step) { return step > 0; });
+}
+
+static LogicalResult require(Operation *op, bool holds, StringRef what) {
+  return holds ? success() : op->emitOpError("needs ") << what;
+}
+
+/// Whether `rhs` can be `[batch.., depth.., width]`, or panels of that.
+static bool isRightHandSide(Shape rhs, bool packed, Shape batch, Shape depth,
+                            int64_t width) {
+  if (rhs.size() != batch.size() + packed + depth.size() + 1)
+    return false;
+  bool coversWidth = agree(rhs.back(), width);
+  if (packed)
+    coversWidth =
+        rhs.back() > 0 &&
+        (ShapedType::isDynamic(width) ||
+         agree(rhs[batch.size()], llvm::divideCeilSigned(width, rhs.back())));
+  return coversWidth && agree(rhs.take_front(batch.size()), batch) &&
+         agree(rhs.drop_back().take_back(depth.size()), depth);
+}
+
+LogicalResult verifySizes(Operation *op) {
+  size_t given = cast<SizedOp>(op).getSizes().size();
+  for (Type type : op->getResultTypes()) {
+    size_t needed = cast<ShapedType>(type).getNumDynamicDims();
+    if (given != needed)
+      return op->emitOpError()
+             << "needs one size for each dynamic dimension of " << type
+             << ", but has " << given;
+  }
+  return success();
+}
+
+//===----------------------------------------------------------------------===//
+// Hand-over ops
+//===----------------------------------------------------------------------===//
+
+LogicalResult DotOp::verify() {
+  auto join = [](Shape a, Shape b) {
+    return llvm::to_vector(llvm::concat<const int64_t>(a, b));
+  };
+  return require(*this,
+                 getLhsBatch().size() == getRhsBatch().size() &&
+                     getLhsContracted().size() == getRhsContracted().size() &&
+                     areDims(join(getLhsBatch(), getLhsContracted()),
+                             shapeOf(getLhs()).size()) &&
+                     areDims(join(getRhsBatch(), getRhsContracted()),
+                             shapeOf(getRhs()).size()),
+                 "distinct batch and contracted dimensions, in pairs");
+}
+
+LogicalResult ConvolutionOp::verify() {
+  size_t rank = shapeOf(*this).size(), spatial = rank - 2;
+  auto isOrder = [&](Shape order, Value tensor) {
+    return shapeOf(tensor).size() == rank && order.size() == rank &&
+           areDims(order, rank);
+  };
+  return require(*this,
+                 isOrder(getInputOrder(), getInput()) &&
+                     isOrder(getFilterOrder(), getFilter()) &&
+                     isOrder(getResultOrder(), *this) &&
+                     areSteps(getStrides(), spatial) &&
+                     areSteps(getDilations(), spatial) &&
+                     areSteps(getInputDilations(), spatial) &&
+                     getLow().size() == spatial &&
+                     getHigh().size() == spatial && int64_t(getGroups()) > 0,
+                 "whole orders, a group, and a positive step and a padding "
+                 "for each spatial dimension");
+}
+
+LogicalResult PoolOp::verify() {
+  size_t rank = shapeOf(getInput()).size();
+  return require(*this,
+                 areSteps(getWindow(), rank) && areSteps(getStrides(), rank) &&
+                     areSteps(getDilations(), rank) &&
+                     getLow().size() == rank && getHigh().size() == rank,
+                 "a window, positive steps and a padding for each dimension");
+}
+
+LogicalResult GatherOp::verify() {
+  size_t rank = shapeOf(getSource()).size();
+  size_t batch = shapeOf(getIndices()).size();
+  batch -= getIndexVectorDim() < batch;
+  return require(
+      *this,
+      getSliceSizes().size() == rank && areDims(getStartDims(), rank) &&
+          areDims(getCollapsedDims(), rank) &&
+          areDims(getOffsetDims(), shapeOf(*this).size()) &&
+          getOffsetDims().size() + getCollapsedDims().size() == rank &&
+          getOffsetDims().size() + batch == shapeOf(*this).size(),
+      "dimension numbers that account for every dimension once");
+}
+
+//===----------------------------------------------------------------------===//
+// Graph ops
+//===----------------------------------------------------------------------===//
+
+LogicalResult ReshapeOp::verify() {
+  RankedTensorType from = getSource().getType(), to = getType();
+  return require(*this,
+                 !from.hasStaticShape() || !to.hasStaticShape() ||
+                     from.getNumElements() == to.getNumElements(),
+                 "as many elements in its result as in its source");
+}
+
+template <typename Op> static LogicalResult verifyOffsetsAndStrides(Op op) {
+  size_t rank = shapeOf(op).size();
+  return require(
+      op, op.getOffsets().size() == rank && op.getStrides().size() == rank,
+      "an offset and a stride for each dimension");
+}
+
+LogicalResult SliceOp::verify() { return verifyOffsetsAndStrides(*this); }
+
+LogicalResult PadOp::verify() { return verifyOffsetsAndStrides(*this); }
+
+LogicalResult ConcatOp::verify() {
+  SmallVector<int64_t> across(shapeOf(*this));
+  if (getAxis() >= across.size())
+    return require(*this, false, "one of its dimensions as the axis");
+  across[getAxis()] = ShapedType::kDynamic;
+  return require(
+      *this,
+      llvm::all_of(getPieces(),
+                   [&](Value piece) { return agree(shapeOf(piece), across); }),
+      "pieces that differ only along the axis");
+}
+
+LogicalResult ResizeOp::verify() {
+  return require(*this,
+                 areDims(getAxes(), shapeOf(*this).size()) &&
+                     getScales().size() == getAxes().size(),
+                 "distinct axes, each with a scale");
+}
+
+LogicalResult MatmulOp::verify() {
+  Shape lhs = shapeOf(getLhs()), result = shapeOf(*this);
+  return require(*this,
+                 getBatchRank() < lhs.size() &&
+                     agree(lhs.drop_back(), result.drop_back()) &&
+                     isRightHandSide(shapeOf(getRhs()), getPacked(),
+                                     lhs.take_front(getBatchRank()), lhs.back(),
+                                     result.back()),
+                 "[b.., m.., k] and [b.., k, n] to give [b.., m.., n]");
+}
+
+LogicalResult ConvOp::verify() {
+  Shape input = shapeOf(getInput()), filter = shapeOf(getFilter());
+  size_t spatial = input.size() - 2;
+  if (input.size() < 3 || !areSteps(getStrides(), spatial) ||
+      !areSteps(getDilations(), spatial) || getLow().size() != spatial)
+    return require(*this, false,
+                   "positive steps and a padding for each spatial dimension");
+  SmallVector<int64_t> depth(spatial + 1, ShapedType::kDynamic);
+  int64_t groups = filter.empty() ? 0 : filter.front();
+  int64_t channels = shapeOf(*this).back();
+  return require(
+      *this,
+      groups > 0 && channels >= 0 && channels % groups == 0 &&
+          isRightHandSide(filter, getPacked(), groups, depth,
+                          channels / groups) &&
+          agree(input.back(), groups * filter.drop_back().back()),
+      "a filter of [group, window.., in, out] that fits its channels");
+}
+
+LogicalResult AttentionOp::verify() {
+  Shape query = shapeOf(getQuery()), result = shapeOf(*this);
+  Shape value = shapeOf(getValue());
+  if (query.size() < 2 || value.size() < 2)
+    return require(*this, false, "matrices");
+  Shape batch = query.drop_back(2);
+  SmallVector<int64_t> scores(query);
+  scores.back() = value.drop_back().back();
+  return require(*this,
+                 agree(query.drop_back(), result.drop_back()) &&
+                     isRightHandSide(shapeOf(getKey()), getPacked(), batch,
+                                     query.back(), scores.back()) &&
+                     isRightHandSide(value, getPacked(), batch, scores.back(),
+                                     result.back()) &&
+                     (!getMask() || agree(shapeOf(getMask()), scores)),
+                 "[b.., q, d], [b.., d, k], [b.., k, v] and a mask of "
+                 "[b.., q, k] to give [b.., q, v]");
+}
+
+template <typename Op> static LogicalResult verifyRows(Op op) {
+  return require(
+      op, !shapeOf(op).empty() && agree(shapeOf(op), shapeOf(op.getSource())),
+      "rows, and the shape of its source");
+}
+
+LogicalResult SoftmaxOp::verify() { return verifyRows(*this); }
+
+LogicalResult NormalizeOp::verify() { return verifyRows(*this); }
+
+//===----------------------------------------------------------------------===//
+// Kernels
+//===----------------------------------------------------------------------===//
+
+LogicalResult KernelOp::verifyRegions() {
+  auto yield = dyn_cast<YieldOp>(getBody().front().getTerminator());
+  if (!yield || yield.getOperandTypes() != getResultTypes())
+    return emitOpError("must yield values of its result types");
+  return success();
+}
+
+LogicalResult CallOp::verifySymbolUses(SymbolTableCollection &symbols) {
+  if (!symbols.lookupNearestSymbolFrom(*this, getCalleeAttr()))
+    return emitOpError() << "calls the unknown kernel " << getCalleeAttr();
+  return success();
+}
+
+} // namespace mlir::lowering
