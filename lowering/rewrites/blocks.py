@@ -52,14 +52,3 @@ def update_type(function: ir.Operation) -> None:
     """Makes the function's type that of its arguments and of what it returns."""
     types = ([x.type for x in xs] for xs in (entry_block(function).arguments, returned(function)))
     function.attributes["function_type"] = ir.TypeAttr.get(ir.FunctionType.get(*types))
-
-
-def remove_unused_functions(module: ir.Module) -> None:
-    unused = functions_of(module)
-    pending = [unused.pop("main")]
-    while pending:
-        for op in nested_operations(pending.pop()):
-            if op.name == "stablehlo.composite" and op.attributes["decomposition"].value in unused:
-                pending.append(unused.pop(op.attributes["decomposition"].value))
-    for function in unused.values():
-        function.erase()

@@ -21,7 +21,6 @@ def inline_composites(module: ir.Module, keep: Container[str]) -> None:
         op = pending.pop()
         if op.name == "stablehlo.composite" and op.attributes["name"].value not in keep:
             pending += _inline(op, functions[op.attributes["decomposition"].value])
-    blocks.remove_unused_functions(module)
 
 
 def _inline(composite: ir.Operation, body: ir.Operation) -> list[ir.Operation]:

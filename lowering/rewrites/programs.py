@@ -1,5 +1,6 @@
 """What `Program.specialize`, `Program.inline` and `Program.portable` do with a program."""
 
+import dataclasses
 import difflib
 import warnings
 from collections.abc import Collection, Iterable, Iterator
@@ -9,12 +10,16 @@ from typing import Any
 import torch
 from torch_mlir import ir
 
+from lowering.capture import contract
+from lowering.capture.outcomes import CUSTOM_CALL
 from lowering.errors import ArgumentError, UnsupportedError
 from lowering.importer import printing
 from lowering.importer.torch_mlir_api import new_context, serialize
 from lowering.preserve import DEFAULT_PRESERVE
 from lowering.program import Program
+from lowering.report import SourceOp
 from lowering.rewrites import inlining, shapes, weights
+from lowering.rewrites.torch_ops import find_op
 
 
 def specialize(program: Program, given: Any) -> Program:
@@ -40,7 +45,8 @@ def inline(program: Program, keep: Any) -> Program:
         for note in notes:
             warnings.warn(note, stacklevel=3)
         inlining.inline_composites(module, kept)
-        return _finish(program, module, notes=(*program._notes, *notes))
+        source_ops = [_after_inlining(op, kept) for op in program._source_ops]
+        return _finish(program, module, source_ops=source_ops, notes=(*program._notes, *notes))
 
 
 def portable(program: Program, version: str, embed_weights: bool) -> bytes:
@@ -74,6 +80,15 @@ def _finish(program: Program, module: ir.Module, **changes: Any) -> Program:
     )
 
 
+def _after_inlining(op: SourceOp, kept: Collection[str]) -> SourceOp:
+    if op.composite is None or op.composite in kept:
+        return op
+    outcome = op.outcome
+    if outcome == "preserved" and op.rule != CUSTOM_CALL:
+        outcome = "decomposed" if op.into else "lowered"
+    return dataclasses.replace(op, outcome=outcome, composite=None)
+
+
 def _select(keep: Any, present: Collection[str]) -> tuple[set[str], list[str]]:
     """The composites that `keep` names, and a note for each entry that names none."""
     if isinstance(keep, str) or not isinstance(keep, Iterable):
@@ -81,12 +96,7 @@ def _select(keep: Any, present: Collection[str]) -> tuple[set[str], list[str]]:
     kept: set[str] = set()
     notes = []
     for entry in keep:
-        if not isinstance(entry, str | torch._ops.OpOverload | torch._ops.OpOverloadPacket):
-            raise ArgumentError(
-                "argument 'keep': expected an op, or a name as in program.composites, got "
-                f"{entry!r}"
-            )
-        name = str(entry).removeprefix("torch.ops.").replace("::", ".")
+        name = _name_of(entry)
         spellings = {name, f"aten.{name}"}
         matches = {one for one in present if spellings & {one, _packet_of(one)}}
         kept |= matches
@@ -95,14 +105,25 @@ def _select(keep: Any, present: Collection[str]) -> tuple[set[str], list[str]]:
             continue
         nearest = difflib.get_close_matches(name if "." in name else f"aten.{name}", present)
         hint = f"; the nearest names are {', '.join(nearest)}" if nearest else ""
-        if (name.startswith("aten.") or "." not in name) and not any(
-            map(shapes.find_op, spellings)
-        ):
+        if (name.startswith("aten.") or "." not in name) and not any(map(find_op, spellings)):
             raise ArgumentError(f"argument 'keep': there is no op named {name!r}{hint}")
         notes.append(f"inline cannot keep {name!r}: the program has no such composite{hint}")
     return kept, notes
 
 
+def _name_of(entry: Any) -> str:
+    if isinstance(entry, type) and issubclass(entry, torch.nn.Module):
+        return contract.valid_name(f"module.{entry.__name__}")
+    if isinstance(entry, torch.library.CustomOpDef):
+        entry = entry._opoverload
+    if isinstance(entry, str | torch._ops.OpOverload | torch._ops.OpOverloadPacket):
+        return str(entry).removeprefix("torch.ops.").replace("::", ".")
+    raise ArgumentError(
+        "argument 'keep': expected an op, a module class or a name as in program.composites, "
+        f"got {entry!r}"
+    )
+
+
 def _packet_of(name: str) -> str:
-    found = shapes.find_op(name)
+    found = find_op(name)
     return str(found.overloadpacket) if isinstance(found, torch._ops.OpOverload) else name

@@ -13,10 +13,11 @@ import torch
 from torch_mlir import ir
 from torch_mlir.passmanager import PassManager
 
+from lowering.capture.contract import OPERAND_NAMES
 from lowering.errors import UnsupportedError
 from lowering.importer import attributes, printing
 from lowering.importer.builder import CHECK_TARGET
-from lowering.rewrites import blocks
+from lowering.rewrites import blocks, torch_ops
 from lowering.rewrites.trial import Trials
 
 
@@ -28,7 +29,7 @@ def fix_shapes(module: ir.Module, shapes: Sequence[Sequence[int]]) -> list[tuple
         for argument, shape in zip(blocks.entry_block(main).arguments, shapes, strict=True)
     ]
     _Specializer(module).refine(main, types)
-    blocks.remove_unused_functions(module)
+    printing.tidy(module)
     to_static_ops = "builtin.module(func.func(stablehlo-canonicalize-dynamism))"
     PassManager.parse(to_static_ops).run(module.operation)
     return [tuple(value.type.shape) for value in blocks.returned(main)]
@@ -53,7 +54,10 @@ class _Specializer:
             elif _is_passed_check(op):
                 op.erase()
             elif not _is_static(op.results):
-                _set_types(op, self._trials.types(op))
+                is_custom = op.name == "stablehlo.custom_call"
+                _set_types(
+                    op, (torch_ops.custom_call_types if is_custom else self._trials.types)(op)
+                )
         blocks.update_type(function)
 
     def _value(self, op: ir.Operation) -> ir.Attribute | None:
@@ -66,7 +70,9 @@ class _Specializer:
         generic = op.attributes["decomposition"].value
         types = tuple(operand.type for operand in op.operands)
         numbers = tuple(None if x.type.rank else blocks.constant_value(x) for x in op.operands)
-        settings = _as_settings(op, numbers)
+        settings = torch_ops.known_numbers(
+            op.attributes["name"].value, _operand_names(op), op.operands
+        )
         function_type = self._functions[generic].attributes["function_type"].value
         if not settings and types == tuple(function_type.inputs) and _is_static(op.results):
             return
@@ -109,14 +115,6 @@ class _Specializer:
         return self._bodies_by_text[text]
 
 
-def find_op(name: str) -> Any:
-    """The PyTorch overload or packet of this name, or None."""
-    found: Any = torch.ops
-    for part in name.split("."):
-        found = getattr(found, part, None)
-    return found if isinstance(found, torch._ops.OpOverload | torch._ops.OpOverloadPacket) else None
-
-
 def _is_static(values: Sequence[ir.Value]) -> bool:
     return all(value.type.has_static_shape for value in values)
 
@@ -140,26 +138,8 @@ def _is_passed_check(op: ir.Operation) -> bool:
     return condition is not None and bool(np.array(condition).all())
 
 
-def _operand_names(op: ir.Operation) -> list[str]:
-    if "operand_names" not in op.attributes["composite_attributes"]:
-        return []
-    return [name.value for name in op.attributes["composite_attributes"]["operand_names"]]
-
-
-def _as_settings(op: ir.Operation, numbers: Sequence[ir.Attribute | None]) -> dict[str, Any]:
-    """The operands that a static export of this op has as attributes, such as `output_size`."""
-    target = find_op(op.attributes["name"].value)
-    if not isinstance(target, torch._ops.OpOverload):
-        return {}
-    settings = {}
-    named = list(zip(_operand_names(op), numbers, strict=False))
-    for argument in target._schema.arguments:
-        given = [number for name, number in named if name == argument.name]
-        kind = str(argument.type)
-        if given and "Tensor" not in kind and all(number is not None for number in given):
-            values = [np.array(number).item() for number in given]
-            settings[argument.name] = values if "List" in kind else values[0]
-    return settings
+def _operand_names(composite: ir.Operation) -> list[str]:
+    return torch_ops.operand_names(composite.attributes["composite_attributes"])
 
 
 def _move_to_attributes(op: ir.Operation, settings: dict[str, Any], dropped: Sequence[int]) -> None:
@@ -167,7 +147,7 @@ def _move_to_attributes(op: ir.Operation, settings: dict[str, Any], dropped: Seq
     entries = {
         **{entry.name: entry.attr for entry in op.attributes["composite_attributes"]},
         **{name: attributes.from_python(value) for name, value in settings.items()},
-        "operand_names": ir.ArrayAttr.get(names),
+        OPERAND_NAMES: ir.ArrayAttr.get(names),
     }
     kept = {name: op.attributes[name] for name in op.attributes}
     replacement = ir.Operation.create(
