@@ -72,6 +72,13 @@ class Program:
 
     # These methods import late, so that a saved program opens without torch-mlir.
 
+    def explain(self, format: str = "table") -> str:
+        """What became of each op and which CPU kernel holds it, as "table", "json" or "html"."""
+        from lowering.explanation import explain
+        from lowering.stages import Compilation
+
+        return explain(Compilation.of(self), format)
+
     def specialize(self, shapes: Mapping[str, Any] | Sequence[Any]) -> "Program":
         """The static program for inputs of these shapes, with the same composites.
 

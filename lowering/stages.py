@@ -42,6 +42,11 @@ class Compilation:
         self._starts_from_program = self._program is not None
         self._texts: dict[str, str] = {}
 
+    @classmethod
+    def of(cls, program: Program) -> "Compilation":
+        """For this machine."""
+        return cls(Source(program), Options(DEFAULT_PRESERVE, target=None, threads=None))
+
     def program(self) -> Program:
         if self._program is None:
             from lowering.frontend import export

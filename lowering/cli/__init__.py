@@ -5,8 +5,10 @@ import os
 import signal
 import sys
 import time
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 from lowering.cli.parser import parse_arguments
 from lowering.errors import Error
@@ -15,7 +17,8 @@ from lowering.errors import Error
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = parse_arguments(argv)
     try:
-        with _progress_on_stderr(not arguments.quiet):
+        with _progress_on_stderr(not arguments.quiet), warnings.catch_warnings():
+            warnings.showwarning = _show_warning
             # Imported late, so that help and usage errors do not wait for torch.
             from lowering.cli import commands
 
@@ -32,6 +35,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         print("lowering: interrupted", file=sys.stderr)
         return 128 + signal.SIGINT
     return 0
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    print(f"lowering: warning: {message}", file=sys.stderr)
 
 
 class _Progress(logging.Handler):

@@ -70,6 +70,15 @@ def run(arguments: Namespace) -> None:
         tensors.write_outputs(arguments.output, outputs)
 
 
+def explain(arguments: Namespace) -> None:
+    # Imported late, so that running an artifact needs no torch-mlir.
+    from lowering import explanation
+
+    by_suffix = {".html": "html", ".htm": "html", ".json": "json"}
+    format = arguments.format or by_suffix.get(Path(arguments.output or "").suffix.lower(), "table")
+    _write_text(explanation.explain(_compilation(arguments), format), arguments.output)
+
+
 def _compilation(arguments: Namespace) -> Compilation:
     target = arguments.target
     if arguments.triple is not None:

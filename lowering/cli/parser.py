@@ -17,7 +17,7 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
         prog="lowering", description="Compiles PyTorch models to StableHLO and to native code."
     )
     parser.add_argument("--version", action="version", version=_version())
-    parser.set_defaults(target="cpu", triple=None, chip=None, features=None, threads=None)
+    parser.set_defaults(target="cpu", triple=None, chip=None, features=None, threads=None, to=None)
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def add_command(name: str, summary: str, models: str) -> argparse.ArgumentParser:
@@ -70,6 +70,14 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     run.add_argument("-o", "--output", metavar="FILE", help="save the outputs as safetensors")
     _add_machine_options(run)
 
+    explain = add_command("explain", "say what became of each op, and its kernel", _MODELS)
+    explain.add_argument(
+        "--format",
+        choices=("table", "json", "html"),
+        help="default: what the output's name ends in, or else table",
+    )
+    explain.add_argument("-o", "--output", metavar="FILE", help="default: standard output")
+
     arguments = parser.parse_args(argv)
     if arguments.command == "export":
         _check_export(export, arguments)
@@ -105,7 +113,7 @@ def _add_common_options(command: argparse.ArgumentParser) -> None:
         action="append",
         metavar="LIST",
         help="what to keep as composites, in place of the defaults: comma-separated op names, "
-        "file.py:Class, 'default' or 'none'",
+        "module paths, file.py:Class, package.module:Class, 'default' or 'none'",
     )
     command.add_argument("--dump", type=Path, metavar="DIR", help="write each stage's text here")
     command.add_argument("-q", "--quiet", action="store_true", help="show no progress")

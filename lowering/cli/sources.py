@@ -2,6 +2,8 @@
 
 import functools
 import importlib.util
+import pkgutil
+import re
 import sys
 import traceback
 from collections.abc import Iterator, Sequence
@@ -39,12 +41,24 @@ def read_preserve(lists: Sequence[str] | None) -> Sequence[Any]:
     if lists is None:
         return DEFAULT_PRESERVE
     preserve: list[Any] = []
-    for name in ",".join(lists).split(","):
+    for name in map(str.strip, ",".join(lists).split(",")):
         if name == "default":
             preserve += DEFAULT_PRESERVE
         elif name not in ("none", ""):
-            preserve.append(_look_up(name) if ".py:" in name else name)
+            preserve.append(_read_entry(name))
     return preserve
+
+
+def _read_entry(name: str) -> Any:
+    """A class where `name` says which module defines it. Ops and module paths stay names."""
+    if ".py:" in name:
+        return _look_up(name)
+    if re.fullmatch(r"[\w.]+:[\w.]+", name):
+        try:
+            return pkgutil.resolve_name(name)
+        except (AttributeError, ImportError, ValueError) as error:
+            raise ArgumentError(f"--preserve: cannot import {name}: {error}") from error
+    return name
 
 
 def _look_up(name: str) -> Any:

@@ -1,3 +1,5 @@
+import json
+import re
 import runpy
 import subprocess
 import sys
@@ -7,9 +9,10 @@ import pytest
 import torch
 from driver.c_libraries import lookup, lookup_reference, lookup_weights
 from safetensors.torch import load_file, save_file
+from torch.export import Dim
 from torch.testing import assert_close
 
-from lowering import cli
+from lowering import cli, export
 from lowering.stage_names import STAGES
 
 EXAMPLE = Path(__file__).parents[2] / "examples/upsampler.py"
@@ -61,6 +64,46 @@ def test_export_stops_at_torch(lowering):
 def test_preserve_replaces_the_defaults(lowering, preserve, kept):
     out = lowering("export", MODEL, "--preserve", preserve).out
     assert [op for op in ("conv2d", "gelu", "upsample") if f'composite "aten.{op}' in out] == kept
+
+
+@pytest.mark.parametrize(
+    ("entry", "kept"),
+    [("conv", "Conv2d"), ("torch.nn:Conv2d", "Conv2d"), (f"{EXAMPLE}:Upsampler", "Upsampler")],
+)
+def test_preserve_names_modules_by_path_or_class(lowering, entry, kept):
+    out = lowering("export", MODEL, "--preserve", f"aten::gelu, {entry}").out
+    assert set(re.findall('composite "(.*?)"', out)) == {f"module.{kept}", "aten.gelu.default"}
+
+
+def test_a_request_that_matches_nothing_is_one_line(lowering):
+    err = lowering("export", MODEL, "-q", "--preserve", "aten.tanh").err
+    assert re.fullmatch("lowering: warning: .*aten.tanh matched nothing.*\n", err)
+
+
+def test_export_writes_a_portable_folder(lowering):
+    model, args = example()
+    torch.export.save(
+        torch.export.export(model, args, dynamic_shapes=({2: Dim.DYNAMIC},)), "model.pt2"
+    )
+    command = ("export", "model.pt2", "--shape", "image=1x3x5x16", "--portable", "1.15.0", "-o")
+    lowering(*command, "beside")
+    lowering(*command, "inside", "--embed-weights")
+    expected = export("model.pt2").specialize([(1, 3, 5, 16)])
+    assert Path("beside/model.mlirbc").read_bytes() == expected.portable("1.15.0")
+    assert_close(load_file("beside/model.safetensors"), model.state_dict())
+    embedded = expected.portable("1.15.0", embed_weights=True)
+    assert Path("inside/model.mlirbc").read_bytes() == embedded
+
+
+def test_explain_takes_its_format_from_the_flag_or_the_name(lowering):
+    lowering("export", MODEL, "-o", "program")
+    assert re.search(
+        "upsample_bilinear2d .* preserved .* resize_", lowering("explain", "program").out
+    )
+    ops = json.loads(lowering("explain", MODEL, "--format=json", "--preserve=none").out)["ops"]
+    assert [op["outcome"] for op in ops] == ["lowered"] * 3
+    lowering("explain", "program", "-o", "page.html")
+    assert "<svg" in Path("page.html").read_text(encoding="utf-8")
 
 
 def test_compile_dumps_every_stage_up_to_the_last(lowering):
@@ -115,11 +158,18 @@ def test_run_refuses_bad_inputs(lowering, inputs, message):
     [
         ("", 2, "COMMAND"),
         ("export m.py:make --to llvm", 2, "invalid choice"),
+        ("export m.py:make --embed-weights", 2, "needs --portable"),
+        ("export m.py:make --portable 1.15.0", 2, "give -o FOLDER"),
+        ("export m.py:make --shape x=1,2", 2, "image=1x3x32x32"),
+        ("export m.py:make --shape x=1 --to torch", 2, "after the torch stage"),
+        ("explain m.py:make --format pdf", 2, "invalid choice"),
+        ("explain artifact", 1, "compiled already"),
         ("compile m.py:make --chip znver3", 2, "need --triple"),
         ("compile m.py:make -o -", 2, "standard output"),
         ("compile m.py:make --target tpu", 1, "unknown target 'tpu'"),
         ("compile m.py:make --threads 0", 1, "threads"),
         ("compile artifact", 1, "compiled already"),
+        ("export m.py:make --preserve torch.nn:Gone", 1, "cannot import torch.nn:Gone"),
         ("export gone.pt2", 1, "gone.pt2 does not exist"),
         ("export gone.py:make", 1, "gone.py does not exist"),
         ("export m.py", 1, "file.py:factory"),

@@ -1,0 +1,83 @@
+"""Reads from a stage's locations which nodes its ops and kernels came from."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from torch_mlir import ir
+
+from lowering.errors import ToolError
+from lowering.importer.torch_mlir_api import new_context
+from lowering.rewrites import blocks
+from lowering.toolchain import run_tool
+
+
+@dataclass(frozen=True)
+class Mark:
+    """A node's name in a location. Repeated blocks share names, and differ in `caller`."""
+
+    node: str
+    caller: str  # The path of the module whose inlined body holds the op, if there is one.
+
+
+@dataclass(frozen=True)
+class KernelCall:
+    kernel: str
+    function: str  # "main" or "prepare".
+    marks: frozenset[Mark]
+
+
+def read_stablehlo(text: str) -> tuple[list[str], dict[str, Counter[str]]]:
+    """The names of `main`'s arguments, and how many ops of each kind each node became."""
+    counts: dict[str, Counter[str]] = defaultdict(Counter)
+    with new_context():
+        module = ir.Module.parse(text)
+        functions = blocks.functions_of(module)
+        first_copies: dict[str, object] = {}
+        for name, function in functions.items():
+            for op in blocks.operations(function)[:-1]:
+                # Constants are shared, so they belong to no one node.
+                for mark in () if op.name == "stablehlo.constant" else _marks(op.location):
+                    # Inlining and specializing copy a shared body, and one copy is counted.
+                    copy = name, op.location
+                    if first_copies.setdefault(mark.node, copy) == copy:
+                        counts[mark.node][op.name.removeprefix("stablehlo.")] += 1
+        arguments = blocks.entry_block(functions["main"]).arguments
+        return [argument.location.name_str for argument in arguments], counts
+
+
+def read_kernel_calls(scheduled: str) -> list[KernelCall]:
+    # This process has no `lowering` dialect, so it can read only the generic form.
+    flags = ["--mlir-print-op-generic", "--mlir-print-debuginfo"]
+    (generic,) = run_tool("lowering-opt", scheduled, flags, {"-o": "generic.mlir"})
+    with new_context() as context:
+        context.allow_unregistered_dialects = True
+        try:
+            module = ir.Module.parse(generic.decode())
+        except ir.MLIRError as error:
+            raise ToolError(f"the scheduled stage cannot be read: {error}") from error
+        return [
+            KernelCall(op.attributes["callee"].value, name, frozenset(_marks(op.location)))
+            for name, function in blocks.functions_of(module).items()
+            if name in ("main", "prepare")
+            for op in blocks.nested_operations(function)
+            if op.name == "lowering.call"
+        ]
+
+
+def _marks(location: ir.Location, caller: str = "") -> Iterator[Mark]:
+    if isinstance(location, ir.FusedLoc):
+        for part in location.locations:
+            yield from _marks(part, caller)
+    elif isinstance(location, ir.CallSiteLoc):
+        yield from _marks(location.callee, caller or _outermost_module(location))
+    elif isinstance(location, ir.NameLoc):
+        yield Mark(location.name_str, caller)
+
+
+def _outermost_module(location: ir.Location) -> str:
+    while isinstance(location, ir.CallSiteLoc):
+        location = location.caller
+    if isinstance(location, ir.NameLoc) and isinstance(location.child_loc, ir.NameLoc):
+        return str(location.child_loc.name_str)
+    return ""
