@@ -50,8 +50,9 @@ class _Capture:
         self.traced_ops = {
             Origin.of(n).node for n in nodes.values() if n.meta.get(BODY_KEY) is False
         }
+        self.edited = edited if any(BODY_KEY in node.meta for node in nodes.values()) else None
         self._decompositions = decompositions(keep=RULES)
-        self.program = decompose(edited, self._decompositions)
+        self.program = decompose(edited, self._decompositions, {*filter(selection.names, RULES)})
         self.interface = interface.extract(self.program)
 
     def convert(self, ranges: constraints.Ranges) -> Converted:
@@ -76,7 +77,7 @@ class _Capture:
     def report(self, trail: outcomes.Trail) -> tuple[list[SourceOp], list[str]]:
         graph = self.program.graph
         ops = list(outcomes.describe(self._sources, graph, trail, self._decompositions, RULES))
-        notes = [*self._selection.unmatched(), *self._notes]
+        notes = [*self._selection.unmatched(), *self._notes, *outcomes.unused_calls(trail)]
         notes += outcomes.unhonoured(self._selection.requests, ops)
         notes += outcomes.custom_calls(ops, trail, self.opaque)
         return ops, list(dict.fromkeys(notes))
@@ -122,7 +123,7 @@ def export(
         capture, ranges, converted = _lower(traced, selection, dynamic_shapes, {})
         inputs = capture.interface.inputs
         # This runs the model, so it waits until the model is known to write to nothing.
-        ranges = size_one.narrow(traced, inputs, ranges)
+        ranges = size_one.narrow(traced, inputs, ranges, capture.edited)
         guards = constraints.guards_of(traced, inputs, ranges)
         guards += constraints.to_guards(converted.conditions, ranges)
         signature = interface.describe(traced, capture.interface, ranges, guards)

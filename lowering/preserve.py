@@ -23,7 +23,7 @@ class DefaultName(str):
     """Nobody asked for this op by name, so a model may lack it without a warning."""
 
 
-# The back end has a kernel for each of these that beats its decomposition.
+# The back end has a kernel of its own for each of these: see passes/graph/ExpandComposites.cpp.
 FAST_KERNELS = (
     "aten.upsample_nearest1d.vec",
     "aten.upsample_nearest2d.vec",
@@ -35,12 +35,6 @@ FAST_KERNELS = (
     "aten.upsample_bilinear2d.vec",
     "aten.upsample_trilinear3d.vec",
     "aten.upsample_bicubic2d.vec",
-    "aten._upsample_bilinear2d_aa.vec",
-    "aten._upsample_bicubic2d_aa.vec",
-    "aten._upsample_lanczos2d_aa.vec",
-)
-
-_OTHER_DEFAULTS = (
     "aten.scaled_dot_product_attention.default",
     "aten.softmax.int",
     "aten.log_softmax.int",
@@ -49,6 +43,12 @@ _OTHER_DEFAULTS = (
     "aten.rms_norm.default",
     "aten.group_norm.default",
     "aten.instance_norm.default",
+)
+
+_OTHER_DEFAULTS = (
+    "aten._upsample_bilinear2d_aa.vec",
+    "aten._upsample_bicubic2d_aa.vec",
+    "aten._upsample_lanczos2d_aa.vec",
     "aten.batch_norm.default",
     "quantized_decomposed.quantize_per_tensor.default",
     "quantized_decomposed.dequantize_per_tensor.default",

@@ -17,6 +17,8 @@ from torch.utils import _pytree as pytree
 
 from lowering.capture import source
 from lowering.capture.origin import Origin
+from lowering.capture.training import check_inference_mode
+from lowering.errors import ExportError
 
 BODY_KEY = "lowering_body"  # On a node from a body: whether the user gave that body.
 
@@ -96,6 +98,10 @@ def _rehearse(call: Callable[..., Any], fakes: list[Any]) -> None:
 def _check(node: fx.Node, traced: fx.GraphModule) -> None:
     if any(inner.target is node.target for inner in traced.graph.nodes):
         raise Untraceable("it calls the op itself")
+    try:
+        check_inference_mode(traced)
+    except ExportError as error:
+        raise Untraceable("it has an op in training mode") from error
     results = [r.meta.get("val") if isinstance(r, fx.Node) else r for r in _results(traced)]
     got, wanted = _types(results), _types(node.meta.get("val"))
     if got != wanted:

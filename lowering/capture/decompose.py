@@ -47,13 +47,18 @@ def run_decompositions(program: ExportedProgram, table: Mapping[Any, Any]) -> Ex
         raise failure("the exported graph could not be decomposed", error) from error
 
 
-def decompose(program: ExportedProgram, table: Mapping[Any, Any]) -> ExportedProgram:
-    """A new program that shares the weights. Its nodes know their `Origin`."""
+def decompose(
+    program: ExportedProgram, table: Mapping[Any, Any], as_written: Collection[str]
+) -> ExportedProgram:
+    """A new program that shares the weights. Its nodes know their `Origin`.
+
+    The ops in `as_written` are not turned into their public forms.
+    """
     result = run_decompositions(program, table)
     record_origins(program.graph, result.graph)
     for node in list(result.graph.nodes):
         node.meta.pop("tensor_meta", None)
-        if node.target in _PUBLIC_FORMS:
+        if node.target in _PUBLIC_FORMS and str(node.target) not in as_written:
             _restore_public_form(node)
         elif node.target is aten.as_strided.default:
             # torch-mlir would rewrite this one from the example's strides.

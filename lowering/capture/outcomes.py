@@ -9,11 +9,13 @@ import torch
 from torch import fx
 
 from lowering.capture import custom_ops, markers, source
+from lowering.capture.contract import valid_name
 from lowering.capture.origin import Origin
 from lowering.capture.selection import Request, functional_form
 from lowering.report import Outcome, SourceOp
 
 CUSTOM_CALL = "stablehlo.custom_call"
+_UNUSED = "it gives no tensor that the model's results need"
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,7 @@ class Trail:
 
     composites: dict[str, list[str]] = field(default_factory=dict)  # Outermost first.
     regions: dict[str, str] = field(default_factory=dict)  # The innermost one around the node.
+    calls: list[tuple[Origin, str]] = field(default_factory=list)  # Of modules and functions.
     custom_calls: set[str] = field(default_factory=set)
     locations: dict[str, tuple[str, ...]] = field(default_factory=dict)
 
@@ -80,8 +83,8 @@ def describe(
             rule = _function_name(rules[own])
         else:
             rule = _decomposition_name(node.target, decompositions)
-        if composites and composites[0].removeprefix("torch.") in (own, origin.op):
-            outcome = "preserved"
+        if kept := [name for name in composites if name in map(valid_name, (own, origin.op))]:
+            outcome, composites = "preserved", kept
         yield SourceOp(
             origin.node,
             origin.op,
@@ -124,12 +127,20 @@ def unhonoured(requests: Sequence[Request], ops: Sequence[SourceOp]) -> Iterator
     for request in requests:
         for op in () if request.is_default else map(by_node.__getitem__, request.nodes):
             if op.outcome == "removed":
-                reason = "it gives no tensor that the model's results need"
+                reason = _UNUSED
             elif op.outcome != "preserved":
                 reason = f"PyTorch rewrites this call as {', '.join(op.into)}"
             else:
                 continue
             yield f"preserve: {op.op}{_place(op)} was not preserved: {reason}"
+
+
+def unused_calls(trail: Trail) -> list[str]:
+    return [
+        f"composite '{name}'{origin.place} was not preserved: {_UNUSED}"
+        for origin, name in trail.calls
+        if not trail.locations.get(origin.node)
+    ]
 
 
 def custom_calls(ops: Sequence[SourceOp], trail: Trail, reasons: Mapping[str, str]) -> list[str]:

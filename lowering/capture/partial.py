@@ -3,7 +3,7 @@
 import functools
 import operator
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
@@ -45,12 +45,7 @@ def decompose(
             )
     with quietly():
         program = source.flat_copy(exported_program)
-        notes = [
-            f"preserve: {node.target}{Origin.of(node).place} was not preserved: it writes in "
-            "place, and a decomposed program is functional"
-            for node in calls(program.graph_module)
-            if selection.names(str(node.target)) and is_mutable(node.target)
-        ]
+        notes = list(_obstacles(program, selection))
         table, enclosed = _plan(program.graph, selection)
         result = run_decompositions(program, table)
         record_origins(program.graph, result.graph)
@@ -62,6 +57,23 @@ def decompose(
     for note in (*selection.unmatched(), *notes):
         warnings.warn(note, stacklevel=2)
     return result
+
+
+def _obstacles(program: ExportedProgram, selection: Selection) -> Iterator[str]:
+    for node in calls(program.graph_module):
+        op, subject = node.target, f"preserve: {node.target}{Origin.of(node).place}"
+        is_wanted, is_in_branch = selection.match(node), node.graph is not program.graph
+        if selection.names(str(op)) and is_mutable(op):
+            yield f"{subject} was not preserved: it writes in place, and the result is functional"
+        elif is_in_branch and is_wanted and _always_decomposes(op):
+            yield f"{subject} was not preserved: PyTorch always decomposes it in control flow"
+        elif is_in_branch and not is_wanted and selection.names(str(op)):
+            yield f"{subject} was not decomposed: a condition has no effect in control flow"
+
+
+def _always_decomposes(op: Any) -> bool:
+    """PyTorch will not keep an op that may return a view, if it is made of other ops."""
+    return not is_mutable(op) and op._can_decompose() and not _check_valid_to_preserve(op)
 
 
 def _plan(graph: fx.Graph, selection: Selection) -> tuple[dict[Any, Any], dict[str, fx.Node]]:
@@ -78,7 +90,7 @@ def _plan(graph: fx.Graph, selection: Selection) -> tuple[dict[Any, Any], dict[s
                 node.target = _calling(full[op], in_place=op is not node.target)
         elif not isinstance(node.meta.get("val"), torch.Tensor | list | tuple):
             continue
-        elif not is_mutable(op) and op._can_decompose() and not _check_valid_to_preserve(op):
+        elif _always_decomposes(op):
             enclose_op(node, str(op))
             enclosed[node.name] = node
         else:

@@ -11,6 +11,7 @@ from typing import Any
 
 import sympy
 import torch
+from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
 
 from lowering.capture.constraints import Ranges, dynamic_sizes, linear_form
@@ -30,9 +31,22 @@ def widen(traced: Traced, fakes: Sequence[Any], ranges: Ranges, dynamic_shapes: 
     }
 
 
-def narrow(traced: Traced, fakes: Sequence[Any], ranges: Ranges) -> Ranges:
-    """Raises a bound of 1 to 2 where the model and its graph disagree at that size."""
+def narrow(
+    traced: Traced, fakes: Sequence[Any], ranges: Ranges, with_bodies: ExportedProgram | None
+) -> Ranges:
+    """Raises a bound of 1 to 2 where the model and its graph disagree at that size.
+
+    `with_bodies` is the graph with its custom ops traced, if it has any: they may ask too.
+    """
     candidates = [symbol for symbol, (low, _) in ranges.items() if low == 1]
+    if candidates and with_bodies is not None:
+        if traced.example is None:
+            return {symbol: (max(low, 2), high) for symbol, (low, high) in ranges.items()}
+        model = traced.module
+        if model is None:
+            model = traced.program.module(check_guards=False)
+            model.validate_inputs = False  # type: ignore[assignment]
+        traced = Traced(with_bodies, model, traced.example)
     if traced.module is None or not candidates:
         return ranges
     examples = next(f for f in fakes if dynamic_sizes(f)).fake_mode.shape_env.backed_var_to_val

@@ -22,7 +22,9 @@ class Body(Function):
         self.caller = caller
         self.operands: list[Tensor] = []
         self.operand_names: list[str] = []
-        self.builder.runtime_sizes.ask_caller = lambda symbol: self.take_number("size", symbol)
+        self.builder.runtime_sizes.ask_caller = lambda symbol: self.take_number(
+            "captured_size", symbol
+        )
 
     def take(self, name: str, operand: Tensor) -> Tensor:
         self.operands.append(operand)

@@ -150,6 +150,8 @@ class _Converter:
         region, origin = Region.of(node), Origin.of(node)
         if region.kind == "op":
             self.trail.composites.setdefault(origin.node, []).append(region.name)
+        elif all(outer.kind != "op" for outer in self._scopes.regions):
+            self.trail.calls.append((origin, region.name))
         self._scopes.open(region, origin.module, operands)
 
     def _close_region(self, returned: list[Tensor], live: list[ir.Value]) -> None:

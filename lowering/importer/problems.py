@@ -27,8 +27,6 @@ def without_rule(node: fx.Node) -> Refusal:
             "control flow and other higher-order ops are not supported",
             "use torch.where, or a Python loop of fixed length",
         )
-    if "with_indices" in str(target):
-        return Refusal("the indices of a pool are not supported", "pass return_indices=False")
     tags = getattr(target, "tags", ())
     if torch.Tag.nondeterministic_seeded in tags:
         return Refusal("it is random", "draw the numbers outside the model and pass them in")

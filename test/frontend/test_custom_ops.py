@@ -46,6 +46,16 @@ def noisy(x: Tensor) -> Tensor:
     return x + torch.rand_like(x)
 
 
+@custom
+def drops_out(x: Tensor) -> Tensor:
+    return F.scaled_dot_product_attention(x, x, x, dropout_p=0.5)
+
+
+@custom
+def minds_one(x: Tensor) -> Tensor:
+    return -x if x.shape[0] == 1 else x + 1
+
+
 @torch.library.custom_op("frontend::pair", mutates_args=())
 def pair(x: Tensor, unused: Tensor, rows: int) -> tuple[Tensor, Tensor]:
     y = F.gelu(soft_clip(x, 2.0)) * TABLE
@@ -89,6 +99,20 @@ def test_a_body_with_constants_writes_and_other_composites():
     assert program.composites[0].attributes["operand_names"][:3] == ["x", "unused", "rows"]
 
 
+@pytest.mark.parametrize("is_exported", [False, True])
+def test_size_one_is_refused_only_if_the_body_treats_it_apart(is_exported):
+    def compiled(function):
+        model = torch.nn.Module()
+        model.forward = function
+        if is_exported:
+            return lowering.compile(torch.export.export(model, (X,), dynamic_shapes=BATCH))
+        return lowering.compile(model, (X,), dynamic_shapes=BATCH)
+
+    with pytest.raises(lowering.ArgumentError, match="at least 2"):
+        compiled(lambda x: minds_one(x))(X[:1])
+    torch.testing.assert_close(compiled(lambda x: soft_clip(x, 2.0))(X[:1]), soft_clip(X[:1], 2.0))
+
+
 def test_an_op_that_writes_to_its_argument():
     def model(x):
         y = x + 1
@@ -111,6 +135,7 @@ def test_an_op_defined_on_a_library(name):
         (lambda x: reads_data(x), "DataDependent"),
         (lambda x: reads_memory(x), "data pointer"),
         (lambda x: noisy(x), "it is random"),
+        (lambda x: drops_out(x), "training mode"),
     ],
 )
 def test_an_op_without_a_body_is_a_custom_call(model, reason):

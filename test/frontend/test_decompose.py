@@ -1,5 +1,7 @@
 """`lowering.decompose`, which stays in FX."""
 
+import warnings
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -72,6 +74,15 @@ def test_conditions():
         ops = decomposed_ops(preserve=preserve)
     assert ops.count("aten.glu.default") == 1
     assert not KEPT & set(ops)
+
+
+def test_an_op_in_a_branch():
+    model = nn.Module()
+    model.forward = lambda x: torch.cond(x.sum() > 0, lambda y: F.silu(y), torch.cos, (x,))
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", UserWarning)
+        result = lowering.decompose(torch.export.export(model, (X,)), ["silu"])
+    assert "aten.silu" in str(result)
 
 
 def test_the_result_can_be_saved(tmp_path):

@@ -36,6 +36,22 @@ def test_topk_orders_nan_infinities_and_ties(k, largest):
     assert torch.equal(indices, x.sort(descending=largest, stable=True).indices[:, :k])
 
 
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [("max_pool2d_with_indices", ([3, 2], 2, 1, [2, 1], True)), ("adaptive_max_pool2d", ([3, 4],))],
+)
+def test_a_preserved_pool_has_its_indices_used_or_not(name, settings):
+    def model(x):
+        op = getattr(aten, name)
+        return op(x, *settings)[0], op(-x, *settings)[1]
+
+    x = ramp(1, 2, 7, 9) * 7 % 5
+    x[0, 0, :3, :3], x[0, 1, 2, 1:4], x[0, 1, 4, 1] = torch.inf, torch.nan, torch.nan
+    options = {"preserve": [name], "dynamic_shapes": ({3: Dim.AUTO},), "compiled": True}
+    program = checked(model, (x,), (ramp(1, 2, 7, 11).sin(),), **options)
+    assert names(program) == [f"aten.{name}.default"] * 2
+
+
 def test_dynamic_composite():
     def model(x):
         return F.gelu(x).sum(1)
@@ -113,13 +129,18 @@ def test_condition_chooses_calls(op, function):
     assert [composite.attributes["dim"] for composite in program.composites] == [1]
 
 
+@pytest.mark.parametrize("options", [{"size": 7}, {"scale_factor": 2.0, "mode": "linear"}])
+def test_a_default_composite_takes_a_size_that_is_a_sum(options):
+    def model(x, y):
+        joined = torch.cat([x, y], -1)
+        return F.interpolate(joined, **options), F.group_norm(joined, 1)
+
+    args, other = (ramp(1, 2, 5), ramp(1, 2, 3)), (ramp(1, 2, 8), ramp(1, 2, 2))
+    program = checked(model, args, other, dynamic_shapes=[{2: Dim.AUTO}] * 2, compiled=True)
+    assert len(program.composites) == 2
+
+
 def test_a_size_that_no_operand_shows_becomes_an_operand():
-    def model(x):
-        return F.interpolate(torch.cat([x, x[..., ::2]], -1), size=7)
-
-    args, other = (ramp(1, 2, 5),), (ramp(1, 2, 8),)
-    checked(model, args, other, dynamic_shapes=({2: Dim.AUTO},), compiled=True)
-
     @lowering.composite("acme.scale")
     def scale(y):
         return y / sizes[0]
@@ -130,7 +151,7 @@ def test_a_size_that_no_operand_shows_becomes_an_operand():
 
     sizes = []
     program = checked(closing, (X,), (ramp(5, 4),), dynamic_shapes=BATCH, compiled=True)
-    assert program.composites[0].attributes["operand_names"] == ["y", "size"]
+    assert program.composites[0].attributes["operand_names"] == ["y", "captured_size"]
 
 
 def test_the_given_program_is_left_alone():

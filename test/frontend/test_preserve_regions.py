@@ -188,6 +188,11 @@ def test_a_check_in_a_region_stays_when_its_result_is_unused():
         fast(X, torch.tensor([3]))
 
 
+def test_a_call_that_nothing_needs_is_reported():
+    with pytest.warns(UserWarning, match="'acme.inner' at .* gives no tensor"):
+        assert not lowering.export(lambda x: (inner(x), -x)[1], (X,)).composites
+
+
 def test_a_call_that_raises_is_reported():
     def model(x):
         try:

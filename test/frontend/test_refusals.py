@@ -52,7 +52,6 @@ REFUSED = {
     "complex_scalar": (lambda x: x * 1j, "complex numbers"),
     "float8": (lambda x: x.to(torch.float8_e4m3fn), "float8"),
     "as_strided": (lambda x: x.as_strided((2, 2), (1, 3)), "memory"),
-    "pool_indices": (lambda x: F.adaptive_max_pool2d(x, 2, return_indices=True), "indices"),
 }
 
 

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from lowering.importer import hlo, sizes
-from lowering.importer.registry import Call, Refusal, rule
+from lowering.importer.registry import Call, rule
 from lowering.importer.rules.convolution import per_axis
+from lowering.importer.rules.pool_indices import indices_of_maxima
 from lowering.importer.sizes import Size
 from lowering.importer.tensor import Tensor, where
 
@@ -53,6 +54,17 @@ def max_pool(op: Call, x: Tensor, *window: Any) -> Tensor:
     return _window(op, *window).slide("maximum", op, x)
 
 
+@rule("max_pool2d_with_indices", "max_pool3d_with_indices")
+def max_pool_with_indices(op: Call, x: Tensor, *settings: Any) -> list[Tensor]:
+    window, windows = _window(op, *settings), {}
+    spans = zip(window.size, window.stride, window.padding, window.dilation, strict=True)
+    for axis, (k, s, p, d) in enumerate(spans, x.rank - _spatial_rank(op)):
+        starts = op.builder.iota(op.shape[axis]) * s - p
+        positions = starts.broadcast((op.shape[axis], k), [0]) + op.builder.iota(k) * d
+        windows[axis] = positions, (positions >= 0) & (positions < x.shape[axis])
+    return [window.slide("maximum", op, x), indices_of_maxima(x.to(op.math_dtype), windows)]
+
+
 @rule("avg_pool1d", "avg_pool2d", "avg_pool3d")
 def average_pool(
     op: Call,
@@ -88,9 +100,12 @@ def adaptive_average_pool(op: Call, x: Tensor, _size: Any) -> Tensor:
 
 @rule("adaptive_max_pool2d", "adaptive_max_pool3d")
 def adaptive_max_pool(op: Call, x: Tensor, _size: Any) -> list[Tensor]:
+    indices = op.builder.full(op.shape, 0, op.results[1].dtype)
     if op.results[1].is_used:
-        raise Refusal("the indices of a pool are not supported", "pass return_indices=False")
-    return [_adaptive("maximum", op, x), op.builder.full(op.shape, 0, op.results[1].dtype)]
+        axes = range(x.rank - _spatial_rank(op), x.rank)
+        windows = {axis: _adaptive_windows(x, axis, op.shape[axis])[:2] for axis in axes}
+        indices = indices_of_maxima(x.to(op.math_dtype), windows)
+    return [_adaptive("maximum", op, x), indices]
 
 
 def _adaptive(combiner: str, op: Call, x: Tensor) -> Tensor:
@@ -112,18 +127,23 @@ def _adaptive(combiner: str, op: Call, x: Tensor) -> Tensor:
     return (result / count if combiner == "add" and count != 1 else result).reshape(op.shape)
 
 
-def _uneven_windows(combiner: str, x: Tensor, axis: int, count: Size) -> Tensor:
-    """Gathers each window at the widest size that any has, and masks what is beyond its end."""
+def _adaptive_windows(x: Tensor, axis: int, count: Size) -> tuple[Tensor, Tensor, Tensor]:
+    """Each window's positions at the widest size that any has, which are in it, and its length."""
     builder, size = x.builder, x.shape[axis]
     windows = (count, sizes.ceil_divide(size, count) + 1)
     start = builder.iota(count) * size / count
     end = (builder.iota(count) * size + (size + count - 1)) / count
     position = start.broadcast(windows, [0]) + builder.iota(windows[1])
-    values = hlo.take(x, axis, position.minimum(size - 1))
-    inside = (position < end.broadcast(windows, [0])).broadcast(values.shape, [axis, axis + 1])
+    return position, position < end.broadcast(windows, [0]), end - start
+
+
+def _uneven_windows(combiner: str, x: Tensor, axis: int, count: Size) -> Tensor:
+    position, inside, length = _adaptive_windows(x, axis, count)
+    values = hlo.take(x, axis, position.minimum(x.shape[axis] - 1))
+    inside = inside.broadcast(values.shape, [axis, axis + 1])
     result = hlo.reduce(
         combiner, where(inside, values, hlo.identity(combiner, x.dtype)), [axis + 1]
     )
     if combiner != "add":
         return result
-    return result / (end - start).to(x.dtype).broadcast(result.shape, [axis])
+    return result / length.to(x.dtype).broadcast(result.shape, [axis])
