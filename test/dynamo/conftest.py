@@ -1,0 +1,54 @@
+import warnings
+
+import pytest
+import torch
+
+from lowering import Executable, native, stages
+
+
+class Spy:
+    """What the backend really did."""
+
+    def __init__(self):
+        self.programs = []  # One for each native compile.
+        self.runs = []  # The executable of each native call that returned.
+        self.packings = 0
+
+    @property
+    def kernels(self):
+        return " ".join(kernel.name for run in self.runs for kernel in run.kernels)
+
+
+@pytest.fixture
+def spy(monkeypatch):
+    seen = Spy()
+    library, call, prepare = stages.Compilation.library, Executable.__call__, native.Library.prepare
+
+    def compiling(self):
+        result = library(self)
+        seen.programs.append(self.program())
+        return result
+
+    def calling(self, *args):
+        result = call(self, *args)
+        seen.runs.append(self)
+        return result
+
+    def packing(self, weights):
+        seen.packings += 1
+        return prepare(self, weights)
+
+    monkeypatch.setattr(stages.Compilation, "library", compiling)
+    monkeypatch.setattr(Executable, "__call__", calling)
+    monkeypatch.setattr(native.Library, "prepare", packing)
+    return seen
+
+
+@pytest.fixture(autouse=True)
+def fresh_dynamo():
+    """A fallback that a test does not expect fails it."""
+    torch.compiler.reset()
+    torch.manual_seed(0)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", "lowering: |preserve")
+        yield

@@ -1,0 +1,84 @@
+"""Packed weights are never stale, and never packed again without need."""
+
+import ctypes
+import gc
+import weakref
+
+import torch
+from torch import nn
+from torch.testing import assert_close
+
+
+def make():
+    return nn.Sequential(nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.ReLU(inplace=True)).eval()
+
+
+@torch.no_grad()
+def test_every_kind_of_update_is_noticed(spy):
+    model, x = make(), torch.randn(2, 3, 6, 6)
+    conv, norm = model[0], model[1]
+    array, address = conv.weight.detach().numpy(), conv.bias.data_ptr()
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.5)
+    conv.weight.grad = torch.randn_like(conv.weight)
+    updates = [
+        lambda: None,
+        lambda: conv.weight.mul_(2),
+        lambda: conv.weight.data.add_(0.5),
+        lambda: conv.weight.data.copy_(conv.weight.flip(0)),
+        lambda: array.__setitem__((7, 2, 2, 2), 9.0),
+        lambda: ctypes.memset(address, 0, 32),
+        lambda: norm.running_var.data.mul_(3),
+        optimizer.step,
+        lambda: model.load_state_dict(make().state_dict()),
+        lambda: setattr(conv.weight, "data", torch.randn(8, 3, 3, 3)),
+        lambda: setattr(conv, "weight", nn.Parameter(torch.randn(8, 3, 3, 3))),
+        lambda: model.load_state_dict(make().state_dict(), assign=True),
+    ]
+    fast = torch.compile(model, backend="lowering")
+    for count, update in enumerate(updates, 1):
+        update()
+        for _ in range(2):
+            assert_close(fast(x), model(x), atol=1e-4, rtol=1e-4)
+        assert (spy.packings, len(spy.runs)) == (count, 2 * count)
+    assert len(spy.programs) == 1
+
+
+@torch.inference_mode()
+def test_instances_share_code_and_keep_their_own_weights(spy):
+    models, x = [make(), make()], torch.randn(2, 3, 6, 6)
+    fast = torch.compile(lambda model, x: model(x), backend="lowering")
+    for index in (0, 1, 0, 1):
+        assert_close(fast(models[index], x), models[index](x))
+    assert (len(spy.programs), spy.packings, len(spy.runs)) == (1, 2, 4)
+    models[0][0].weight.neg_()  # An inference tensor has no version counter.
+    assert_close(fast(models[0], x), models[0](x))
+    third = make()
+    fast(third, x)
+    packed = weakref.ref(spy.runs[-1])
+    spy.runs.clear()
+    fast(make(), x)
+    del third
+    gc.collect()
+    assert packed() is None
+
+
+@torch.no_grad()
+def test_weights_that_share_memory_in_only_one_instance(spy):
+    tied, free = (nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 4)) for _ in range(2))
+    tied[1].weight.data = tied[0].weight.data
+    fast, x = torch.compile(lambda model, x: model(x), backend="lowering"), torch.randn(2, 4)
+    for model in (tied, free):
+        assert_close(fast(model, x), model(x))
+    assert (len(spy.programs), len(spy.runs)) == (1, 2)
+
+
+@torch.no_grad()
+def test_one_element_of_a_large_transposed_weight(spy):
+    model, x = nn.Linear(2048, 1600, bias=False), torch.ones(1, 2048)
+    model.weight = nn.Parameter(model.weight.t().contiguous().t())
+    fast = torch.compile(model, backend="lowering", options={"threads": 3})
+    for position in [(0, 0), (800, 1000), (1599, 2047)]:
+        fast(x)
+        model.weight.data[position] += 5
+        assert_close(fast(x), model(x), atol=1e-4, rtol=1e-4)
+    assert spy.packings == 4
