@@ -50,6 +50,7 @@ endforeach()
 foreach(target LoweringPasses lowering-opt lowering-codegen)
   # The passes spend their time inside MLIR's library, so more optimisation
   # here would only slow the build.
-  target_compile_options(${target} PRIVATE -O1 -Wall -Wno-deprecated-declarations $<$<NOT:$<BOOL:${LLVM_ENABLE_RTTI}>>:-fno-rtti>)
+  target_compile_options(${target} PRIVATE -O1 -Wall -Wno-deprecated-declarations
+    $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized> $<$<NOT:$<BOOL:${LLVM_ENABLE_RTTI}>>:-fno-rtti>)
   set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE OFF)
 endforeach()

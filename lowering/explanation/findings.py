@@ -6,7 +6,6 @@ from dataclasses import asdict, dataclass
 from lowering.errors import ToolError, UnsupportedError
 from lowering.explanation.locations import KernelCall, read_kernel_calls, read_stablehlo
 from lowering.report import SourceOp
-from lowering.rewrites.torch_ops import find_op
 from lowering.stages import Compilation
 
 
@@ -31,7 +30,7 @@ def gather(compilation: Compilation) -> Findings:
     calls: list[KernelCall] = []
     error = None
     try:
-        calls = read_kernel_calls(_with_regions_inlined(compilation).text("scheduled"))
+        calls = read_kernel_calls(compilation.text("scheduled"))
     except (ToolError, UnsupportedError) as refusal:
         error = str(refusal)
     positions = defaultdict(list)
@@ -57,11 +56,3 @@ def gather(compilation: Compilation) -> Findings:
     ]
     inputs = zip(arguments[len(program.weights) :], program._signature.inputs, strict=True)
     return Findings({name: str(spec) for name, spec in inputs}, ops, program._notes, error)
-
-
-def _with_regions_inlined(compilation: Compilation) -> Compilation:
-    """The back end inlines modules and functions too, but gives all their ops one location."""
-    program = compilation.program()
-    names = {composite.name for composite in program.composites}
-    ops = set(filter(find_op, names))
-    return compilation if ops == names else Compilation.of(program.inline(keep=ops))

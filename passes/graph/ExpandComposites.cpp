@@ -232,8 +232,8 @@ static Value expandAttention(ImplicitLocOpBuilder &b, Composite attention) {
       getDynamicSizes(b, type, sizes));
 }
 
-/// Eager's 2-D nearest ignores a scale that leaves a small image's size equal
-/// or doubled. Only the body has that rule.
+/// For some images, eager's nearest ignores a scale that leaves a size equal or
+/// doubled. Only the body has that rule.
 static bool mayIgnoreScale(double scale) {
   return scale > 1 && scale < 3 && scale != 2;
 }
@@ -247,7 +247,7 @@ static Value expandResize(ImplicitLocOpBuilder &b, Composite resize) {
     scales = llvm::to_vector(given.getValues<double>());
   else if (!resize.operands("scale_factors").empty())
     return {};
-  if (mode == Interpolation::Nearest && axes.size() == 2 &&
+  if (mode == Interpolation::Nearest && axes.size() > 1 &&
       llvm::any_of(scales, mayIgnoreScale))
     return {};
 
@@ -309,7 +309,11 @@ static SmallVector<CompositeOp> inlineBody(CompositeOp op, func::FuncOp body) {
   SmallVector<CompositeOp> nested;
   for (Operation &original : body.front().without_terminator()) {
     Operation *copy = b.clone(original, copies);
-    copy->walk([&](Operation *inner) { inner->setLoc(op.getLoc()); });
+    copy->walk([&](Operation *inner) {
+      Location own = inner->getLoc();
+      inner->setLoc(isa<UnknownLoc>(own) ? op.getLoc()
+                                         : CallSiteLoc::get(own, op.getLoc()));
+    });
     if (auto composite = dyn_cast<CompositeOp>(copy))
       nested.push_back(composite);
   }

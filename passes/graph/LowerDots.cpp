@@ -64,13 +64,13 @@ static Value lowerDot(ImplicitLocOpBuilder &b, DotOp op) {
   size_t batchRank = op.getLhsBatch().size();
   size_t contracted = op.getLhsContracted().size();
   Sizes lhsSizes = getSizes(b, lhs), rhsSizes = getSizes(b, rhs);
-  Sizes columnSizes(ArrayRef(rhsSizes).take_back(columns.size()));
-  Sizes resultSizes(ArrayRef(lhsSizes).drop_back(contracted));
+  Sizes columnSizes(rhsSizes.end() - columns.size(), rhsSizes.end());
+  Sizes resultSizes(lhsSizes.begin(), lhsSizes.end() - contracted);
 
+  Size depth = product(b, ArrayRef(lhsSizes).take_back(contracted));
   lhsSizes = resultSizes;
-  lhsSizes.push_back(
-      product(b, ArrayRef(getSizes(b, lhs)).take_back(contracted)));
-  Size depth = product(b, ArrayRef(rhsSizes).slice(batchRank, contracted));
+  lhsSizes.push_back(depth);
+  depth = product(b, ArrayRef(rhsSizes).slice(batchRank, contracted));
   rhsSizes.resize(batchRank);
   rhsSizes.append({depth, product(b, columnSizes)});
   lhs = createReshape(b, lhs, lhsSizes);

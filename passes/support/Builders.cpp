@@ -160,8 +160,17 @@ std::optional<SmallVector<int64_t>> matchTranspose(Operation *op) {
   return order;
 }
 
+bool isFiller(Operation *op) {
+  if (auto generic = dyn_cast_if_present<linalg::GenericOp>(op))
+    return isView(generic) && isFiller(op->getOperand(0).getDefiningOp());
+  return isa_and_present<arith::ConstantOp, tensor::EmptyOp, linalg::FillOp>(
+      op);
+}
+
 void absorbLocation(Operation *op, Operation *other) {
-  op->setLoc(FusedLoc::get(op->getContext(), {op->getLoc(), other->getLoc()}));
+  if (!isFiller(other))
+    op->setLoc(
+        FusedLoc::get(op->getContext(), {op->getLoc(), other->getLoc()}));
 }
 
 void setLabel(Operation *op, StringRef label) {

@@ -91,6 +91,11 @@ bool isView(linalg::GenericOp op);
 /// The `order` of `createTranspose`, if `op` is a transpose.
 std::optional<SmallVector<int64_t>> matchTranspose(Operation *op);
 
+/// True for an op that reads no data: a literal, an empty or filled tensor, or
+/// a view of one. Many ops of the user's share it, so its location tells
+/// nothing.
+bool isFiller(Operation *op);
+
 /// Records that `op` now does the work of `other` too.
 void absorbLocation(Operation *op, Operation *other);
 

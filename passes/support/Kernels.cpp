@@ -101,7 +101,7 @@ KernelOp createKernel(ImplicitLocOpBuilder &b, ValueRange results,
     for (Value used : getUsedValues(op))
       copy(used.getDefiningOp());
     b.clone(*op, copies);
-    if (!isLiteral(op))
+    if (!isFiller(op))
       locations.push_back(op->getLoc());
   };
   copy(results.front().getDefiningOp());

@@ -108,6 +108,7 @@ def test_ops_in_repeated_modules_have_their_own_kernels():
     ops = ops_of(program)
     assert [name.split("_")[0] for name in ops["linear_1"]["kernels"]] == ["matmul"]
     assert ops["linear_1"]["kernels"] == ops["tanh"]["kernels"] != ops["linear"]["kernels"]
+    assert len(ops["linear"]["kernels"]) == 1
     named = {kernel for op in ops.values() for kernel in op["kernels"]}
     assert named == {kernel.name for kernel in lowering.compile(program).kernels}
     assert "inside module.Block" in program.explain()
