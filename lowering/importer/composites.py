@@ -16,6 +16,7 @@ from lowering.importer import attributes
 from lowering.importer.bodies import Bodies, Body
 from lowering.importer.functions import apply_rule
 from lowering.importer.registry import Call
+from lowering.importer.rules.resize import is_channels_last_nearest
 from lowering.importer.tensor import Tensor
 
 VERSION = 1
@@ -55,6 +56,8 @@ def write_composite(bodies: Bodies, call: Call, node: fx.Node, values: list[Any]
     name = str(node.target)
     arguments = _named_arguments(call, node.target, values)
     tensors, numbers, settings = _split(node, arguments)
+    if is_channels_last_nearest(call):
+        settings["channels_last"] = True
     body = Body(bodies.module, call.builder)
     try:
         parameters = [body.take(key, tensor) for key, tensor in tensors]

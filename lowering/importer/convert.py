@@ -223,7 +223,8 @@ class _Converter:
         origin = Origin.of(node)
         # Repeated blocks can share a body only if its checks do not name one of them.
         place = (replace(origin, module="") if self._scopes.regions else origin).place
-        call = Call(name, self._builder, types, f"{origin.op or name}{place}")
+        example = next((source.meta.get("val") for source in node.all_input_nodes), None)
+        call = Call(name, self._builder, types, f"{origin.op or name}{place}", example)
         operands = self._scopes.local(operands)
         if name not in RULES:
             self.trail.custom_calls.add(origin.node)

@@ -42,6 +42,7 @@ class Call:
     builder: "Builder"
     results: tuple[TensorType, ...]
     subject: str  # How messages refer to this op.
+    example: Any = None  # What export saw as its first argument, with eager's strides.
 
     @property
     def shape(self) -> Shape:

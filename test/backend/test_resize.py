@@ -109,6 +109,12 @@ def test_large_images_in_both_memory_formats(dtype, memory_format):
     check(x, hows, with_body=False)
 
 
+@pytest.mark.parametrize("memory_format", [torch.contiguous_format, torch.channels_last_3d])
+def test_volumes_in_both_memory_formats(memory_format):
+    x = image((1, 4, 3, 5, 4), torch.float32).contiguous(memory_format=memory_format)
+    check(x, [how | {"scale_factor": (1.2, 2.1, 1.7)} for how in variants(3, torch.float32)])
+
+
 def test_a_nan_spreads_as_far_as_in_eager():
     x = image((1, 1, 13, 17), torch.float32)
     x[0, 0, 6, 3] = torch.nan

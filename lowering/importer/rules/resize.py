@@ -13,7 +13,21 @@ from lowering.importer.tensor import Tensor, where
 
 # Up to this height + width, eager's 2-D nearest kernel works in f32 and knows 1x and 2x.
 _SMALL_OUTPUT = 128
+_FEW_CHANNELS = 3
 _CUBIC_A = -0.75
+
+
+def is_channels_last_nearest(op: Call) -> bool:
+    """Whether eager gives this call to the kernel for small outputs because of its strides."""
+    if "upsample_nearest" not in op.name or len(op.shape) < 4:
+        return False
+    shape, strides = (
+        [size.node.hint if isinstance(size, torch.SymInt) else size for size in sizes]
+        for sizes in (op.example.shape, op.example.stride())
+    )
+    layout = torch.channels_last if len(shape) == 4 else torch.channels_last_3d
+    like = torch.empty_strided(shape, strides, device="meta")
+    return shape[1] > _FEW_CHANNELS and like.is_contiguous(memory_format=layout)
 
 
 @rule(*overloads("upsample_nearest1d", "upsample_nearest2d", "upsample_nearest3d"))
@@ -21,7 +35,9 @@ _CUBIC_A = -0.75
 def nearest(op: Call, x: Tensor, _size: Any, *scales: Any) -> Tensor:
     axes, is_exact = axes_of(op, x, scales), "exact" in op.name
     dtype = torch.float64 if x.dtype == torch.float64 else torch.float32
-    is_small = len(axes) == 2 and sizes.of(axes[0].after + axes[1].after <= _SMALL_OUTPUT)
+    is_small = is_channels_last_nearest(op) or (
+        len(axes) == 2 and sizes.of(axes[0].after + axes[1].after <= _SMALL_OUTPUT)
+    )
     for axis in axes:
         if axis.scale is None and axis.before == axis.after:
             continue
