@@ -88,7 +88,7 @@ def functional_form(target: Any) -> Any:
     """`aten.relu.default` for `aten.relu_.default`, and any other op itself."""
     if isinstance(target, torch._ops.OpOverload) and torch.Tag.inplace in target.tags:
         namespace, name, overload = str(target).split(".")
-        return _find(f"{namespace}.{name.removesuffix('_')}.{overload}") or target
+        return find_op(f"{namespace}.{name.removesuffix('_')}.{overload}") or target
     return target
 
 
@@ -151,7 +151,8 @@ def _op_request(op: Any, module_paths: Collection[str]) -> Request:
     )
 
 
-def _find(dotted: str) -> Any:
+def find_op(dotted: str) -> Any:
+    """The overload or packet of this name, or None."""
     found: Any = torch.ops
     for part in dotted.split("."):
         found = getattr(found, part, None) if part.isidentifier() else None
@@ -161,7 +162,7 @@ def _find(dotted: str) -> Any:
 
 def _look_up(name: str, module_paths: Collection[str]) -> Any:
     dotted = name.removeprefix("torch.ops.").replace("::", ".")
-    if found := _find(dotted) or _find(f"aten.{dotted}"):
+    if found := find_op(dotted) or find_op(f"aten.{dotted}"):
         return found
     # Each name is compared in the spelling that the user chose: with its namespace or without.
     spellings = {path: path for path in module_paths}

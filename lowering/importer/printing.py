@@ -49,7 +49,7 @@ def composites_of(module: ir.Module) -> list[Composite]:
     def uses(function: ir.Operation) -> Iterator[Composite]:
         for op in _composite_ops(function):
             name, version = op.attributes["name"].value, op.attributes["version"].value
-            yield Composite(name, version, _to_python(op.attributes["composite_attributes"]))
+            yield Composite(name, version, to_python(op.attributes["composite_attributes"]))
             yield from uses(functions[_callee(op)])
 
     return list(uses(functions["main"]))
@@ -88,11 +88,11 @@ def _composite_ops(function: ir.Operation) -> list[ir.Operation]:
     return [op for op in _operations(function) if op.name == "stablehlo.composite"]
 
 
-def _to_python(attribute: ir.Attribute) -> Any:
+def to_python(attribute: ir.Attribute) -> Any:
     if isinstance(attribute, ir.DictAttr):
-        return {entry.name: _to_python(entry.attr) for entry in attribute}
+        return {entry.name: to_python(entry.attr) for entry in attribute}
     if isinstance(attribute, ir.ArrayAttr):
-        return [_to_python(item) for item in attribute]
+        return [to_python(item) for item in attribute]
     if isinstance(attribute, ir.DenseElementsAttr):
         return np.array(attribute).tolist() if len(attribute) else []
     return attribute.value

@@ -12,6 +12,7 @@ from torch_mlir import ir
 
 from lowering.capture import contract
 from lowering.capture.outcomes import CUSTOM_CALL
+from lowering.capture.selection import find_op
 from lowering.errors import ArgumentError, UnsupportedError
 from lowering.importer import printing
 from lowering.importer.torch_mlir_api import new_context, serialize
@@ -19,7 +20,6 @@ from lowering.preserve import DEFAULT_PRESERVE
 from lowering.program import Program
 from lowering.report import SourceOp
 from lowering.rewrites import inlining, shapes, weights
-from lowering.rewrites.torch_ops import find_op
 
 
 def specialize(program: Program, given: Any) -> Program:

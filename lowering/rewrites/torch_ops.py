@@ -10,24 +10,17 @@ from torch.utils import _pytree as pytree
 from torch_mlir import ir
 
 from lowering.capture.contract import OPERAND_NAMES
+from lowering.capture.selection import find_op
 from lowering.errors import UnsupportedError
 from lowering.importer import attributes
-from lowering.importer.printing import _to_python
+from lowering.importer.printing import to_python
 from lowering.rewrites import blocks
 
 _DTYPES = {name: dtype for dtype, name in attributes.ELEMENT_TYPES.items()}
 
 
-def find_op(name: str) -> Any:
-    """The overload or packet of this name, or None."""
-    found: Any = torch.ops
-    for part in name.split("."):
-        found = getattr(found, part, None)
-    return found if isinstance(found, torch._ops.OpOverload | torch._ops.OpOverloadPacket) else None
-
-
 def operand_names(settings: ir.DictAttr) -> list[str]:
-    return list(_to_python(settings).get(OPERAND_NAMES, ()))
+    return list(to_python(settings).get(OPERAND_NAMES, ()))
 
 
 def known_numbers(name: str, names: Sequence[str], operands: Sequence[ir.Value]) -> dict[str, Any]:
@@ -66,7 +59,7 @@ def custom_call_types(call: ir.Operation) -> list[ir.Type]:
 def _arguments(call: ir.Operation, target: Any) -> dict[str, Any]:
     settings = call.attributes["backend_config"]
     names, operands = operand_names(settings), list(call.operands)
-    given = _to_python(settings) | known_numbers(str(target), names, operands)
+    given = to_python(settings) | known_numbers(str(target), names, operands)
     arguments = {}
     for argument in target._schema.arguments:
         name, value = argument.name, given.get(argument.name)
