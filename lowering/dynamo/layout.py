@@ -31,6 +31,8 @@ def telling_strides(tensor: torch.Tensor) -> list[int]:
 
 def restore(result: torch.Tensor, order: Order) -> torch.Tensor:
     """Undoes `permute(order)` with no copy. Autograd does not take the result for a view."""
+    if not result.numel():  # Such a tensor is often made to be filled, and this one cannot grow.
+        result = result.clone()
     if order == tuple(range(len(order))):
         return result
     return result.permute([order.index(dim) for dim in range(len(order))]).detach()

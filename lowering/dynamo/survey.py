@@ -4,6 +4,7 @@ Compiled code reads its operands and returns new tensors. So a node that writes 
 in eager, and a view that is wanted afterwards is taken again, in eager, from its compiled base.
 """
 
+import inspect
 import operator
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -11,10 +12,12 @@ from typing import Any
 
 import torch
 from torch import fx
+from torch.nn import functional
 
 from lowering.dynamo import layout, nodes
 
 _HALF = (torch.float16, torch.bfloat16)
+_DROPOUTS = (functional.dropout, functional.alpha_dropout)
 
 
 @dataclass(frozen=True)
@@ -70,7 +73,8 @@ class Survey:
         sources = node.all_input_nodes
         inputs = nodes.tensors_in([self.values[source] for source in sources])
         before = [(tensor._version, _description(tensor)) for tensor in inputs]
-        value = self.values[node] = nodes.evaluate(node, self.values)
+        is_idle = _is_idle_dropout(node, self.values)
+        value = self.values[node] = inputs[0] if is_idle else nodes.evaluate(node, self.values)
         results = nodes.tensors_in(value)
         if refusal := _refusal_of_types([*inputs, *results]):
             self.refused[node] = refusal
@@ -152,6 +156,17 @@ class Survey:
                 names = [n for n in tracked if self.values[n] is value]
                 if any(user in self.values and user > final for n in names for user in n.users):
                     self.cuts.add(final)
+
+
+def _is_idle_dropout(node: fx.Node, values: nodes.Values) -> bool:
+    """In eager it returns its input, and on a fake tensor a copy."""
+    if node.target not in _DROPOUTS:
+        return False
+    function: Any = node.target
+    call = inspect.signature(function).bind(*node.args, **node.kwargs)
+    call.apply_defaults()
+    given = nodes.substitute(dict(call.arguments), values)
+    return given["training"] is False or (isinstance(given["p"], float) and given["p"] == 0)
 
 
 def _refusal_of_types(tensors: Sequence[torch.Tensor]) -> Refusal | None:

@@ -53,6 +53,17 @@ def equal_values(x):
     return x + 1, x + 1, x.clone(), x * 1
 
 
+def grown(x):
+    y = x.new_empty(0)
+    torch.add(x.sin(), 1, out=y)
+    return y, torch.mul(y, 2, out=torch.empty_like(x))
+
+
+def idle_dropout(x):
+    y = x + 1
+    return y, F.dropout(y, training=False), F.dropout(y, 0.0), F.dropout(x, 0.5, False)
+
+
 def sharing(tensors):
     memory = [tensor.untyped_storage().data_ptr() for tensor in tensors]
     return [(memory.index(at), t.storage_offset()) for at, t in zip(memory, tensors, strict=True)]
@@ -70,6 +81,8 @@ def sharing(tensors):
         (reshaped_in_place, True),
         (reads_memory, False),
         (equal_values, False),
+        (grown, False),
+        (idle_dropout, False),
     ],
 )
 def test_results(spy, function, dynamic):

@@ -10,7 +10,9 @@ from torch.testing import assert_close
 
 
 def make():
-    return nn.Sequential(nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.ReLU(inplace=True)).eval()
+    return nn.Sequential(
+        nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.ReLU(True), nn.Dropout2d(), nn.Dropout()
+    ).eval()
 
 
 @torch.no_grad()
