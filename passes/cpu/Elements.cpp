@@ -201,7 +201,7 @@ Value Elements::evaluate(Value scalar, Point &point) {
 //===----------------------------------------------------------------------===//
 
 /// Follows the element at `index` to the tensor that the kernel returns. All
-/// paths through an epilogue agree, so any one will do.
+/// paths through an epilogue agree (see `canFollow`), so any one will do.
 Indices Elements::moveForward(Value &tensor, ArrayRef<Index> index) {
   OpOperand &use = *tensor.use_begin();
   Operation *user = use.getOwner();

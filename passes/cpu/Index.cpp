@@ -169,11 +169,18 @@ Index IndexBuilder::divide(const Index &dividend, const Index &divisor) {
   // (g * a + r) / (g * d) is a / d when 0 <= r < g. This frees the lanes.
   for (const Term &candidate : rest.getTerms()) {
     Term common = getCommonFactor(candidate, term);
-    auto [large, small] = split(rest, common);
+    auto [large, small] = split(dividend, common);
     if (Index(common) != 1 && (small == 0 || isWithin(small, Index(common))))
-      return quotient + divide(large, split(divisor, common).first);
+      return divide(large, split(divisor, common).first);
   }
-  return quotient + createQuotient(rest, divisor);
+
+  // Sums may wrap on the way, but what is divided must not. Without the terms
+  // that cancel it, `rest` can be far larger than the dividend.
+  bool isOneAtom =
+      rest.getTerms().size() == 1 && rest.getTerms().front().coefficient == 1;
+  if (isOneAtom || isNonNegative(dividend))
+    return quotient + createQuotient(rest, divisor);
+  return createQuotient(dividend, divisor);
 }
 
 Index IndexBuilder::createQuotient(const Index &dividend,

@@ -1,5 +1,6 @@
 #include "cpu/Passes.h"
 
+#include "cpu/Lanes.h"
 #include "mlir/Conversion/MathToLibm/MathToLibm.h"
 #include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/Math/IR/Math.h"
@@ -10,6 +11,7 @@
 #include "mlir/IR/Matchers.h"
 #include "mlir/Transforms/DialectConversion.h"
 #include "mlir/Transforms/GreedyPatternRewriteDriver.h"
+#include "support/Builders.h"
 
 namespace mlir::lowering {
 
@@ -27,6 +29,53 @@ static LogicalResult compareWithBound(Op op, PatternRewriter &rewriter) {
                                        op.getLhs(), op.getRhs());
   rewriter.replaceOpWithNewOp<arith::SelectOp>(op, beyond, op.getRhs(),
                                                op.getLhs());
+  return success();
+}
+
+/// `exp(x) = 2^n * exp(r)` with `|r| <= ln(2) / 2`. Upstream's version gives
+/// zero for subnormal results, and so infinity for the logarithm of a small
+/// softmax.
+static LogicalResult expandExp(math::ExpOp op, PatternRewriter &rewriter) {
+  if (!getElementTypeOrSelf(op).isF32())
+    return failure();
+  ImplicitLocOpBuilder b(op.getLoc(), rewriter);
+  Type floats = op.getType();
+  Type integers = withLanes(b.getI32Type(), countLanes(op));
+  auto number = [&](double value) { return createFloat(b, floats, value); };
+  auto integer = [&](int64_t value) {
+    return createScalarOrSplatConstant(b, b.getLoc(), integers, value);
+  };
+
+  // Results that round to zero are not computed: underflow is slow on x86.
+  Value vanishes = arith::CmpFOp::create(b, arith::CmpFPredicate::OLT,
+                                         op.getOperand(), number(-104));
+  Value x = arith::SelectOp::create(b, vanishes, number(0), op.getOperand());
+  x = arith::MinimumFOp::create(b, x, number(89));
+
+  // Adding this rounds to a whole number, and leaves it in the low bits.
+  Value shifter = number(0x1.8p23);
+  Value shifted =
+      createMultiplyAdd(b, x, number(llvm::numbers::log2e), shifter);
+  Value n = arith::SubFOp::create(b, shifted, shifter);
+  constexpr double kLn2Head = 0x1.62ep-1;
+  Value r = createMultiplyAdd(b, n, number(-kLn2Head), x);
+  r = createMultiplyAdd(b, n, number(kLn2Head - llvm::numbers::ln2), r);
+  Value result = number(1.0 / 5040);
+  for (double factorial : {720, 120, 24, 6, 2, 1, 1})
+    result = createMultiplyAdd(b, result, r, number(1 / factorial));
+
+  // In two halves, since 2^n itself may be subnormal or infinite.
+  Value exponent =
+      arith::SubIOp::create(b, arith::BitcastOp::create(b, integers, shifted),
+                            arith::BitcastOp::create(b, integers, shifter));
+  Value half = arith::ShRSIOp::create(b, exponent, integer(1));
+  for (Value part : {half, Value(arith::SubIOp::create(b, exponent, half))}) {
+    Value biased = arith::AddIOp::create(b, part, integer(127));
+    Value bits = arith::ShLIOp::create(b, biased, integer(23));
+    result = arith::MulFOp::create(b, result,
+                                   arith::BitcastOp::create(b, floats, bits));
+  }
+  rewriter.replaceOpWithNewOp<arith::SelectOp>(op, vanishes, number(0), result);
   return success();
 }
 
@@ -75,13 +124,13 @@ struct LowerMath : impl::LowerMathBase<LowerMath> {
   void runOnOperation() override {
     RewritePatternSet inlined(&getContext());
     populateMathPolynomialApproximationPatterns(inlined, [](StringRef name) {
-      return llvm::is_contained({math::ExpOp::getOperationName(),
-                                 math::ErfOp::getOperationName(),
-                                 math::TanhOp::getOperationName()},
-                                name);
+      return llvm::is_contained(
+          {math::ErfOp::getOperationName(), math::TanhOp::getOperationName()},
+          name);
     });
     inlined.add(compareWithBound<arith::MaximumFOp, arith::CmpFPredicate::OLT>);
     inlined.add(compareWithBound<arith::MinimumFOp, arith::CmpFPredicate::OGT>);
+    inlined.add(expandExp);
     inlined.add(expandIntegerPower);
     (void)applyPatternsGreedily(getOperation(), std::move(inlined));
 

@@ -3,6 +3,7 @@
 
 #include "cpu/Elements.h"
 #include "cpu/Reducer.h"
+#include "support/Sizes.h"
 
 namespace mlir::lowering {
 
@@ -21,12 +22,13 @@ matchTerm(linalg::GenericOp op) {
 
 Values Elements::computeReduction(linalg::GenericOp op, ArrayRef<Index> index) {
   Indices ranges;
-  for (unsigned loop = index.size(); loop < op.getNumLoops(); ++loop) {
-    Value operand;
-    unsigned dim = 0;
-    (void)op.mapIterationSpaceDimToOperandDim(loop, operand, dim);
-    ranges.push_back(getShape(operand)[dim]);
-  }
+  // The verifier ensures that each loop runs along some operand's dimension.
+  Indices operandSizes;
+  for (Value operand : op.getOperands())
+    operandSizes.append(isTensor(operand) ? getShape(operand) : Indices());
+  for (AffineExpr range :
+       op.getShapesToLoopsMap().getResults().drop_front(index.size()))
+    ranges.push_back(code.indices.evaluate(range, operandSizes));
   auto pointAt = [&](ArrayRef<Index> reduced) {
     Point point(op, index);
     llvm::append_range(point.loops, reduced);

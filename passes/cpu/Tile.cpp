@@ -47,6 +47,28 @@ void Tile::prefetch(const Address &panel, const Index &k) {
 
 Values Tile::accumulate(ValueRange sums, ArrayRef<Address> lhs,
                         const Address &panel, const Index &depth) {
+  // One long chain of additions would lose its small terms to rounding.
+  constexpr int64_t kLongestRun = 4096;
+  if (depth.getConstant().value_or(kLongestRun + 1) <= kLongestRun)
+    return accumulateRun(sums, lhs, panel, depth);
+  auto addRun = [&](const Index &number, ValueRange totals) {
+    Span run = code.getPiece(number, kLongestRun, depth);
+    SmallVector<Address> rows;
+    for (const Address &row : lhs)
+      rows.push_back(row + run.begin);
+    Values next =
+        accumulateRun(start(), rows, panel + run.begin * columns,
+                      code.indices.pin(run.end - run.begin, kLongestRun + 1));
+    for (auto [sum, total] : llvm::zip_equal(next, totals))
+      sum = arith::AddFOp::create(code.b, total, sum);
+    return next;
+  };
+  return code.loop(Span::whole(code.indices.divideCeil(depth, kLongestRun)),
+                   sums, addRun);
+}
+
+Values Tile::accumulateRun(ValueRange sums, ArrayRef<Address> lhs,
+                           const Address &panel, const Index &depth) {
   int64_t unroll = schedule.getUnroll();
   auto steps = [&](ValueRange sums, const Index &first, int64_t count) {
     Values next = sums;

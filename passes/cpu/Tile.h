@@ -49,6 +49,8 @@ public:
   void visitTiles(const Index &block, const Index &height, Code::Visit visit);
 
 private:
+  Values accumulateRun(ValueRange sums, ArrayRef<Address> lhs,
+                       const Address &panel, const Index &depth);
   Values step(ValueRange sums, ArrayRef<Address> lhs, const Address &panel,
               const Index &k);
 

@@ -10,11 +10,13 @@ constexpr size_t kLongestEpilogue = 32;
 
 /// True if `op` turns each element that it reads from `members` into exactly
 /// one of its own. Only an op through which every element must pass may move
-/// them, or two paths would disagree on where an element is.
+/// them, or two paths would disagree on where an element is. `Elements::store`
+/// relies on this.
 static bool canFollow(Operation *op, ArrayRef<Operation *> members,
                       bool isOnlyUser) {
   if (isa<ReshapeOp>(op))
-    return isOnlyUser;
+    return isOnlyUser &&
+           llvm::count_if(members, llvm::IsaPred<ReshapeOp>) < kMostReshapes;
   auto generic = dyn_cast<linalg::GenericOp>(op);
   if (!generic || isRoot(op) || op->getNumResults() != 1)
     return false;

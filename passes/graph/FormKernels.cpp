@@ -20,7 +20,7 @@ namespace {
 struct Access {
   /// Accesses with equal paths read equal indices, so they share the work.
   int64_t path = 0;
-  int64_t depth = 0;
+  int64_t depth = 0, reshapes = 0;
   bool repeatsElements = false;
   bool needsBuffer = false;
   /// The read happens once, before the first call.
@@ -119,6 +119,7 @@ bool Planner::mustStore(Operation *op, ArrayRef<Access> reads) {
     if (isConstant && !access.inAdvance && (!isFree(op) || matchTranspose(op)))
       return true;
     return access.depth > kDeepestKernel ||
+           (isa<ReshapeOp>(op) && access.reshapes >= kMostReshapes) ||
            (access.repeatsElements && !isFree(op));
   };
   return op->getNumResults() > 1 || llvm::any_of(reads, forces) ||
@@ -127,6 +128,7 @@ bool Planner::mustStore(Operation *op, ArrayRef<Access> reads) {
 
 void Planner::readOperands(Operation *op, Access access) {
   ++access.depth;
+  access.reshapes = isRoot(op) ? 0 : access.reshapes + isa<ReshapeOp>(op);
   auto generic = dyn_cast<linalg::GenericOp>(op);
   for (OpOperand &operand : op->getOpOperands()) {
     Access next = access;

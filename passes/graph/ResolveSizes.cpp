@@ -59,7 +59,8 @@ static void bindArguments(func::FuncOp function) {
 }
 
 /// Sizes never overflow, so they survive any integer cast and their arithmetic
-/// can be done on indices, where equal sizes become equal values.
+/// can be done on indices, where equal sizes become equal values. This would
+/// not hold of an index that is read from a tensor's data.
 static Value toIndex(ImplicitLocOpBuilder &b, Value size) {
   if (size.getType().isIndex())
     return size;

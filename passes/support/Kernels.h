@@ -8,6 +8,10 @@
 
 namespace mlir::lowering {
 
+/// Reshapes with other ops between them need not cancel, and each then makes
+/// the index arithmetic several times larger. A kernel reads through this many.
+constexpr int64_t kMostReshapes = 2;
+
 /// True for an op that decides the loop structure of its kernel.
 bool isRoot(Operation *op);
 

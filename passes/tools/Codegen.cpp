@@ -13,6 +13,7 @@
 #include "llvm/Support/CommandLine.h"
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/InitLLVM.h"
+#include "llvm/Support/PrettyStackTrace.h"
 #include "llvm/Support/Program.h"
 #include "llvm/Support/SourceMgr.h"
 #include "llvm/Support/WithColor.h"
@@ -58,6 +59,8 @@ static llvm::Error link(ArrayRef<std::string> objects, StringRef library) {
 
 int main(int argc, char **argv) {
   llvm::InitLLVM init(argc, argv);
+  llvm::setBugReportMsg(
+      "lowering-codegen crashed. This is a bug in lowering.\n");
   cl::OptionCategory ours("Options");
   cl::opt<std::string> input(cl::Positional, cl::init("-"), cl::desc("<input>"),
                              cl::cat(ours));

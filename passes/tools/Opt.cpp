@@ -12,10 +12,12 @@
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "mlir/Tools/mlir-opt/MlirOptMain.h"
 #include "tools/Pipelines.h"
+#include "llvm/Support/PrettyStackTrace.h"
 
 using namespace mlir;
 
 int main(int argc, char **argv) {
+  llvm::setBugReportMsg("lowering-opt crashed. This is a bug in lowering.\n");
   lowering::registerPipelines();
   DialectRegistry registry;
   registry.insert<affine::AffineDialect, arith::ArithDialect, func::FuncDialect,

@@ -123,6 +123,45 @@ def test_long_sums_lose_no_precision():
     assert_near(lowering.compile(model, (x,))(x), [y.float() for y in model(x.double())])
 
 
+def test_long_products_lose_no_precision():
+    def model(x, rows):
+        return [x @ x, rows @ rows.T]
+
+    args = (torch.rand(2_000_003), torch.rand(7, 200_001))
+    exact = [y.float() for y in model(*(x.double() for x in args))]
+    assert_near(lowering.compile(model, args)(*args), exact)
+
+
+def test_exp_is_right_from_subnormal_to_infinite():
+    special = torch.tensor([math.nan, math.inf, -math.inf, 0.0, -1e30, 1e30])
+    x = torch.cat([torch.linspace(-110, 95, 100_001), special])
+    actual = lowering.compile(torch.exp, (x,))(x)
+    torch.testing.assert_close(actual, x.exp(), rtol=3e-7, atol=1.5e-45, equal_nan=True)
+
+
+def test_reductions_of_expanded_tensors():
+    def model(row, a, b, image, window):
+        wide = row.expand(3, 4, 5)
+        blurred = F.conv2d(image, window.expand(3, 1, 3, 3), groups=3)
+        return [wide.sum(1), wide.sum(2), wide.max(2).values, wide.softmax(1), a @ b, blurred]
+
+    a, b = torch.randn(2, 1, 4, 5).double(), torch.randn(1, 3, 5, 2).double()
+    check(model, torch.randn(1, 5), a, b, torch.randn(1, 3, 6, 6), torch.randn(1, 1, 3, 3))
+
+
+@pytest.mark.parametrize(
+    ("elements", "rows"), [(2**18, [256]), (2**16, [2]), (210, [6, 10]), (2 * 3**11, [27, 6, 729])]
+)
+def test_many_reshapes_that_do_not_cancel(elements, rows):
+    def model(x):
+        for count in rows * 12:
+            x = x.view(count, -1).t().reshape(-1)
+        return x
+
+    x = torch.arange(elements)
+    assert torch.equal(lowering.compile(model, (x,))(x), model(x))
+
+
 def test_a_long_chain_of_ops():
     def model(x):
         for _ in range(300):
@@ -137,3 +176,16 @@ def test_results_share_no_memory():
     results = lowering.compile(lambda x: (x, x.view(-1), (y := x + 1), y), (x,))(x)
     assert_near(results, [x, x.view(-1), x + 1, x + 1])
     assert len({tensor.data_ptr() for tensor in (x, *results)}) == 5
+
+
+def test_an_8_bit_weight_is_saved_in_8_bits(tmp_path):
+    weight, scale = torch.randint(-127, 128, (256, 512), dtype=torch.int8), torch.rand(256, 1)
+
+    def model(x):
+        return [F.linear(x, weight * scale)]
+
+    x = torch.randn(3, 512)
+    fast = lowering.compile(lowering.export(model, (x,)))
+    assert_near(fast(x), model(x))
+    fast.save(tmp_path / "model")
+    assert (tmp_path / "model/constants.safetensors").stat().st_size < 1.1 * weight.numel()
