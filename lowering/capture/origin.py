@@ -9,6 +9,8 @@ import torch
 from torch import fx
 
 _FRAME = re.compile(r'^ *File "(.+)", line (\d+), in ', re.MULTILINE)
+# PyTorch's tracer enters the model through a function that it builds from text.
+_TRACER_FRAME = 'File "<string>", line 1, in <lambda>'
 _TORCH = os.path.dirname(torch.__file__) + os.sep
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _PROVENANCE = ("nn_module_stack", "stack_trace", "torch_fn")
@@ -43,7 +45,8 @@ class Origin:
         if node.op != "call_function":
             return Origin(node.name)
         stack = list((node.meta.get("nn_module_stack") or {}).values())
-        frames = _FRAME.findall(node.meta.get("stack_trace") or "")
+        trace = node.meta.get("stack_trace") or ""
+        frames = _FRAME.findall(trace.removeprefix(_TRACER_FRAME))
         # A model made only of PyTorch's own modules has no frame of the user's.
         frames = [frame for frame in frames if is_user_file(frame[0])] or frames
         file, line = frames[-1] if frames else ("", 0)

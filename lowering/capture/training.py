@@ -28,7 +28,7 @@ def check_inference_mode(module: fx.GraphModule) -> None:
     found = [
         f"{Origin.op_name(node)}{Origin.of(node).place}: {behaviour}"
         for node in calls(module)
-        if (behaviour := _training_behaviour(node))
+        if (behaviour := training_behaviour(node))
     ]
     if found:
         heading = "the model is in training mode; call .eval() on it before exporting:"
@@ -36,7 +36,7 @@ def check_inference_mode(module: fx.GraphModule) -> None:
         raise ExportError("\n  ".join([heading, *dict.fromkeys(found)]) + f"\n{advice}")
 
 
-def _training_behaviour(node: fx.Node) -> str | None:
+def training_behaviour(node: fx.Node) -> str | None:
     name, arguments = str(node.target), named_arguments(node)
     if not name.startswith("aten."):
         return None

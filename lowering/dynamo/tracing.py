@@ -65,7 +65,7 @@ class Trace:
         assert self.program is not None
         for node in training.calls(self.program.graph_module):
             target: Any = node.target
-            if behaviour := training._training_behaviour(node):
+            if behaviour := training.training_behaviour(node):
                 self._refuse(node, Refusal(behaviour, str(target)))
             elif _always_draws(node):  # Even with its result unused, it moves the generator on.
                 self._refuse(node, Refusal("it is random", str(target)))

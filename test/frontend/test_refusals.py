@@ -111,3 +111,9 @@ def test_unreadable_pt2(tmp_path):
     (tmp_path / "model.pt2").write_text("not an archive")
     with pytest.raises(FormatError, match=r"not a readable \.pt2"):
         export(tmp_path / "model.pt2")
+
+
+def test_a_model_with_no_line_of_the_users_is_located_in_pytorchs_module():
+    model = torch.nn.Sequential(torch.nn.Dropout())
+    with pytest.raises(ExportError, match=r"dropout\.py:\d+ in module '0'"):
+        export(model, (torch.ones(3),))
