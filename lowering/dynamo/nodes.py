@@ -71,8 +71,8 @@ def substitute(argument: Any, values: Mapping[fx.Node, Any]) -> Any:
     return fx.node.map_arg(argument, values.__getitem__)
 
 
-def evaluate(node: fx.Node, values: Mapping[fx.Node, Any]) -> Any:
-    target: Any = node.target
+def evaluate(node: fx.Node, values: Mapping[fx.Node, Any], stand_in: Any = None) -> Any:
+    target: Any = stand_in or node.target
     args = [substitute(argument, values) for argument in node.args]
     kwargs = substitute(node.kwargs, values)
     if node.op == "call_function":

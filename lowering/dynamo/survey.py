@@ -15,6 +15,7 @@ from torch import fx
 from torch.nn import functional
 
 from lowering.dynamo import layout, nodes
+from lowering.dynamo.fast_paths import UNFUSED
 
 _HALF = (torch.float16, torch.bfloat16)
 _DROPOUTS = (functional.dropout, functional.alpha_dropout)
@@ -73,8 +74,11 @@ class Survey:
         sources = node.all_input_nodes
         inputs = nodes.tensors_in([self.values[source] for source in sources])
         before = [(tensor._version, _description(tensor)) for tensor in inputs]
-        is_idle = _is_idle_dropout(node, self.values)
-        value = self.values[node] = inputs[0] if is_idle else nodes.evaluate(node, self.values)
+        if _is_idle_dropout(node, self.values):
+            value = inputs[0]
+        else:
+            value = nodes.evaluate(node, self.values, UNFUSED.get(node.target))
+        self.values[node] = value
         results = nodes.tensors_in(value)
         if refusal := _refusal_of_types([*inputs, *results]):
             self.refused[node] = refusal
