@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 Outcome = Literal["preserved", "decomposed", "lowered", "removed"]
+CUSTOM_CALL = "stablehlo.custom_call"  # The `rule` of an op that has no body.
 
 
 @dataclass(frozen=True)

@@ -11,11 +11,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from lowering.errors import ArgumentError, ToolError
+from lowering.errors import ArgumentError, ToolError, UnsupportedError
 from lowering.manifest import Manifest
 from lowering.options import Options
 from lowering.preserve import DEFAULT_PRESERVE
 from lowering.program import Program, is_saved_program, load_program
+from lowering.report import CUSTOM_CALL
 from lowering.stage_names import STAGES
 from lowering.target import Target
 from lowering.toolchain import run_tool
@@ -91,6 +92,7 @@ class Compilation:
         if stage == "linalg":
             from lowering.handover import hand_over
 
+            _refuse_custom_calls(self.program())
             return hand_over(self.program())
         if stage == "asm":
             (output,) = run_tool("lowering-codegen", previous, ["--emit=asm"], {"-o": "model.s"})
@@ -108,6 +110,17 @@ class Compilation:
             dynamic_shapes=source.dynamic_shapes,
             preserve=self.options.preserve,
         )
+
+
+def _refuse_custom_calls(program: Program) -> None:
+    problems = [
+        f"{op.op} at {op.file}:{op.line} has no body, and {CUSTOM_CALL} is not supported; add "
+        "lowering.Preserve(op, body=...) to preserve"
+        for op in program._source_ops
+        if op.rule == CUSTOM_CALL
+    ]
+    if problems:
+        raise UnsupportedError("\n  ".join(["the program cannot be compiled:", *problems]))
 
 
 def _pipeline_flag(stage: str, target: Target | None) -> str:

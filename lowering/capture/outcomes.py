@@ -12,9 +12,8 @@ from lowering.capture import custom_ops, markers, source
 from lowering.capture.contract import valid_name
 from lowering.capture.origin import Origin
 from lowering.capture.selection import Request, functional_form
-from lowering.report import Outcome, SourceOp
+from lowering.report import CUSTOM_CALL, Outcome, SourceOp
 
-CUSTOM_CALL = "stablehlo.custom_call"
 _UNUSED = "it gives no tensor that the model's results need"
 
 

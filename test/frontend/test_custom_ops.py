@@ -174,3 +174,11 @@ def test_a_given_body():
 def test_a_body_that_does_not_fit_is_refused(body, message):
     with pytest.raises(lowering.ArgumentError, match=message):
         lowering.export(lambda x: reads_data(x), (X,), preserve=[Preserve(reads_data, body=body)])
+
+
+def test_compile_names_the_op_that_has_no_body():
+    with pytest.warns(UserWarning, match="custom_call"):
+        program = lowering.export(lambda x: in_numpy(x, 2, torch.float32), (X,))
+    message = r"frontend.in_numpy.default at .*test_custom_ops.py:\d+ has no body.*body=\.\.\."
+    with pytest.raises(lowering.UnsupportedError, match=message):
+        lowering.compile(program)
