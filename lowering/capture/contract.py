@@ -59,7 +59,9 @@ def plain(value: Any) -> Any:
         return float(value)
     if isinstance(value, list | tuple):
         return [plain(item) for item in value]
-    if isinstance(value, dict) and all(isinstance(key, str) and key for key in value):
+    if isinstance(value, dict):
+        if faulty := [key for key in value if not (isinstance(key, str) and key)]:
+            raise ValueError(f"a dict's keys must be strings that are not empty, got {faulty[0]!r}")
         return {plain(key): plain(item) for key, item in value.items() if item is not None}
     raise ValueError(f"it holds a value of type {type(value).__name__}")
 

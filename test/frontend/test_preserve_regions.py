@@ -227,3 +227,9 @@ def test_a_bad_attribute_is_refused_at_its_line(value):
     line = inspect.currentframe().f_lineno + 2
     with pytest.raises(lowering.ArgumentError, match=f"{__file__}:{line}: the argument 'power'"):
         lowering.export(lambda x: inner(x, power=value), (X,))
+
+
+def test_a_dict_attribute_is_refused_by_its_key():
+    scale = lowering.composite("acme.scale")(lambda x, factors: x * factors[1])
+    with pytest.raises(lowering.ArgumentError, match=r"keys must be strings.*got 1"):
+        lowering.export(lambda x: scale(x, {1: 2.0}), (torch.ones(2),))
