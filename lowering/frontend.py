@@ -120,14 +120,20 @@ def export(
     """
     with quietly():
         traced, selection = _trace(model, args, kwargs, dynamic_shapes, preserve)
+        dynamic = constraints.dynamic_inputs(traced.program)
         capture, ranges, converted = _lower(traced, selection, dynamic_shapes, {})
         inputs = capture.interface.inputs
         # This runs the model, so it waits until the model is known to write to nothing.
-        ranges = size_one.narrow(traced, inputs, ranges, capture.edited)
+        ranges = size_one.narrow(traced, inputs, ranges, converted.conditions, capture.edited)
         guards = constraints.guards_of(traced, inputs, ranges)
         guards += constraints.to_guards(converted.conditions, ranges)
         signature = interface.describe(traced, capture.interface, ranges, guards)
     source_ops, notes = capture.report(converted.trail)
+    notes += [
+        f"dimension {dim} of '{name}' is no longer dynamic: a custom op's body or a decomposition "
+        "used its size as a Python int; compute with x.shape, and not with len() or int()"
+        for name, dim in sorted(dynamic - constraints.dynamic_inputs(traced.program))
+    ]
     for note in notes:
         warnings.warn(note, stacklevel=2)
     return Program(

@@ -37,6 +37,12 @@ def dynamic_sizes(fake: Any) -> dict[int, sympy.Expr]:
     return {dim: expr for dim, expr in exprs.items() if expr.free_symbols}
 
 
+def dynamic_inputs(program: ExportedProgram) -> set[tuple[str, int]]:
+    """Each dynamic dimension, with its input's name. Further tracing can fix one."""
+    inputs = program.graph.find_nodes(op="placeholder")
+    return {(node.name, dim) for node in inputs for dim in dynamic_sizes(node.meta.get("val"))}
+
+
 def to_formula(expr: Any) -> str:
     return _plain(PythonPrinter().doprint(expr))
 

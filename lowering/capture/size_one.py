@@ -32,7 +32,11 @@ def widen(traced: Traced, fakes: Sequence[Any], ranges: Ranges, dynamic_shapes: 
 
 
 def narrow(
-    traced: Traced, fakes: Sequence[Any], ranges: Ranges, with_bodies: ExportedProgram | None
+    traced: Traced,
+    fakes: Sequence[Any],
+    ranges: Ranges,
+    conditions: Sequence[Any],
+    with_bodies: ExportedProgram | None,
 ) -> Ranges:
     """Raises a bound of 1 to 2 where the model and its graph disagree at that size.
 
@@ -52,7 +56,8 @@ def narrow(
     examples = next(f for f in fakes if dynamic_sizes(f)).fake_mode.shape_env.backed_var_to_val
 
     def serves_one(symbol: sympy.Symbol) -> bool:
-        verdict = _agrees(traced, fakes, {symbol})
+        # Eager does not check every size that must agree, and would read out of bounds.
+        verdict = _agrees(traced, fakes, _equal_to(symbol, conditions))
         if verdict is None:
             # It may be tied by indexing to a size that export left free: a mask's to its input's.
             alike = {other for other in candidates if examples[other] == examples[symbol]}
@@ -64,6 +69,18 @@ def narrow(
     if len(rest) > 1 and not _agrees(traced, fakes, rest):
         excluded |= rest
     return {s: (2 if s in excluded else low, high) for s, (low, high) in ranges.items()}
+
+
+def _equal_to(symbol: sympy.Symbol, conditions: Sequence[Any]) -> set[sympy.Symbol]:
+    pairs = [
+        set(condition.args)
+        for condition in conditions
+        if isinstance(condition, sympy.Eq) and all(side.is_Symbol for side in condition.args)
+    ]
+    equal = {symbol}
+    for _ in pairs:
+        equal = equal.union(*(pair for pair in pairs if pair & equal))
+    return equal
 
 
 def _bounded_by_user(

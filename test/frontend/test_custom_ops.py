@@ -182,3 +182,16 @@ def test_compile_names_the_op_that_has_no_body():
     message = r"frontend.in_numpy.default at .*test_custom_ops.py:\d+ has no body.*body=\.\.\."
     with pytest.raises(lowering.UnsupportedError, match=message):
         lowering.compile(program)
+
+
+@custom
+def times_length(x: Tensor) -> Tensor:
+    return x * len(x)
+
+
+def test_a_body_that_fixes_a_dynamic_size_is_reported():
+    def model(x):
+        return times_length(x)
+
+    with pytest.warns(UserWarning, match="dimension 0 of 'x' is no longer dynamic"):
+        lowering.export(model, (X,), dynamic_shapes=({0: Dim("batch")},))
