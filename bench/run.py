@@ -1,6 +1,7 @@
 """Compiles workloads cold, checks them against eager PyTorch, and times both."""
 
 import argparse
+import logging
 import multiprocessing
 import os
 import sys
@@ -45,6 +46,8 @@ class Result:
 
 def measure(name: str, is_dynamic: bool, rounds: int) -> Result:
     torch.set_num_threads(THREADS)
+    # transformers imports torchao, which logs its missing GPU libraries into the table.
+    logging.disable(logging.WARNING)
     model, inputs = workloads.load(name)
     shapes, checked = None, [inputs]
     if is_dynamic:
