@@ -286,6 +286,8 @@ STATIC = {
     "bicubic": case(resize(scale_factor=(1.15, 1.7), mode="bicubic"), rand(1, 2, 5, 4)),
     "bicubic_aligned": case(resize(size=(3, 7), mode="bicubic", align_corners=True), rand(1, 1, 5, 4)),
     "grid_sample": case(lambda x, grid: F.grid_sample(x, grid, align_corners=False), rand(1, 2, 3, 4), rand(1, 2, 2, 2)),
+    "antialias": case(resize(size=(4, 5), mode="bilinear", antialias=True), ramp(1, 2, 13, 17).sin()),
+    "uint8_bilinear": case(resize(size=(7, 9), mode="bilinear"), (ramp(1, 3, 16, 20) * 37 % 251).to(torch.uint8)),
     "area": case(resize(size=(3, 2), mode="area"), rand(1, 2, 5, 4)),
     "small_unet": case(SmallUNet(), rand(1, 2, 4, 6)),
     # Half precision
