@@ -25,8 +25,6 @@ static int64_t getFloatLanes(TargetAttr target) {
   return target.getVectorBits() / 32;
 }
 
-static int64_t ceilDiv(int64_t a, int64_t b) { return (a + b - 1) / b; }
-
 //===----------------------------------------------------------------------===//
 // Register tiles
 //===----------------------------------------------------------------------===//
@@ -59,8 +57,8 @@ static double estimateCycles(const Product &product, int64_t rows,
   double fmas = rows * vectors / 2.0, loads = (rows + vectors) / 2.0;
   // Latency and loads never hide completely, least of all those of the panel.
   double step = std::max({fmas, loads, 4.5}) + 0.1 * loads + 0.2 * vectors;
-  return step * ceilDiv(product.rows, rows) *
-         ceilDiv(product.columns, vectors * lanes);
+  return step * llvm::divideCeilSigned(product.rows, rows) *
+         llvm::divideCeilSigned(product.columns, vectors * lanes);
 }
 
 /// How many elements a row reads that the row before it did not. The windows of
@@ -77,11 +75,12 @@ static int64_t countInputsPerRow(Operation *root, const Product &product) {
 
 static TileScheduleAttr selectTiles(Operation *root, TargetAttr target) {
   Product product = describeProduct(root);
-  SmallVector<Product> products = {product};
-  if (auto attention = dyn_cast<AttentionOp>(root))
-    products.push_back({product.batch, product.rows,
-                        estimateElements(attention.getType().getShape().back()),
-                        1});
+  // Attention's tile also multiplies the scores by the values.
+  bool isAttention = isa<AttentionOp>(root);
+  Product weighing = {
+      product.batch, product.rows,
+      estimateElements(typeOf(root->getResult(0)).getShape().back()),
+      product.columns};
 
   int64_t lanes = getFloatLanes(target), rows = 1, vectors = 1;
   double best = INFINITY;
@@ -92,33 +91,35 @@ static TileScheduleAttr selectTiles(Operation *root, TargetAttr target) {
       if (height * width + width + spare > target.getRegisters())
         break;
       double cycles = estimateCycles(product, height, width, lanes);
-      if (products.size() > 1)
+      if (isAttention)
         cycles =
             cycles * product.depth +
-            estimateCycles(products[1], height, width, lanes) * product.columns;
+            estimateCycles(weighing, height, width, lanes) * weighing.depth;
       if (cycles < best)
         std::tie(best, rows, vectors) = std::tuple(cycles, height, width);
     }
   }
 
   // A task's rows stay in the cache while the panels pass by.
-  int64_t tiles = ceilDiv(product.rows, rows);
+  int64_t tiles = llvm::divideCeilSigned(product.rows, rows);
   int64_t tileBytes =
       rows * countInputsPerRow(root, product) * int64_t{sizeof(float)};
   int64_t panels =
-      products.size() > 1 ? 1 : ceilDiv(product.columns, vectors * lanes);
-  int64_t blocks =
-      std::max(ceilDiv(tiles * tileBytes, target.getCacheBytes() / 2),
-               ceilDiv(kLeastTasks, product.batch * panels));
-  int64_t leastTiles = ceilDiv(kTaskElements, product.depth * rows * vectors);
-  int64_t tilesPerTask =
-      std::min(std::max(ceilDiv(tiles, blocks), leastTiles), tiles);
+      isAttention ? 1
+                  : llvm::divideCeilSigned(product.columns, vectors * lanes);
+  int64_t blocks = std::max(
+      llvm::divideCeilSigned(tiles * tileBytes, target.getCacheBytes() / 2),
+      llvm::divideCeilSigned(kLeastTasks, product.batch * panels));
+  int64_t leastTiles =
+      llvm::divideCeilSigned(kTaskElements, product.depth * rows * vectors);
+  int64_t tilesPerTask = std::min(
+      std::max(llvm::divideCeilSigned(tiles, blocks), leastTiles), tiles);
 
   // Weights that do not stay in the cache arrive while the task before runs.
   int64_t weightBytes =
       product.depth * product.columns * int64_t{sizeof(float)};
   int64_t prefetch = panels > 1 && weightBytes > target.getCacheBytes() / 2
-                         ? ceilDiv(vectors * lanes, tilesPerTask)
+                         ? llvm::divideCeilSigned(vectors * lanes, tilesPerTask)
                          : 0;
   return TileScheduleAttr::get(root->getContext(), rows, vectors, lanes,
                                /*unroll=*/4, tilesPerTask, prefetch);
@@ -136,7 +137,8 @@ static RowScheduleAttr selectRows(Operation *root, TargetAttr target) {
     lanes *= kChains;
   int64_t elements = std::max<int64_t>(estimateElements(length), 1);
   return RowScheduleAttr::get(root->getContext(),
-                              ceilDiv(kTaskElements, elements), lanes);
+                              llvm::divideCeilSigned(kTaskElements, elements),
+                              lanes);
 }
 
 //===----------------------------------------------------------------------===//
@@ -238,9 +240,9 @@ static LoopScheduleAttr selectLoops(Block &body, Operation *root,
   // From the inside out, a task takes whole dimensions until it has enough.
   SmallVector<int64_t> tile(shape.size(), 1);
   for (int64_t dim = shape.size() - 1; dim >= 0; --dim) {
-    int64_t wanted = ceilDiv(kTaskElements, work);
+    int64_t wanted = llvm::divideCeilSigned(kTaskElements, work);
     if (dim + 1 == int64_t(shape.size()))
-      wanted = ceilDiv(wanted, lanes) * lanes;
+      wanted = llvm::divideCeilSigned(wanted, lanes) * lanes;
     bool isWhole = ShapedType::isStatic(shape[dim]) && shape[dim] <= wanted;
     tile[dim] = isWhole ? 0 : wanted;
     work *= std::clamp<int64_t>(estimateElements(shape[dim]), 1, wanted);
