@@ -8,6 +8,7 @@ from torch import fx
 from torch.export import ExportedProgram
 
 from lowering.capture import origin, source
+from lowering.capture.decompositions import DECOMPOSITIONS
 from lowering.capture.origin import Origin
 from lowering.capture.trace import failure
 from lowering.capture.training import named_arguments
@@ -33,6 +34,7 @@ _PUBLIC_FORMS: dict[Any, Any] = {
 def decompositions(keep: Collection[str]) -> dict[Any, Callable[..., Any]]:
     table = torch.export.default_decompositions().materialize()
     table.update(torch._decomp.get_decompositions(_ALSO_DECOMPOSED))
+    table.update(DECOMPOSITIONS)
     return {op: function for op, function in table.items() if str(op) not in keep}
 
 

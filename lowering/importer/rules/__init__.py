@@ -1,47 +1,11 @@
 """The rules, one module per family of ops. Importing this package registers them all."""
 
-from lowering.importer.registry import RULES
-from lowering.importer.rules import (
-    activations,
-    arithmetic,
-    attention,
-    checks,
-    convolution,
-    creation,
-    indexing,
-    logic,
-    matmul,
-    norms,
-    padding,
-    pooling,
-    quantization,
-    ranking,
-    reductions,
-    resize,
-    slicing,
-    unary,
-    views,
-)
+import importlib
+import pkgutil
 
-__all__ = [
-    "RULES",
-    "activations",
-    "arithmetic",
-    "attention",
-    "checks",
-    "convolution",
-    "creation",
-    "indexing",
-    "logic",
-    "matmul",
-    "norms",
-    "padding",
-    "pooling",
-    "quantization",
-    "ranking",
-    "reductions",
-    "resize",
-    "slicing",
-    "unary",
-    "views",
-]
+from lowering.importer.registry import RULES
+
+__all__ = ["RULES"]
+
+for _family in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_family.name}")
