@@ -1,6 +1,8 @@
 """Appends StableHLO ops to a block."""
 
-from collections.abc import Iterable, Sequence
+import contextlib
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import sympy
@@ -15,16 +17,33 @@ from lowering.importer.tensor import Tensor
 CHECK_TARGET = "lowering.assert"
 
 
+@dataclass(frozen=True)
+class State:
+    """The end of a block, and what is known and has been computed there."""
+
+    end: ir.InsertionPoint
+    facts: Facts
+    runtime_sizes: RuntimeSizes
+    constants: dict[ir.Attribute, Tensor]
+    vectors: dict[Shape, Tensor]
+
+
 class Builder:
-    """Constants and run-time sizes are written once for the block."""
+    """Writes one function. Constants and run-time sizes are written once for a block."""
 
     def __init__(self, block: ir.Block, facts: Facts, location: ir.Location) -> None:
-        self.facts = facts
         self.location = location
-        self.runtime_sizes = RuntimeSizes(self)
-        self._end = ir.InsertionPoint(block)
-        self._constants: dict[ir.Attribute, Tensor] = {}
-        self._vectors: dict[Shape, Tensor] = {}
+        self.subject = ""  # How messages refer to the op that is being written.
+        facts = facts.fork(self._check_sizes)
+        self.state = State(ir.InsertionPoint(block), facts, RuntimeSizes(self), {}, {})
+
+    @property
+    def facts(self) -> Facts:
+        return self.state.facts
+
+    @property
+    def runtime_sizes(self) -> RuntimeSizes:
+        return self.state.runtime_sizes
 
     def create(
         self,
@@ -37,7 +56,7 @@ class Builder:
     ) -> ir.Operation:
         values = [operand.value for operand in operands]
         return ir.Operation.create(
-            name, types, values, attrs, regions=regions, loc=self.location, ip=self._end
+            name, types, values, attrs, regions=regions, loc=self.location, ip=self.state.end
         )
 
     def emit(
@@ -58,6 +77,31 @@ class Builder:
     def nested(self, block: ir.Block) -> "Builder":
         return Builder(block, self.facts, self.location)
 
+    def inside(self, block: ir.Block) -> contextlib.AbstractContextManager[None]:
+        """Writes into a branch or a loop for a while, whichever tensors the ops are applied to."""
+        outer = self.state
+        facts = outer.facts.fork(self._check_sizes, is_conditional=True)
+        sizes_ = outer.runtime_sizes.fork()
+        return self.resuming(
+            State(
+                ir.InsertionPoint(block), facts, sizes_, dict(outer.constants), dict(outer.vectors)
+            )
+        )
+
+    @contextlib.contextmanager
+    def resuming(self, state: State) -> Iterator[None]:
+        outer, self.state = self.state, state
+        try:
+            yield
+        finally:
+            self.state = outer
+
+    def size_from(self, value: Tensor, low: int | None = 0, high: int | None = None) -> Size:
+        """A size or an offset held in a 0-d tensor, which the caller knows to be in this range."""
+        symbol = self.facts.new_symbol(low, high)
+        self.runtime_sizes.add_number(symbol, value.to(torch.int64))
+        return symbol
+
     def tensor(self, value: Any, dtype: torch.dtype) -> Tensor:
         """A tensor, a number or a symbolic number, as a tensor of `dtype`."""
         value = sizes.of(value)
@@ -77,13 +121,13 @@ class Builder:
         entries = sizes.shape_of(entries)
         if sizes.is_static(entries):
             return self._constant(attributes.dense(entries), (len(entries),), torch.int64)
-        if entries not in self._vectors:
-            self._vectors[entries] = (
+        if entries not in self.state.vectors:
+            self.state.vectors[entries] = (
                 self.tensor(entries[0], torch.int64).reshape([1])
                 if len(entries) == 1
                 else hlo.concatenate([self.vector([entry]) for entry in entries], 0)
             )
-        return self._vectors[entries]
+        return self.state.vectors[entries]
 
     def iota(self, size: Size, dtype: torch.dtype = torch.int64) -> Tensor:
         shape = sizes.shape_of([size])
@@ -102,7 +146,11 @@ class Builder:
                 backend_config=ir.StringAttr.get(message),
             )
 
+    def _check_sizes(self, condition: Any) -> None:
+        message = f"{self.subject}: its sizes must satisfy {condition}"
+        self.check(self.tensor(condition, torch.bool), message)
+
     def _constant(self, value: ir.Attribute, shape: Shape, dtype: torch.dtype) -> Tensor:
-        if value not in self._constants:
-            self._constants[value] = self.emit("constant", [], shape, dtype, value=value)
-        return self._constants[value]
+        if value not in self.state.constants:
+            self.state.constants[value] = self.emit("constant", [], shape, dtype, value=value)
+        return self.state.constants[value]

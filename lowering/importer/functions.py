@@ -51,6 +51,7 @@ class Function:
 
 def apply_rule(call: Call, arguments: Sequence[Any]) -> list[Tensor]:
     """The op's results, with exactly the types that eager gives them."""
+    call.builder.subject = call.subject
     if call.results and all(0 in result.shape for result in call.results):
         return [call.builder.full(result.shape, 0, result.dtype) for result in call.results]
     produced = RULES[call.name](call, *arguments)

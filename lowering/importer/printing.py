@@ -9,6 +9,8 @@ from torch_mlir import ir
 from lowering.importer.builder import CHECK_TARGET
 from lowering.program import Composite
 
+_CONTROL_FLOW = ("stablehlo.if", "stablehlo.while")
+
 
 def text_of(module: ir.Module) -> str:
     text = module.operation.get_asm(enable_debug_info=True, use_local_scope=True)
@@ -16,10 +18,15 @@ def text_of(module: ir.Module) -> str:
 
 
 def remove_dead_ops(function: ir.Operation) -> None:
-    for op in reversed(_operations(function)):
-        is_used = op.name == "func.return" or any(next(iter(r.uses), None) for r in op.results)
-        if not (is_used or _has_checks(op, function.parent)):
-            op.erase()
+    def sweep(parent: ir.Operation) -> None:
+        for op in reversed(_children(parent)):
+            is_used = op.name.endswith(".return") or any(next(iter(r.uses), 0) for r in op.results)
+            if not (is_used or _has_checks(op, function.parent)):
+                op.erase()
+            elif op.name in _CONTROL_FLOW:
+                sweep(op)
+
+    sweep(function)
 
 
 def tidy(module: ir.Module) -> None:
@@ -67,21 +74,31 @@ def _is_check(op: ir.Operation) -> bool:
 
 
 def _has_checks(op: ir.Operation, module: ir.Operation) -> bool:
-    if op.name != "stablehlo.composite":
+    if op.name == "stablehlo.composite":
+        op = _functions(module)[_callee(op)]
+    elif op.name not in _CONTROL_FLOW:
         return _is_check(op)
-    return any(_has_checks(inner, module) for inner in _operations(_functions(module)[_callee(op)]))
+    return any(_has_checks(inner, module) for inner in _children(op))
 
 
 def _functions(module: ir.Operation) -> dict[str, ir.Operation]:
-    return {function.attributes["sym_name"].value: function for function in _operations(module)}
+    return {function.attributes["sym_name"].value: function for function in _children(module)}
 
 
 def _callee(composite: ir.Operation) -> str:
     return str(composite.attributes["decomposition"].value)
 
 
-def _operations(function: ir.Operation) -> list[ir.Operation]:
-    return [op.operation for op in function.regions[0].blocks[0].operations]
+def _children(parent: ir.Operation) -> list[ir.Operation]:
+    return [op.operation for region in parent.regions for op in region.blocks[0].operations]
+
+
+def _operations(parent: ir.Operation) -> list[ir.Operation]:
+    """Every op in order, each followed by those in its branches or its loop."""
+    found = []
+    for op in _children(parent):
+        found += [op, *_operations(op)] if op.name in _CONTROL_FLOW else [op]
+    return found
 
 
 def _composite_ops(function: ir.Operation) -> list[ir.Operation]:

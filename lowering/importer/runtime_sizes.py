@@ -1,5 +1,6 @@
 """Computes symbolic numbers at run time, from the shapes of a function's arguments."""
 
+import copy
 import functools
 import operator
 from collections.abc import Callable
@@ -48,6 +49,12 @@ class RuntimeSizes:
         self.ask_caller: Callable[[sympy.Symbol], Tensor] | None = None
         self._values: dict[Any, Tensor] = {}
         self._dimensions: dict[Any, tuple[Tensor, int]] = {}
+
+    def fork(self) -> "RuntimeSizes":
+        """The numbers of a nested block, which sees those computed so far and keeps its own."""
+        inner = copy.copy(self)
+        inner._values, inner._dimensions = dict(self._values), dict(self._dimensions)
+        return inner
 
     def add_argument(self, argument: Tensor) -> None:
         for axis, size in enumerate(argument.shape):

@@ -1,15 +1,18 @@
 """Sizes that are integers or sympy expressions, and what is known about them."""
 
+import copy
 import functools
+import itertools
 import math
 import operator
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
 
 import sympy
 import torch
 from torch.utils._sympy import functions
 from torch.utils._sympy.numbers import int_oo
+from torch.utils._sympy.solve import try_solve
 from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
 
 Size: TypeAlias = Any  # An int, or a sympy expression that is not a constant.
@@ -61,35 +64,99 @@ def without_floats(expr: Any) -> Any:
 
 
 class Facts:
-    """The ranges of the inputs' size symbols, and the further conditions that rules rely on."""
+    """The ranges of the size symbols, and the further conditions that rules rely on.
+
+    A condition on the inputs' sizes is checked before a call starts. One that depends on data,
+    or that only a branch or a loop's body needs, is checked where it arises.
+    """
 
     def __init__(self, ranges: Mapping[sympy.Symbol, tuple[int, int | None]]) -> None:
-        self._ranges = {
-            symbol: ValueRanges(low, int_oo if high is None else high)
-            for symbol, (low, high) in ranges.items()
-        }
+        self._ranges = {symbol: _between(*bounds) for symbol, bounds in ranges.items()}
+        self._inputs = frozenset(ranges)
         self._seen: set[Any] = set()
+        self._serials = itertools.count()
+        self._check: Callable[[Any], None] | None = None
+        self._is_conditional = False
         self.required: list[Any] = []
+
+    def fork(self, check: Callable[[Any], None], *, is_conditional: bool = False) -> "Facts":
+        """The facts of a block, in which `check` writes a test. What it learns stays in it."""
+        inner = copy.copy(self)
+        inner._ranges, inner._seen, inner._check = dict(self._ranges), set(self._seen), check
+        inner._is_conditional |= is_conditional
+        return inner
+
+    def new_symbol(self, low: int | None = 0, high: int | None = None) -> sympy.Symbol:
+        """Stands for an integer that is computed at run time, and is known to be in this range."""
+        symbol = sympy.Symbol(f"d{next(self._serials)}", integer=True)
+        self._ranges[symbol] = _between(low, high)
+        return symbol
+
+    def knows(self, size: Size) -> bool:
+        """Whether every symbol in `size` has a value in this block."""
+        return isinstance(size, int) or size.free_symbols <= self._ranges.keys()
+
+    def equate(self, symbol: sympy.Symbol, size: Size) -> None:
+        """Gives a new symbol the range of the size that it names."""
+        self._ranges[symbol] = self._bounds(size) or _between(None, None)
+
+    def assume(self, condition: Any) -> None:
+        """Learns a condition that has been checked, or that holds by construction."""
+        self._seen.add(condition)
+        if isinstance(condition, sympy.And):
+            for part in condition.args:
+                self.assume(part)
+        elif isinstance(condition, sympy.Rel):
+            for symbol in (condition.free_symbols - self._inputs) & self._ranges.keys():
+                self._narrow(symbol, condition)
+
+    def _narrow(self, symbol: sympy.Symbol, condition: sympy.Rel) -> None:
+        solved = try_solve(condition, symbol)
+        if solved is None or (limit := self._bounds(solved[1])) is None or not limit.is_int:
+            return
+        known, relation = self._ranges[symbol], solved[0].rel_op
+        low, high = known.lower, known.upper
+        if relation in (">", ">=", "=="):
+            low = max(low, limit.lower + int(relation == ">"))
+        if relation in ("<", "<=", "=="):
+            high = min(high, limit.upper - int(relation == "<"))
+        if low <= high:  # Otherwise the check always fails.
+            self._ranges[symbol] = ValueRanges(low, high)
+
+    def _bounds(self, expr: Any) -> Any:
+        expr = sympy.sympify(expr)
+        if not expr.free_symbols <= self._ranges.keys():
+            return None
+        try:
+            return bound_sympy(expr, self._ranges)
+        except (AssertionError, KeyError, NotImplementedError, TypeError):
+            return None
 
     def holds(self, condition: Any) -> bool:
         """Whether `condition` is proven for all sizes in range."""
         if isinstance(condition := of(condition), bool):
             return condition
-        if not condition.free_symbols <= self._ranges.keys():
-            return False
+        if condition in self._seen and not self._is_guard(condition):
+            return True
         if isinstance(condition, sympy.Rel):
             condition = condition.func(sympy.expand(condition.lhs - condition.rhs), 0)
-        try:
-            return bool(bound_sympy(condition, self._ranges).lower == sympy.true)
-        except (AssertionError, KeyError, NotImplementedError, TypeError):
-            return False
+        bounds = self._bounds(condition)
+        return bounds is not None and bool(bounds.lower == sympy.true)
+
+    def _is_guard(self, condition: Any) -> bool:
+        return not self._is_conditional and condition.free_symbols <= self._inputs
 
     def require(self, condition: Any) -> None:
-        """Has every call's sizes checked against `condition`, unless it is proven."""
-        if condition not in self._seen:
-            self._seen.add(condition)
-            if not self.holds(condition):
-                self.required.append(sympy.sympify(condition))
+        """Has every call checked against `condition`, unless it is proven."""
+        if condition in self._seen or self.holds(condition):
+            return
+        condition = sympy.sympify(condition)
+        if self._check is None or self._is_guard(condition):
+            if condition not in self.required:
+                self.required.append(condition)
+        else:
+            self._check(condition)
+        self.assume(condition)
 
     def require_equal(self, a: Size, b: Size) -> None:
         if a != b:
@@ -106,3 +173,7 @@ class Facts:
         if self.holds(a >= b):
             return of(a)
         return of(b if self.holds(b >= a) else functions.Max(a, b))
+
+
+def _between(low: int | None, high: int | None) -> Any:
+    return ValueRanges(-int_oo if low is None else low, int_oo if high is None else high)
