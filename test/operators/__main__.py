@@ -1,0 +1,89 @@
+"""Runs PyTorch's OpInfo operators through export, compile and run, against eager."""
+
+import argparse
+import fnmatch
+import functools
+import os
+import sys
+from pathlib import Path
+
+sys.path[0] = str(Path(__file__).parent.parent)
+
+from operators import results, table
+from operators.results import CRASH, DTYPES, NOT_COUNTED, PASS, WRONG
+
+ROOT = Path(__file__).parents[2]
+
+
+def parse():
+    parser = argparse.ArgumentParser(prog="python test/operators", description=__doc__)
+    add = parser.add_argument
+    add("operators", nargs="*", help="names or patterns, such as 'linalg.*' (default: all)")
+    add("-d", "--dtypes", type=lambda text: text.split(","), default=DTYPES, help="with commas")
+    add("-n", "--samples", type=int, help="for each operator and dtype (default: by dtype)")
+    add("--seed", type=int, default=0, help="chooses the samples and their values")
+    add("-j", "--jobs", type=int, default=os.cpu_count())
+    add("--timeout", type=float, default=600, help="seconds for each operator")
+    default = ROOT / "build" / "operators.jsonl"
+    add("--results", type=Path, default=default, help="the file that results are added to")
+    add(
+        "--only",
+        choices=("missing", "failing"),
+        help="skip what has a result already, or what has passed already",
+    )
+    add("--show", action="store_true", help="run nothing, and print the results so far")
+    add("-v", "--verbose", action="store_true", help="print each exception's traceback")
+    return parser.parse_args()
+
+
+def is_named(name, patterns):
+    return not patterns or any(fnmatch.fnmatchcase(name, pattern) for pattern in patterns)
+
+
+def report(result):
+    if result.outcome != PASS:
+        print(f"{result.outcome:7} {result.operator} {result.dtype}: {result.detail}", flush=True)
+
+
+def run(options):
+    from operators import samples, trial, workers
+
+    if unknown := [p for p in options.operators if not fnmatch.filter(samples.OPERATORS, p)]:
+        print(f"no operator is named {', '.join(unknown)}", file=sys.stderr)
+    done = {
+        key
+        for key, result in results.read(options.results).items()
+        if options.only == "missing" or (options.only and result.outcome in (PASS, NOT_COUNTED))
+    }
+    names = [name for name in samples.OPERATORS if is_named(name, options.operators)]
+    jobs = [
+        (name, dtypes)
+        for name in names
+        if (dtypes := [d for d in samples.supported(name, options.dtypes) if (name, d) not in done])
+    ]
+    function = functools.partial(
+        trial.run, count=options.samples, seed=options.seed, verbose=options.verbose
+    )
+    trial.warm_up()
+    for result in workers.run_all(function, jobs, options.jobs, options.timeout):
+        results.append(options.results, result)
+        report(result)
+
+
+def main():
+    options = parse()
+    if not options.show:
+        run(options)
+    chosen = [
+        result
+        for (name, dtype), result in sorted(results.read(options.results).items())
+        if is_named(name, options.operators) and dtype in options.dtypes
+    ]
+    if options.show:
+        for result in chosen:
+            report(result)
+    print(table.totals(chosen))
+    return any(result.outcome in (WRONG, CRASH) for result in chosen)
+
+
+sys.exit(main())
