@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from lowering.preserve import DEFAULT_PRESERVE, Preserve
     from lowering.program import Program
     from lowering.target import Target
+    from lowering.verification import verify
 
 __all__ = [
     "DEFAULT_PRESERVE",
@@ -41,6 +42,7 @@ __all__ = [
     "decompose",
     "export",
     "load",
+    "verify",
 ]
 
 # Imported on first use, since torch and torch-mlir take seconds to load.
@@ -55,6 +57,7 @@ _MODULE_OF = {
     "decompose": "capture.partial",
     "export": "frontend",
     "load": "executable",
+    "verify": "verification",
 }
 
 
