@@ -1,0 +1,1 @@
+"""`lowering.verify`: compares a model with eager, and finds where it first goes wrong."""

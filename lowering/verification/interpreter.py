@@ -1,0 +1,84 @@
+"""Runs a program on StableHLO's reference interpreter, in a child process that may die."""
+
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch_mlir import ir
+
+from lowering.errors import CheckError
+from lowering.importer.attributes import ELEMENT_TYPES
+from lowering.importer.torch_mlir_api import new_context
+from lowering.program import Program
+from lowering.rewrites.weights import to_attribute
+from lowering.verification import stepper
+
+DTYPES = {name: dtype for dtype, name in ELEMENT_TYPES.items()}
+# More than the interpreter manages. It only spares a wait that is sure to be in vain.
+_ELEMENTS_PER_SECOND = 500_000
+
+
+class NotInterpreted(Exception):
+    """The interpreter gave no answer, which says nothing about the program."""
+
+
+def interpret(
+    program: Program, inputs: Sequence[torch.Tensor], seconds: float
+) -> list[torch.Tensor]:
+    """`main`'s results. Raises CheckError where compiled code should."""
+    arguments = [*program.weights.values(), *inputs]
+    elements = sum(tensor.numel() for tensor in arguments)
+    if elements > seconds * _ELEMENTS_PER_SECOND:
+        raise NotInterpreted(
+            f"the reference interpreter cannot read {elements:,} elements of weights and inputs "
+            f"within its limit of {seconds:g} s"
+        )
+    with (
+        tempfile.TemporaryDirectory(prefix="lowering-") as folder,
+        new_context(),
+        ir.Location.unknown(),
+    ):
+        request, answer = Path(folder, "request"), Path(folder, "answer")
+        module = ir.Module.parse(program._checked_text)
+        values = ir.ArrayAttr.get([to_attribute(tensor) for tensor in arguments])
+        module.operation.attributes[stepper.ARGUMENTS] = values
+        stepper.write_module(module, request)
+        _run_child([sys.executable, "-P", stepper.__file__, str(request), str(answer)], seconds)
+        found = ir.Module.parse(answer.read_bytes()).operation.attributes
+        if stepper.FAILED_CHECK in found:
+            raise CheckError(found[stepper.FAILED_CHECK].value)
+        return [to_tensor(value) for value in found[stepper.RESULTS]]
+
+
+def _run_child(command: list[str], seconds: float) -> None:
+    try:
+        child = subprocess.run(
+            command,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            encoding="utf-8",
+            errors="replace",
+            timeout=seconds,
+        )
+    except subprocess.TimeoutExpired:
+        raise NotInterpreted(
+            f"the reference interpreter did not finish within its limit of {seconds:g} s"
+        ) from None
+    if child.returncode:
+        last_words = child.stderr.strip().rpartition("\n")[2]
+        raise NotInterpreted(
+            f"the reference interpreter stopped with status {child.returncode}: {last_words}"
+        )
+
+
+def to_tensor(value: ir.Attribute) -> torch.Tensor:
+    shape, dtype = value.type.shape, DTYPES[str(value.type.element_type)]
+    if 0 in shape:
+        return torch.empty(shape, dtype=dtype)
+    if dtype == torch.bfloat16:
+        value = stepper.bits_of(value)
+    return torch.from_numpy(np.array(value)).reshape(shape).view(dtype)
