@@ -26,5 +26,18 @@ def bind(
 def call(function: Function, trailing_slots: list[int], /) -> list[Any] | int:
     """Runs without the GIL. Returns a DLPack capsule for each result, or a check's status."""
 
+def call_guarded(
+    function: Function,
+    trailing_slots: list[int],
+    buffers: list[tuple[int, int]],
+    guards_end: bool,
+    /,
+) -> list[Any] | int:
+    """Like `call`, with a guard page at the start or the end of every buffer.
+
+    `buffers` has the address and the bytes of each argument that is not empty, in order.
+    """
+
+def usable_memory(root: str = "", /) -> int: ...
 def usable_cpu_count(root: str = "", /) -> int: ...
 def empty_cache() -> None: ...

@@ -2,8 +2,9 @@ find_package(Threads REQUIRED)
 
 add_library(lowering-runtime STATIC
   Call.cpp
-  CpuCount.cpp
+  GuardedCall.cpp
   Library.cpp
+  Limits.cpp
   Memory.cpp
   ThreadPool.cpp)
 target_include_directories(lowering-runtime PUBLIC "${CMAKE_CURRENT_SOURCE_DIR}")

@@ -4,6 +4,7 @@
 #include "Memory.h"
 #include "lowering_abi.h"
 
+#include <string>
 #include <vector>
 
 namespace lowering {
@@ -12,19 +13,30 @@ namespace lowering {
 class Call : public LoweringRuntime {
 public:
   Call(int threads, Demand demand);
+  virtual ~Call() = default;
 
   /// Gives up the block that starts at `data`. Null if there is none.
   Block takeResult(const void *data);
 
+  /// The cause of the status `LOWERING_OUT_OF_MEMORY`.
+  std::string describeShortage() const;
+
+protected:
+  virtual Block newBlock(int64_t bytes);
+  virtual int32_t runTasks(LoweringTasks tasks, const LoweringSlot *arguments,
+                           int64_t count, int64_t scratchBytes);
+
 private:
-  static void *allocateBlock(LoweringRuntime *self, int64_t bytes);
-  static int32_t runTasks(LoweringRuntime *self, LoweringTasks tasks,
-                          const LoweringSlot *arguments, int64_t count,
-                          int64_t scratchBytes);
+  static void *onAllocate(LoweringRuntime *self, int64_t bytes);
+  static int32_t onParallelFor(LoweringRuntime *self, LoweringTasks tasks,
+                               const LoweringSlot *arguments, int64_t count,
+                               int64_t scratchBytes);
+  bool fits(int64_t bytes) const;
 
   int threads;
   Demand demand;
   std::vector<Block> blocks;
+  int64_t heldBytes = 0, refusedBytes = 0;
 };
 
 } // namespace lowering

@@ -27,6 +27,8 @@ static size_t sizeClassOf(size_t bytes) {
   return roundUp(bytes, bytes >= kHugePage ? std::max(step, kHugePage) : step);
 }
 
+static void unmap(void *start, size_t bytes) { munmap(start, bytes); }
+
 namespace {
 
 struct Mapping {
@@ -48,10 +50,10 @@ public:
 
   void put(Mapping mapping) {
     if (mapping.bytes > kMaxCachedBytes)
-      return unmap(mapping);
+      return discard(mapping);
     std::lock_guard lock(mutex);
     while (count == kMaxCachedBlocks || total + mapping.bytes > kMaxCachedBytes)
-      unmap(remove(0));
+      discard(remove(0));
     mappings[count++] = mapping;
     total += mapping.bytes;
   }
@@ -59,13 +61,13 @@ public:
   void clear() {
     std::lock_guard lock(mutex);
     while (count > 0)
-      unmap(remove(count - 1));
+      discard(remove(count - 1));
   }
 
   std::mutex mutex;
 
 private:
-  static void unmap(Mapping mapping) { munmap(mapping.start, mapping.bytes); }
+  static void discard(Mapping mapping) { unmap(mapping.start, mapping.bytes); }
 
   Mapping remove(size_t index) {
     Mapping removed = mappings[index];
@@ -107,13 +109,19 @@ static void *mapPages(size_t bytes) {
   return start;
 }
 
+static void releaseToHeap(void *start, size_t) { std::free(start); }
+
+static void releaseToCache(void *start, size_t bytes) {
+  cache.put({start, bytes});
+}
+
 Block Block::allocate(int64_t bytes, Demand demand) {
   if (bytes < 0)
     return {};
   size_t size = roundUp(std::max<size_t>(bytes, 1), kAlignment);
   if (size < kSmallestMapping) {
     void *start = std::aligned_alloc(kAlignment, size);
-    return start ? Block(start, size, demand) : Block();
+    return start ? Block(start, size, releaseToHeap) : Block();
   }
 
   static const size_t pageSize = sysconf(_SC_PAGESIZE);
@@ -126,16 +134,8 @@ Block Block::allocate(int64_t bytes, Demand demand) {
     cache.clear();
     start = mapPages(size);
   }
-  return start ? Block(start, size, demand) : Block();
+  return start ? Block(start, size, repeated ? releaseToCache : unmap)
+               : Block();
 }
 
 void Block::emptyCache() { cache.clear(); }
-
-Block::~Block() {
-  if (bytes < kSmallestMapping)
-    std::free(start);
-  else if (demand == Demand::Repeated)
-    cache.put({start, bytes});
-  else
-    munmap(start, bytes);
-}

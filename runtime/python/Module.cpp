@@ -2,9 +2,9 @@
 
 #include "DLPack.h"
 
-#include "Call.h"
-#include "CpuCount.h"
+#include "GuardedCall.h"
 #include "Library.h"
+#include "Limits.h"
 #include "ThreadPool.h"
 
 #include <algorithm>
@@ -139,30 +139,64 @@ static PyObject *collectResults(const Function &function, Call &call,
   return list.release();
 }
 
+static PyObject *run(const Function &function, Call &call,
+                     const std::vector<LoweringSlot> &slots) {
+  std::vector<LoweringSlot> results(function.resultSlotCount);
+  PyThreadState *state = PyEval_SaveThread();
+  int32_t status = function.entry(&call, slots.data(), results.data());
+  PyEval_RestoreThread(state);
+
+  if (status == LOWERING_OUT_OF_MEMORY)
+    return PyErr_Format(PyExc_MemoryError, "%s",
+                        call.describeShortage().c_str());
+  if (status != LOWERING_OK)
+    return PyLong_FromLong(status);
+  return collectResults(function, call, results.data());
+}
+
 static PyObject *callFunction(PyObject *arguments) {
   PyObject *capsule = nullptr, *trailingSlots = nullptr;
   checked(PyArg_ParseTuple(arguments, "OO", &capsule, &trailingSlots));
   const auto &function = fromCapsule<Function>(capsule, kFunctionCapsule);
   std::vector<LoweringSlot> slots = function.leadingSlots;
   appendSlots(trailingSlots, slots);
-  std::vector<LoweringSlot> results(function.resultSlotCount);
   Call call(function.threads, function.demand);
+  return run(function, call, slots);
+}
 
-  PyThreadState *state = PyEval_SaveThread();
-  int32_t status = function.entry(&call, slots.data(), results.data());
-  PyEval_RestoreThread(state);
-
-  if (status == LOWERING_OUT_OF_MEMORY)
-    return PyErr_Format(PyExc_MemoryError, "compiled code ran out of memory");
-  if (status != LOWERING_OK)
-    return PyLong_FromLong(status);
-  return collectResults(function, call, results.data());
+static PyObject *callGuarded(PyObject *arguments) {
+  PyObject *capsule = nullptr, *trailingSlots = nullptr, *buffers = nullptr;
+  int guardsEnd = 0;
+  checked(PyArg_ParseTuple(arguments, "OOOp", &capsule, &trailingSlots,
+                           &buffers, &guardsEnd));
+  const auto &function = fromCapsule<Function>(capsule, kFunctionCapsule);
+  std::vector<LoweringSlot> slots = function.leadingSlots;
+  appendSlots(trailingSlots, slots);
+  GuardedCall call(function.threads,
+                   guardsEnd ? GuardedEdge::End : GuardedEdge::Start);
+  auto slot = slots.begin();
+  forEachItem(buffers, [&](PyObject *buffer) {
+    long long address = 0, bytes = 0;
+    checked(PyArg_ParseTuple(buffer, "LL", &address, &bytes));
+    slot = std::find_if(slot, slots.end(),
+                        [&](LoweringSlot one) { return one.size == address; });
+    if (slot == slots.end())
+      throw std::runtime_error("a buffer is not among the call's slots");
+    slot->data = call.copyArgument(slot->data, bytes);
+  });
+  return run(function, call, slots);
 }
 
 static PyObject *countUsableCpus(PyObject *arguments) {
   const char *root = "";
   checked(PyArg_ParseTuple(arguments, "|s", &root));
   return PyLong_FromLong(std::min(usableCpuCount(root), kMaxThreads));
+}
+
+static PyObject *countUsableMemory(PyObject *arguments) {
+  const char *root = "";
+  checked(PyArg_ParseTuple(arguments, "|s", &root));
+  return PyLong_FromLongLong(usableMemoryBytes(root));
 }
 
 static PyObject *emptyCache(PyObject *) {
@@ -173,7 +207,7 @@ static PyObject *emptyCache(PyObject *) {
 /// Turns C++ exceptions into Python's. Not `catch (...)`: that would swallow
 /// the unwinding of a daemon thread that the interpreter ends as it exits.
 template <PyObject *(*Body)(PyObject *)>
-static PyObject *guarded(PyObject *, PyObject *arguments) {
+static PyObject *catching(PyObject *, PyObject *arguments) {
   try {
     return Body(arguments);
   } catch (const PythonError &) {
@@ -186,11 +220,13 @@ static PyObject *guarded(PyObject *, PyObject *arguments) {
 }
 
 static PyMethodDef methods[] = {
-    {"open_library", guarded<openLibrary>, METH_VARARGS, nullptr},
-    {"bind", guarded<bindFunction>, METH_VARARGS, nullptr},
-    {"call", guarded<callFunction>, METH_VARARGS, nullptr},
-    {"usable_cpu_count", guarded<countUsableCpus>, METH_VARARGS, nullptr},
-    {"empty_cache", guarded<emptyCache>, METH_NOARGS, nullptr},
+    {"open_library", catching<openLibrary>, METH_VARARGS, nullptr},
+    {"bind", catching<bindFunction>, METH_VARARGS, nullptr},
+    {"call", catching<callFunction>, METH_VARARGS, nullptr},
+    {"call_guarded", catching<callGuarded>, METH_VARARGS, nullptr},
+    {"usable_memory", catching<countUsableMemory>, METH_VARARGS, nullptr},
+    {"usable_cpu_count", catching<countUsableCpus>, METH_VARARGS, nullptr},
+    {"empty_cache", catching<emptyCache>, METH_NOARGS, nullptr},
     {}};
 
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT,
