@@ -1,8 +1,17 @@
-"""Where in its plane each maximum of a pool lies. The first of equals wins, or the last NaN."""
+"""Positions within a pooled plane: finding each maximum, and writing values back there.
+
+Of equal maxima the first wins, or the last NaN.
+"""
 
 from collections.abc import Mapping
+from typing import Any
+
+import torch
 
 from lowering.importer import hlo, sizes
+from lowering.importer.registry import Call, rule
+from lowering.importer.rules.indexing import checked
+from lowering.importer.sizes import Shape
 from lowering.importer.tensor import Tensor, where
 
 
@@ -15,10 +24,73 @@ def indices_of_maxima(x: Tensor, windows: Mapping[int, tuple[Tensor, Tensor]]) -
         positions, counts = windows[axis]
         positions = positions.maximum(0).minimum(x.shape[axis] - 1)
         values, candidates = hlo.take(x, axis, positions), hlo.take(indices, axis, positions)
-        counts, along = counts.broadcast(values.shape, [axis, axis + 1]), [axis + 1]
-        x = hlo.reduce("maximum", where(counts, values, hlo.identity("maximum", x.dtype)), along)
-        is_maximum = counts & values.eq(hlo.restore(x, values.shape, along))
-        first = hlo.reduce("minimum", where(is_maximum, candidates, count), along)
-        last_nan = hlo.reduce("maximum", where(counts & values.ne(values), candidates, -1), along)
-        indices = where(last_nan >= 0, last_nan, first)
+        counts = counts.broadcast(values.shape, [axis, axis + 1])
+        x, indices = _maxima(values, candidates, counts, axis + 1)
     return indices
+
+
+def _maxima(values: Tensor, indices: Tensor, counts: Tensor, axis: int) -> list[Tensor]:
+    def reduce(combiner: str, is_included: Tensor, x: Tensor) -> Tensor:
+        return hlo.reduce(combiner, where(is_included, x, hlo.identity(combiner, x.dtype)), [axis])
+
+    maxima = reduce("maximum", counts, values)
+    is_maximum = values.eq(hlo.restore(maxima, values.shape, [axis]))
+    first = reduce("minimum", counts & is_maximum, indices)
+    last_nan = reduce("maximum", counts & values.ne(values), indices)
+    return [maxima, where(last_nan >= 0, last_nan, first)]
+
+
+def spatial_rank(op: Call) -> int:
+    return int(op.name.partition("pool")[2][0])
+
+
+def _planes(op: Call, shape: Shape) -> Shape:
+    """`shape` as (planes, elements of each)."""
+    split = len(shape) - spatial_rank(op)
+    return sizes.product(shape[:split]), sizes.product(shape[split:])
+
+
+def _spread(op: Call, values: Tensor, indices: Tensor, combiner: str | None) -> Tensor:
+    before, after = _planes(op, values.shape), _planes(op, op.shape)
+    indices = checked(op, indices, after[1], "the output plane").reshape(before)
+    zeros = op.builder.full(after, 0, op.dtype)
+    spread = hlo.scatter(zeros, hlo.along(indices, 1), 0, values.reshape(before), combiner)
+    return spread.reshape(op.shape)
+
+
+@rule("max_unpool2d", "max_unpool3d")
+def max_unpool(op: Call, x: Tensor, indices: Tensor, *_: Any) -> Tensor:
+    return _spread(op, x, indices, None)
+
+
+@rule("max_pool2d_with_indices_backward", "max_pool3d_with_indices_backward")
+def max_pool_gradient(op: Call, gradient: Tensor, *settings: Any) -> Tensor:
+    return _spread(op, gradient, settings[-1], "add")
+
+
+@rule("fractional_max_pool2d", "fractional_max_pool3d")
+def fractional_max_pool(
+    op: Call, x: Tensor, window: list[int], _size: Any, samples: Tensor
+) -> list[Tensor]:
+    """`samples` has a number in [0, 1) for each plane and axis, which places its windows."""
+    rank, builder = spatial_rank(op), op.builder
+    planes, outputs = _planes(op, op.shape)
+    samples = hlo.narrow(samples, 0, 0, x.shape[0] if x.rank > rank + 1 else 1)
+    samples = samples.reshape((planes, rank))
+    shape = (planes, *op.shape[-rank:], *window)
+    indices = builder.full(shape, 0, torch.int64)
+    for i, (size, count) in enumerate(zip(x.shape[-rank:], op.shape[-rank:], strict=True)):
+        # In two dimensions, eager gives the first number to the width.
+        sample = hlo.narrow(samples, 1, 1 - i if rank == 2 else i, 1)
+        steps, last = builder.iota(count), size - window[i]
+        spacing = builder.tensor(last, x.dtype) / builder.tensor(count - 1, x.dtype)
+        starts = ((steps.to(x.dtype) + sample) * spacing).to(torch.int64)
+        starts = where(steps < count - 1, starts - (sample * spacing).to(torch.int64), last)
+        op.check((starts >= 0) & (starts <= last), "its samples must be in [0, 1)")
+        starts = starts.broadcast(shape, [0, 1 + i])
+        indices = indices * size + starts + hlo.positions(indices, 1 + rank + i)
+    indices = indices.reshape((planes, outputs, sizes.product(window)))
+    rows = x.to(op.math_dtype).reshape(_planes(op, x.shape))
+    values = hlo.gather(rows, {0: hlo.positions(indices, 0), 1: indices}, 0)
+    found = _maxima(values, indices, builder.tensor(True, torch.bool), 2)
+    return [result.reshape(op.shape) for result in found]

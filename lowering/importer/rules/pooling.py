@@ -7,7 +7,7 @@ from typing import Any
 from lowering.importer import hlo, sizes
 from lowering.importer.registry import Call, rule
 from lowering.importer.rules.convolution import per_axis
-from lowering.importer.rules.pool_indices import indices_of_maxima
+from lowering.importer.rules.pool_indices import indices_of_maxima, spatial_rank
 from lowering.importer.sizes import Size
 from lowering.importer.tensor import Tensor, where
 
@@ -31,10 +31,6 @@ class _Window:
         )
 
 
-def _spatial_rank(op: Call) -> int:
-    return int(op.name.partition("pool")[2][0])
-
-
 def _window(
     op: Call,
     size: list[int],
@@ -44,7 +40,7 @@ def _window(
     ceil: bool,
 ) -> _Window:
     size, stride, padding, dilation = (
-        per_axis(values, _spatial_rank(op)) for values in (size, stride or size, padding, dilation)
+        per_axis(values, spatial_rank(op)) for values in (size, stride or size, padding, dilation)
     )
     return _Window(size, stride, padding, dilation, ceil)
 
@@ -58,7 +54,7 @@ def max_pool(op: Call, x: Tensor, *window: Any) -> Tensor:
 def max_pool_with_indices(op: Call, x: Tensor, *settings: Any) -> list[Tensor]:
     window, windows = _window(op, *settings), {}
     spans = zip(window.size, window.stride, window.padding, window.dilation, strict=True)
-    for axis, (k, s, p, d) in enumerate(spans, x.rank - _spatial_rank(op)):
+    for axis, (k, s, p, d) in enumerate(spans, x.rank - spatial_rank(op)):
         starts = op.builder.iota(op.shape[axis]) * s - p
         positions = starts.broadcast((op.shape[axis], k), [0]) + op.builder.iota(k) * d
         windows[axis] = positions, (positions >= 0) & (positions < x.shape[axis])
@@ -102,7 +98,7 @@ def adaptive_average_pool(op: Call, x: Tensor, _size: Any) -> Tensor:
 def adaptive_max_pool(op: Call, x: Tensor, _size: Any) -> list[Tensor]:
     indices = op.builder.full(op.shape, 0, op.results[1].dtype)
     if op.results[1].is_used:
-        axes = range(x.rank - _spatial_rank(op), x.rank)
+        axes = range(x.rank - spatial_rank(op), x.rank)
         windows = {axis: _adaptive_windows(x, axis, op.shape[axis])[:2] for axis in axes}
         indices = indices_of_maxima(x.to(op.math_dtype), windows)
     return [_adaptive("maximum", op, x), indices]

@@ -1,63 +1,117 @@
-"""`topk`, without a sort. Of equal elements the first wins, and NaN is the largest."""
+"""Sorting, and picking elements by rank. Equal elements keep their order; NaN is the largest."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
-from lowering.importer import hlo
-from lowering.importer.registry import Call, math_dtype, rule
+from lowering.importer import hlo, prefixes
+from lowering.importer.registry import Call, rule
+from lowering.importer.rules.indexing import at_least_1d, flat
+from lowering.importer.sizes import Size
 from lowering.importer.tensor import Tensor, where
 
-# Up to this `k`, one pass over the axis for each result. Above it, all pairs are compared.
-_MOST_PASSES = 64
+# Up to this `k`, one pass over the axis for each result costs less than a sort.
+_MOST_PASSES = 8
+
+
+def _sorted(op: Call, x: Tensor, axis: int, descending: bool = False) -> list[Tensor]:
+    return hlo.sort_with_positions(at_least_1d(x).to(op.math_dtype), axis, descending=descending)
+
+
+def _shaped(op: Call, results: list[Tensor]) -> list[Tensor]:
+    return [result.reshape(op.shape) for result in results[: len(op.results)]]
+
+
+@rule("sort")
+def sort(op: Call, x: Tensor, dim: int, descending: bool) -> list[Tensor]:
+    return _shaped(op, _sorted(op, x, x.axis(dim), descending))
+
+
+@rule("sort.stable")
+def stable_sort(op: Call, x: Tensor, _stable: Any, dim: int, descending: bool) -> list[Tensor]:
+    return sort(op, x, dim, descending)
 
 
 @rule("topk")
-def topk(op: Call, x: Tensor, k: Any, dim: int, largest: bool, *_: Any) -> list[Tensor]:
+def topk(op: Call, x: Tensor, k: Size, dim: int, largest: bool, *_: Any) -> list[Tensor]:
     if not x.rank:
-        return [x, op.builder.tensor(0, torch.int64)]
-    axis, last = x.axis(dim), x.rank - 1
+        return sort(op, x, dim, largest)
+    axis = x.axis(dim)
     op.builder.facts.require(k <= x.shape[axis])
-    order = [*range(axis), *range(axis + 1, x.rank), axis]
-    rows = x.to(math_dtype(x.dtype)).transpose(order)
-    by_passes = isinstance(k, int) and k <= _MOST_PASSES
-    indices = (_by_passes if by_passes else _by_ranks)(rows, k, largest)
-    outer = {i: op.builder.iota(rows.shape[i]).broadcast(indices.shape, [i]) for i in range(last)}
-    values = hlo.gather(rows, {**outer, last: indices}, 0)
-    back = [order.index(i) for i in range(x.rank)]
-    return [values.transpose(back), indices.transpose(back)]
+    if isinstance(k, int) and k <= _MOST_PASSES:
+        indices = _by_passes(x.to(op.math_dtype), axis, k, largest)
+        return [hlo.take_along(x, axis, indices), indices]
+    return [hlo.narrow(result, axis, 0, k) for result in _sorted(op, x, axis, largest)]
 
 
-def _by_passes(rows: Tensor, k: int, largest: bool) -> Tensor:
-    last, size = rows.rank - 1, rows.shape[-1]
-    positions = rows.builder.iota(size).broadcast(rows.shape)
+def _by_passes(x: Tensor, axis: int, k: int, largest: bool) -> Tensor:
+    size, positions = x.shape[axis], hlo.positions(x, axis)
     combiner = "maximum" if largest else "minimum"
-    is_number, worst = rows.eq(rows), hlo.identity(combiner, rows.dtype)
-    is_left = rows.builder.full(rows.shape, True, torch.bool)
+    is_number, worst = x.eq(x), hlo.identity(combiner, x.dtype)
+    is_left = x.builder.full(x.shape, True, torch.bool)
     columns = []
     for _ in range(k):
-        best = hlo.reduce(combiner, where(is_left & is_number, rows, worst), [last])
-        is_best = rows.eq(hlo.restore(best, rows.shape, [last]))
+        is_best = x.eq(_reduced(combiner, where(is_left & is_number, x, worst), axis))
         # One minimum chooses between the best number and NaN: the loser's position is offset.
         keys = where(is_best if largest else ~is_number, positions + size, positions)
-        keys = where(is_left & (is_best | ~is_number), keys, 2 * size)
-        first = hlo.reduce("minimum", keys, [last])
-        first = where(first >= size, first - size, first)
-        is_left = is_left & positions.ne(hlo.restore(first, rows.shape, [last]))
-        columns.append(hlo.restore(first, rows.resized(last, 1), [last]))
-    return hlo.concatenate(columns, last)
+        first = _reduced("minimum", where(is_left & (is_best | ~is_number), keys, 2 * size), axis)
+        columns.append(where(first >= size, first - size, first))
+        is_left = is_left & positions.ne(columns[-1])
+    return hlo.concatenate(columns, axis)
 
 
-def _by_ranks(rows: Tensor, k: Any, largest: bool) -> Tensor:
-    builder, last, size = rows.builder, rows.rank - 1, rows.shape[-1]
-    pairs = (*rows.shape, size)
-    mine, other = hlo.restore(rows, pairs, [last + 1]), hlo.restore(rows, pairs, [last])
-    high, low = (other, mine) if largest else (mine, other)
-    beats = (high > low) | (high.ne(high) & low.eq(low))
-    ties = mine.eq(other) | (mine.ne(mine) & other.ne(other))
-    positions = builder.iota(size)
-    is_earlier = positions.broadcast(pairs) < positions.broadcast(pairs, [last])
-    ranks = hlo.reduce("add", (beats | (ties & is_earlier)).to(torch.int64), [last + 1])
-    places = (*rows.shape[:-1], k, size)
-    is_placed = hlo.restore(ranks, places, [last]).eq(builder.iota(k).broadcast(places, [last]))
-    return hlo.reduce("maximum", where(is_placed, positions, 0), [last + 1])
+def _reduced(combiner: str, x: Tensor, axis: int) -> Tensor:
+    return hlo.restore(hlo.reduce(combiner, x, [axis]), x.resized(axis, 1), [axis])
+
+
+@rule("kthvalue")
+def kth_smallest(op: Call, x: Tensor, k: Size, dim: int, *_: Any) -> list[Tensor]:
+    x, axis = at_least_1d(x), x.axis(dim)
+    op.builder.facts.require(k >= 1)
+    op.builder.facts.require(k <= x.shape[axis])
+    return _shaped(op, [hlo.narrow(result, axis, k - 1, 1) for result in _sorted(op, x, axis)])
+
+
+def _pick(op: Call, x: Tensor, axis: int, rank: Callable[[Tensor], Tensor]) -> list[Tensor]:
+    """The element of each sorted row at the position that `rank` finds in it, and its index."""
+    results = _sorted(op, x, axis)
+    chosen = rank(results[0])
+    return _shaped(op, [hlo.take_along(result, axis, chosen) for result in results])
+
+
+@rule("median.dim", "nanmedian.dim")
+def median(op: Call, x: Tensor, dim: int, *_: Any) -> list[Tensor]:
+    axis = x.axis(dim)
+    op.builder.facts.require(at_least_1d(x).shape[axis] >= 1)
+
+    def lower_middle(rows: Tensor) -> Tensor:
+        numbers = _reduced("add", rows.eq(rows).to(torch.int64), axis)
+        middle = (numbers - 1).maximum(0) / 2
+        return middle if "nan" in op.name else where(numbers < rows.shape[axis], numbers, middle)
+
+    return _pick(op, x, axis, lower_middle)
+
+
+@rule("median", "nanmedian")
+def median_of_all(op: Call, x: Tensor) -> Tensor:
+    if 0 in x.shape:
+        return op.builder.tensor(torch.tensor(torch.nan).to(op.dtype).item(), op.dtype)
+    return median(op, flat(x), 0)[0]
+
+
+@rule("mode")
+def mode(op: Call, x: Tensor, dim: int, *_: Any) -> list[Tensor]:
+    """The last occurrence of the smallest of the most frequent values."""
+    axis = x.axis(dim)
+    op.builder.facts.require(at_least_1d(x).shape[axis] >= 1)
+
+    def end_of_longest_run(rows: Tensor) -> Tensor:
+        size, positions = rows.shape[axis], hlo.positions(rows, axis)
+        previous = hlo.take(rows, axis, (op.builder.iota(size) - 1).maximum(0))
+        starts = prefixes.cumulative("maximum", where(rows.ne(previous), positions, 0), axis)
+        lengths = positions - starts
+        is_longest = lengths.eq(_reduced("maximum", lengths, axis))
+        return _reduced("minimum", where(is_longest, positions, size), axis)
+
+    return _pick(op, x, axis, end_of_longest_run)

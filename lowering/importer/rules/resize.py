@@ -71,9 +71,14 @@ def _linear_taps(axis: Axis, dtype: torch.dtype, align_corners: bool) -> list[Ta
 
 def _cubic_taps(axis: Axis, dtype: torch.dtype, align_corners: bool) -> list[Tap]:
     base, t = axis.split(axis.position(dtype, align_corners))
+    return [(axis.clamp(base + offset), weight) for offset, weight in cubic_weights(t).items()]
+
+
+def cubic_weights(t: Tensor) -> dict[int, Tensor]:
+    """The weights of the four elements around a point that lies `t` past the one at offset 0."""
     near, far = resize_filters.cubic_near, resize_filters.cubic_far
     weights = (far(t + 1, _CUBIC_A), near(t, _CUBIC_A), near(1 - t, _CUBIC_A), far(2 - t, _CUBIC_A))
-    return [(axis.clamp(base + offset), weight) for offset, weight in enumerate(weights, -1)]
+    return dict(enumerate(weights, -1))
 
 
 @rule(*overloads("upsample_linear1d", "upsample_bilinear2d", "upsample_trilinear3d"))

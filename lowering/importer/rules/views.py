@@ -3,11 +3,14 @@
 from typing import Any
 
 import sympy
+import torch
 
 from lowering.importer import hlo
-from lowering.importer.registry import Call, Refusal, rule
+from lowering.importer.registry import Call, rule
 from lowering.importer.sizes import Size
-from lowering.importer.tensor import Tensor
+from lowering.importer.tensor import Tensor, elementwise
+
+_INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
 @rule("view", "_unsafe_view", "unsqueeze")
@@ -60,6 +63,24 @@ def flip(op: Call, x: Tensor, dims: list[int]) -> Tensor:
     return hlo.reverse(x, x.axes(dims) if dims else [])
 
 
-@rule("as_strided_copy")
-def as_strided(op: Call, *_: Any) -> Tensor:
-    raise Refusal("its result depends on how memory is laid out", "use slices, views or unfold")
+@rule("view.dtype", "view_copy.dtype")
+def reinterpret(op: Call, x: Tensor, *_: Any) -> Tensor:
+    """Elements of another width split or join along the last axis, lowest bits first."""
+    before, after = x.dtype.itemsize, op.dtype.itemsize
+    bits = _bitcast(x, _INTEGERS[before])
+    if before > after:
+        shifts = op.builder.iota(before // after, bits.dtype) * (8 * after)
+        parts = bits.broadcast((*x.shape, before // after), range(x.rank))
+        bits = elementwise("shift_right_logical", parts, shifts)
+    elif before < after:
+        parts = bits.reshape((*op.shape, after // before)).to(_INTEGERS[after])
+        shifts = op.builder.iota(after // before, parts.dtype) * (8 * before)
+        parts = elementwise("shift_left", parts & (256**before - 1), shifts)
+        bits = hlo.reduce("add", parts, [x.rank])
+    return _bitcast(bits.to(_INTEGERS[after]).reshape(op.shape), op.dtype)
+
+
+def _bitcast(x: Tensor, dtype: torch.dtype) -> Tensor:
+    if x.dtype.is_floating_point or dtype.is_floating_point:
+        return x.builder.emit("bitcast_convert", [x], x.shape, dtype)
+    return x.to(dtype)
