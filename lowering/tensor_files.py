@@ -12,7 +12,7 @@ def save_tensors(tensors: Mapping[str, torch.Tensor], path: Path) -> None:
     storages = set()
     separate = {}
     for name, tensor in tensors.items():
-        dense = tensor.detach().cpu().contiguous()
+        dense = tensor.detach().cpu().resolve_conj().resolve_neg().contiguous()
         storage = dense.untyped_storage().data_ptr()
         separate[name] = dense.clone() if storage in storages else dense
         storages.add(storage)

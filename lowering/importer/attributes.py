@@ -29,12 +29,15 @@ def element_type(dtype: torch.dtype) -> ir.Type:
 
 
 def tensor_type(shape: Shape, dtype: torch.dtype) -> ir.Type:
+    if dtype.is_complex:
+        return tensor_type((*shape, 2), dtype.to_real())
     unknown = ir.ShapedType.get_dynamic_size()
     dims = [size if isinstance(size, int) else unknown for size in shape]
     return ir.RankedTensorType.get(dims, element_type(dtype))
 
 
 def splat(value: bool | int | float, shape: Shape, dtype: torch.dtype) -> ir.Attribute:
+    assert not dtype.is_complex, "a complex constant is two real ones"
     if dtype == torch.bool:
         element = ir.BoolAttr.get(bool(value))
     elif dtype.is_floating_point:

@@ -23,6 +23,8 @@ def embed_weights(module: ir.Module, weights: Sequence[torch.Tensor]) -> None:
 
 
 def to_attribute(tensor: torch.Tensor) -> ir.Attribute:
+    if tensor.is_complex():
+        tensor = torch.view_as_real(tensor.resolve_conj())
     if not tensor.numel():
         return attributes.splat(0, tuple(tensor.shape), tensor.dtype)
     dense = tensor.detach().cpu().contiguous()

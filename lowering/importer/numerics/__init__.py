@@ -1,0 +1,1 @@
+"""Algorithms that take many StableHLO ops: complex arithmetic, the FFT and factorizations."""
