@@ -48,6 +48,9 @@ class Tensor:
     def __neg__(self) -> "Tensor":
         return self.apply("negate") if self.dtype.is_signed else 0 - self
 
+    def __abs__(self) -> "Tensor":
+        return self.apply("abs") if self.dtype.is_signed else self
+
     def __invert__(self) -> "Tensor":
         return self.apply("not")
 
@@ -84,6 +87,10 @@ class Tensor:
         return self.builder.emit(
             "convert", [self.to(torch.int64) if wraps else self], self.shape, dtype
         )
+
+    def bitcast(self, dtype: torch.dtype) -> "Tensor":
+        """The same bits as another dtype of the same width."""
+        return self.builder.emit("bitcast_convert", [self], self.shape, dtype)
 
     def reshape(self, shape: Iterable[Size]) -> "Tensor":
         shape = sizes.shape_of(shape)

@@ -6,7 +6,7 @@ from typing import Any
 from lowering.importer import hlo
 from lowering.importer.registry import Call, rule
 from lowering.importer.rules.arithmetic import scaled
-from lowering.importer.rules.unary import erf
+from lowering.importer.rules.error_functions import erf
 from lowering.importer.tensor import Tensor, where
 
 

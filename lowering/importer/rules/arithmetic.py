@@ -1,10 +1,12 @@
 """Binary arithmetic, with PyTorch's type promotion."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
+from lowering.importer import control, hlo
 from lowering.importer.registry import Call, rule
 from lowering.importer.tensor import Tensor, elementwise, floor_divide, modulo, where
 
@@ -130,3 +132,32 @@ def _repeated_product(x: Tensor, count: int) -> Tensor:
         return x
     half = _repeated_product(x, count // 2)
     return half * half * x if count % 2 else half * half
+
+
+@rule("hypot")
+def hypotenuse(op: Call, a: Tensor, b: Tensor) -> Tensor:
+    a, b = map(abs, promoted(op, a, b))
+    longer = a.maximum(b)
+    # The squares themselves might overflow or vanish.
+    ratio = where(longer.eq(0), 0, a.minimum(b) / longer)
+    return where(
+        a.eq(math.inf) | b.eq(math.inf), math.inf, longer * (1 + ratio * ratio).apply("sqrt")
+    )
+
+
+@rule("gcd", "lcm")
+def common_factor(op: Call, a: Tensor, b: Tensor) -> Tensor:
+    a, b = (x.broadcast(op.shape) for x in promoted(op, a, b))
+
+    def euclid(x: Tensor, y: Tensor) -> list[Tensor]:
+        return [elementwise("remainder", y, where(x.eq(0), 1, x)), where(x.eq(0), y, x)]
+
+    def is_unfinished(x: Tensor, _: Tensor) -> Tensor:
+        return hlo.reduce("or", x.ne(0), range(x.rank))
+
+    divisor = control.while_loop([abs(a), abs(b)], is_unfinished, euclid)[1]
+    if "gcd" in op.name:
+        return divisor
+    # Eager multiplies narrow integers as C does, in 32 bits.
+    wide = torch.promote_types(op.dtype, torch.int32)
+    return abs((a / where(divisor.eq(0), 1, divisor)).to(wide) * b.to(wide))

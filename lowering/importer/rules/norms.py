@@ -66,6 +66,39 @@ def group_norm(
     return _affine(normalized.reshape(x.shape), weight, bias, [1])
 
 
+def _with_moments(op: Call, result: Tensor, rows: Tensor, eps: float) -> list[Tensor]:
+    """`result`, and the mean and the inverse deviation of each row."""
+    rows = rows.to(op.math_dtype)
+    mean = average(rows, [1])
+    centred = rows - hlo.restore(mean, rows.shape, [1])
+    inverse = (average(centred * centred, [1]) + eps).apply("rsqrt")
+    if rows.shape[1] == 0:
+        mean = op.builder.full(mean.shape, 0, mean.dtype)
+    return [result, *(x.reshape(op.results[1].shape) for x in (mean, inverse))]
+
+
+@rule("native_layer_norm")
+def layer_norm_with_moments(op: Call, x: Tensor, shape: list[Any], *rest: Any) -> list[Tensor]:
+    rows = x.reshape((sizes.product(op.results[1].shape), sizes.product(shape)))
+    return _with_moments(op, layer_norm(op, x, shape, *rest), rows, rest[-1])
+
+
+@rule("native_group_norm")
+def group_norm_with_moments(
+    op: Call, x: Tensor, weight: Tensor | None, bias: Tensor | None, *rest: Any
+) -> list[Tensor]:
+    batch, channels, area, groups, eps = rest
+    rows = x.reshape((batch * groups, sizes.floor_divide(channels, groups) * area))
+    return _with_moments(op, group_norm(op, x, groups, weight, bias, eps), rows, eps)
+
+
+@rule("_native_batch_norm_legit_no_training")
+def batch_norm_with_no_moments(op: Call, x: Tensor, *rest: Any) -> list[Tensor]:
+    weight, bias, mean, variance, _, eps = rest
+    nothing = op.builder.full((0,), 0, op.dtype)
+    return [channel_norm(op, x, weight, bias, mean, variance, False, 0, eps), nothing, nothing]
+
+
 @rule("instance_norm", "batch_norm")
 def channel_norm(
     op: Call,

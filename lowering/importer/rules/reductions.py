@@ -1,4 +1,4 @@
-"""Reductions and running totals."""
+"""Reductions and statistics."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -102,26 +102,3 @@ def extreme_and_position(op: Call, x: Tensor, dim: int | None, *_: Any) -> list[
 @rule("argmax", "argmin")
 def position_of_extreme(op: Call, x: Tensor, dim: int | None, *_: Any) -> Tensor:
     return extreme_and_position(op, x, dim)[1]
-
-
-@rule("cumsum", "cumprod")
-def running_total(op: Call, x: Tensor, dim: int, *_: Any) -> Tensor:
-    x = _accumulated(op, x)
-    if not x.rank:
-        return x
-    combiner = "add" if "sum" in op.name else "multiply"
-    neutral, axis = hlo.identity(combiner, x.dtype), x.axis(dim)
-    size = x.shape[axis]
-    if isinstance(size, int):
-        # Each step doubles the span that an element covers.
-        for shift in (2**step for step in range((size - 1).bit_length())):
-            earlier = hlo.pad(hlo.narrow(x, axis, 0, size - shift), neutral, {axis: (shift, 0, 0)})
-            x = elementwise(combiner, x, earlier)
-        return x
-    # The number of such steps is unknown, so each result reduces its own prefix.
-    shape = (*x.shape, size)
-    steps = op.builder.iota(size)
-    in_prefix = (steps.broadcast((size, size), [0]) >= steps).broadcast(shape, [axis, x.rank])
-    order = [*range(axis), *range(axis + 1, x.rank), axis]
-    terms = hlo.restore(x.transpose(order), shape, [axis])
-    return hlo.reduce(combiner, where(in_prefix, terms, neutral), [x.rank])

@@ -1,56 +1,27 @@
 """Functions of one tensor, element by element."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import torch
 
 from lowering.importer.registry import Call, rule
-from lowering.importer.rules.arithmetic import truncate
+from lowering.importer.rules.arithmetic import promoted, truncate
 from lowering.importer.tensor import Tensor, elementwise, where
 
-# erf(x) = x * P(x^2) / Q(x^2) to a few f32 ulps, highest power first: Eigen's rational fit.
-_ERF_P = (
-    2.2905065861350646e-4,
-    3.4082910107109506e-3,
-    5.0955695062380861e-2,
-    0.18520832239976145,
-    1.128379143519084,
-)
-_ERF_Q = (
-    -1.1791602954361697e-7,
-    2.3547966471313185e-5,
-    1.0179625278914885e-3,
-    1.4070470171167667e-2,
-    0.11098505178285362,
-    0.49746925110067538,
-    1.0,
-)
-_ERF_IS_ONE_F32, _ERF_IS_ONE_F64 = 3.8325069, 5.93
-_ERF_SERIES_TERMS = 100
 
+def in_float64(functions: Mapping[str, Callable[..., Tensor]]) -> None:
+    """Makes each function the rule for the op of its name, computed in float64 and rounded once."""
 
-def _polynomial(x: Tensor, coefficients: Sequence[float]) -> Tensor:
-    result = x * coefficients[0] + coefficients[1]
-    for coefficient in coefficients[2:]:
-        result = result * x + coefficient
-    return result
+    def register(name: str, function: Callable[..., Tensor]) -> None:
+        @rule(name)
+        def lower(op: Call, *operands: Any) -> Tensor:
+            wide = (x.to(torch.float64).broadcast(op.shape) for x in promoted(op, *operands))
+            return function(*wide)
 
-
-def erf(x: Tensor) -> Tensor:
-    """Exactly 1 in magnitude for large `x`, so that gelu is exactly 0 far to the left."""
-    square = x * x
-    if x.dtype == torch.float32:
-        limit = _ERF_IS_ONE_F32
-        near = x * _polynomial(square, _ERF_P) / _polynomial(square, _ERF_Q)
-    else:
-        # The series in exp(-x^2) has only positive terms, so nothing cancels.
-        limit = _ERF_IS_ONE_F64
-        series = x.builder.tensor(1, x.dtype)
-        for n in range(_ERF_SERIES_TERMS, 0, -1):
-            series = series * square * (2 / (2 * n + 1)) + 1
-        near = x * (2 / math.sqrt(math.pi)) * (-square).apply("exponential") * series
-    return where(x >= limit, 1, where(x <= -limit, -1, near))
+    for name, function in functions.items():
+        register(name, function)
 
 
 def _cosine_of_arcsine(x: Tensor) -> Tensor:
@@ -79,6 +50,15 @@ def _acosh(x: Tensor) -> Tensor:
     return where(x > 1e9, x.apply("log") + math.log(2), small)
 
 
+def _logarithm(x: Tensor, base: int) -> Tensor:
+    """Exact for powers of the base, since its floor or ceiling is often taken."""
+    result = x.to(torch.float64).apply("log") / math.log(base)
+    if x.dtype != torch.float64:
+        return result
+    whole = result.apply("round_nearest_even")
+    return where(elementwise("power", base, whole).eq(x), whole, result)
+
+
 def _if_float(function: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
     return lambda x: function(x) if x.dtype.is_floating_point else x
 
@@ -97,20 +77,20 @@ _DIRECT = {
     "tanh": "tanh",
 }
 _COMPOSED: dict[str, Callable[[Tensor], Tensor]] = {
-    "abs": lambda x: x.apply("abs") if x.dtype.is_signed else x,
+    "abs": abs,
     "acos": lambda x: elementwise("atan2", _cosine_of_arcsine(x), x),
     "acosh": _acosh,
+    "angle": lambda x: where(x < 0, math.pi, where(x.ne(x), x, 0)),
     "asin": lambda x: elementwise("atan2", x, _cosine_of_arcsine(x)),
     "asinh": _asinh,
     "atan": lambda x: elementwise("atan2", x, 1),
     "atanh": lambda x: (x.apply("log_plus_one") - (-x).apply("log_plus_one")) * 0.5,
     "ceil": _if_float(lambda x: x.apply("ceil")),
     "cosh": lambda x: _half_exponential(x) + _half_exponential(-x),
-    "erf": erf,
     "exp2": lambda x: elementwise("power", 2, x),
     "floor": _if_float(lambda x: x.apply("floor")),
-    "log10": lambda x: x.apply("log") / math.log(10),
-    "log2": lambda x: x.apply("log") / math.log(2),
+    "log10": lambda x: _logarithm(x, 10),
+    "log2": lambda x: _logarithm(x, 2),
     "neg": lambda x: -x,
     "reciprocal": lambda x: 1 / x,
     "round": _if_float(lambda x: x.apply("round_nearest_even")),
@@ -127,3 +107,11 @@ def _unary(op: Call, x: Tensor) -> Tensor:
 
 
 rule(*_DIRECT, *_COMPOSED)(_unary)
+
+
+@rule("round.decimals")
+def round_to_decimals(op: Call, x: Tensor, decimals: int) -> Tensor:
+    x, factor = x.to(op.math_dtype), 10.0 ** abs(decimals)
+    if decimals < 0:
+        return (x / factor).apply("round_nearest_even") * factor
+    return (x * factor).apply("round_nearest_even") / factor

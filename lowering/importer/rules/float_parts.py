@@ -1,0 +1,76 @@
+"""Ops on the sign, the exponent and the last place of a float."""
+
+import math
+from typing import Any
+
+import torch
+
+from lowering.importer.registry import Call, math_dtype, rule
+from lowering.importer.rules.arithmetic import promoted
+from lowering.importer.tensor import Tensor, elementwise, where
+
+_INTEGER_OF_WIDTH = {2: torch.int16, 4: torch.int32, 8: torch.int64}
+_FRACTION_BITS, _BIAS = 52, 1023  # Of float64.
+
+
+def _bits(x: Tensor) -> Tensor:
+    return x.bitcast(_INTEGER_OF_WIDTH[x.dtype.itemsize])
+
+
+def _is_negative(x: Tensor) -> Tensor:
+    """True for -0.0 too."""
+    return (_bits(x.to(math_dtype(x.dtype))) if x.dtype.is_floating_point else x) < 0
+
+
+@rule("signbit")
+def signbit(op: Call, x: Tensor) -> Tensor:
+    return _is_negative(x)
+
+
+@rule("copysign.Tensor", "copysign.Scalar")
+def copysign(op: Call, size: Tensor, sign: Any) -> Tensor:
+    size, sign = promoted(op, size, sign)
+    return where(_is_negative(sign), -abs(size), abs(size))
+
+
+@rule("nextafter")
+def nextafter(op: Call, start: Tensor, target: Tensor) -> Tensor:
+    start, target = start.to(op.dtype), target.to(op.dtype)
+    a, b = start.to(op.math_dtype), target.to(op.math_dtype)
+    bits = _bits(start)
+    moved = where((a < b) ^ (a < 0), bits + 1, bits - 1)
+    smallest = (_bits(target) & torch.iinfo(bits.dtype).min) + 1
+    result = where(a.eq(0), smallest, moved).bitcast(op.dtype)
+    return where(a.ne(a) | b.ne(b), math.nan, where(a.eq(b), target, result))
+
+
+def _power_of_two(exponent: Tensor) -> Tensor:
+    return elementwise("shift_left", exponent + _BIAS, _FRACTION_BITS).bitcast(torch.float64)
+
+
+def _times_power_of_two(x: Tensor, exponent: Tensor) -> Tensor:
+    """In three steps, since the power itself may be out of range."""
+    exponent = exponent.maximum(-3 * 1000).minimum(3 * 1000)
+    third = exponent / 3
+    return x * _power_of_two(third) * _power_of_two(third) * _power_of_two(exponent - 2 * third)
+
+
+@rule("frexp.Tensor")
+def frexp(op: Call, x: Tensor) -> list[Tensor]:
+    x = x.to(torch.float64)
+    # Scaling gives a subnormal number an exponent of its own.
+    is_tiny = abs(x) < 2.0**-_FRACTION_BITS
+    normal = abs(where(is_tiny, x * 2.0**_FRACTION_BITS, x))
+    exponent = elementwise("shift_right_logical", _bits(normal), _FRACTION_BITS) - (_BIAS - 1)
+    exponent = where(is_tiny, exponent - _FRACTION_BITS, exponent)
+    exponent = where(x.ne(0) & (abs(x) < math.inf), exponent, 0)
+    return [_times_power_of_two(x, -exponent), exponent]
+
+
+@rule("ldexp.Tensor")
+def ldexp(op: Call, x: Tensor, exponent: Tensor) -> Tensor:
+    if x.dtype.is_floating_point and not exponent.dtype.is_floating_point:
+        return _times_power_of_two(x.to(torch.float64), exponent.to(torch.int64))
+    # Otherwise eager raises 2 to the power first, which may overflow.
+    x, exponent = x.to(op.math_dtype), exponent.to(op.math_dtype)
+    return x * elementwise("power", 2, exponent)

@@ -1,0 +1,154 @@
+"""The gamma function's logarithm and derivatives, Hurwitz's zeta, and the incomplete gammas."""
+
+import functools
+import math
+import operator
+
+import sympy
+import torch
+
+from lowering.importer import control, hlo
+from lowering.importer.fits import polynomial
+from lowering.importer.registry import Call, rule
+from lowering.importer.rules.error_functions import erfc
+from lowering.importer.rules.unary import in_float64
+from lowering.importer.tensor import Tensor, elementwise, where
+
+# Recurrences add this to an argument, which makes the asymptotic series good to float64.
+_SHIFT = 9
+# B(2k) for k = 1, 2, ...
+_BERNOULLI = {2 * k: float(sympy.bernoulli(2 * k)) for k in range(1, 9)}
+_CONVERGED, _MOST_STEPS = 2.0**-48, 2000
+# Above this, the incomplete gammas would take too many steps, and need none.
+_LARGE_SHAPE = 1e4
+
+
+def _fraction(x: Tensor) -> Tensor:
+    """The signed distance from the nearest integer, which keeps sin(pi x) accurate."""
+    return x - x.apply("round_nearest_even")
+
+
+def _log_gamma_of_positive(x: Tensor) -> Tensor:
+    is_small = x < _SHIFT
+    z = where(is_small, x + _SHIFT, x)
+    skipped = functools.reduce(operator.mul, (x + k for k in range(1, _SHIFT)), x)
+    series = polynomial(1 / (z * z), [b / (n * (n - 1)) for n, b in reversed(_BERNOULLI.items())])
+    stirling = (z - 0.5) * (z.apply("log") - 1) + (math.log(2 * math.pi) - 1) / 2 + series / z
+    return where(x.eq(1) | x.eq(2), 0, stirling - where(is_small, skipped, 1).apply("log"))
+
+
+def _log_gamma(x: Tensor) -> Tensor:
+    mirrored = _log_gamma_of_positive(where(x < 0, 1 - x, x))
+    reflected = math.log(math.pi) - abs((_fraction(x) * math.pi).apply("sine")).apply("log")
+    is_pole = abs(x).eq(math.inf) | ((x <= 0) & _fraction(x).eq(0))
+    return where(is_pole, math.inf, where(x < 0, reflected - mirrored, mirrored))
+
+
+def _digamma(x: Tensor) -> Tensor:
+    mirrored = where(x < 0, 1 - x, x)
+    z = mirrored + _SHIFT
+    inverse_square = 1 / (z * z)
+    series = polynomial(inverse_square, [b / n for n, b in reversed(_BERNOULLI.items())])
+    result = z.apply("log") - 0.5 / z - series * inverse_square - 1 / mirrored
+    for k in range(1, _SHIFT):
+        result = result - 1 / (mirrored + k)
+    reflected = result - math.pi / (_fraction(x) * math.pi).apply("tan")
+    return where(x < 0, where(_fraction(x).eq(0), math.nan, reflected), result)
+
+
+def _zeta_of_positive(s: Tensor, q: Tensor) -> Tensor:
+    """The first terms, and the rest by the Euler-Maclaurin formula."""
+    terms, last = (*q.shape, _SHIFT), [q.rank]
+    bases = hlo.restore(q, terms, last) + q.builder.iota(_SHIFT).to(q.dtype)
+    head = hlo.reduce("add", elementwise("power", bases, hlo.restore(-s, terms, last)), last)
+    z = q + _SHIFT
+    power = elementwise("power", z, -s)
+    tail, derivative = elementwise("power", z, 1 - s) / (s - 1) + power * 0.5, power * s / z
+    for n, bernoulli in _BERNOULLI.items():
+        tail = tail + where(power.eq(0), 0, derivative * (bernoulli / math.factorial(n)))
+        derivative = derivative * ((s + (n - 1)) / z) * ((s + n) / z)
+    return head + tail
+
+
+def _zeta(s: Tensor, q: Tensor) -> Tensor:
+    # For negative q the sum splits where its bases change sign. The power is real for whole s only.
+    fraction = q - q.apply("floor")
+    starts = [where(q < 0, fraction, q), 1 - fraction, 1 - q]
+    stacked = hlo.concatenate([start.reshape((1, *q.shape)) for start in starts], 0)
+    sums = _zeta_of_positive(s.broadcast(stacked.shape), stacked)
+    right, left, beyond = (hlo.narrow(sums, 0, i, 1).reshape(q.shape) for i in range(3))
+    result = where(q < 0, right + elementwise("power", -1, s) * (left - beyond), right)
+    result = where(s.eq(1) | ((q <= 0) & q.eq(q.apply("floor"))), math.inf, result)
+    return where(s < 1, math.nan, result)
+
+
+@rule("polygamma")
+def polygamma(op: Call, order: int, x: Tensor) -> Tensor:
+    x = x.to(op.math_dtype)
+    wide = x.to(torch.float64)
+    if order == 0:
+        return _digamma(wide)
+    s = op.builder.full(x.shape, order + 1, torch.float64)
+    if order > 1:
+        factorial = op.builder.tensor(math.lgamma(order + 1), torch.float64).apply("exponential")
+        return _zeta(s, wide) * factorial * (1 if order % 2 else -1)
+    mirrored = _zeta_of_positive(s, where(x < 0.5, 1 - wide, wide))
+    # Eager rounds this angle, and so is large but finite at the negative integers.
+    sine = (x * math.pi).to(torch.float64).apply("sine")
+    return where(x < 0.5, math.pi**2 / (sine * sine) - mirrored, mirrored)
+
+
+def _converge(a: Tensor, x: Tensor, is_lower: Tensor, is_wanted: Tensor) -> Tensor:
+    """The lower gamma's power series or the upper one's continued fraction, over x^a e^-x."""
+
+    def is_unfinished(step: Tensor, change: Tensor, *_: Tensor) -> Tensor:
+        is_moving = hlo.reduce("or", is_wanted & (abs(change) > _CONVERGED), range(x.rank))
+        return is_moving & (step < _MOST_STEPS)
+
+    def advance(step: Tensor, change: Tensor, total: Tensor, c: Tensor, d: Tensor) -> list[Tensor]:
+        # The fraction is evaluated by Lentz's method. The series keeps its last term in `d`.
+        numerator, denominator = step * (a - step), x + 1 - a + 2 * step
+        c = denominator + numerator / c
+        d = where(is_lower, d * x / (a + step), 1 / (numerator * d + denominator))
+        change = where(is_lower, d / total, c * d - 1)
+        return [step + 1, change, total + total * change, c, d]
+
+    first = 1 / where(is_lower, a, x + 1 - a)
+    ones, huge = (x.builder.full(x.shape, value, x.dtype) for value in (1, math.inf))
+    start = [x.builder.tensor(1, x.dtype), ones, first, huge, first]
+    return control.while_loop(start, is_unfinished, advance)[2]
+
+
+def _smaller_tail_for_large_shape(a: Tensor, x: Tensor, is_lower: Tensor) -> Tensor:
+    """The first two terms of Temme's expansion, whose error falls as a^-1.5."""
+    excess = (x - a) / a
+    is_central = abs(excess) < 1e-3
+    near = excess * excess * polynomial(excess, [-1 / 5, 1 / 4, -1 / 3, 1 / 2])
+    distance = where(is_central, near, excess - excess.apply("log_plus_one"))
+    eta = (2 * distance).apply("sqrt") * excess.apply("sign")
+    correction = where(is_central, eta / 12 - 1 / 3, 1 / excess - 1 / eta)
+    correction = correction * (-a * distance).apply("exponential") / (2 * math.pi * a).apply("sqrt")
+    side = where(is_lower, -1, x.builder.tensor(1, x.dtype))
+    return erfc(side * eta * (a * 0.5).apply("sqrt")) * 0.5 + side * correction
+
+
+def _incomplete_gamma(a: Tensor, x: Tensor, *, upper: bool) -> Tensor:
+    is_lower, is_large = x < a + 1, a > _LARGE_SHAPE
+    exponent = a * x.apply("log") - x - _log_gamma_of_positive(a)
+    tail = _converge(a, x, is_lower, ~is_large & (a > 0) & (x > 0)) * exponent.apply("exponential")
+    tail = where(is_large, _smaller_tail_for_large_shape(a, x, is_lower), tail)
+    result = where(is_lower ^ upper, tail, 1 - tail)
+    is_none, is_all = x.eq(0) | a.eq(math.inf), a.eq(0) | x.eq(math.inf)
+    result = where(is_none, int(upper), where(is_all, int(not upper), result))
+    return where((is_none & is_all) | (a < 0) | (x < 0), math.nan, result)
+
+
+in_float64(
+    {
+        "lgamma": _log_gamma,
+        "digamma": _digamma,
+        "igamma": functools.partial(_incomplete_gamma, upper=False),
+        "igammac": functools.partial(_incomplete_gamma, upper=True),
+        **{f"special_zeta{overload}": _zeta for overload in ("", ".self_scalar", ".other_scalar")},
+    }
+)
