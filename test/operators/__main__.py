@@ -7,7 +7,7 @@ import os
 import sys
 from pathlib import Path
 
-sys.path[0] = str(Path(__file__).parent.parent)
+sys.path.insert(0, str(Path(__file__).parent.parent))
 
 from operators import results, table
 from operators.results import CRASH, DTYPES, NOT_COUNTED, PASS, WRONG
@@ -24,8 +24,8 @@ def parse():
     add("--seed", type=int, default=0, help="chooses the samples and their values")
     add("-j", "--jobs", type=int, default=os.cpu_count())
     add("--timeout", type=float, default=600, help="seconds for each operator")
-    default = ROOT / "build" / "operators.jsonl"
-    add("--results", type=Path, default=default, help="the file that results are added to")
+    add("--extremes", action="store_true", help="try elementwise operators on NaN, inf and such")
+    add("--results", type=Path, help="the file that results are added to (default: in build/)")
     add(
         "--only",
         choices=("missing", "failing"),
@@ -33,7 +33,14 @@ def parse():
     )
     add("--show", action="store_true", help="run nothing, and print the results so far")
     add("-v", "--verbose", action="store_true", help="print each exception's traceback")
-    return parser.parse_args()
+    add("--table", action="store_true", help=f"then write the results to {table.PAGE.name}")
+    options = parser.parse_args()
+    is_partial = options.operators or options.dtypes != DTYPES or options.extremes
+    if options.table and (is_partial or options.samples):
+        parser.error("--table is for the default samples of every operator and dtype")
+    default = ROOT / "build" / f"{'extremes' if options.extremes else 'operators'}.jsonl"
+    options.results = options.results or default
+    return options
 
 
 def is_named(name, patterns):
@@ -55,15 +62,16 @@ def run(options):
         for key, result in results.read(options.results).items()
         if options.only == "missing" or (options.only and result.outcome in (PASS, NOT_COUNTED))
     }
-    names = [name for name in samples.OPERATORS if is_named(name, options.operators)]
+    listed = samples.ELEMENTWISE if options.extremes else samples.OPERATORS
+    names = [name for name in listed if is_named(name, options.operators)]
     jobs = [
         (name, dtypes)
         for name in names
         if (dtypes := [d for d in samples.supported(name, options.dtypes) if (name, d) not in done])
     ]
-    function = functools.partial(
-        trial.run, count=options.samples, seed=options.seed, verbose=options.verbose
-    )
+    spread = functools.partial(samples.choose, count=options.samples, seed=options.seed)
+    choose = samples.extremes if options.extremes else spread
+    function = functools.partial(trial.run, choose=choose, verbose=options.verbose)
     trial.warm_up()
     for result in workers.run_all(function, jobs, options.jobs, options.timeout):
         results.append(options.results, result)
@@ -83,6 +91,8 @@ def main():
         for result in chosen:
             report(result)
     print(table.totals(chosen))
+    if options.table:
+        table.write(chosen)
     return any(result.outcome in (WRONG, CRASH) for result in chosen)
 
 

@@ -32,7 +32,32 @@ def _mode(results, x, dim=-1, keepdim=False):
     return _chosen(results, x, dim)
 
 
+def _inner_products(columns):
+    return columns.mT @ columns
+
+
+def _eigh(results, a, UPLO="L"):
+    """An eigenvector may point either way, and those of equal values may be mixed."""
+    values, vectors = results
+    return values, _inner_products(vectors), vectors * values.unsqueeze(-2) @ vectors.mT
+
+
+def _linalg_svd(results, a, full_matrices=True):
+    u, values, vh = results
+    count = values.shape[-1]
+    product = u[..., :count] * values.unsqueeze(-2) @ vh[..., :count, :]
+    return values, _inner_products(u), _inner_products(vh.mT), product
+
+
+def _svd(results, a, some=True, compute_uv=True):
+    u, values, v = results
+    return _linalg_svd((u, values, v.mT), a) if compute_uv else results
+
+
 INVARIANTS = {
+    "linalg.eigh": _eigh,
+    "linalg.svd": _linalg_svd,
+    "svd": _svd,
     "kthvalue": _kthvalue,
     "median": _median,
     "mode": _mode,

@@ -2,14 +2,17 @@
 
 import dataclasses
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 VERSION = 1
 PASS, REFUSED, WRONG, CRASH, NOT_COUNTED = "pass", "refused", "wrong", "crash", "not counted"
-DTYPES = (
-    *("float32", "float64", "bfloat16", "float16", "int64", "bool"),
-    *("int32", "int16", "int8", "uint8"),
-)
+# How many samples of each operator a run tries.
+SAMPLES = {
+    "float32": 8,
+    **dict.fromkeys(("float64", "bfloat16", "float16", "int64", "bool"), 3),
+    **dict.fromkeys(("int32", "int16", "int8", "uint8"), 2),
+}
+DTYPES = tuple(SAMPLES)
 
 
 @dataclass(frozen=True)
@@ -19,7 +22,6 @@ class Result:
     outcome: str
     detail: str = ""
     samples: int = 0
-    core: list[str] = field(default_factory=list)  # The Core ATen ops that the samples ran.
     seconds: float = 0.0  # Of processor time.
 
 

@@ -2,27 +2,36 @@
 
 import copy
 import functools
+import itertools
+import math
 import random
 from collections.abc import Callable
 from dataclasses import dataclass
 from unittest import mock
 
 import torch
+from operators.results import SAMPLES
 from torch.testing._internal import common_methods_invocations as opinfo
 from torch.utils import _pytree as pytree
-from torch.utils._python_dispatch import TorchDispatchMode
 
 OPERATORS = {op.full_name: op for op in opinfo.op_db}
+ELEMENTWISE = [
+    name
+    for name, op in OPERATORS.items()
+    if isinstance(op, opinfo.UnaryUfuncInfo | opinfo.BinaryUfuncInfo)
+]
+_MAGNITUDES = (0.0, 1e-20, 1e-3, 0.5, 1.0, 2.0, 2.5, 3.0, 70.0, 100.0, 1e4, 1e20, math.inf)
 
 
 class NotCounted(Exception):
     """The operator is outside the count, for the reason given."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Sample:
     """One call. Its tensors are the compiled function's inputs, and the rest are constants."""
 
+    operator: str
     position: int
     function: Callable
     arguments: tuple  # (args, kwargs)
@@ -33,6 +42,8 @@ class Sample:
 
     def fresh_tensors(self):
         """Copies with the same strides and storage, since a call may write to them."""
+        if any(x.layout != torch.strided for x in self.tensors):
+            return [x.clone() for x in self.tensors]
         return copy.deepcopy(self.tensors)
 
     def __call__(self, tensors):
@@ -63,17 +74,49 @@ def supported(name, dtypes):
     return [d for d in dtypes if OPERATORS[name].supports_dtype(getattr(torch, d), "cpu")]
 
 
-def choose(name, dtype, count, seed):
+def choose(name, dtype, count=None, seed=0):
     """One sample from each of `count` equal stretches of the operator's list.
 
     The choice differs from one dtype to the next, so that together they cover more of the list.
     """
-    usable = _deterministic(_every_sample(OPERATORS[name], getattr(torch, dtype), seed))
-    if len(usable) <= count:
-        return usable
+    listed = _every_sample(OPERATORS[name], getattr(torch, dtype), seed)
+    count = count or SAMPLES[dtype]
     chooser = random.Random(f"{name} {dtype} {seed}")
-    edges = [len(usable) * i // count for i in range(count + 1)]
-    return [chooser.choice(usable[edges[i] : edges[i + 1]]) for i in range(count)]
+    edges = [len(listed) * i // count for i in range(count + 1)]
+    chosen, kinds = [], set()
+    for start, end in itertools.pairwise(edges):
+        for sample in chooser.sample(listed[start:end], end - start):
+            kinds.add(kind := _kind_of(sample))
+            if kind in ("deterministic", "empty"):
+                chosen.append(sample)
+                break
+    if "random" in kinds and "deterministic" not in kinds:
+        raise NotCounted("it is random")
+    if not chosen:
+        raise NotCounted("eager runs none of its samples on the CPU")
+    return chosen
+
+
+def extremes(name, dtype):
+    """An elementwise operator on the edges of a dtype, or on every pair of them."""
+    op, dtype = OPERATORS[name], getattr(torch, dtype)
+    if dtype.is_floating_point:
+        x = torch.tensor([*_MAGNITUDES, *(-m for m in _MAGNITUDES), math.nan], dtype=dtype)
+    elif dtype == torch.bool:
+        x = torch.tensor([False, True])
+    else:
+        # Eager's process dies dividing the lowest integer by -1.
+        highest = torch.iinfo(dtype).max
+        x = torch.tensor([0, 1, 2, 7, 64, highest, -1, -2, -7, -highest]).to(dtype)
+    (_, *args), kwargs = _every_sample(op, dtype, 0)[0].arguments
+    choices = [(x, *args)]
+    if isinstance(op, opinfo.BinaryUfuncInfo):
+        degrees = x[x.double().abs() <= 100] if "polynomial" in name else x
+        choices = [(x[:, None], y, *args[1:]) for y in (degrees, x[x != 0])]
+    for choice in choices:
+        if _kind_of(sample := Sample(name, 0, op.op, (choice, kwargs))) == "deterministic":
+            return [sample]
+    raise NotCounted("eager has no answer for these values")
 
 
 def _every_sample(op, dtype, seed):
@@ -81,47 +124,18 @@ def _every_sample(op, dtype, seed):
     random.seed(seed)
     listed = op.sample_inputs_func(op, "cpu", dtype, False)
     return [
-        Sample(position, op.op, ((one.input, *one.args), one.kwargs))
+        Sample(op.full_name, position, op.op, ((one.input, *one.args), one.kwargs))
         for position, one in enumerate(listed)
     ]
 
 
-def _deterministic(samples):
-    kept, random_count = [], 0
-    for sample in samples:
-        before = torch.get_rng_state()
-        try:
-            sample(sample.fresh_tensors())
-        except Exception:
-            continue  # Eager has no answer to compare with.
-        if torch.equal(before, torch.get_rng_state()):
-            kept.append(sample)
-        else:
-            random_count += 1
-    if random_count > len(kept) or (random_count and not any(map(_has_values, kept))):
-        raise NotCounted("it is random")
-    if not kept:
-        raise NotCounted("eager runs none of its samples on the CPU")
-    return kept
-
-
-def _has_values(sample):
-    results = pytree.tree_leaves(sample(sample.fresh_tensors()))
-    return any(x.numel() for x in results if isinstance(x, torch.Tensor))
-
-
-def core_ops(samples):
-    """The Core ATen ops that eager dispatches for these calls."""
-    seen = set()
-
-    class Recorder(TorchDispatchMode):
-        def __torch_dispatch__(self, op, types, args=(), kwargs=None):
-            if torch.Tag.core in op.tags:
-                seen.add(str(op))
-            return op(*args, **(kwargs or {}))
-
-    for sample in samples:
-        tensors = sample.fresh_tensors()
-        with Recorder():
-            sample(tensors)
-    return sorted(seen)
+def _kind_of(sample):
+    before = torch.get_rng_state()
+    try:
+        results = pytree.tree_leaves(sample(sample.fresh_tensors()))
+    except Exception:
+        return "invalid"
+    if not torch.equal(before, torch.get_rng_state()):
+        return "random"
+    has_values = any(not isinstance(x, torch.Tensor) or x.numel() for x in results)
+    return "deterministic" if has_values else "empty"

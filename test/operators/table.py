@@ -1,16 +1,66 @@
-"""Writes results as Markdown."""
+"""Writes results as Markdown: the part of the manual's page that follows `_MARK`."""
 
-from collections import Counter
+import re
+import textwrap
+from collections import Counter, defaultdict
+from pathlib import Path
 
 from operators.results import CRASH, DTYPES, NOT_COUNTED, PASS, REFUSED, WRONG
 
+PAGE = Path(__file__).parents[2] / "docs" / "operators.md"
+_MARK = "<!-- `python test/operators --table` writes the rest of this page. -->\n"
+_HEADINGS = {WRONG: "Wrong", CRASH: "Crashed", REFUSED: "Refused", NOT_COUNTED: "Not counted"}
+
 
 def totals(results):
-    rows = ["| dtype | Counted | Pass | Share | Refused | Wrong | Crash |", "|---" * 7 + "|"]
+    rows = []
     for dtype in DTYPES:
-        counts = Counter(r.outcome for r in results if r.dtype == dtype)
+        own = [result for result in results if result.dtype == dtype]
+        counts = Counter(result.outcome for result in own)
         if counted := counts.total() - counts[NOT_COUNTED]:
+            failed = (counts[outcome] for outcome in (REFUSED, WRONG, CRASH))
+            tried = sum(result.samples for result in own)
             share = f"{counts[PASS] / counted:.1%}"
-            cells = [counted, counts[PASS], share, *(counts[o] for o in (REFUSED, WRONG, CRASH))]
-            rows.append(f"| {' | '.join(map(str, [dtype, *cells]))} |")
-    return "\n".join(rows)
+            rows.append([dtype, counted, counts[PASS], share, *failed, tried])
+    columns = ["dtype", "Operators", "Pass", "Share", "Refused", "Wrong", "Crash", "Samples"]
+    return _table(columns, rows)
+
+
+def write(results):
+    sections = {"Totals": totals(results)}
+    for outcome, heading in _HEADINGS.items():
+        if rows := _by_reason(results, outcome):
+            sections[heading] = _table(["Operators", "Reason"], rows)
+    passing = {result.operator for result in results if result.outcome == PASS}
+    names = ", ".join(f"`{name}`" for name in sorted(passing))
+    sections["Passing"] = f"In every dtype that is not listed above.\n\n{textwrap.fill(names, 120)}"
+    text = "".join(f"\n## {heading}\n\n{body}\n" for heading, body in sections.items())
+    PAGE.write_text(PAGE.read_text().partition(_MARK)[0] + _MARK + text)
+
+
+def always_passing():
+    """The operators that the page lists as passing in all their dtypes."""
+    exceptions, _, passing = PAGE.read_text().partition(_MARK)[2].partition("## Passing")
+    return sorted({*re.findall("`(.+?)`", passing)} - {*re.findall("`(.+?)`", exceptions)})
+
+
+def _by_reason(results, outcome):
+    """An operator's dtypes are spelt out unless the reason holds for them all."""
+    dtype_counts = Counter(result.operator for result in results)
+    reasons = defaultdict(lambda: defaultdict(list))
+    for result in results:
+        if result.outcome == outcome:
+            reasons[result.detail][result.operator].append(result.dtype)
+
+    def entry(name, dtypes):
+        return f"`{name}`" + f" ({', '.join(dtypes)})" * (len(dtypes) < dtype_counts[name])
+
+    return [
+        [", ".join(entry(*item) for item in operators.items()), reason.replace("|", r"\|")]
+        for reason, operators in reasons.items()
+    ]
+
+
+def _table(columns, rows):
+    lines = [f"| {' | '.join(map(str, row))} |" for row in (columns, *rows)]
+    return "\n".join([lines[0], "|---" * len(columns) + "|", *lines[1:]])

@@ -1,89 +1,185 @@
-"""Takes one operator through export, compile and run, against eager."""
+"""Takes one operator through export, compile and run, against eager.
+
+Much of a compilation's cost is fixed, so all the samples of all the dtypes go into one model.
+"""
 
 import dataclasses
+import functools
 import re
 import traceback
 import warnings
 
 import torch
-
-import lowering
-from lowering.capture.trace import quietly
 from operators import samples
 from operators.invariants import INVARIANTS
 from operators.judge import mismatch
 from operators.results import CRASH, NOT_COUNTED, PASS, REFUSED, WRONG, Result
+from torch._export import utils as export_utils
+
+import lowering
+from lowering.capture.trace import quietly
 
 # Refusals that report a fault of ours, and no limit.
 _FAULTS = re.compile("does not handle these arguments|cannot import its arguments")
+_REFUSALS = re.compile("cannot lower|the model is in training mode|the input '")
+_SAMPLE_NUMBER = re.compile(r"(?:in module 'calls\.|argument 'inputs_)(\d+)")
+_PLACE = re.compile(r" at \S+:\d+| in module '[^']*'| \(in [^)]*\)")
 _SEVERITY = [NOT_COUNTED, PASS, REFUSED, CRASH, WRONG]
-_SAMPLES, _SAMPLES_OTHERWISE = {"float32": 8}, 4
 _UNINITIALISED = re.compile(r"(new_)?empty")
 
 
-class _Batch(torch.nn.Module):
-    """All the samples in one function, since most of a compilation's cost is fixed."""
+class _Call(torch.nn.Module):
+    """A module, so that a refusal says which sample it is about."""
 
+    def __init__(self, sample):
+        super().__init__()
+        self.forward = lambda tensors: sample(tensors)
+
+
+class _Batch(torch.nn.Module):
     def __init__(self, chosen):
         super().__init__()
-        self.chosen = chosen
+        self.calls = torch.nn.ModuleList(map(_Call, chosen))
+        self.inputs = lambda: tuple(sample.fresh_tensors() for sample in chosen)
+        self.eval()
 
     def forward(self, *inputs):
-        return [sample(tensors) for sample, tensors in zip(self.chosen, inputs, strict=True)]
+        results, errors = [], {}
+        for number, (call, tensors) in enumerate(zip(self.calls, inputs, strict=True)):
+            try:
+                results.append(call(tensors))
+            except Exception as error:
+                errors[number] = error
+        if errors:
+            raise _Untraceable(errors) from next(iter(errors.values()))
+        return results
 
-    def inputs(self):
-        return tuple(sample.fresh_tensors() for sample in self.chosen)
+
+class _Untraceable(Exception):
+    """Holds the exception of each sample that raised one, by its number in the batch."""
 
 
 def warm_up():
     """Imports all that a compilation needs, so that forked workers need not."""
+    # Export would list PyTorch's ops anew 50 times for each model, in a fifth of a run's time.
+    export_utils._materialize_cpp_cia_ops = functools.cache(export_utils._materialize_cpp_cia_ops)
     lowering.compile(torch.nn.Softplus(), (torch.ones(2),))
 
 
-def run(name, dtypes, count=None, seed=0, verbose=False):
-    """A result for each dtype."""
+def run(name, dtypes, choose, verbose=False):
+    """A result for each dtype: that of the worst sample in `choose(name, dtype)`."""
     results, groups = [], {}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         for dtype in dtypes:
             try:
-                wanted = count or _SAMPLES.get(dtype, _SAMPLES_OTHERWISE)
-                groups[dtype] = samples.choose(name, dtype, wanted, seed)
+                groups[dtype] = choose(name, dtype)
             except samples.NotCounted as reason:
                 results.append(Result(name, dtype, NOT_COUNTED, str(reason)))
-        outcomes = iter(_try(name, list(groups.values()), verbose) if groups else ())
+        trial = Trial(verbose)
+        trial.settle(list(groups.values()))
         for dtype, chosen in groups.items():
-            own = [next(outcomes) for _ in chosen]
-            worst = max(own, key=lambda outcome: _SEVERITY.index(outcome[0]))
-            counted = [s for s, o in zip(chosen, own, strict=True) if o[0] != NOT_COUNTED]
-            core = samples.core_ops(counted) if worst[0] == PASS else []
-            results.append(Result(name, dtype, *worst, samples=len(counted), core=core))
+            outcomes = {s: trial.outcomes[s] for s in chosen if s in trial.outcomes}
+            worst = max(outcomes.values(), key=lambda outcome: _SEVERITY.index(outcome[0]))
+            counted = sum(outcome != NOT_COUNTED for outcome, _ in outcomes.values())
+            results.append(Result(name, dtype, *worst, samples=counted))
     return results
 
 
-def _try(name, groups, verbose):
-    """An (outcome, detail) for each sample. What fails as a whole is tried again in parts."""
-    chosen = [sample for group in groups for sample in group]
-    batch = _Batch(chosen).eval()
-    inputs = batch.inputs()
+class Trial:
+    def __init__(self, verbose=False):
+        self._verbose = verbose
+        self.outcomes = {}  # An (outcome, detail) for each sample.
+
+    def settle(self, groups):
+        """Finds the outcomes of lists of samples. A list is given up at its first crash."""
+        chosen = [sample for group in groups for sample in group]
+        if not chosen:
+            return
+        batch = _Batch(chosen)
+        inputs = batch.inputs()
+        try:
+            results = lowering.compile(batch, batch.inputs())(*inputs)
+        except Exception as error:
+            if self._verbose:
+                traceback.print_exc()
+            blamed = _uncaptured(batch, error) or _refused(error)
+            if not blamed and len(chosen) == 1:
+                blamed = {0: _outcome_of(error)}
+        else:
+            for sample, *rest in zip(chosen, results, inputs, strict=True):
+                fault = _fault(sample, *rest)
+                self._record(sample, *((WRONG, fault) if fault else (PASS, "")))
+            return
+        for number, outcome in blamed.items():
+            self._record(chosen[number], *outcome)
+        if blamed:
+            self.settle([[s for s in group if s not in self.outcomes] for group in groups])
+        elif len(groups) > 1:
+            self.settle(groups[: len(groups) // 2])
+            self.settle(groups[len(groups) // 2 :])
+        else:
+            for sample in chosen:
+                self.settle([[sample]])
+                if self.outcomes[sample][0] == CRASH:
+                    break
+
+    def failures(self):
+        return [
+            f"{outcome}: {sample.operator}: {detail}"
+            for sample, (outcome, detail) in self.outcomes.items()
+            if outcome != PASS
+        ]
+
+    def _record(self, sample, outcome, detail):
+        is_fault = outcome in (WRONG, CRASH)
+        self.outcomes[sample] = outcome, f"{detail}; {sample}" if is_fault else detail
+
+
+def _uncaptured(batch, error):
+    """The samples that `torch.export` fails on by itself."""
+    if not isinstance(error, lowering.ExportError):
+        return {}
     try:
-        results = lowering.compile(batch, batch.inputs())(*inputs)
-    except Exception as error:
-        if len(chosen) > 1:
-            parts = groups if len(groups) > 1 else [[sample] for sample in chosen]
-            return [outcome for part in parts for outcome in _try(name, [part], verbose)]
-        if verbose:
-            traceback.print_exc()
-        return [_classify(batch, error)]
-    faults = [_fault(name, *row) for row in zip(chosen, results, inputs, strict=True)]
-    return [
-        (WRONG, f"{fault}; {sample}") if fault else (PASS, "")
-        for sample, fault in zip(chosen, faults, strict=True)
-    ]
+        with quietly():
+            torch.export.export(batch, batch.inputs())
+    except _Untraceable as untraceable:
+        (errors,) = untraceable.args
+    except Exception as reason:
+        errors = {0: reason} if len(batch.calls) == 1 else {}
+    else:
+        errors = {}
+    detail = "torch.export does not capture it"
+    return {number: (NOT_COUNTED, f"{detail}: {type(e).__name__}") for number, e in errors.items()}
 
 
-def _fault(name, sample, results, tensors):
+def _refused(error):
+    """The samples that a refusal names, each with the first reason given."""
+    if not isinstance(error, lowering.UnsupportedError) or not _REFUSALS.match(str(error)):
+        return {}
+    blamed = {}
+    for line in str(error).splitlines():
+        if found := _SAMPLE_NUMBER.search(line):
+            number, is_fault = int(found[1]), _FAULTS.search(line)
+            if is_fault or number not in blamed:
+                blamed[number] = CRASH if is_fault else REFUSED, _brief(line)
+    return blamed
+
+
+def _outcome_of(error):
+    text = str(error)
+    if isinstance(error, lowering.Error) and _REFUSALS.match(text) and not _FAULTS.search(text):
+        return REFUSED, _brief(text)
+    return CRASH, f"{type(error).__name__}: {_brief(text)[:400]}"
+
+
+def _brief(text):
+    return " ".join(_PLACE.sub("", re.sub(r" 'inputs_[\d_]+'", "", text)).split())
+
+
+def _fault(sample, results, tensors):
     """Compares the results, and then the inputs, which the operator may have written to."""
+    name = sample.operator
     invariant = INVARIANTS.get(name, lambda results, *_, **__: results)
 
     def given(*args, **kwargs):
@@ -96,7 +192,7 @@ def _fault(name, sample, results, tensors):
         actual = dataclasses.replace(sample, function=given)(tensors)
     except (IndexError, RuntimeError, ValueError) as error:
         return f"the results are malformed: {error}"
-    oracle = _WithInputs(sample.position, eager, sample.arguments)
+    oracle = _WithInputs(name, sample.position, eager, sample.arguments)
     expected = oracle(sample.fresh_tensors())
     return mismatch(oracle, (actual, tensors), expected, values=not _UNINITIALISED.match(name))
 
@@ -104,22 +200,3 @@ def _fault(name, sample, results, tensors):
 class _WithInputs(samples.Sample):
     def __call__(self, tensors):
         return super().__call__(tensors), tensors
-
-
-def _classify(batch, error):
-    try:
-        with quietly():
-            torch.export.export(batch, batch.inputs())
-    except Exception as reason:
-        return NOT_COUNTED, f"torch.export does not capture it: {type(reason).__name__}"
-    text = " ".join(re.sub(r" at \S+:\d+( \(in [^)]*\))?", "", str(error)).split())
-    if refused := getattr(error, "ops", ()):
-        text = "; ".join(dict.fromkeys(f"{op}: {reason}" for _, op, reason in refused))
-        if through := re.findall(r"\(through (\S+)\)", str(error)):
-            text += f" (through {', '.join(dict.fromkeys(through))})"
-    is_named = isinstance(error, lowering.UnsupportedError | lowering.ExportError) and (
-        refused or re.match("cannot lower|the model is in training mode|the input '", text)
-    )
-    if is_named and not _FAULTS.search(text):
-        return REFUSED, text
-    return CRASH, f"{type(error).__name__}: {text[:400]}; {batch.chosen[0]}"
