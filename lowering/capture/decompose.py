@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
+from unittest import mock
 
 import torch
 from torch import fx
@@ -9,14 +10,22 @@ from torch.export import ExportedProgram
 
 from lowering.capture import origin, source
 from lowering.capture.decompositions import DECOMPOSITIONS
+from lowering.capture.decompositions.linear_algebra import checks_as_assertions
 from lowering.capture.origin import Origin
 from lowering.capture.trace import failure
 from lowering.capture.training import named_arguments
 
 aten = torch.ops.aten
 
-# PyTorch has decompositions for these, which export leaves out because they are Core ATen.
-_ALSO_DECOMPOSED = (aten._native_batch_norm_legit.no_stats, aten.grid_sampler_2d.default)
+# PyTorch has decompositions for these, which export leaves out.
+_ALSO_DECOMPOSED = (
+    aten._batch_norm_no_update.default,
+    aten._batch_norm_with_update_functional.default,
+    aten._native_batch_norm_legit.no_stats,
+    aten._native_batch_norm_legit_functional.default,
+    aten.dist.default,
+    aten.grid_sampler_2d.default,
+)
 
 # Internal ops, and the public op that gives their first result from like-named arguments.
 # Functionalization always expands batch_norm; the others come from programs in Core ATen.
@@ -43,7 +52,14 @@ def run_decompositions(program: ExportedProgram, table: Mapping[Any, Any]) -> Ex
     source.finish_editing(program)
     try:
         # This undoes the graph's own switch if a failure leaves an autocast block open.
-        with torch.autocast("cpu", enabled=torch.is_autocast_enabled("cpu")):
+        with (
+            torch.autocast("cpu", enabled=torch.is_autocast_enabled("cpu")),
+            checks_as_assertions(),
+            # This pass drops a copy into a buffer even where it broadcasts or converts.
+            mock.patch.object(
+                torch.export.exported_program, "_remove_unnecessary_copy_op_pass", lambda *x: x
+            ),
+        ):
             return program.run_decompositions(dict(table))
     except Exception as error:
         raise failure("the exported graph could not be decomposed", error) from error

@@ -1,6 +1,6 @@
 """Refuses a model that was captured in training mode."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import torch
@@ -24,11 +24,13 @@ def named_arguments(node: fx.Node) -> dict[str, Any]:
     return {**defaults, **dict(zip(defaults, node.args, strict=False)), **node.kwargs}
 
 
-def check_inference_mode(module: fx.GraphModule) -> None:
+def check_inference_mode(module: fx.GraphModule, inputs: Collection[Any] = ()) -> None:
+    """Statistics among the model's `inputs` may be updated: no forgotten .eval() does that."""
     found = [
         f"{Origin.op_name(node)}{Origin.of(node).place}: {behaviour}"
         for node in calls(module)
         if (behaviour := training_behaviour(node))
+        and getattr(named_arguments(node).get("running_mean"), "name", "") not in inputs
     ]
     if found:
         heading = "the model is in training mode; call .eval() on it before exporting:"
