@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from lowering import saved_ops
 from lowering.errors import (
     ArgumentError,
     CheckError,
@@ -18,11 +19,13 @@ if TYPE_CHECKING:
     from lowering.driver import compile
     from lowering.executable import Executable, load
     from lowering.frontend import export
+    from lowering.loops.function import loop_for
     from lowering.marking import composite
+    from lowering.onnx_export import to_onnx
     from lowering.preserve import DEFAULT_PRESERVE, Preserve
     from lowering.program import Program
     from lowering.target import Target
-    from lowering.verification import verify
+    from lowering.verification.verifier import verify
 
 __all__ = [
     "DEFAULT_PRESERVE",
@@ -42,6 +45,8 @@ __all__ = [
     "decompose",
     "export",
     "load",
+    "loop_for",
+    "to_onnx",
     "verify",
 ]
 
@@ -57,8 +62,12 @@ _MODULE_OF = {
     "decompose": "capture.partial",
     "export": "frontend",
     "load": "executable",
-    "verify": "verification",
+    "loop_for": "loops.function",
+    "to_onnx": "onnx_export",
+    "verify": "verification.verifier",
 }
+
+saved_ops.define_when_needed()
 
 
 def __getattr__(name: str) -> Any:
