@@ -18,6 +18,7 @@ import torch
 from lowering.errors import ArgumentError, FormatError
 from lowering.manifest import Manifest
 from lowering.signature import Signature
+from lowering.state import State
 
 _FORMAT = "lowering.artifact"
 _FORMAT_VERSION = 1
@@ -45,6 +46,7 @@ class Artifact:
     weight_specs: Sequence[WeightSpec]
     weights: Mapping[str, torch.Tensor]
     constants: Sequence[torch.Tensor] | None
+    state: State = dataclasses.field(default_factory=lambda: State({}))  # Not among the weights.
 
 
 def is_artifact(path: str | os.PathLike[str]) -> bool:
@@ -82,6 +84,8 @@ def read_artifact(path: str | os.PathLike[str]) -> Artifact:
 def _write_files(artifact: Artifact, folder: Path) -> None:
     tensors = {f"constant.{index}": x for index, x in enumerate(artifact.constants or ())}
     tensors |= {f"weight.{name}": x for name, x in artifact.weights.items()}
+    tensors |= {f"initial.{name}": x for name, x in artifact.state._initial.items()}
+    tensors |= {f"state.{name}": x for name, x in artifact.state._values.items()}
     safetensors.torch.save_file(tensors, folder / _TENSORS)
     (folder / _LIBRARY).write_bytes(artifact.library)
     # safetensors makes its file private, whatever the umask.
@@ -119,6 +123,7 @@ def _read_files(folder: Path) -> Artifact:
     library_manifest = Manifest.from_json(model["library"])
     specs = [WeightSpec(**spec) for spec in model["weights"]]
     is_prepared = model["is_prepared"]
+    signature = Signature.from_json(model["signature"])
     with safetensors.safe_open(folder / _TENSORS, framework="pt") as stored:
         # A copy is aligned as the ABI requires, and does not change with the file.
         weights = {
@@ -128,13 +133,16 @@ def _read_files(folder: Path) -> Artifact:
         }
         indices = range(len(library_manifest.constants) if is_prepared else 0)
         constants = [stored.get_tensor(f"constant.{index}").clone() for index in indices]
+        state = State({s.name: stored.get_tensor(f"initial.{s.name}") for s in signature.state})
+        state.update({name: stored.get_tensor(f"state.{name}") for name in state})
     return Artifact(
         library=(folder / _LIBRARY).read_bytes(),
         manifest=library_manifest,
-        signature=Signature.from_json(model["signature"]),
+        signature=signature,
         weight_specs=specs,
         weights=weights,
         constants=constants if is_prepared else None,
+        state=state,
     )
 
 

@@ -13,6 +13,7 @@ from lowering.options import Options
 from lowering.preserve import DEFAULT_PRESERVE, FAST_KERNELS, Preserve
 from lowering.program import Program
 from lowering.stages import Compilation, Source
+from lowering.state import State
 from lowering.target import Target, resolve_target
 
 _log = logging.getLogger(__name__)
@@ -46,11 +47,12 @@ def build_executable(compilation: Compilation) -> Executable:
     updatable = _state_dict_names(compilation.source.model, program)
     specs = [
         WeightSpec(name, str(weight.dtype), list(weight.shape), is_kept=name not in updatable)
-        for name, weight in program.weights.items()
+        for name, weight in program._constants().items()
     ]
     weights = {name: weight.cpu() for name, weight in program.weights.items()}
     _log.info("preparing the weights")
-    artifact = Artifact(library, manifest, program._signature, specs, weights, constants=None)
+    state = {spec.name: weights.pop(spec.name) for spec in program._signature.state}
+    artifact = Artifact(library, manifest, program._signature, specs, weights, None, State(state))
     return Executable(artifact, compilation.options.threads)
 
 

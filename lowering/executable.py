@@ -8,10 +8,11 @@ from typing import Any
 import torch
 
 from lowering import native
-from lowering.artifact import Artifact, WeightSpec, read_artifact, write_artifact
+from lowering.artifact import Artifact, read_artifact, write_artifact
 from lowering.errors import ArgumentError, FormatError, ToolError, UnsupportedError
 from lowering.manifest import Kernel
 from lowering.options import check_threads
+from lowering.state import State, check_weight, snapshot
 from lowering.target import why_not_runnable
 
 _NAMES_LISTED = 5
@@ -34,7 +35,8 @@ class Executable:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         signature = self._artifact.signature
-        return signature.unflatten(self._run(signature.flatten(args, kwargs)))
+        inputs = signature.flatten(args, kwargs)
+        return signature.finish_call(args, kwargs, inputs, self._run(inputs))
 
     def __repr__(self) -> str:
         inputs = ", ".join(f"{spec.name}: {spec}" for spec in self._artifact.signature.inputs)
@@ -45,12 +47,31 @@ class Executable:
         """The kernels that a call runs, each with `name`, `structure`, `schedule` and `calls`."""
         return [kernel for kernel in self._artifact.manifest.kernels if kernel.function == "main"]
 
+    @property
+    def state(self) -> State:
+        """The buffers that the model writes to. Assign another executable's to share them."""
+        return self._artifact.state
+
+    @state.setter
+    def state(self, state: State) -> None:
+        if not isinstance(state, State):
+            raise ArgumentError(
+                f"expected another executable's state, got {type(state).__name__}; to copy "
+                "values in, call state.update"
+            )
+        for spec in self._artifact.signature.state:
+            if spec.name not in state:
+                raise ArgumentError(f"the state lacks '{spec.name}'; it has {list(state)}")
+            check_weight(spec.name, str(spec.dtype), self.state[spec.name].shape, state[spec.name])
+        self._artifact = dataclasses.replace(self._artifact, state=state)
+
     def update_weights(self, state_dict: Mapping[str, torch.Tensor]) -> None:
         """Takes new values for the weights, without compiling. A failure changes nothing.
 
         Only the prepared form of the old values is held, so `state_dict` must be complete. Keys
         that the compiled model does not use are ignored. Weights that the model's own
-        `state_dict()` lacks, such as non-persistent buffers, stay as they are unless given.
+        `state_dict()` lacks, such as non-persistent buffers, stay as they are unless given. So
+        does the state, for which a given value is also the one that `state.reset()` goes back to.
         """
         if not isinstance(state_dict, Mapping):
             raise ArgumentError(f"expected a state_dict, got {type(state_dict).__name__}")
@@ -64,22 +85,30 @@ class Executable:
                 "needed, named as in Program.weights, since only their prepared form is held"
             )
         for spec in specs:
-            _check_weight(spec, weights[spec.name])
+            check_weight(spec.name, spec.dtype, spec.shape, weights[spec.name])
+        state = {name: weights[name] for name in self.state if name in weights}
+        for name, value in state.items():
+            check_weight(name, str(self.state[name].dtype), self.state[name].shape, value)
         self._set_weights(weights)
+        self.state._restart_from(state)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a folder for `lowering.load`, replacing an artifact saved there before."""
         write_artifact(self._artifact, path)
 
     def _run(self, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-        if self._main is None:
+        """All of `main`'s results. It advances the state, and leaves the inputs as they are."""
+        main = self._main
+        if main is None:
             raise UnsupportedError(f"this model cannot run here: {self._obstacle}")
-        return self._main(inputs)
+        if names := [spec.name for spec in self._artifact.signature.state]:
+            return self.state._step(names, lambda state: main([*state, *inputs]))
+        return main(inputs)
 
     def _set_weights(self, weights: Mapping[str, torch.Tensor]) -> None:
         specs = self._artifact.weight_specs
         copies = {
-            spec.name: weights[spec.name].detach().clone(memory_format=torch.contiguous_format)
+            spec.name: snapshot(weights[spec.name])
             for spec in specs
             if spec.is_kept or self._library is None
         }
@@ -101,18 +130,3 @@ def load(path: str | os.PathLike[str], *, threads: int | None = None) -> Executa
         return Executable(artifact, threads)
     except ToolError as error:
         raise FormatError(f"the artifact {path} cannot be opened: {error}") from error
-
-
-def _check_weight(spec: WeightSpec, value: object) -> None:
-    if not isinstance(value, torch.Tensor):
-        found = type(value).__name__
-    elif not value.is_cpu or value.layout != torch.strided or value.is_nested:
-        found = f"a {value.layout} tensor on {value.device}"
-    elif str(value.dtype) != spec.dtype or list(value.shape) != list(spec.shape):
-        found = f"{value.dtype}{list(value.shape)}"
-    else:
-        return
-    raise ArgumentError(
-        f"weight '{spec.name}': expected a dense CPU tensor {spec.dtype}{list(spec.shape)}, "
-        f"got {found}"
-    )

@@ -1,6 +1,8 @@
 """Calls a compiled library with torch tensors, by the rules of runtime/lowering_abi.h."""
 
+import functools
 import hashlib
+import itertools
 import os
 import shutil
 import tempfile
@@ -10,7 +12,8 @@ from pathlib import Path
 
 import torch
 
-from lowering.errors import CheckError, ToolError, UnsupportedError
+from lowering import guard_pages
+from lowering.errors import TOO_LARGE, CheckError, ToolError, UnsupportedError
 from lowering.manifest import Manifest
 from lowering.signature import Signature, TensorSpec
 
@@ -37,6 +40,7 @@ class Library:
 
     def __init__(self, code: bytes, manifest: Manifest, threads: int | None) -> None:
         self.manifest = manifest
+        self._is_guarded = guard_pages.mode() is not None
         self.threads = runtime.usable_cpu_count() if threads is None else threads
         try:
             # The file stays for as long as the library does, for profilers and debuggers.
@@ -53,29 +57,37 @@ class Library:
         results = [_result_type(torch.uint8, [size]) for size in self.manifest.constants]
         function = runtime.bind(self.handle, "lowering_prepare", [], results, self.threads, False)
         dense = [_dense(weight) for weight in weights]
-        return self.call(function, [tensor.data_ptr() for tensor in dense])
+        return self.call(function, [tensor.data_ptr() for tensor in dense], dense)
 
-    def call(self, function: "runtime.Function", slots: list[int]) -> list[torch.Tensor]:
-        results = runtime.call(function, slots)
+    def call(
+        self, function: "runtime.Function", slots: list[int], *arguments: Sequence[torch.Tensor]
+    ) -> list[torch.Tensor]:
+        """`arguments` are the tensors behind the bound slots and the given ones, in order."""
+        if self._is_guarded:
+            guarded = functools.partial(runtime.call_guarded, function, slots)
+            results = guard_pages.call(guarded, itertools.chain(*arguments))
+        else:
+            results = runtime.call(function, slots)
         if isinstance(results, int):
-            raise CheckError(self.manifest.checks[results - 1])
+            message = self.manifest.checks[results - 1]
+            raise (MemoryError if message.endswith(TOO_LARGE) else CheckError)(message)
         return [torch.from_dlpack(capsule) for capsule in results]
 
 
 class Main:
-    """`lowering_main`, bound to its constants."""
+    """`lowering_main`, bound to its constants. It takes the state, then the inputs."""
 
     def __init__(
         self, library: Library, signature: Signature, constants: Sequence[torch.Tensor]
     ) -> None:
         self._library = library
         self._constants = constants  # The extension holds only their addresses.
-        self._dynamic_dims = [_dynamic_dims(spec) for spec in signature.inputs]
+        self._dynamic_dims = [_dynamic_dims(spec) for spec in (*signature.state, *signature.inputs)]
         self._function = runtime.bind(
             library.handle,
             "lowering_main",
             [constant.data_ptr() for constant in constants],
-            [_result_type(spec.dtype, spec.shape) for spec in signature.outputs],
+            [_result_type(spec.dtype, spec.shape) for spec in signature.results],
             library.threads,
             True,
         )
@@ -86,7 +98,7 @@ class Main:
         for tensor, dims in zip(dense, self._dynamic_dims, strict=True):
             slots.append(tensor.data_ptr())
             slots += map(tensor.size, dims)
-        return self._library.call(self._function, slots)
+        return self._library.call(self._function, slots, self._constants, dense)
 
 
 def _dense(tensor: torch.Tensor) -> torch.Tensor:

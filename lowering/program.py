@@ -104,14 +104,15 @@ class Program:
     ) -> bytes:
         """The program as a portable artifact for the given StableHLO version, such as "1.15.0".
 
-        With `embed_weights`, the weights are constants and `main` takes only the inputs. With
-        `path`, the artifact is also written to that folder, beside its weights and signature.
+        With `embed_weights`, the weights are constants and `main` takes only the state and the
+        inputs. With `path`, it is also written to that folder, beside its weights and signature.
         """
         from lowering.rewrites import programs
 
         artifact = programs.portable(self, version, embed_weights)
         if path is not None:
-            weights = {} if embed_weights else self.weights
+            embedded = self._constants() if embed_weights else {}
+            weights = {name: x for name, x in self.weights.items() if name not in embedded}
             write_portable_folder(path, artifact, version, weights, self._signature)
         return artifact
 
@@ -142,6 +143,11 @@ class Program:
             (folder / _MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n")
         except (OSError, safetensors.SafetensorError) as error:
             raise ArgumentError(f"cannot save the program to {folder}: {error}") from error
+
+    def _constants(self) -> dict[str, torch.Tensor]:
+        """The weights that the model does not write to. They come first."""
+        count = len(self.weights) - len(self._signature.state)
+        return dict(list(self.weights.items())[:count])
 
     def _replace(self, **changes: Any) -> "Program":
         parts = {name.removeprefix("_"): value for name, value in vars(self).items()}

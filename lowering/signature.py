@@ -9,8 +9,9 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
-from lowering import formula, structure
+from lowering import caches, formula, structure
 from lowering.errors import ArgumentError, FormatError
+from lowering.sharing import Sharing
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,11 @@ class TensorSpec:
     def __str__(self) -> str:
         return f"{str(self.dtype).removeprefix('torch.')}[{', '.join(map(str, self.shape))}]"
 
+    @property
+    def real_shape(self) -> tuple[int | SymbolicSize, ...]:
+        """The shape in StableHLO, where a complex number is a pair of reals."""
+        return (*self.shape, 2) if self.dtype.is_complex else self.shape
+
     def to_json(self) -> dict[str, Any]:
         shape = [size if isinstance(size, int) else dataclasses.asdict(size) for size in self.shape]
         return {"name": self.name, "dtype": str(self.dtype).removeprefix("torch."), "shape": shape}
@@ -40,7 +46,8 @@ class TensorSpec:
 
 @dataclass(frozen=True)
 class Leaf:
-    """A "tensor", a "number" that `main` returns as a 0-d tensor, or a "constant" `value`."""
+    """A "tensor", a "number" that `main` returns as a 0-d tensor, a "constant" `value`, or the
+    "written" input at position `value` of `Signature.written`."""
 
     kind: str
     value: Any = None
@@ -48,7 +55,7 @@ class Leaf:
 
 @dataclass(frozen=True)
 class Signature:
-    """`inputs` and `outputs` describe `main`'s arguments after the weights, and its results."""
+    """`inputs` describes `main`'s arguments after the weights, and `results` what it returns."""
 
     inputs: tuple[TensorSpec, ...]
     outputs: tuple[TensorSpec, ...]
@@ -60,6 +67,16 @@ class Signature:
     output_leaves: tuple[Leaf, ...]
     ranges: Mapping[str, tuple[int, int | None]]  # Inclusive bounds of each symbol.
     guards: tuple[str, ...]  # Formulas over the symbols that must hold.
+    written: tuple[int, ...] = ()  # The positions of the inputs that the model writes to.
+    state: tuple[TensorSpec, ...] = ()  # The weights that it writes to, which are the last ones.
+    sharing: Sharing | None = None
+    # For each argument that is a cache which the model returns, its key for `caches.carry_over`.
+    returned_caches: Mapping[str, int] = dataclasses.field(default_factory=dict)
+
+    @property
+    def results(self) -> tuple[TensorSpec, ...]:
+        """The outputs, then the new values of the written inputs and of the state."""
+        return (*self.outputs, *(self.inputs[index] for index in self.written), *self.state)
 
     def flatten(
         self, args: Sequence[Any], kwargs: Mapping[str, Any] | None = None
@@ -81,6 +98,8 @@ class Signature:
             _check_tensor(spec, tensor)
         if self.ranges:
             self._check_dynamic_sizes([tensor.shape for tensor in tensors])
+        if self.sharing:
+            self.sharing.check(tensors, [spec.name for spec in self.inputs])
         return tensors
 
     def unflatten(self, tensors: Sequence[torch.Tensor]) -> Any:
@@ -88,9 +107,29 @@ class Signature:
         results = iter(tensors)
         values = []
         for leaf in self.output_leaves:
-            value = leaf.value if leaf.kind == "constant" else next(results)
+            if leaf.kind == "written":
+                value = tensors[len(self.outputs) + leaf.value]
+            else:
+                value = leaf.value if leaf.kind == "constant" else next(results)
             values.append(value.item() if leaf.kind == "number" else value)
         return self.output_structure.unflatten(values)
+
+    def finish_call(
+        self,
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+        inputs: Sequence[torch.Tensor],
+        results: list[torch.Tensor],
+    ) -> Any:
+        """Does to the caller's arguments what the model does, and gives what it returns."""
+        for position, index in enumerate(self.written, len(self.outputs)):
+            inputs[index].detach().copy_(results[position])
+            results[position] = inputs[index]
+        output = self.unflatten(results)
+        if not self.returned_caches:
+            return output
+        bound = self._bind(args, kwargs)
+        return caches.carry_over(output, {i: bound[n] for n, i in self.returned_caches.items()})
 
     def resolve_shapes(self, given: Any) -> list[tuple[int, ...]]:
         """Each input's shape, from shapes or tensors in order or by name. Checked as a call is."""
@@ -122,8 +161,9 @@ class Signature:
     ) -> "Signature":
         def fix(specs: Sequence[TensorSpec], shapes: Sequence[tuple[int, ...]]) -> Any:
             pairs = zip(specs, shapes, strict=True)
-            return tuple(dataclasses.replace(spec, shape=shape) for spec, shape in pairs)
+            return tuple(dataclasses.replace(x, shape=shape[: len(x.shape)]) for x, shape in pairs)
 
+        outputs = outputs[: len(self.outputs)]
         fixed = {"inputs": fix(self.inputs, inputs), "outputs": fix(self.outputs, outputs)}
         return dataclasses.replace(self, **fixed, ranges={}, guards=())
 
@@ -211,6 +251,10 @@ class Signature:
             "output_leaves": [dataclasses.asdict(leaf) for leaf in self.output_leaves],
             "ranges": {symbol: list(bounds) for symbol, bounds in self.ranges.items()},
             "guards": list(self.guards),
+            "written": list(self.written),
+            "state": [spec.to_json() for spec in self.state],
+            "sharing": self.sharing and self.sharing.to_json(),
+            "returned_caches": dict(self.returned_caches),
         }
 
     @classmethod
@@ -227,6 +271,10 @@ class Signature:
                 output_leaves=tuple(Leaf(**leaf) for leaf in data["output_leaves"]),
                 ranges={symbol: (low, high) for symbol, (low, high) in data["ranges"].items()},
                 guards=tuple(data["guards"]),
+                written=tuple(data["written"]),
+                state=tuple(_decode_spec(spec) for spec in data["state"]),
+                sharing=data["sharing"] and Sharing.from_json(data["sharing"]),
+                returned_caches=dict(data["returned_caches"]),
             )
             sizes = [str(size) for spec in signature.inputs for size in spec.shape]
             for text in (*signature.guards, *sizes):

@@ -1,12 +1,12 @@
 """Nested containers of arguments and results: matching them, and their JSON form."""
 
 import collections
-import importlib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from torch.utils import _pytree as pytree
 
+from lowering import caches
 from lowering.errors import ArgumentError, FormatError
 
 _NAMED_TUPLE: Any = collections.namedtuple
@@ -20,19 +20,23 @@ def leaves(value: Any, spec: pytree.TreeSpec, name: str) -> Iterator[tuple[str, 
         yield name, value
         return
     children = _children(value, spec, name)
-    for key, child, child_spec in zip(_keys(spec), children, spec.children(), strict=True):
-        yield from leaves(child, child_spec, f"{name}[{key!r}]")
+    for step, child, child_spec in zip(_steps(spec), children, spec.children(), strict=True):
+        yield from leaves(child, child_spec, name + step)
 
 
 def leaf_names(spec: pytree.TreeSpec, name: str) -> list[str]:
     if spec.is_leaf():
         return [name]
-    pairs = zip(_keys(spec), spec.children(), strict=True)
-    return [leaf for key, child in pairs for leaf in leaf_names(child, f"{name}[{key!r}]")]
+    pairs = zip(_steps(spec), spec.children(), strict=True)
+    return [leaf for step, child in pairs for leaf in leaf_names(child, name + step)]
 
 
-def _keys(spec: pytree.TreeSpec) -> list[Any]:
-    return list(spec.context if spec.type in _MAPPINGS else range(spec.num_children))
+def _steps(spec: pytree.TreeSpec) -> list[str]:
+    """How a name goes on to each child."""
+    if spec.type is caches.CacheObject:
+        return [f".{field}" for field in spec.context[1]]
+    keys = spec.context if spec.type in _MAPPINGS else range(spec.num_children)
+    return [f"[{key!r}]" for key in keys]
 
 
 def _children(value: Any, spec: pytree.TreeSpec, name: str) -> list[Any]:
@@ -49,6 +53,13 @@ def _children(value: Any, spec: pytree.TreeSpec, name: str) -> list[Any]:
             if len(value) == spec.num_children:
                 return list(value)
             found = f"{len(value)} items"
+    elif spec.type is caches.CacheObject:
+        expected = f"a {spec.context[0].rpartition(':')[2]} with the fields {spec.context[1]}"
+        if caches.is_cache(value):
+            children, context = caches.flatten(value)
+            if context == spec.context:
+                return children
+            found = f"a {found} with {context[1]}"
     else:
         expected = f"a {spec.type.__name__} with the exported fields {spec.context}"
         if type(value) is spec.type:
@@ -68,13 +79,14 @@ def encode(spec: pytree.TreeSpec) -> Any:
     if not _is_plain(context):
         raise FormatError(f"a {spec.type.__name__} described by {context!r} cannot be saved")
     children = [encode(child) for child in spec.children()]
-    return {"type": _qualified_name(spec.type), "context": context, "children": children}
+    return {"type": caches.qualified_name(spec.type), "context": context, "children": children}
 
 
 def decode(data: Any) -> pytree.TreeSpec:
     if data is None:
         return pytree.tree_structure(0)
-    container, context = _registered_container(data["type"]), data["context"]
+    container = caches.find(data["type"], pytree.SUPPORTED_NODES.keys)
+    context = data["context"]
     if container is _NAMED_TUPLE:
         context = _NAMED_TUPLE(*context)
     return pytree.TreeSpec(container, context, [decode(child) for child in data["children"]])
@@ -84,21 +96,3 @@ def _is_plain(value: Any) -> bool:
     if isinstance(value, list):
         return all(_is_plain(item) for item in value)
     return value is None or isinstance(value, bool | int | float | str)
-
-
-def _qualified_name(container: Any) -> str:
-    return f"{container.__module__}:{container.__qualname__}"
-
-
-def _registered_container(name: str) -> Any:
-    module = name.partition(":")[0]
-    # A saved file must not choose what code runs, so no other package is imported for it.
-    if module.startswith("transformers."):
-        try:
-            importlib.import_module(module)
-        except ImportError as error:
-            raise FormatError(f"the model uses the container {name}: {error}") from error
-    for container in pytree.SUPPORTED_NODES:
-        if _qualified_name(container) == name:
-            return container
-    raise FormatError(f"the model uses the container {name}; import {module} before loading it")

@@ -1,6 +1,7 @@
 """Gives a decomposed graph its final arguments and results, and describes them."""
 
 import inspect
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,11 +10,14 @@ from torch import fx
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 
-from lowering import structure
+from lowering import caches, structure
 from lowering.capture import constraints, origin
+from lowering.capture.assignments import fits
 from lowering.capture.origin import Origin, Problem
 from lowering.capture.trace import Traced
+from lowering.capture.writes import MUTATIONS, Writes
 from lowering.errors import UnsupportedError
+from lowering.sharing import Sharing
 from lowering.signature import Leaf, Signature, SymbolicSize, TensorSpec
 
 _WEIGHT_KINDS = (InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR)
@@ -23,6 +27,7 @@ _NUMBER_DTYPES = {
     torch.SymBool: torch.bool,
 }
 _QUANTIZED = "quantized_decomposed."
+_NEW_VALUE = "lowering_new_value"
 _PLAIN = (type(None), bool, int, float, str)
 
 
@@ -32,12 +37,16 @@ class Interface:
     inputs: list[Any]  # A fake tensor or a constant for each leaf of the model's arguments.
     outputs: list[Any]  # The same for its results, which may also be symbolic numbers.
     problems: list[Problem]
+    written: tuple[int, ...]  # Positions among the tensor inputs.
+    state: tuple[str, ...]  # The last weights.
+    sharing: Sharing | None
 
 
-def extract(program: ExportedProgram) -> Interface:
-    """Edits the graph to take distinct weights, then tensor inputs, and return no constants."""
-    problems: list[Problem] = []
-    outputs = _trim_outputs(program, problems)
+def extract(program: ExportedProgram, writes: Writes) -> Interface:
+    """Edits the graph to take distinct weights, then tensor inputs, and to return the outputs
+    that are not known otherwise, then the new values of the inputs and weights that it writes to.
+    """
+    _hold_new_values(program)
     weights: dict[str, torch.Tensor] = {}
     holders: dict[Any, fx.Node] = {}
     inputs: list[Any] = []
@@ -45,9 +54,16 @@ def extract(program: ExportedProgram) -> Interface:
     placeholders = program.graph.find_nodes(op="placeholder")
     # `convert_pt2e` leaves each float weight in the model, beside the quantized one.
     is_quantized = any(str(n.target).startswith(_QUANTIZED) for n in program.graph.nodes)
+    tensor_inputs: list[fx.Node] = []
+    state: dict[str, fx.Node] = {}
     for spec, node in zip(program.graph_signature.input_specs, placeholders, strict=True):
         value = node.meta.get("val")
-        if spec.kind in _WEIGHT_KINDS:
+        if spec.kind in _WEIGHT_KINDS and _NEW_VALUE in node.meta:
+            assert spec.target is not None
+            name = writes.names.get(spec.target, spec.target)
+            state[name], node.meta[origin.KEY] = node, Origin(name)
+            weights[name] = stored[spec.target].detach()
+        elif spec.kind in _WEIGHT_KINDS:
             assert spec.target is not None
             tensor = stored[spec.target]
             if not tensor.is_cpu:
@@ -66,6 +82,7 @@ def extract(program: ExportedProgram) -> Interface:
                 program.graph.erase_node(node)
         elif spec.kind == InputKind.USER_INPUT and isinstance(value, torch.Tensor):
             inputs.append(value)
+            tensor_inputs.append(node)
         elif spec.kind == InputKind.USER_INPUT and isinstance(value, _PLAIN):
             inputs.append(value)
             _replace_by_constant(node, value)
@@ -77,7 +94,30 @@ def extract(program: ExportedProgram) -> Interface:
                 f"the input '{node.name}' is a {type(value).__name__}; only tensors and fixed "
                 "None, bool, int, float and str values are supported"
             )
-    return Interface(weights, inputs, outputs, problems)
+    following = tensor_inputs[0] if tensor_inputs else _first_op(program.graph)
+    for name, node in state.items():
+        following.prepend(node)
+        weights[name] = weights.pop(name)
+    written = tuple(i for i, node in enumerate(tensor_inputs) if _NEW_VALUE in node.meta)
+    same = {leaf: written.index(i) for leaf, i in writes.returned_inputs.items() if i in written}
+    outputs = _trim_outputs(program, same, [*(tensor_inputs[i] for i in written), *state.values()])
+    return Interface(weights, inputs, outputs, [], written, tuple(state), writes.sharing(written))
+
+
+def _first_op(graph: fx.Graph) -> fx.Node:
+    return next(node for node in graph.nodes if node.op != "placeholder")
+
+
+def _hold_new_values(program: ExportedProgram) -> None:
+    """Notes on each written placeholder which result is its new value."""
+    signature = program.graph_signature
+    positions = {s.target: i for i, s in enumerate(signature.output_specs) if s.kind in MUTATIONS}
+    placeholders = program.graph.find_nodes(op="placeholder")
+    for spec, node in zip(signature.input_specs, placeholders, strict=True):
+        if (position := positions.pop(spec.target or node.name, None)) is not None:
+            node.meta[_NEW_VALUE] = position
+    if positions:
+        raise UnsupportedError(f"the model writes to {list(positions)}, which it does not hold")
 
 
 def _identity(tensor: torch.Tensor) -> Any:
@@ -93,23 +133,29 @@ def _replace_by_constant(node: fx.Node, value: Any) -> None:
     node.graph.erase_node(node)
 
 
-def _trim_outputs(program: ExportedProgram, problems: list[Problem]) -> list[Any]:
+def _trim_outputs(
+    program: ExportedProgram, same: Mapping[int, int], written: list[fx.Node]
+) -> list[Any]:
+    """`same` has the leaves of the output that are written inputs, and their index in `written`."""
     output = program.graph.output_node()
-    values, kept = [], []
+    values: list[Any] = []
+    kept = []
     results: Any = output.args[0]
     for spec, result in zip(program.graph_signature.output_specs, results, strict=True):
-        if spec.kind == OutputKind.USER_OUTPUT:
+        if spec.kind == OutputKind.USER_OUTPUT and len(values) in same:
+            values.append(Leaf("written", same[len(values)]))
+        elif spec.kind == OutputKind.USER_OUTPUT:
             values.append(result.meta.get("val") if isinstance(result, fx.Node) else result)
             if not isinstance(values[-1], _PLAIN):
                 kept.append(result)
-        elif spec.kind != OutputKind.TOKEN:
-            writer = Origin.of(result)
-            reason = (
-                f"it writes to '{spec.target}', and writes to inputs and buffers are not supported"
+    for node in written:
+        kept.append(results[node.meta[_NEW_VALUE]])
+        old, new = node.meta["val"], kept[-1].meta["val"]
+        if not fits(new, old):
+            raise UnsupportedError(
+                f"the exported program replaces '{Origin.of(node).node}' with a tensor of another "
+                "shape or dtype; pass the module, or a program before run_decompositions"
             )
-            text = f"{writer.op or 'a write'}{writer.place}: {reason}"
-            way_out = "clone it first and return the new value"
-            problems.append(Problem(writer, reason, f"{text}; {way_out}"))
     output.args = (tuple(kept),)
     return values
 
@@ -119,7 +165,7 @@ def describe(
 ) -> Signature:
     call = traced.program.module_call_graph[0].signature
     assert call is not None
-    by_position, by_keyword = call.in_spec.children()
+    by_position, by_keyword = caches.lasting(call.in_spec).children()
     positional, defaults = _parameters(traced, by_position.num_children)
     arguments = {
         **dict(zip(positional, by_position.children(), strict=False)),
@@ -127,9 +173,11 @@ def describe(
     }
     names = [leaf for name, spec in arguments.items() for leaf in structure.leaf_names(spec, name)]
     leaves = dict(zip(names, interface.inputs, strict=True))
+    returned = caches.lasting(call.out_spec)
+    state = [interface.weights[name] for name in interface.state]
     return Signature(
         inputs=_specs(names, interface.inputs),
-        outputs=_specs(structure.leaf_names(call.out_spec, "output"), interface.outputs),
+        outputs=_specs(structure.leaf_names(returned, "output"), interface.outputs),
         positional=positional,
         arguments=arguments,
         # A default stands in for an argument only if export saw that very value.
@@ -139,10 +187,17 @@ def describe(
             if name not in arguments or (name in leaves and _is_same(leaves[name], value))
         },
         input_leaves=tuple(map(_leaf, interface.inputs)),
-        output_structure=call.out_spec,
+        output_structure=returned,
         output_leaves=tuple(map(_leaf, interface.outputs)),
         ranges={str(symbol): bounds for symbol, bounds in ranges.items()},
         guards=tuple(dict.fromkeys(guards)),
+        written=interface.written,
+        state=_specs(list(interface.state), state),
+        sharing=interface.sharing,
+        returned_caches={
+            positional[key] if isinstance(key, int) else key: index
+            for key, index in traced.assignments.returned.items()
+        },
     )
 
 
@@ -168,6 +223,8 @@ def _parameters(traced: Traced, count: int) -> tuple[tuple[str, ...], dict[str, 
 
 
 def _leaf(value: Any) -> Leaf:
+    if isinstance(value, Leaf):
+        return value
     if isinstance(value, _PLAIN):
         return Leaf("constant", value)
     return Leaf("tensor" if isinstance(value, torch.Tensor) else "number")
@@ -179,7 +236,7 @@ def _specs(names: list[str], values: list[Any]) -> tuple[TensorSpec, ...]:
         if isinstance(value, torch.Tensor)
         else TensorSpec(name, _NUMBER_DTYPES[type(value)], ())
         for name, value in zip(names, values, strict=True)
-        if not isinstance(value, _PLAIN)
+        if not isinstance(value, (*_PLAIN, Leaf))
     )
 
 

@@ -4,7 +4,6 @@ Export traces as if no dynamic size were 1 and records nothing when the model as
 way to learn of `if x.shape[0] == 1` is to run the model at that size.
 """
 
-import contextlib
 import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -16,6 +15,7 @@ from torch.utils import _pytree as pytree
 
 from lowering.capture.constraints import Ranges, dynamic_sizes, linear_form
 from lowering.capture.trace import Traced
+from lowering.capture.writes import rehearse
 
 
 def widen(traced: Traced, fakes: Sequence[Any], ranges: Ranges, dynamic_shapes: Any) -> Ranges:
@@ -128,13 +128,15 @@ def _agrees(traced: Traced, fakes: Sequence[Any], ones: set[sympy.Symbol]) -> bo
     leaves, structure = pytree.tree_flatten(traced.example)
     generator = torch.Generator().manual_seed(0)
     small = [_shrink(x, fake, ones, generator) for x, fake in zip(leaves, fakes, strict=True)]
-    args, kwargs = structure.unflatten(small)
-    program = traced.program
+    example, model, program = structure.unflatten(small), traced.module, traced.program
+
+    def run_graph(*call: Any) -> Any:
+        return program.graph_module(*program._graph_module_flat_inputs(*call))
+
     expected = None
     try:
-        with torch.no_grad(), _attributes_restored(traced.module):
-            expected = pytree.tree_leaves(traced.module(*args, **kwargs))
-            actual = program.graph_module(*program._graph_module_flat_inputs(args, kwargs))
+        expected = rehearse(traced, lambda args, kwargs: model(*args, **kwargs), example)
+        actual = rehearse(traced, run_graph, example)
         for got, wanted in zip(actual, expected, strict=True):
             if isinstance(wanted, torch.Tensor):
                 _assert_close(got, wanted)
@@ -152,19 +154,6 @@ def _assert_close(got: torch.Tensor, wanted: torch.Tensor) -> None:
         largest = float(wanted.nan_to_num(0, 0, 0).abs().max())
         slack = largest * max(1e-5, torch.finfo(wanted.dtype).eps)
     torch.testing.assert_close(got, wanted, rtol=0, atol=slack, equal_nan=True)
-
-
-@contextlib.contextmanager
-def _attributes_restored(model: torch.nn.Module) -> Iterator[None]:
-    """Undoes what `forward` stores on the model, such as a table cached for one length."""
-    tables = [t for m in model.modules() for t in (vars(m), m._buffers, m._parameters, m._modules)]
-    saved: list[tuple[Any, Any]] = [(table, dict(table)) for table in tables]
-    try:
-        yield
-    finally:
-        for table, contents in saved:
-            table.clear()
-            table.update(contents)
 
 
 def _shrink(value: Any, fake: Any, ones: set[sympy.Symbol], generator: torch.Generator) -> Any:

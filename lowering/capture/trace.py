@@ -8,15 +8,18 @@ import os
 import traceback
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 from unittest import mock
 
 import torch
+from torch._subclasses.fake_tensor import DataDependentOutputException
 from torch.export import ExportedProgram
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.utils import _pytree as pytree
 
-from lowering.capture.origin import is_user_file
+from lowering.capture.assignments import Assignments, watching
+from lowering.capture.origin import is_generated, is_user_file, replayed_frames
 from lowering.errors import ArgumentError, Error, ExportError, FormatError
 
 
@@ -27,6 +30,7 @@ class Traced:
     program: ExportedProgram
     module: torch.nn.Module | None
     example: tuple[tuple[Any, ...], dict[str, Any]] | None
+    assignments: Assignments = field(default_factory=Assignments)
 
 
 class _FunctionModule(torch.nn.Module):
@@ -76,8 +80,15 @@ def trace(model: Any, args: Any, kwargs: Any, dynamic_shapes: Any) -> Traced:
         )
     if given is None:
         raise ArgumentError("argument 'args': a module or function needs a tuple of example inputs")
-    module = model if isinstance(model, torch.nn.Module) else _FunctionModule(model)
-    return Traced(_export(module, *given, dynamic_shapes), module, given)
+    module = as_module(model)
+    with watching(module) as assignments:
+        program = _export(module, *given, dynamic_shapes)
+    assignments.check(program)
+    return Traced(program, module, given, assignments)
+
+
+def as_module(model: Callable[..., Any]) -> torch.nn.Module:
+    return model if isinstance(model, torch.nn.Module) else _FunctionModule(model)
 
 
 def opened(model: Any) -> Any:
@@ -117,7 +128,22 @@ def _export(
 def failure(what: str, error: Exception) -> ExportError:
     frames = [f for f in traceback.extract_tb(error.__traceback__) if is_user_file(f.filename)]
     place = f" at {frames[-1].filename}:{frames[-1].lineno}" if frames else ""
-    return ExportError(f"{what}{place}: {type(error).__name__}: {error}")
+    return ExportError(f"{what}{place}: {_advice(error)}{type(error).__name__}: {error}")
+
+
+def _advice(error: Exception) -> str:
+    """Comes before PyTorch's own words, which run to many lines."""
+    if isinstance(error, GuardOnDataDependentSymNode | DataDependentOutputException):
+        return (
+            "Python needs a value that depends on the data in a tensor. Write a loop over such "
+            "values with lowering.loop_for or torch.while_loop, and a branch with torch.cond.\n"
+        )
+    if "specialized it to be a constant" in str(error):
+        return (
+            "the model fixes a size that was declared dynamic. If a Python loop runs over that "
+            "size, write it with lowering.loop_for.\n"
+        )
+    return ""
 
 
 def _without_repeats(example: Any) -> Any:
@@ -139,4 +165,6 @@ def _model_frames(_tracer: Any, stack: traceback.StackSummary) -> traceback.Stac
     ours = (i for i, f in enumerate(stack) if (f.filename, f.name) == (__file__, "_export"))
     start = max(ours, default=0)
     frames = [f for f in stack[start:] if is_user_file(f.filename) or f.name == "forward"]
+    if frames and is_generated(frames[-1].filename):
+        frames += replayed_frames()
     return traceback.StackSummary.from_list(frames)

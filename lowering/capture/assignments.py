@@ -1,0 +1,277 @@
+"""Sees what `forward` assigns to attributes and containers, most of which export would lose.
+
+A tensor that replaces one of its own shape becomes a write to the old one. Any other change is
+refused if a later call is known to depend on it, and otherwise noted.
+"""
+
+import contextlib
+import inspect
+import sys
+import types
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+from unittest import mock
+
+import torch
+from torch._subclasses import fake_tensor
+from torch.export import ExportedProgram
+from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
+from torch.utils import _pytree as pytree
+
+from lowering import caches
+from lowering.errors import ExportError
+
+_ABSENT = object()
+_MODULE_TABLES = ("_buffers", "_parameters", "_modules")
+_MODULE_INTERNALS = frozenset(vars(torch.nn.Module()))
+_LIBRARIES = sys.stdlib_module_names | {"torch", "numpy"}
+_NUMBERS = (int, float, torch.SymInt, torch.SymFloat)
+
+
+@dataclass(frozen=True)
+class Change:
+    path: str
+    table: Any  # A dict, or a list.
+    key: Any
+    old: Any
+    new: Any
+    is_in_cache: bool
+
+
+class Snapshot:
+    """The contents of every list, dict and object that can be reached from the roots."""
+
+    def __init__(self, roots: dict[str, Any]) -> None:
+        self.paths: dict[int, str] = {}  # By the id of each tensor and container.
+        self._tables: list[tuple[str, Any, dict[Any, Any], bool]] = []
+        pending = [(name, root, False) for name, root in roots.items()]
+        for path, value, is_in_cache in pending:
+            if id(value) in self.paths or isinstance(value, str | int | float | None):
+                continue
+            self.paths[id(value)] = path
+            is_in_cache = is_in_cache or caches.is_cache(value)
+            for table in _tables_of(value):
+                contents = _contents(table)
+                self._tables.append((path, table, contents, is_in_cache))
+                is_module = isinstance(value, torch.nn.Module)
+                pending += [
+                    (_join(path, key), child, is_in_cache)
+                    for key, child in contents.items()
+                    if not (is_module and key in _MODULE_INTERNALS)
+                ]
+
+    @classmethod
+    def of(cls, model: torch.nn.Module) -> "Snapshot":
+        """A function's state is in the variables that it uses."""
+        function = vars(model).get("forward")
+        roots: dict[str, Any] = {"": model}
+        if inspect.ismethod(function):
+            roots["self"] = function.__self__
+        elif inspect.isfunction(function):
+            with contextlib.suppress(ValueError):  # A variable may have no value yet.
+                variables = inspect.getclosurevars(function)
+                roots |= {**variables.globals, **variables.nonlocals}
+        return cls(roots)
+
+    def changes(self) -> Iterator[Change]:
+        for path, table, before, is_in_cache in self._tables:
+            after = _contents(table)
+            for key in before | after:
+                old, new = before.get(key, _ABSENT), after.get(key, _ABSENT)
+                is_equal = type(old) is type(new) and type(old) in (int, float) and old == new
+                if old is not new and not is_equal:
+                    yield Change(_join(path, key), table, key, old, new, is_in_cache)
+
+    def restore(self) -> None:
+        changed = {id(change.table) for change in self.changes()}
+        for _, table, before, _ in self._tables:
+            if id(table) in changed and isinstance(table, list):
+                table[:] = before.values()
+            elif id(table) in changed:
+                table.clear()
+                table.update(before)
+
+
+def _tables_of(value: Any) -> list[Any]:
+    if isinstance(value, torch.nn.Module):
+        return [vars(value), *(vars(value)[name] for name in _MODULE_TABLES)]
+    if type(value) in (list, tuple, dict):
+        return [value]
+    is_users = type(value).__module__.partition(".")[0] not in _LIBRARIES
+    is_object = is_users and not isinstance(value, torch.Tensor | type)
+    has_fields = is_object or isinstance(value, types.SimpleNamespace)
+    return [vars(value)] if has_fields and hasattr(value, "__dict__") else []
+
+
+def _contents(table: Any) -> dict[Any, Any]:
+    return dict(enumerate(table) if isinstance(table, list | tuple) else table.items())
+
+
+def _join(path: str, key: Any) -> str:
+    return f"{path}.{key}" if path else str(key)
+
+
+@dataclass
+class Assignments:
+    """What was seen during one export."""
+
+    paths: dict[int, str] = field(default_factory=dict)  # Of the model's tensors, by id.
+    # For each argument, by position or name, that is a cache which the model returns: its index
+    # among the leaves of the output, where a cache is one leaf.
+    returned: dict[int | str, int] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    resized: list[Change] = field(default_factory=list)
+
+    def check(self, program: ExportedProgram) -> None:
+        """Refuses a tensor that is read, and replaced by one that does not fit in its place."""
+        specs = program.graph_signature.input_specs
+        nodes = zip(specs, program.graph.find_nodes(op="placeholder"), strict=True)
+        read = {spec.target for spec, node in nodes if node.users}
+        constants = {id(x) for name, x in program.constants.items() if name in read}
+        for change in self.resized:
+            if change.path in read or id(change.old) in constants:
+                raise ExportError(
+                    f"the model reads '{change.path}', a {_describe(change.old)}, and replaces "
+                    f"it with a {_describe(change.new)}; state must keep its shape and dtype, so "
+                    "write into a buffer of the full size, or pass it in and return it"
+                )
+
+
+@contextlib.contextmanager
+def watching(model: torch.nn.Module) -> Iterator[Assignments]:
+    """Surrounds the export of `model`, and leaves the model as it was."""
+    outside = Snapshot.of(model)
+    seen = Assignments(outside.paths)
+    calls = []
+
+    def before(_: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        arguments: dict[Any, Any] = {**dict(enumerate(args)), **kwargs}
+        given = {key: (x, Snapshot({f"argument {key!r}": x})) for key, x in arguments.items()}
+        tensors = [x for x in pytree.tree_leaves(arguments) if isinstance(x, torch.Tensor)]
+        calls.append((Snapshot.of(model), given, [(x, x.dim()) for x in tensors]))
+
+    def after(_: Any, _args: Any, output: Any) -> Any:
+        held, given, ranks = calls.pop()
+        if calls:  # The model calls itself.
+            return output
+        if any(tensor.dim() != rank for tensor, rank in ranks):  # Export would trip over this.
+            raise ExportError(
+                "the model changes the rank of an input in place, as with unsqueeze_; use the "
+                "form without the underscore"
+            )
+        for key, (argument, snapshot) in given.items():
+            _follow_argument(seen, key, argument, snapshot, output)
+        return _write_back(_replacements(seen, held), output)
+
+    is_foldable = fake_tensor.should_allow_numbers_as_tensors
+    with (
+        model.register_forward_pre_hook(before, with_kwargs=True, prepend=True),
+        model.register_forward_hook(after),
+        # Export's own account of assigned buffers sees only those of the outermost module.
+        mock.patch("torch.export._trace.register_buffer_assignment_hook"),
+        # Tracing would really add a number to a tensor that is no buffer.
+        mock.patch.object(
+            fake_tensor,
+            "should_allow_numbers_as_tensors",
+            lambda op: is_foldable(op) and not op._schema.is_mutable,
+        ),
+    ):
+        try:
+            yield seen
+        finally:
+            outside.restore()
+
+
+def _follow_argument(
+    seen: Assignments, key: int | str, argument: Any, snapshot: Snapshot, output: Any
+) -> None:
+    if caches.is_cache(argument):
+        for index, leaf in enumerate(pytree.tree_leaves(output, is_leaf=caches.is_cache)):
+            if leaf is argument:
+                seen.returned[key] = index
+                return
+    for change in snapshot.changes():
+        if change.is_in_cache:
+            raise ExportError(
+                f"the model replaces a part of a cache ({change.path}) that it does not return; "
+                "make the cache an argument of its own and return it, or use a StaticCache after "
+                "calling its early_initialization"
+            )
+        seen.notes.append(
+            f"the model changes a list or dict that it is given ({change.path}), which a compiled "
+            "call does not do; return the new value"
+        )
+
+
+def _replacements(seen: Assignments, held: Snapshot) -> list[Change]:
+    """The assignments that can become writes."""
+    found, lost = [], []
+    for change in held.changes():
+        old, new = change.old, change.new
+        are_tensors = isinstance(old, torch.Tensor) and isinstance(new, torch.Tensor)
+        if are_tensors and fits(new, old):
+            found.append(change)
+        elif change.is_in_cache:
+            raise ExportError(
+                f"the model holds a cache that grows or counts in Python ('{change.path}'); use a "
+                "StaticCache without sliding windows, and call its early_initialization first"
+            )
+        elif are_tensors:
+            seen.resized.append(change)
+        elif _may_be_state(old, new):
+            lost.append(f"'{change.path}'")
+    if lost:
+        seen.notes.append(
+            f"the model assigns to {', '.join(lost[:3])}{' and more' * (len(lost) > 3)}, but every "
+            "compiled call starts from the values at export; keep state in a buffer"
+        )
+    return found
+
+
+def _may_be_state(old: Any, new: Any) -> bool:
+    """A new attribute cannot have been read, but a counter or a tensor in place of None can."""
+    if isinstance(old, _NUMBERS) and not isinstance(old, bool):
+        return isinstance(new, (*_NUMBERS, torch.Tensor))
+    return old is not _ABSENT and pytree.tree_any(lambda x: isinstance(x, torch.Tensor), new)
+
+
+def _write_back(changes: list[Change], output: Any) -> Any:
+    changes = [change for change in changes if not _is_same_view(change.new, change.old)]
+    if not changes:
+        return output
+    overwritten = {_memory(change.old) for change in changes}
+
+    def kept(tensor: torch.Tensor) -> torch.Tensor:
+        return tensor.clone() if _memory(tensor) in overwritten else tensor
+
+    leaves, structure = pytree.tree_flatten(output)
+    output = structure.unflatten(pytree.tree_map_only(torch.Tensor, kept, leaves))
+    for change, value in [(change, kept(change.new)) for change in changes]:
+        change.old.detach().copy_(value.detach())
+    return output
+
+
+def _fake(tensor: torch.Tensor) -> torch.Tensor:
+    if isinstance(tensor, fake_tensor.FakeTensor):
+        return tensor
+    mode: Any = torch._guards.detect_fake_mode()
+    return mode.from_tensor(tensor, static_shapes=True)
+
+
+def _memory(tensor: torch.Tensor) -> int:
+    return _fake(tensor).untyped_storage()._cdata
+
+
+def fits(new: torch.Tensor, old: torch.Tensor) -> bool:
+    is_alike = new.dtype == old.dtype and new.dim() == old.dim()
+    return is_alike and statically_known_true(sym_eq(new.shape, old.shape))
+
+
+def _is_same_view(a: torch.Tensor, b: torch.Tensor) -> bool:
+    layouts = [(*x.stride(), x.storage_offset()) for x in (a, b)]
+    return _memory(a) == _memory(b) and statically_known_true(sym_eq(*layouts))
+
+
+def _describe(tensor: torch.Tensor) -> str:
+    return f"{str(tensor.dtype).removeprefix('torch.')}{list(tensor.shape)}"

@@ -1,0 +1,298 @@
+"""Readies a graph that writes to its inputs or weights for being made functional.
+
+Functionalization needs each written tensor to be a buffer or an input with memory of its own. So
+constants become buffers, and tensors that the example shows to be one memory are joined.
+"""
+
+import operator
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import fx
+from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind, OutputKind
+from torch.utils import _pytree as pytree
+
+from lowering import sharing
+from lowering.capture import constraints, source
+from lowering.capture.assignments import Snapshot
+from lowering.capture.origin import Origin
+from lowering.capture.trace import Traced
+from lowering.capture.training import named_arguments
+from lowering.errors import UnsupportedError
+from lowering.sharing import Sharing
+
+aten = torch.ops.aten
+
+MUTATIONS = (
+    OutputKind.USER_INPUT_MUTATION,
+    OutputKind.BUFFER_MUTATION,
+    OutputKind.PARAMETER_MUTATION,
+)
+_HARMLESS = (aten.detach_.default, aten.requires_grad_.default)
+_CASTS = (aten.to.dtype, aten.to.device, aten.to.dtype_layout, aten.type_as.default)
+
+
+@dataclass(frozen=True)
+class Writes:
+    """Inputs are numbered among the tensors that the model is called with."""
+
+    order: Sharing
+    returned_inputs: Mapping[int, int]  # The input that a leaf of the output is, if it is one.
+    names: Mapping[str, str]  # Where the model keeps each tensor that export gave no name.
+
+    def sharing(self, written: Sequence[int]) -> Sharing | None:
+        """Given the inputs that functionalization found to be written, even in subgraphs."""
+        firsts = {index: self.order.first_writes.get(index, 0) for index in written}
+        return Sharing(firsts, self.order.last_reads, self.order.ties) if firsts else None
+
+
+class _Uses:
+    """When the memory of each placeholder is first written and last read, counted in nodes."""
+
+    def __init__(self, program: ExportedProgram) -> None:
+        graph, signature = program.graph, program.graph_signature
+        # A program that is functional already has lost the order of its writes.
+        declared = {spec.target for spec in signature.output_specs if spec.kind in MUTATIONS}
+        placeholders = zip(signature.input_specs, graph.find_nodes(op="placeholder"), strict=True)
+        self.first_writes = {
+            node: 0 for spec, node in placeholders if (spec.target or node.name) in declared
+        }
+        self.last_reads: dict[fx.Node, int] = {}
+        roots: dict[fx.Node, set[fx.Node]] = {}
+        for time, node in enumerate(graph.nodes):
+            roots[node] = {node} if node.op == "placeholder" else set()
+            roots[node].update(*(roots[viewed] for viewed in _viewed(node)))
+            # An op of PyTorch's own reads all that it needs before it writes, or else raises.
+            late = getattr(node.target, "namespace", None) != "aten"
+            for root in set().union(*(roots[read] for read in node.all_input_nodes)):
+                self.last_reads[root] = time + late
+            for root in set().union(*(roots[written] for written in _written(node))):
+                self.first_writes.setdefault(root, time)
+
+    def of(self, nodes: Sequence[fx.Node]) -> Sharing:
+        firsts = {i: self.first_writes[n] for i, n in enumerate(nodes) if n in self.first_writes}
+        return Sharing(firsts, tuple(self.last_reads.get(node, 0) for node in nodes))
+
+
+def _annotated(node: fx.Node, wanted: Callable[[Any], bool]) -> list[fx.Node]:
+    if not isinstance(node.target, torch._ops.OpOverload):
+        return []
+    names = [a.name for a in node.target._schema.arguments if a.alias_info and wanted(a.alias_info)]
+    values = pytree.tree_leaves([named_arguments(node)[name] for name in names])
+    return [value for value in values if isinstance(value, fx.Node)]
+
+
+def _written(node: fx.Node) -> list[fx.Node]:
+    if torch.Tag.inplace_view in getattr(node.target, "tags", ()):
+        changed: Any = node.args[0]
+        if changed.op == "placeholder" and node.target not in _HARMLESS:
+            raise UnsupportedError(
+                f"{Origin.op_name(node)}{Origin.of(node).place}: it changes the shape or strides "
+                f"of '{changed.name}' in place; use the form without the underscore"
+            )
+        return []
+    return _annotated(node, lambda alias: alias.is_write)
+
+
+def _viewed(node: fx.Node) -> list[fx.Node]:
+    """The arguments whose memory the result may share. A few ops do so without declaring it."""
+    if node.target is operator.getitem:
+        return node.all_input_nodes
+    own = _memories(node)
+    shared = [read for read in node.all_input_nodes if own & _memories(read)]
+    return shared + _annotated(node, lambda alias: True)
+
+
+def _memories(node: fx.Node) -> set[int]:
+    value = node.meta.get("val")
+    values = value if isinstance(value, tuple | list) else [value]
+    dense = [x for x in values if isinstance(x, torch.Tensor) and x.layout == torch.strided]
+    return {tensor.untyped_storage()._cdata for tensor in dense}
+
+
+def _weights(program: ExportedProgram) -> Iterator[tuple[fx.Node, Any, torch.Tensor]]:
+    stored = {**program.state_dict, **program.constants}
+    specs = program.graph_signature.input_specs
+    for spec, node in zip(specs, program.graph.find_nodes(op="placeholder"), strict=True):
+        tensor = stored.get(spec.target or "")
+        if isinstance(tensor, torch.Tensor) and tensor.layout == torch.strided:
+            yield node, spec, tensor
+
+
+def prepare(program: ExportedProgram, traced: Traced) -> Writes:
+    """Edits `program`, a `source.flat_copy` of the traced one."""
+    _drop_idle_copies(program)
+    specs = program.graph_signature.input_specs
+    placeholders = zip(specs, program.graph.find_nodes(op="placeholder"), strict=True)
+    given = [node for spec, node in placeholders if spec.kind == InputKind.USER_INPUT]
+    inputs = [node for node in given if isinstance(node.meta.get("val"), torch.Tensor)]
+    uses = _Uses(program)
+    returned = dict(_returned_inputs(program, inputs))
+    order = uses.of(inputs)
+    if not uses.first_writes:
+        return Writes(order, returned, {})
+    examples = [x for x in pytree.tree_leaves(traced.example) if isinstance(x, torch.Tensor)]
+    ties = list(_join_conflicts(order, inputs, examples)) if len(examples) == len(inputs) else []
+    for node in inputs if order.first_writes else ():
+        fake = node.meta["val"]
+        with fake.fake_mode:
+            node.meta["val"] = torch.empty_strided(fake.shape, fake.stride(), dtype=fake.dtype)
+    names = _prepare_weights(program, uses, traced.assignments.paths)
+    return Writes(Sharing(order.first_writes, order.last_reads, tuple(ties)), returned, names)
+
+
+def _drop_idle_copies(program: ExportedProgram) -> None:
+    """An assignment to an attribute that nothing reads, such as a saved activation, is no state."""
+    for node, spec, _ in _weights(program):
+        chain = [node]
+        while len(chain[-1].users) == 1 and len(chain) < 3:
+            chain += chain[-1].users
+        is_idle = [x.target for x in chain[1:]] == [aten.detach.default, aten.copy_.default]
+        is_idle = is_idle and chain[2].args[0] is chain[1] and not chain[2].users
+        if is_idle and spec.kind == InputKind.CONSTANT_TENSOR:
+            program.graph.erase_node(chain[2])
+            program.graph.erase_node(chain[1])
+
+
+def _returned_inputs(program: ExportedProgram, inputs: list[fx.Node]) -> Iterator[tuple[int, int]]:
+    results: Any = program.graph.output_node().args[0]
+    pairs = zip(program.graph_signature.output_specs, results, strict=True)
+    for leaf, node in enumerate(x for spec, x in pairs if spec.kind == OutputKind.USER_OUTPUT):
+        while isinstance(node, fx.Node) and (same := _returned_argument(node)):
+            node = same
+        if isinstance(node, fx.Node) and node in inputs:
+            yield leaf, inputs.index(node)
+
+
+def _returned_argument(node: fx.Node) -> Any:
+    if node.target in _CASTS:
+        return node.args[0] if _memories(node) & _memories(node.all_input_nodes[0]) else None
+    written = _written(node)
+    is_in_place = len(written) == 1 and isinstance(node.meta.get("val"), torch.Tensor)
+    returns: Any = is_in_place and node.target._schema.returns  # type: ignore[union-attr]
+    return written[0] if returns and returns[0].alias_info else None
+
+
+def _prepare_weights(
+    program: ExportedProgram, uses: _Uses, paths: Mapping[int, str]
+) -> dict[str, str]:
+    weights = list(_weights(program))
+    nodes, tensors = [node for node, _, _ in weights], [tensor for _, _, tensor in weights]
+    order = uses.of(nodes)
+    # What one call writes, the next reads, whatever the order within a call.
+    forever = len(program.graph.nodes)
+    order = Sharing(order.first_writes, [forever * bool(node.users) for node in nodes])
+    joined = {i for group, _ in _join_conflicts(order, nodes, tensors) for i in group}
+    written = {tensors[i].untyped_storage()._cdata for i in order.first_writes}
+    program._state_dict = dict(program.state_dict)
+    names = {}
+    for index, (node, spec, tensor) in enumerate(weights):
+        if tensor.untyped_storage()._cdata not in written:
+            continue
+        if not node.users:  # Another name for the same buffer.
+            program.graph_signature.input_specs.remove(spec)
+            program.graph.erase_node(node)
+            program._state_dict.pop(spec.target, None)
+            program.constants.pop(spec.target, None)
+            continue
+        copy = tensor.detach().clone()
+        if spec.kind == InputKind.PARAMETER:
+            copy = torch.nn.Parameter(copy, requires_grad=False)
+        holder = program.constants if spec.target in program.constants else program._state_dict
+        holder[spec.target] = copy
+        if spec.kind == InputKind.CONSTANT_TENSOR and index in {*order.first_writes, *joined}:
+            _refuse_baked_values(node, paths.get(id(tensor), spec.target))
+            spec.kind, spec.persistent = InputKind.BUFFER, False
+            names[spec.target] = paths.get(id(tensor), spec.target)
+    return names
+
+
+def _refuse_baked_values(constant: fx.Node, name: str) -> None:
+    """Tracing computes with a constant's real value, where a buffer's would stay unknown."""
+    derived = {constant}
+    for node in constant.graph.nodes:
+        if derived.isdisjoint(node.all_input_nodes):
+            continue
+        derived.add(node)
+        reads_value = node.target in (aten.item.default, aten.is_nonzero.default)
+        if reads_value and not isinstance(node.meta.get("val"), torch.types.py_sym_types):
+            raise UnsupportedError(
+                f"{Origin.op_name(node)}{Origin.of(node).place}: it reads '{name}', which the "
+                "model writes to, as a fixed number; make that tensor a buffer"
+            )
+
+
+def _join_conflicts(
+    order: Sharing, nodes: Sequence[fx.Node], tensors: Sequence[torch.Tensor]
+) -> list[tuple[tuple[int, ...], Any]]:
+    groups: list[set[int]] = []
+    for pair in order.conflicts(tensors):
+        linked = [group for group in groups if group & {*pair}]
+        groups = [group for group in groups if group not in linked] + [{*pair}.union(*linked)]
+    ties = []
+    for group in map(sorted, groups):
+        members = [tensors[index] for index in group]
+        _join([nodes[index] for index in group], members)
+        reals = [torch.view_as_real(x) if x.is_complex() else x for x in members]
+        ties.append((tuple(group), sharing.placement(reals)))
+    return ties
+
+
+def _join(nodes: list[fx.Node], tensors: list[torch.Tensor]) -> None:
+    """Makes the graph show a write to one of these through the others."""
+    first, graph = nodes[0], nodes[0].graph
+    if sharing.placement(tensors) is None:
+        for node in nodes[1:]:
+            node.replace_all_uses_with(first)
+        return
+    is_dynamic = any(constraints.dynamic_sizes(node.meta["val"]) for node in nodes)
+    if is_dynamic or len({tensor.dtype for tensor in tensors}) > 1:
+        raise UnsupportedError(
+            f"{' and '.join(repr(node.name) for node in nodes)} overlap and the model writes to "
+            "them, which needs static shapes and one dtype; pass one tensor and slice it inside"
+        )
+    lowest = min(tensor.data_ptr() for tensor in tensors)
+    offsets = [(tensor.data_ptr() - lowest) // tensor.itemsize for tensor in tensors]
+    size = max(at + sharing.span(tensor) for at, tensor in zip(offsets, tensors, strict=True))
+    start = next(node for node in graph.nodes if node.op != "placeholder")
+    with graph.inserting_before(start):
+        memory = graph.call_function(aten.new_zeros.default, (first, [size]))
+    views = []
+    for node, tensor, offset in zip(nodes, tensors, offsets, strict=True):
+        with graph.inserting_before(start):
+            layout = (list(tensor.shape), list(tensor.stride()), offset)
+            view = graph.call_function(aten.as_strided.default, (memory, *layout))
+            view.meta["val"] = node.meta["val"]
+            node.replace_all_uses_with(view, lambda user: user is not memory)
+            graph.call_function(aten.copy_.default, (view, node))
+        views.append(view)
+    with graph.inserting_before(graph.output_node()):
+        for node, view in zip(nodes, views, strict=True):
+            graph.call_function(aten.copy_.default, (node, view))
+
+
+def rehearse(traced: Traced, function: Callable[..., Any], example: Any) -> list[Any]:
+    """The leaves that `function(args, kwargs)` returns, then the values that it leaves in its
+    inputs and in the written weights. The model and the example stay as they were."""
+    assert traced.module is not None
+    program = source.flat_copy(traced.program)
+    written = _Uses(program).first_writes
+    weights = {spec.target: x for node, spec, x in _weights(program) if node in written}
+    saved = {name: tensor.detach().clone() for name, tensor in weights.items()}
+    example = pytree.tree_map_only(torch.Tensor, torch.clone, example)
+    inputs = pytree.tree_leaves(example)
+    before = Snapshot.of(traced.module)
+    try:
+        with torch.no_grad():
+            leaves = pytree.tree_leaves(function(*example))
+            assigned = {id(change.old): change.new for change in before.changes()}
+            leaves += [x for x in inputs if isinstance(x, torch.Tensor)]
+            leaves += [assigned.get(id(tensor), tensor) for tensor in weights.values()]
+            return pytree.tree_map_only(torch.Tensor, torch.clone, leaves)
+    finally:
+        before.restore()
+        for name, tensor in weights.items():
+            tensor.data.copy_(saved[name])

@@ -1,0 +1,96 @@
+"""The buffers that a compiled model writes to."""
+
+import os
+import threading
+import weakref
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+import torch
+
+from lowering.errors import ArgumentError
+
+
+class State(Mapping[str, torch.Tensor]):
+    """The current value of each buffer that the model writes to, by name.
+
+    A call returns each new value in memory of its own, which then replaces the old one. So nothing
+    is copied back, a failed call changes nothing, and a tensor read earlier stays as it was.
+    """
+
+    def __init__(self, initial: Mapping[str, torch.Tensor]) -> None:
+        self._initial = {name: snapshot(value) for name, value in initial.items()}
+        self._values = {name: snapshot(value) for name, value in initial.items()}
+        self._lock = threading.Lock()
+        _LIVE[id(self)] = self
+
+    def __getitem__(self, name: str) -> torch.Tensor:
+        # An alias, so that reshaping it in place cannot change what native code is given.
+        return self._values[name].detach()
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._initial)
+
+    def __len__(self) -> int:
+        return len(self._initial)
+
+    def __repr__(self) -> str:
+        return f"<State({', '.join(self)})>"
+
+    def update(self, values: Mapping[str, torch.Tensor]) -> None:
+        """Copies in new values for some or all of the names. A failure changes nothing."""
+        for name, value in values.items():
+            if name not in self._initial:
+                raise ArgumentError(f"'{name}' is not state; the model writes to {list(self)}")
+            like = self._initial[name]
+            check_weight(name, str(like.dtype), like.shape, value)
+        copies = {name: snapshot(value) for name, value in values.items()}
+        with self._lock:
+            self._values = self._values | copies
+
+    def reset(self) -> None:
+        """Goes back to the values that the model had when it was compiled."""
+        self.update(self._initial)
+
+    def _restart_from(self, values: Mapping[str, torch.Tensor]) -> None:
+        self.update(values)
+        self._initial = self._initial | {name: snapshot(value) for name, value in values.items()}
+
+    def _step(
+        self,
+        names: Sequence[str],
+        function: Callable[[Sequence[torch.Tensor]], list[torch.Tensor]],
+    ) -> list[torch.Tensor]:
+        """Calls `function` with these values. Its last results are the new ones."""
+        with self._lock:
+            results = function([self._values[name] for name in names])
+            self._values = self._values | dict(zip(names, results[-len(names) :], strict=True))
+        return results
+
+
+def snapshot(tensor: torch.Tensor) -> torch.Tensor:
+    with torch.inference_mode(False):
+        return tensor.detach().clone(memory_format=torch.contiguous_format)
+
+
+def check_weight(name: str, dtype: str, shape: Sequence[int], value: object) -> None:
+    if not isinstance(value, torch.Tensor):
+        found = type(value).__name__
+    elif not value.is_cpu or value.layout != torch.strided or value.is_nested:
+        found = f"a {value.layout} tensor on {value.device}"
+    elif str(value.dtype) != dtype or list(value.shape) != list(shape):
+        found = f"{value.dtype}{list(value.shape)}"
+    else:
+        return
+    raise ArgumentError(
+        f"weight '{name}': expected a dense CPU tensor {dtype}{list(shape)}, got {found}"
+    )
+
+
+def _unlock_all() -> None:
+    """The thread that held a lock does not exist in a forked child."""
+    for state in _LIVE.values():
+        state._lock = threading.Lock()
+
+
+_LIVE: "weakref.WeakValueDictionary[int, State]" = weakref.WeakValueDictionary()
+os.register_at_fork(after_in_child=_unlock_all)
