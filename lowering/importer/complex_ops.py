@@ -12,8 +12,18 @@ import torch
 from torch import fx
 from torch.utils import _pytree as pytree
 
-from lowering.importer.numerics.pairs import Complex, is_complex
-from lowering.importer.registry import Call, Refusal, Rule, TensorType, math_dtype, rule, rule_key
+from lowering.importer.numerics.pairs import Complex, as_complex, as_real, is_complex
+from lowering.importer.registry import (
+    RULES,
+    Call,
+    Refusal,
+    Rule,
+    Subgraph,
+    TensorType,
+    math_dtype,
+    rule,
+    rule_key,
+)
 from lowering.importer.tensor import Tensor
 
 # A rule here may return a `Complex` for a complex result.
@@ -44,26 +54,37 @@ def are_involved_in(node: fx.Node) -> bool:
     return any(isinstance(fake, torch.Tensor) and fake.is_complex() for fake in fakes)
 
 
-def lower(call: Call, arguments: Sequence[Any]) -> list[Tensor]:
-    """The op's results, with exactly the types that eager gives them."""
+def lower(call: Call, *arguments: Any, **keywords: Any) -> list[Tensor]:
+    """The op's results. Those that are complex in eager have its dtype."""
+    if call.enclose is not None:
+        return _carry_pairs(call, arguments, keywords)
     if call.name not in COMPLEX_RULES:
         raise Refusal("it is not supported on complex numbers", "apply it to .real and .imag")
-    if call.results and all(0 in result.shape for result in call.results):
-        produced: Any = [call.builder.full(x.shape, 0, torch.float32) for x in call.results]
-    else:
-        produced = COMPLEX_RULES[call.name](call, *arguments)
+    produced = COMPLEX_RULES[call.name](call, *arguments)
     values = [produced] if isinstance(produced, Tensor | Complex) else list(produced or ())
-    return [_typed(value, type_) for value, type_ in zip(values, call.results, strict=True)]
+    return [
+        value.packed(type_.dtype) if isinstance(value, Complex) else value
+        for value, type_ in zip(values, call.results, strict=True)
+    ]
 
 
-def _typed(value: Tensor | Complex, type_: TensorType) -> Tensor:
-    if isinstance(value, Complex):
-        return value.packed(type_.shape, type_.dtype)
-    if value.dtype.is_complex:
-        return replace(value, shape=type_.shape)
-    if type_.dtype.is_complex:
-        return _typed(Complex.of(value.builder, value, type_.dtype.to_real()), type_)
-    return value.to(type_.dtype).assume_shape(type_.shape)
+def _carry_pairs(call: Call, arguments: Sequence[Any], keywords: dict[str, Any]) -> list[Tensor]:
+    """A branch or a loop only moves its values, so its rule can take them for real."""
+    call_on_pairs = replace(call, results=tuple(map(_as_pairs, call.results)))
+    results = RULES[call.name](call_on_pairs, *pytree.tree_map(_as_pairs, arguments), **keywords)
+    return [
+        as_complex(x) if type_.dtype.is_complex else x
+        for x, type_ in zip(results, call.results, strict=True)
+    ]
+
+
+def _as_pairs(x: Any) -> Any:
+    if isinstance(x, Subgraph):
+        results = tuple(map(_as_pairs, x.results))
+        return Subgraph(lambda operands: list(map(_as_pairs, x.write(operands))), results)
+    if isinstance(x, TensorType) and x.dtype.is_complex:
+        return replace(x, shape=(*x.shape, 2), dtype=x.dtype.to_real())
+    return as_real(x) if isinstance(x, Tensor) and x.dtype.is_complex else x
 
 
 def promoted(op: Call, *operands: Any) -> list[Complex]:

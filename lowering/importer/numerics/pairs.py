@@ -16,12 +16,12 @@ from torch_mlir import ir
 from lowering.importer import hlo
 from lowering.importer.builder import Builder
 from lowering.importer.sizes import Shape
-from lowering.importer.tensor import Tensor, elementwise, where
+from lowering.importer.tensor import Tensor, broadcast_shape, elementwise, where
 
 
 @dataclass(frozen=True, eq=False)
 class Complex:
-    """Two real tensors of one shape and dtype."""
+    """Two real tensors of one dtype."""
 
     real: Tensor
     imag: Tensor
@@ -49,13 +49,11 @@ class Complex:
     def transpose(self, order: list[int]) -> "Complex":
         return self.each(lambda part: part.transpose(order))
 
-    def packed(self, shape: Shape, dtype: torch.dtype) -> Tensor:
+    def packed(self, dtype: torch.dtype) -> Tensor:
         """The tensor of this complex `dtype`."""
-        builder, real = self.real.builder, dtype.to_real()
-        if 0 in shape:
-            return as_complex(builder.full((*shape, 2), 0, real))
-        columns = [x.to(real).broadcast(shape).reshape((*shape, 1)) for x in (self.real, self.imag)]
-        return as_complex(hlo.concatenate(columns, len(shape)))
+        shape = broadcast_shape([self.real.shape, self.imag.shape])
+        parts = (x.to(dtype.to_real()).broadcast(shape) for x in (self.real, self.imag))
+        return as_complex(hlo.concatenate([x.reshape((*shape, 1)) for x in parts], len(shape)))
 
     def __add__(self, other: "Complex") -> "Complex":
         return Complex(self.real + other.real, self.imag + other.imag)
@@ -111,6 +109,13 @@ def as_complex(x: Tensor) -> Tensor:
 
 def as_real(x: Tensor) -> Tensor:
     return Tensor(x.builder, x.value, (*x.shape, 2), x.dtype.to_real())
+
+
+def zeros(builder: Builder, shape: Shape, dtype: torch.dtype) -> Tensor:
+    """Of any dtype, complex or not."""
+    if dtype.is_complex:
+        return as_complex(builder.full((*shape, 2), 0, dtype.to_real()))
+    return builder.full(shape, 0, dtype)
 
 
 def _unpack(x: Tensor) -> list[Tensor]:

@@ -20,15 +20,22 @@ _LINEAR = {
         alias clone detach lift_fresh_copy view _unsafe_view unsqueeze squeeze squeeze.dim
         squeeze.dims permute transpose.int t expand prims::broadcast_in_dim repeat flip
         slice.Tensor select.int split.Tensor split_with_sizes cat index_select gather index.Tensor
-        _unsafe_index.Tensor embedding unfold diagonal tril triu neg sum sum.dim_IntList
-        mean mean.dim cumsum scalar_tensor as_strided_copy
-        reflection_pad1d reflection_pad2d reflection_pad3d replication_pad1d replication_pad2d
-        replication_pad3d
+        _unsafe_index.Tensor masked_select embedding unfold diagonal as_strided_copy tril triu neg
+        _neg_view sum sum.dim_IntList mean mean.dim cumsum scalar_tensor reflection_pad1d
+        reflection_pad2d reflection_pad3d replication_pad1d replication_pad2d replication_pad3d
     """,
     (1,): "full",
-    (0, 1): "full_like fill.Scalar fill.Tensor copy slice_scatter select_scatter",
-    (0, 2): "new_full constant_pad_nd masked_fill.Scalar masked_fill.Tensor index_put",
-    (0, 3): "scatter.src scatter.value scatter_add",
+    (0, 1): """
+        full_like fill.Scalar fill.Tensor copy slice_scatter select_scatter diagonal_scatter
+        as_strided_scatter
+    """,
+    (0, 2): """
+        new_full constant_pad_nd masked_fill.Scalar masked_fill.Tensor masked_scatter index_put
+        _unsafe_index_put
+    """,
+    (0, 3): """
+        scatter.src scatter.value scatter_add index_copy index_fill.int_Scalar index_fill.int_Tensor
+    """,
     (1, 2): "where.self",
 }
 _LARGEST_EXPANDED_POWER = 8
@@ -71,8 +78,9 @@ def assert_type(op: Call, *_: Any) -> None:
 
 @complex_rule("ones", "ones_like", "new_ones", "zeros", "zeros_like", "new_zeros", "zero")
 @complex_rule("empty.memory_format", "empty_like", "empty_permuted", "empty_strided", "new_empty")
-def constant(op: Call, *_: Any) -> Tensor:
-    return op.builder.full(op.shape, int("ones" in op.name), op.dtype.to_real())
+def constant(op: Call, *_: Any) -> Tensor | Complex:
+    real = op.builder.full(op.shape, int("ones" in op.name), op.dtype.to_real())
+    return convert(op, real) if op.dtype.is_complex else real
 
 
 @complex_only("view_as_real")
@@ -164,10 +172,18 @@ def power(op: Call, base: Tensor, exponent: Any) -> Complex:
     if exponent in (0.5, -0.5):
         return _sqrt(z) if exponent == 0.5 else one / _sqrt(z)
     if exponent not in range(-_LARGEST_EXPANDED_POWER, _LARGEST_EXPANDED_POWER + 1):
-        return _exp(_log(z) * promoted(op, exponent)[0])
+        return any_power(op, base, exponent)
     count = int(exponent.real)
     product = functools.reduce(operator.mul, [z] * abs(count) or [one])
     return product if count >= 0 else one / product
+
+
+@complex_rule("pow.Tensor_Tensor", "pow.Scalar")
+def any_power(op: Call, base: Any, exponent: Any) -> Complex:
+    z, w, zero = promoted(op, base, exponent, 0)
+    result = _exp(_log(z) * w)
+    is_one = _equal(w, zero)
+    return Complex(where(is_one, 1, result.real), where(is_one, 0, result.imag))
 
 
 def _exp(z: Complex) -> Complex:
@@ -200,11 +216,6 @@ def _reciprocal(z: Complex) -> Complex:
     return Complex.of(z.real.builder, 1, z.real.dtype) / z
 
 
-def _direction(z: Complex) -> Complex:
-    size = z.magnitude()
-    return z.each(lambda part: where(size.eq(0), 0, part / size))
-
-
 def _equal(a: Complex, b: Complex) -> Tensor:
     return a.real.eq(b.real) & a.imag.eq(b.imag)
 
@@ -222,7 +233,6 @@ _ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "ne.Tensor ne.Scalar": lambda a, b: ~_equal(a, b),
     "reciprocal": _reciprocal,
     "rsqrt": lambda z: _reciprocal(_sqrt(z)),
-    "sgn": _direction,
     "sqrt": _sqrt,
 }
 

@@ -6,9 +6,10 @@ from typing import Any
 import torch
 
 from lowering.importer import control, hlo
+from lowering.importer.complex_ops import complex_only
 from lowering.importer.numerics import jacobi, matrices
 from lowering.importer.numerics.matrices import COLUMNS, ROWS, shaped, stack, transposed
-from lowering.importer.registry import Call, rule
+from lowering.importer.registry import Call, Refusal, rule
 from lowering.importer.tensor import Tensor, elementwise, where
 
 # With a norm of at most 1, the terms after these are below float64's precision.
@@ -20,6 +21,14 @@ def eigen_symmetric(op: Call, a: Tensor, triangle: str, with_vectors: bool) -> l
     a = matrices.mirrored(transposed(stack(a), triangle.upper() == "U"))
     values, *vectors = jacobi.eigen(op, a, with_vectors=with_vectors and op.results[1].is_used)
     return shaped(op, values, transposed(vectors[0]) if vectors else None)
+
+
+@complex_only("linalg_eig")
+def eigen_general(op: Call, *_: Any) -> None:
+    raise Refusal(
+        "the order of its eigenvalues is a by-product of LAPACK's iteration",
+        "use torch.linalg.eigh if the matrix is symmetric, or compute it outside the model",
+    )
 
 
 def _is_tall(a: Tensor) -> bool:
