@@ -1,32 +1,48 @@
-"""Calls compiled code so that it cannot misuse memory unnoticed. This is for tests."""
+"""A way to build and call compiled code so that it cannot misuse memory unnoticed.
+
+It is slow, and a fault ends the process, so it is for tests.
+"""
 
 import ctypes
-from collections.abc import Iterable
+import os
+from collections.abc import Callable, Iterable
+from typing import Any
 
 import torch
 
-import lowering._runtime as runtime
-from lowering.errors import ToolError
+from lowering.errors import ArgumentError, ToolError
+
+VARIABLE = "LOWERING_GUARD_PAGES"
+# What gets guard pages, beside each argument, result and scratch area.
+MODES = ("tensors", "arena")
+
+
+def mode() -> str | None:
+    chosen = os.environ.get(VARIABLE) or None
+    if chosen not in (None, *MODES):
+        raise ArgumentError(f"{VARIABLE}: expected {' or '.join(MODES)}, got {chosen!r}")
+    return chosen
 
 
 def call(
-    function: "runtime.Function", slots: list[int], arguments: Iterable[torch.Tensor]
+    function: Callable[[list[tuple[int, int]], bool], list[Any] | int],
+    arguments: Iterable[torch.Tensor],
 ) -> list[torch.Tensor] | int:
-    """The results or a check's status. `arguments` are the tensors behind all slots, in order.
+    """The results or a check's status. `function` is `call_guarded`, given its first arguments.
 
     A buffer can touch a guard page at only one end, so the function runs once for each.
     """
     buffers = [(tensor.data_ptr(), tensor.nbytes) for tensor in arguments if tensor.numel()]
-    runs = [runtime.call_guarded(function, slots, buffers, end) for end in (False, True)]
-    first, second = (
+    runs = [function(buffers, guards_end) for guards_end in (True, False)]
+    at_end, at_start = (
         run if isinstance(run, int) else [*map(torch.from_dlpack, run)] for run in runs
     )
-    if _contents(first) != _contents(second):
+    if _contents(at_end) != _contents(at_start):
         raise ToolError(
             "compiled code read or returned memory that it had not written: the outcome of a call "
             "changed with the poison in fresh memory"
         )
-    return second
+    return at_start
 
 
 def _contents(outcome: list[torch.Tensor] | int) -> object:

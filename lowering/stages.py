@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from lowering import guard_pages
 from lowering.errors import ArgumentError, ToolError, UnsupportedError
 from lowering.manifest import Manifest
 from lowering.options import Options
@@ -126,6 +127,8 @@ def _refuse_custom_calls(program: Program) -> None:
 def _pipeline_flag(stage: str, target: Target | None) -> str:
     name = {"kernels": "graph", "scheduled": "schedule", "vector": "cpu", "llvm": "llvm"}[stage]
     flag = f"--lowering-{name}-pipeline"
+    if stage == "vector" and guard_pages.mode() == "tensors":
+        return f"{flag}=separate-buffers=true"
     if stage != "scheduled" or target is None:
         return flag
     features = f" features={target.features}" if target.features else ""

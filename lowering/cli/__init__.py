@@ -22,7 +22,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             # Imported late, so that help and usage errors do not wait for torch.
             from lowering.cli import commands
 
-            getattr(commands, arguments.command)(arguments)
+            status: int | None = getattr(commands, arguments.command)(arguments)
         sys.stdout.flush()
     except BrokenPipeError:
         # Python would fail again when it flushes the stream at exit.
@@ -34,7 +34,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("lowering: interrupted", file=sys.stderr)
         return 128 + signal.SIGINT
-    return 0
+    return status or 0
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:

@@ -62,7 +62,7 @@ def run(arguments: Namespace) -> None:
         # Before compiling, so that a mistake in them shows at once.
         inputs = tensors.read_inputs(arguments.inputs, signature, program._example_inputs)
         executable = build_executable(compilation)
-    names = [spec.name for spec in signature.outputs]
+    names = [spec.name for spec in signature.results]
     outputs = dict(zip(names, executable._run(inputs), strict=True))
     for name, tensor in outputs.items():
         print(f"{name}: {tensors.describe(tensor)}")
@@ -77,6 +77,23 @@ def explain(arguments: Namespace) -> None:
     by_suffix = {".html": "html", ".htm": "html", ".json": "json"}
     format = arguments.format or by_suffix.get(Path(arguments.output or "").suffix.lower(), "table")
     _write_text(explanation.explain(_compilation(arguments), format), arguments.output)
+
+
+def verify(arguments: Namespace) -> int:
+    from lowering.verification import verifier
+    from lowering.verification.trial import Call
+
+    compilation, seconds = _compilation(arguments), arguments.interpreter_seconds
+    seconds = verifier.INTERPRETER_SECONDS if seconds is None else seconds
+    trial = verifier.start_trial(compilation, arguments.tolerance, seconds)
+    signature = compilation.program()._signature
+    calls = [
+        Call(*tensors.as_call(signature, tensors.read_inputs(path, signature, example=None)))
+        for path in arguments.inputs
+    ]
+    report = verifier.compare(trial, calls)
+    print(report)
+    return 0 if report else 1
 
 
 def _compilation(arguments: Namespace) -> Compilation:

@@ -9,6 +9,7 @@ from pathlib import Path
 from lowering.stage_names import EXPORT_STAGES, STAGES
 
 _MODELS = "model.pt2, file.py:factory or a saved program"
+_SOURCES = "model.pt2 or file.py:factory"
 _FACTORY = "factory() returns (model, args) or (model, args, dynamic_shapes)."
 
 
@@ -78,6 +79,8 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     )
     explain.add_argument("-o", "--output", metavar="FILE", help="default: standard output")
 
+    _add_verify_options(add_command("verify", "compare a model with eager PyTorch", _SOURCES))
+
     arguments = parser.parse_args(argv)
     if arguments.command == "export":
         _check_export(export, arguments)
@@ -88,6 +91,28 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     ):
         parser.error("only a stage's text can go to standard output")
     return arguments
+
+
+def _add_verify_options(verify: argparse.ArgumentParser) -> None:
+    verify.set_defaults(output=None)
+    verify.add_argument(
+        "--inputs",
+        type=Path,
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="also try this safetensors file with a tensor for each input; may be repeated",
+    )
+    verify.add_argument(
+        "--tolerance", type=float, metavar="T", help="relative (default: 1e-4 for float32)"
+    )
+    verify.add_argument(
+        "--interpreter-seconds",
+        type=float,
+        metavar="S",
+        help="leave the StableHLO stage unchecked if it takes longer (default: 30)",
+    )
+    _add_machine_options(verify)
 
 
 def _check_export(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> None:

@@ -1,7 +1,9 @@
-"""The inputs and outputs of `lowering run`."""
+"""The inputs and outputs of `lowering run` and `lowering verify`."""
 
+import itertools
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import safetensors
 import safetensors.torch
@@ -47,8 +49,10 @@ def describe(tensor: torch.Tensor) -> str:
     return f"{dtype}{list(tensor.shape)} = [{', '.join(values)}]"
 
 
-def _checked(signature: Signature, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-    """Rebuilds the call that these tensors stand for, so that it gets a call's checks."""
+def as_call(
+    signature: Signature, tensors: Sequence[torch.Tensor]
+) -> tuple[list[Any], dict[str, Any]]:
+    """The arguments and keywords that `main`'s inputs stand for."""
     remaining = iter(tensors)
     leaves = (
         next(remaining) if leaf.kind == "tensor" else leaf.value for leaf in signature.input_leaves
@@ -57,4 +61,9 @@ def _checked(signature: Signature, tensors: Sequence[torch.Tensor]) -> list[torc
         name: spec.unflatten([next(leaves) for _ in range(spec.num_leaves)])
         for name, spec in signature.arguments.items()
     }
-    return signature.flatten((), kwargs)
+    by_position = list(itertools.takewhile(kwargs.__contains__, signature.positional))
+    return [kwargs.pop(name) for name in by_position], kwargs
+
+
+def _checked(signature: Signature, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+    return signature.flatten(*as_call(signature, tensors))

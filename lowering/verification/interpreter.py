@@ -51,7 +51,15 @@ def interpret(
         found = ir.Module.parse(answer.read_bytes()).operation.attributes
         if stepper.FAILED_CHECK in found:
             raise CheckError(found[stepper.FAILED_CHECK].value)
-        return [to_tensor(value) for value in found[stepper.RESULTS]]
+        return typed_results(program, [to_tensor(value) for value in found[stepper.RESULTS]])
+
+
+def typed_results(program: Program, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+    """`main`'s results, with complex numbers in place of the pairs that stand for them."""
+    return [
+        torch.view_as_complex(tensor) if spec.dtype.is_complex else tensor
+        for spec, tensor in zip(program._signature.results, tensors, strict=True)
+    ]
 
 
 def _run_child(command: list[str], seconds: float) -> None:

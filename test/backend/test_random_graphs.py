@@ -1,42 +1,72 @@
-"""Random graphs against eager, for faults in fusion, layout and buffer reuse."""
+"""Random graphs against eager, for faults in fusion, layout, tile tails and buffer reuse.
+
+docs/development.md says how to run more of them.
+"""
 
 import platform
+import random
+import secrets
 
 import pytest
 import torch
-from random_models import random_graph
+from guarded import run_guarded
+from hypothesis import given, note, seed, settings
+from hypothesis import strategies as st
+from random_models import COUNT, build, eagerly, recipes
+from random_steps import MAKERS, SIZES
 from torch.export import Dim
 
 import lowering
+from lowering import guard_pages
 
 # The architecture's baseline has other vectors and tiles than most hosts do.
-BASELINE = lowering.Target(f"{platform.machine()}-linux-gnu")
+TARGETS = {"host": "cpu", "baseline": lowering.Target(f"{platform.machine()}-linux-gnu")}
+# PyTorch takes seconds to trace control flow.
+SEEDED_EXAMPLES = {"layers": 10, "indexing": 6, "control": 3}
 
 
-def assert_matches_eager(fast, graph, x):
-    for actual, expected in zip(fast(x), graph(x), strict=True):
-        bound = 1e-4 * max(1, expected.abs().max())
-        torch.testing.assert_close(
-            actual, expected, rtol=0, atol=bound, msg=lambda m: f"{m}\n{graph}"
-        )
+def check(recipe, is_dynamic, guards, target="host", is_preserving=True):
+    graph, (x, n) = build(recipe)
+    note(f"{graph}")
+    shapes = ([Dim.AUTO] * x.dim(), None) if is_dynamic else None
+    preserve = lowering.DEFAULT_PRESERVE if is_preserving else []
+    program = lowering.export(graph, (x, n), dynamic_shapes=shapes, preserve=preserve)
+    calls = [(x, n), (x, n - COUNT), (x, n + 1), *((other, n) for other in resized(program, x, n))]
+    outcomes = run_guarded(guards, program, calls, target=TARGETS[target])
+    for call, outcome in zip(calls, outcomes, strict=True):
+        note(f"shape {list(call[0].shape)}, n = {call[1]}")
+        for actual, expected in zip(outcome, eagerly(graph, *call), strict=True):
+            bound = 1e-4 * max(1, expected.abs().max() if expected.numel() else 0)
+            torch.testing.assert_close(actual, expected, rtol=0, atol=bound)
 
 
-@pytest.mark.parametrize("seed", range(20))
-def test_static_shapes(seed):
-    graph, x = random_graph(seed)
-    options = {"target": BASELINE} if seed % 4 == 0 else {"preserve": []} if seed % 4 == 1 else {}
-    assert_matches_eager(lowering.compile(graph, (x,), **options), graph, x)
-
-
-@pytest.mark.parametrize("seed", range(40, 50))
-def test_dynamic_shapes(seed):
-    graph, x = random_graph(seed)
-    fast = lowering.compile(graph, (x,), dynamic_shapes=([Dim.AUTO] * x.dim(),))
-    assert_matches_eager(fast, graph, x)
+def resized(program, x, n):
+    """Inputs that differ from `x` in one size, where the program accepts that."""
+    rng = random.Random(x.numel())
     for dim in range(x.dim()):
-        longer = torch.cat([x, x.narrow(dim, 0, 1) / 2], dim)
-        try:
-            fast(longer)
-        except lowering.ArgumentError:
-            continue  # The graph fixes this size.
-        assert_matches_eager(fast, graph, longer)
+        for size in (x.shape[dim] + 1, rng.choice(SIZES)):
+            other = torch.randn(*x.shape[:dim], size, *x.shape[dim + 1 :])
+            try:
+                program._signature.flatten((other, n))
+            except lowering.ArgumentError:
+                continue
+            yield other
+
+
+@pytest.mark.parametrize("is_dynamic", [False, True], ids=["static", "dynamic"])
+@pytest.mark.parametrize("family", MAKERS)
+def test_random_graphs_match_eager(family, is_dynamic, pytestconfig):
+    count = pytestconfig.getoption("random_graphs")
+
+    @seed(secrets.randbits(64) if count else f"{family} {is_dynamic}")
+    @settings(max_examples=count or SEEDED_EXAMPLES[family], deadline=None, database=None)
+    @given(
+        recipe=recipes(family),
+        guards=st.sampled_from(guard_pages.MODES),
+        target=st.sampled_from(["host", "host", "baseline"]),
+        is_preserving=st.sampled_from([True, True, False]),
+    )
+    def test(recipe, guards, target, is_preserving):
+        check(recipe, is_dynamic, guards, target, is_preserving)
+
+    test()

@@ -85,5 +85,13 @@ def probe(threads):
     return Executable(Artifact(build("probe.c"), manifest, signature, [], {}, None), threads)
 
 
+def stray():
+    """Takes (buffer, offset, is_write), and returns the byte there. Each buffer has 24 bytes."""
+    manifest = Manifest(HOST, (24,), (), ())
+    outputs = [TensorSpec("bytes", torch.uint8, (24,))]
+    signature = signature_of(TensorSpec("request", torch.int64, (3,)), outputs)
+    return Executable(Artifact(build("stray.c"), manifest, signature, [], {}, None), threads=1)
+
+
 def request(count=1, *, loops=1, scratch=0, arena=0, together=0, first_is_last=0, gate=0):
     return torch.tensor([count, loops, scratch, arena, together, first_is_last, gate])

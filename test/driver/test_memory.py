@@ -6,6 +6,8 @@ import pytest
 import torch
 from driver.c_libraries import copy, probe, request
 
+from lowering._runtime import usable_memory
+
 MEGABYTE = 1 << 20
 
 
@@ -66,3 +68,22 @@ def test_running_out_is_an_exception_and_the_next_call_works(block, size):
     with pytest.raises(MemoryError):
         executable(request(4, **{block: size}))
     assert executable(request(4, scratch=8))[0][:, 0].tolist() == [1] * 4
+
+
+def test_a_call_is_refused_more_than_the_machine_has():
+    limit = usable_memory()
+    with pytest.raises(MemoryError, match=f"asked for {limit + 1} bytes.* can have {limit}$"):
+        probe(1)(request(arena=limit + 1))
+
+
+def test_usable_memory_follows_cgroup_limits(tmp_path):
+    def usable_with(limit):
+        tree = {"proc/self/cgroup": "0::/a/b", "sys/fs/cgroup/a/memory.max": limit}
+        for name, text in tree.items():
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).write_text(f"{text}\n")
+        return usable_memory(str(tmp_path))
+
+    # Both include the swap space.
+    assert usable_with(3 * MEGABYTE) - usable_with(MEGABYTE) == 2 * MEGABYTE
+    assert usable_with("max") > usable_with(3 * MEGABYTE)

@@ -1,0 +1,123 @@
+"""One call of a model, in eager and at a stage of the compiler, and how the two differ."""
+
+import copy
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+
+from lowering import structure
+from lowering.capture.assignments import Snapshot
+from lowering.capture.trace import Traced, as_module, failure, opened, quietly, trace
+from lowering.driver import build_executable
+from lowering.errors import ArgumentError
+from lowering.executable import Executable
+from lowering.stages import Compilation
+from lowering.verification import comparison, eager
+from lowering.verification.comparison import Difference, Expected
+from lowering.verification.interpreter import interpret
+
+STAGES = ("stablehlo", "compiled")
+
+# Takes a call's arguments, and gives what the model returns and the state that it leaves.
+_Runner = Callable[[Sequence[Any], Mapping[str, Any]], tuple[Any, Mapping[str, torch.Tensor]]]
+
+
+@dataclass(frozen=True)
+class Call:
+    args: Sequence[Any] = ()
+    kwargs: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Limits:
+    tolerance: float | None  # None follows the dtypes.
+    interpreter_seconds: float
+
+
+class Trial:
+    """Each call starts from the model's present state, and changes neither it nor its arguments."""
+
+    def __init__(self, compilation: Compilation, limits: Limits) -> None:
+        self.compilation, self.limits = compilation, limits
+        self._program = compilation.program()
+        self._signature = self._program._signature
+        self.model = opened(compilation.source.model)
+
+    @functools.cached_property
+    def traced(self) -> Traced:
+        source = self.compilation.source
+        with quietly():
+            return trace(self.model, source.args, source.kwargs, source.dynamic_shapes)
+
+    def expect(self, call: Call) -> dict[str, Expected]:
+        """Eager's outputs, then its inputs and state after the call."""
+        self._signature.flatten(call.args, call.kwargs)
+        is_exported = isinstance(self.model, ExportedProgram)
+        run = functools.partial(
+            _run_eagerly, self.model.module() if is_exported else self.model, self._state()
+        )
+        try:
+            return eager.expectations(lambda: self._observe(run, call), self.limits.tolerance)
+        except Exception as error:
+            raise ArgumentError(str(failure("the model fails in eager", error))) from error
+
+    def differences(
+        self, stage: str, call: Call, expected: Mapping[str, Expected]
+    ) -> dict[str, Difference]:
+        run = self._run_stablehlo if stage == "stablehlo" else self._run_compiled
+        actual = self._observe(run, call)
+        found = {name: comparison.difference(actual[name], expected[name]) for name in expected}
+        return {name: difference for name, difference in found.items() if difference}
+
+    def _observe(self, run: _Runner, call: Call) -> dict[str, Any]:
+        signature = self._signature
+        tensors = signature.flatten(call.args, call.kwargs)
+        # One memo keeps strides, and which tensors share memory.
+        memo: dict[int, Any] = {}
+        inputs = [memo.setdefault(id(x), copy.deepcopy(x.detach(), memo)) for x in tensors]
+        output, state = run(*copy.deepcopy((call.args, call.kwargs), memo))
+        values = dict(structure.leaves(output, signature.output_structure, "output"))
+        for spec, tensor in zip(signature.inputs, inputs, strict=True):
+            values[f"argument '{spec.name}'"] = tensor
+        return values | {f"buffer '{name}'": tensor for name, tensor in state.items()}
+
+    def _run_stablehlo(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        signature = self._signature
+        inputs = signature.flatten(args, kwargs)
+        results = interpret(self._program, inputs, self.limits.interpreter_seconds)
+        last = results[len(results) - len(signature.state) :]
+        state = {spec.name: value for spec, value in zip(signature.state, last, strict=True)}
+        return signature.finish_call(args, kwargs, inputs, results), state
+
+    def _run_compiled(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        self._executable.state.reset()
+        return self._executable(*args, **kwargs), self._executable.state
+
+    @functools.cached_property
+    def _executable(self) -> Executable:
+        return build_executable(self.compilation)
+
+    def _state(self) -> dict[str, torch.Tensor]:
+        """The model's own tensors behind the program's state."""
+        if not self._signature.state:
+            return {}
+        program, paths = self.traced.program, self.traced.assignments.paths
+        stored = {**program.state_dict, **program.constants}
+        stored |= {paths[id(x)]: x for x in stored.values() if id(x) in paths}
+        return {spec.name: stored[spec.name] for spec in self._signature.state}
+
+
+def _run_eagerly(
+    model: Any, state: Mapping[str, torch.Tensor], args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> tuple[Any, dict[str, torch.Tensor]]:
+    before = Snapshot.of(as_module(model))
+    try:
+        output = model(*args, **kwargs)
+        assigned = {id(change.old): change.new for change in before.changes()}
+        return output, {name: assigned.get(id(x), x) for name, x in state.items()}
+    finally:
+        before.restore()
