@@ -1,5 +1,8 @@
 """The exceptions that the package raises."""
 
+# The end of the message of a run-time check that is reported as a `MemoryError`.
+TOO_LARGE = "cannot allocate memory for 2**31 elements along one dimension, or 2**48 in all"
+
 
 class Error(Exception):
     """Base class of every failure that `lowering` reports."""

@@ -1,12 +1,24 @@
 """The front end's two stages in order: capture, then import."""
 
+import dataclasses
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from torch import fx
 
-from lowering.capture import constraints, interface, markers, modules, outcomes, size_one, source
+from lowering import caches
+from lowering.capture import (
+    constraints,
+    interface,
+    layouts,
+    markers,
+    modules,
+    outcomes,
+    size_one,
+    source,
+    writes,
+)
 from lowering.capture.custom_ops import BODY_KEY
 from lowering.capture.decompose import decompose, decompositions
 from lowering.capture.op_regions import mark_ops
@@ -15,6 +27,7 @@ from lowering.capture.selection import Selection, functional_form
 from lowering.capture.trace import Traced, opened, quietly, trace
 from lowering.capture.training import check_inference_mode
 from lowering.errors import UnsupportedError
+from lowering.importer import complex_ops
 from lowering.importer.convert import Converted, convert
 from lowering.importer.rules import RULES
 from lowering.importer.sizes import Facts
@@ -31,7 +44,7 @@ def _trace(
     selection = Selection(preserve, modules.paths_of(model))
     with modules.marking_calls(model, selection.modules):
         traced = trace(model, args, kwargs, dynamic_shapes)
-    check_inference_mode(traced.program.graph_module)
+    check_inference_mode(traced.program.graph_module, traced.program.graph_signature.user_inputs)
     return traced, selection
 
 
@@ -41,11 +54,15 @@ class _Capture:
     def __init__(self, traced: Traced, selection: Selection, opaque: Mapping[str, str]) -> None:
         self._selection, self.opaque = selection, dict(opaque)
         edited = source.flat_copy(traced.program)
-        self._sources = outcomes.source_nodes(edited.graph)
+        self._sources = outcomes.source_nodes(edited.graph_module)
+        self.layouts = layouts.pin(edited)
+        written = writes.prepare(edited, traced)
         modules.mark_recorded_calls(edited, selection.modules)
-        self._notes = markers.remove_unpaired(edited.graph)
+        self._notes = list(traced.assignments.notes)
+        for module in source.graph_modules(edited.graph_module):
+            self._notes += markers.remove_unpaired(module.graph)
         mark_ops(edited, selection, RULES, self.opaque)
-        nodes = self._nodes = {node.name: node for node in edited.graph.nodes}
+        nodes = self._nodes = {node.name: node for node in source.all_nodes(edited.graph_module)}
         # The custom ops whose bodies were traced without being asked for.
         self.traced_ops = {
             Origin.of(n).node for n in nodes.values() if n.meta.get(BODY_KEY) is False
@@ -53,7 +70,7 @@ class _Capture:
         self.edited = edited if any(BODY_KEY in node.meta for node in nodes.values()) else None
         self._decompositions = decompositions(keep=RULES)
         self.program = decompose(edited, self._decompositions, {*filter(selection.names, RULES)})
-        self.interface = interface.extract(self.program)
+        self.interface = interface.extract(self.program, written)
 
     def convert(self, ranges: constraints.Ranges) -> Converted:
         graph = self.program.graph
@@ -61,12 +78,14 @@ class _Capture:
             import_graph(graph),
             graph.find_nodes(op="placeholder"),
             len(self.interface.weights),
-            set(filter(self._is_preserved, graph.nodes)),
+            set(filter(self._is_preserved, source.all_nodes(self.program.graph_module))),
             Facts(ranges),
             self.interface.problems,
         )
 
     def _is_preserved(self, node: fx.Node) -> bool:
+        if complex_ops.are_involved_in(node):
+            return False
         # A condition is asked about the user's own node, if that is a call of the same op.
         written = self._nodes.get(Origin.of(node).node, node)
         is_same = functional_form(written.target) is node.target
@@ -75,8 +94,8 @@ class _Capture:
         )
 
     def report(self, trail: outcomes.Trail) -> tuple[list[SourceOp], list[str]]:
-        graph = self.program.graph
-        ops = list(outcomes.describe(self._sources, graph, trail, self._decompositions, RULES))
+        module = self.program.graph_module
+        ops = list(outcomes.describe(self._sources, module, trail, self._decompositions, RULES))
         notes = [*self._selection.unmatched(), *self._notes, *outcomes.unused_calls(trail)]
         notes += outcomes.unhonoured(self._selection.requests, ops)
         notes += outcomes.custom_calls(ops, trail, self.opaque)
@@ -118,16 +137,16 @@ def export(
     need none of them. `preserve` lists ops, their names, module classes or module paths, and
     replaces the defaults. The program shares the model's weights.
     """
-    with quietly():
+    with quietly(), caches.registered():
         traced, selection = _trace(model, args, kwargs, dynamic_shapes, preserve)
         dynamic = constraints.dynamic_inputs(traced.program)
         capture, ranges, converted = _lower(traced, selection, dynamic_shapes, {})
         inputs = capture.interface.inputs
-        # This runs the model, so it waits until the model is known to write to nothing.
         ranges = size_one.narrow(traced, inputs, ranges, converted.conditions, capture.edited)
         guards = constraints.guards_of(traced, inputs, ranges)
         guards += constraints.to_guards(converted.conditions, ranges)
         signature = interface.describe(traced, capture.interface, ranges, guards)
+        signature = dataclasses.replace(signature, layouts=capture.layouts)
     source_ops, notes = capture.report(converted.trail)
     notes += [
         f"dimension {dim} of '{name}' is no longer dynamic: a custom op's body or a decomposition "
@@ -157,6 +176,6 @@ def import_torch(
     preserve: Iterable[Any] = DEFAULT_PRESERVE,
 ) -> str:
     """The Torch-dialect IR that `export` converts, for the same arguments."""
-    with quietly():
+    with quietly(), caches.registered():
         capture = _Capture(*_trace(model, args, kwargs, dynamic_shapes, preserve), opaque={})
         return f"{import_graph(capture.program.graph)}\n"

@@ -30,7 +30,7 @@ _DLPACK_CODES = {
     **dict.fromkeys((torch.uint8, torch.uint16, torch.uint32, torch.uint64), 1),
     **dict.fromkeys((torch.float16, torch.float32, torch.float64), 2),
     torch.bfloat16: 4,
-    **dict.fromkeys((torch.complex64, torch.complex128), 5),
+    **dict.fromkeys((torch.complex32, torch.complex64, torch.complex128), 5),
     torch.bool: 6,
 }
 

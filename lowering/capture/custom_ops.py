@@ -124,7 +124,7 @@ def splice(
     program: ExportedProgram, node: fx.Node, traced: fx.GraphModule, *, is_given: bool
 ) -> list[fx.Node]:
     """Replaces `node` by the nodes of its traced body, and returns those."""
-    graph, origin, added = program.graph, Origin.of(node), []
+    graph, origin, added = node.graph, Origin.of(node), []
     values = dict(zip(traced.graph.find_nodes(op="placeholder"), node.all_input_nodes, strict=True))
     for inner in traced.graph.nodes:
         if inner.op == "get_attr":
@@ -146,11 +146,12 @@ def _hold(program: ExportedProgram, node: fx.Node, attribute: Any, fake: Any) ->
     """A node for a tensor that the body closes over, or for one of its subgraphs."""
     name = f"{node.name}_constant"
     if isinstance(attribute, torch.Tensor):
-        return source.add_constant(program, name, attribute.detach(), fake)
-    with program.graph.inserting_before(node):
-        holder = program.graph.create_node("get_attr", name)
+        constant = source.add_constant(program, name, attribute.detach(), fake)
+        return source.passed_to(node.graph, constant)
+    with node.graph.inserting_before(node):
+        holder = node.graph.create_node("get_attr", name)
     holder.target = holder.name
-    setattr(program.graph_module, holder.name, attribute)
+    setattr(node.graph.owning_module, holder.name, attribute)
     return holder
 
 

@@ -49,6 +49,8 @@ def decompositions(keep: Collection[str]) -> dict[Any, Callable[..., Any]]:
 
 def run_decompositions(program: ExportedProgram, table: Mapping[Any, Any]) -> ExportedProgram:
     """`program` is a `source.flat_copy`."""
+    for node in filter(source.subgraphs, source.all_nodes(program.graph_module)):
+        source.separate_operands(node)
     source.finish_editing(program)
     try:
         # This undoes the graph's own switch if a failure leaves an autocast block open.
@@ -73,8 +75,8 @@ def decompose(
     The ops in `as_written` are not turned into their public forms.
     """
     result = run_decompositions(program, table)
-    record_origins(program.graph, result.graph)
-    for node in list(result.graph.nodes):
+    record_origins(program.graph_module, result.graph_module)
+    for node in list(source.all_nodes(result.graph_module)):
         node.meta.pop("tensor_meta", None)
         if node.target in _PUBLIC_FORMS and str(node.target) not in as_written:
             _restore_public_form(node)
@@ -84,13 +86,21 @@ def decompose(
     return result
 
 
-def record_origins(before: fx.Graph, after: fx.Graph) -> None:
-    sources = {node.name: node for node in before.nodes if node.op == "call_function"}
-    for node in after.nodes:
-        names = [parent.name for parent in node.meta.get("from_node") or ()]
-        parent = next((sources[name] for name in names if name in sources), node)
-        node.meta.pop(origin.KEY, None)
-        node.meta[origin.KEY] = Origin.of(parent if node.op == "call_function" else node)
+def record_origins(before: fx.GraphModule, after: fx.GraphModule) -> None:
+    sources = {node.name: node for node in source.all_nodes(before) if node.op == "call_function"}
+
+    def record(module: fx.GraphModule, around: fx.Node | None) -> None:
+        for node in module.graph.nodes:
+            names = [parent.name for parent in node.meta.get("from_node") or ()]
+            parent = next((sources[name] for name in names if name in sources), around or node)
+            if around is not None and parent.graph is before.graph:
+                parent = around
+            node.meta.pop(origin.KEY, None)
+            node.meta[origin.KEY] = Origin.of(parent if node.op == "call_function" else node)
+            for subgraph in source.subgraphs(node):
+                record(subgraph, node)
+
+    record(after, None)
 
 
 def _restore_public_form(node: fx.Node) -> None:

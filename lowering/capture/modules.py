@@ -49,12 +49,18 @@ def marking_calls(model: Any, requests: Sequence[Request]) -> Iterator[None]:
             return isinstance(module, request.module)
         return attributes.get(str(request.module)) is vars(module)
 
-    def marked_call(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
-        matched = [request for request in requests if wants(request, module)]
-        if not matched or threading.get_ident() != thread:
-            return call(module, *args, **kwargs)
+    # Dynamo traces the calls in a branch or a loop's body, and could not follow this.
+    @torch.compiler.assume_constant_result
+    def is_preserved(module: nn.Module) -> bool:
+        is_ours = threading.get_ident() == thread
+        matched = [request for request in requests if is_ours and wants(request, module)]
         for request in matched:
             request.is_matched = True
+        return bool(matched)
+
+    def marked_call(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+        if not is_preserved(module):
+            return call(module, *args, **kwargs)
         name, parameters = _name(type(module).__name__), contract.Parameters.of(module.forward)
         spec = markers.begin_call(name, _VERSION, "module", parameters, args, kwargs)
         return markers.end_call(spec, call(module, *args, **kwargs))

@@ -8,7 +8,7 @@ import torch
 from torch import fx
 from torch.export import ExportedProgram
 
-from lowering.capture import contract, custom_ops, markers
+from lowering.capture import contract, custom_ops, markers, source
 from lowering.capture.markers import Region
 from lowering.capture.origin import Origin
 from lowering.capture.selection import Request, Selection, functional_form, is_mutable
@@ -24,14 +24,14 @@ def mark_ops(
     program: ExportedProgram, selection: Selection, rules: Collection[str], opaque: dict[str, str]
 ) -> None:
     """`opaque` has the source nodes that stay custom calls, with the reason. This adds to it."""
-    pending = list(reversed(program.graph.nodes))
+    pending = list(source.all_nodes(program.graph_module))[::-1]
     while pending:
         node = pending.pop()
         if not isinstance(node.target, torch._ops.OpOverload) or markers.is_marker(node):
             continue
-        requests, source = selection.match(node), Origin.of(node).node
+        requests, name = selection.match(node), Origin.of(node).node
         for request in requests:
-            request.nodes += [source] * (source == node.name)
+            request.nodes += [name] * (name == node.name)
         body = next((request.body for request in requests if request.body), None)
         if str(functional_form(node.target)) in rules:
             if body is not None:
@@ -56,8 +56,8 @@ def _expand(
     opaque: dict[str, str],
 ) -> list[fx.Node]:
     """Replaces a call by its body, and returns the new nodes."""
-    source = Origin.of(node).node
-    if source in opaque and body is None:
+    name = Origin.of(node).node
+    if name in opaque and body is None:
         return []
     try:
         traced = custom_ops.trace(node, body)
@@ -67,7 +67,7 @@ def _expand(
                 f"argument 'preserve': the body given for {node.target}{Origin.of(node).place} "
                 f"cannot be used: {error}"
             ) from error
-        opaque[source] = str(error)
+        opaque[name] = str(error)
         return []
     # A list that names the op decides on its own; any other keeps it, unless it is empty.
     if requests or (selection.requests and not selection.names(str(node.target))):

@@ -17,14 +17,33 @@ _PROVENANCE = ("nn_module_stack", "stack_trace", "torch_fn")
 KEY = "lowering_origin"
 
 
+def is_generated(path: str) -> bool:
+    return path.startswith("<eval_with_key>")
+
+
 def is_user_file(path: str) -> bool:
-    return not path.startswith((_TORCH, _PACKAGE, "<eval_with_key>", "<frozen "))
+    return not (is_generated(path) or path.startswith((_TORCH, _PACKAGE, "<frozen ", "<string>")))
 
 
 def current_place() -> str:
     """Words for a message: the user's line that is running."""
     frames = [frame for frame in traceback.extract_stack() if is_user_file(frame.filename)]
     return f" at {frames[-1].filename}:{frames[-1].lineno}" if frames else ""
+
+
+def replayed_frames() -> list[traceback.FrameSummary]:
+    """The user's frames behind the line of generated code that is running.
+
+    Export has Dynamo capture a branch or a loop's body first, and then traces Dynamo's graph.
+    """
+    for frame, line in traceback.walk_stack(None):
+        module = frame.f_locals.get("self") if is_generated(frame.f_code.co_filename) else None
+        if isinstance(module, fx.GraphModule):
+            index = (module._lineno_map or {}).get(line - frame.f_code.co_firstlineno)
+            trace = "" if index is None else list(module.graph.nodes)[index].stack_trace or ""
+            frames = [(file, int(at)) for file, at in _FRAME.findall(trace) if is_user_file(file)]
+            return [traceback.FrameSummary(file, at, "forward") for file, at in frames]
+    return []
 
 
 @dataclass(frozen=True)
@@ -58,12 +77,22 @@ class Origin:
     def op_name(node: fx.Node) -> str:
         if isinstance(node.target, torch._ops.OpOverload):
             return str(node.target)
+        if isinstance(node.target, torch._ops.HigherOrderOperator):
+            return f"higher_order.{node.target.name()}"
         return str(getattr(node.target, "__name__", node.target))
 
     def stamp(self, node: fx.Node, like: fx.Node) -> None:
         """Makes this the origin of a new node that stands beside `like`."""
         node.meta.update({key: like.meta[key] for key in _PROVENANCE if key in like.meta})
         node.meta[KEY] = self
+
+    @staticmethod
+    def inherit(node: fx.Node, around: fx.Node) -> None:
+        """Gives a node of a subgraph the module and the line of its op, where it lacks its own."""
+        if not is_user_file(Origin.of(node).file or _TORCH):
+            node.meta["stack_trace"] = around.meta.get("stack_trace")
+        if not node.meta.get("nn_module_stack"):
+            node.meta["nn_module_stack"] = around.meta.get("nn_module_stack") or {}
 
     @property
     def place(self) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import fx
+from torch.utils import _pytree as pytree
 
 from lowering.capture import custom_ops, markers, source
 from lowering.capture.contract import valid_name
@@ -35,16 +36,31 @@ class Trail:
     locations: dict[str, tuple[str, ...]] = field(default_factory=dict)
 
 
-def source_nodes(graph: fx.Graph) -> list[SourceNode]:
-    return [
-        SourceNode(
-            Origin.of(node),
-            node.target,
-            tuple(dict.fromkeys(_producer(x) for x in node.all_input_nodes if x.op != "get_attr")),
-        )
-        for node in graph.nodes
-        if _is_op(node)
-    ]
+def source_nodes(module: fx.GraphModule) -> list[SourceNode]:
+    """Each higher-order op is followed by the ops of its subgraphs."""
+    return list(_source_nodes(module, {}))
+
+
+def _source_nodes(module: fx.GraphModule, outer: Mapping[str, str]) -> Iterator[SourceNode]:
+    """`outer` has what a subgraph's placeholders are in the graph around it."""
+
+    def name_of(node: fx.Node) -> str:
+        return outer.get(_producer(node), _producer(node))
+
+    for node in filter(_is_op, module.graph.nodes):
+        leaves = pytree.tree_leaves(node.args)
+        read = [name_of(x) for x in node.all_input_nodes if x.op != "get_attr"]
+        yield SourceNode(Origin.of(node), node.target, tuple(dict.fromkeys(read)))
+        for subgraph in source.subgraphs(node):
+            # Every such op passes its last operands on as its subgraphs' last arguments.
+            arguments = [x.name for x in subgraph.graph.find_nodes(op="placeholder")]
+            given = dict(zip(reversed(arguments), reversed(leaves), strict=False))
+            passed = {
+                name: name_of(x) if isinstance(x, fx.Node) and x.op != "get_attr" else node.name
+                for name in arguments
+                for x in [given.get(name)]
+            }
+            yield from _source_nodes(subgraph, passed)
 
 
 def _is_op(node: fx.Node) -> bool:
@@ -58,32 +74,36 @@ def _producer(node: fx.Node) -> str:
 
 def describe(
     sources: Sequence[SourceNode],
-    decomposed: fx.Graph,
+    decomposed: fx.GraphModule,
     trail: Trail,
     decompositions: Mapping[Any, Callable[..., Any]],
     rules: Mapping[str, Callable[..., Any]],
 ) -> Iterator[SourceOp]:
     became: dict[str, dict[str, None]] = {}
-    for node in decomposed.nodes:
+    for node in source.all_nodes(decomposed):
         if _is_op(node) and not _is_bookkeeping(node):
             became.setdefault(Origin.of(node).node, {})[Origin.op_name(node)] = None
     for node in sources:
-        origin, own = node.origin, str(functional_form(node.target))
+        is_higher_order = isinstance(node.target, torch._ops.HigherOrderOperator)
+        origin = node.origin
+        own = origin.op if is_higher_order else str(functional_form(node.target))
+        key = f"{own}.default" if is_higher_order else own
         into = tuple(became.get(origin.node, ()))
         locations = trail.locations.get(origin.node, ())
         composites = trail.composites.get(origin.node, []) if locations else []
-        is_whole = into == (own,) and (own in rules or origin.node in trail.custom_calls)
+        is_whole = into == (own,) and (key in rules or origin.node in trail.custom_calls)
         outcome: Outcome = "lowered" if is_whole else "decomposed"
         if not locations:
             outcome, rule = "removed", ""
-        elif is_whole and own not in rules:
+        elif is_whole and key not in rules:
             outcome, rule = "preserved", CUSTOM_CALL
         elif is_whole:
-            rule = _function_name(rules[own])
+            rule = _function_name(rules[key])
         else:
             rule = _decomposition_name(node.target, decompositions)
-        if kept := [name for name in composites if name in map(valid_name, (own, origin.op))]:
-            outcome, composites = "preserved", kept
+        kept = [name for name in composites if name in map(valid_name, (own, origin.op))]
+        if kept or (is_higher_order and composites):
+            outcome, composites = "preserved", kept or composites
         yield SourceOp(
             origin.node,
             origin.op,

@@ -48,9 +48,9 @@ def decompose(
         notes = list(_obstacles(program, selection))
         table, enclosed = _plan(program.graph, selection)
         result = run_decompositions(program, table)
-        record_origins(program.graph, result.graph)
+        record_origins(program.graph_module, result.graph_module)
         notes += _restore(result.graph, enclosed)
-        for node in result.graph.nodes:
+        for node in source.all_nodes(result.graph_module):
             node.meta.pop(origin.KEY, None)
             selection.match(node)
         source.finish_editing(result)

@@ -69,10 +69,16 @@ class Bodies:
             decomposition=ir.FlatSymbolRefAttr.get(self._share(body.operation, name)),
             version=attributes.integer(version, 32),
         )
-        return [
+        outer = [
             Tensor(body.caller, value, result.shape, result.dtype)
             for value, result in zip(operation.results, results, strict=True)
         ]
+        for result in outer:
+            for size in result.shape:
+                if isinstance(size, sympy.Symbol) and not body.caller.facts.knows(size):
+                    body.caller.facts.adopt(size, body.builder.facts)
+                    body.caller.runtime_sizes.add_argument(result)
+        return outer
 
     def _share(self, function: ir.Operation, name: str) -> str:
         printing.remove_dead_ops(function)

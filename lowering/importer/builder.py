@@ -26,6 +26,7 @@ class State:
     runtime_sizes: RuntimeSizes
     constants: dict[ir.Attribute, Tensor]
     vectors: dict[Shape, Tensor]
+    names: dict[Size, sympy.Symbol]
 
 
 class Builder:
@@ -35,7 +36,7 @@ class Builder:
         self.location = location
         self.subject = ""  # How messages refer to the op that is being written.
         facts = facts.fork(self._check_sizes)
-        self.state = State(ir.InsertionPoint(block), facts, RuntimeSizes(self), {}, {})
+        self.state = State(ir.InsertionPoint(block), facts, RuntimeSizes(self), {}, {}, {})
 
     @property
     def facts(self) -> Facts:
@@ -81,12 +82,9 @@ class Builder:
         """Writes into a branch or a loop for a while, whichever tensors the ops are applied to."""
         outer = self.state
         facts = outer.facts.fork(self._check_sizes, is_conditional=True)
-        sizes_ = outer.runtime_sizes.fork()
-        return self.resuming(
-            State(
-                ir.InsertionPoint(block), facts, sizes_, dict(outer.constants), dict(outer.vectors)
-            )
-        )
+        caches = dict(outer.constants), dict(outer.vectors), dict(outer.names)
+        end = ir.InsertionPoint(block)
+        return self.resuming(State(end, facts, outer.runtime_sizes.fork(), *caches))
 
     @contextlib.contextmanager
     def resuming(self, state: State) -> Iterator[None]:
@@ -101,6 +99,20 @@ class Builder:
         symbol = self.facts.new_symbol(low, high)
         self.runtime_sizes.add_number(symbol, value.to(torch.int64))
         return symbol
+
+    def float_from(self, value: Tensor) -> sympy.Symbol:
+        symbol = self.facts.new_float()
+        self.runtime_sizes.add_number(symbol, value.to(torch.float64))
+        return symbol
+
+    def named(self, size: Size) -> sympy.Symbol:
+        """One symbol for `size`, which keeps the expressions that use it short."""
+        if isinstance(size, sympy.Symbol):
+            return size
+        if size not in self.state.names:
+            self.state.names[size] = symbol = self.facts.symbol_for(size)
+            self.runtime_sizes.add_number(symbol, self.runtime_sizes.value(size))
+        return self.state.names[size]
 
     def tensor(self, value: Any, dtype: torch.dtype) -> Tensor:
         """A tensor, a number or a symbolic number, as a tensor of `dtype`."""
@@ -146,9 +158,8 @@ class Builder:
                 backend_config=ir.StringAttr.get(message),
             )
 
-    def _check_sizes(self, condition: Any) -> None:
-        message = f"{self.subject}: its sizes must satisfy {condition}"
-        self.check(self.tensor(condition, torch.bool), message)
+    def _check_sizes(self, condition: Any, rule: str) -> None:
+        self.check(self.tensor(condition, torch.bool), f"{self.subject}: {rule}")
 
     def _constant(self, value: ir.Attribute, shape: Shape, dtype: torch.dtype) -> Tensor:
         if value not in self.state.constants:

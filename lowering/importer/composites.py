@@ -15,7 +15,7 @@ from lowering.capture.training import named_arguments
 from lowering.importer import attributes
 from lowering.importer.bodies import Bodies, Body
 from lowering.importer.functions import apply_rule
-from lowering.importer.registry import Call
+from lowering.importer.registry import Call, Refusal
 from lowering.importer.rules.resize import is_channels_last_nearest
 from lowering.importer.tensor import Tensor
 
@@ -74,6 +74,11 @@ def write_composite(bodies: Bodies, call: Call, node: fx.Node, values: list[Any]
 def write_custom_call(call: Call, node: fx.Node, values: list[Any]) -> list[Tensor]:
     target: Any = node.target
     arguments = dict(zip((a.name for a in target._schema.arguments), values, strict=True))
+    if not all(call.builder.facts.knows(n) for result in call.results for n in result.shape):
+        raise Refusal(
+            "the size of its result depends on the data, and it has no body that can be lowered",
+            "give it one with lowering.Preserve(op, body=...)",
+        )
     tensors, numbers, settings = _split(node, arguments)
     tensors += [(key, call.builder.runtime_sizes.value(number)) for key, number in numbers]
     if tensors:

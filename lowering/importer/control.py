@@ -133,9 +133,7 @@ def _conform(
         shape = tuple(x.shape[a] if a in axes else size for a, size in enumerate(type_.shape))
         x = x.to(type_.dtype).assume_shape(shape)
         loose = tuple(
-            builder.size_from(builder.tensor(size, torch.int64), size, size)
-            if axis in axes and isinstance(size, int)
-            else size
+            builder.named(size) if axis in axes and isinstance(size, int) else size
             for axis, size in enumerate(shape)
         )
         conformed.append(x.assume_shape(loose))

@@ -1,13 +1,13 @@
 """Converts Torch-dialect IR to StableHLO, op by op."""
 
-from collections.abc import Collection, Sequence
+import functools
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import sympy
 import torch
 from torch import fx
-from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.utils import _pytree as pytree
 from torch_mlir import ir
 
@@ -17,21 +17,21 @@ from lowering.capture.markers import Region
 from lowering.capture.origin import Origin, Problem
 from lowering.capture.outcomes import Trail
 from lowering.errors import UnsupportedError
-from lowering.importer import printing, problems, sizes
+from lowering.importer import limits, printing, problems
 from lowering.importer.bodies import Bodies
 from lowering.importer.builder import Builder
 from lowering.importer.composites import write_composite, write_custom_call
 from lowering.importer.functions import Function, apply_rule
-from lowering.importer.registry import Call, Refusal, TensorType
+from lowering.importer.numerics.pairs import as_complex
+from lowering.importer.registry import Call, Refusal, Subgraph
 from lowering.importer.rules import RULES
 from lowering.importer.scopes import Scopes
 from lowering.importer.sizes import Facts
+from lowering.importer.symbols import Symbols, is_number
 from lowering.importer.tensor import Tensor
-from lowering.importer.torch_mlir_api import TorchModule
+from lowering.importer.torch_mlir_api import COMPLEX_NUMBER, TorchModule
 from lowering.program import Composite
 
-_NUMBERS = (bool, int, float, torch.SymBool, torch.SymInt, torch.SymFloat)
-_SYMBOLIC = (torch.Tensor, torch.SymBool, torch.SymInt, torch.SymFloat)
 # The importer's own casts between kinds of number. Rules promote numbers themselves.
 _NUMBER_CASTS = ("torch.prim.NumToTensor.Scalar", "torch.aten.Int.bool", "torch.aten.Float.bool")
 
@@ -89,13 +89,13 @@ class _Converter:
         self._source = source
         self._preserved = preserved
         arguments = list(source.body.arguments)
-        types = [_type_of(source.fakes[argument]) for argument in arguments]
+        self._symbols = Symbols()
+        types = [self._symbols.type_of(source.fakes[argument]) for argument in arguments]
         locations = [argument.location for argument in arguments]
         self._main = Function(self.module, "main", types, facts, locations)
         self._bodies = Bodies(self.module)
         names = {x.value: name for x, name in zip(self._main.arguments, weights, strict=False)}
         self._scopes = Scopes(self._main.builder, self._bodies, names)
-        self._starts: list[int] = []  # For each open region, the position of its first op.
         # What each Torch value is to a rule: a Tensor, a number, a string, None or a list.
         self._values: dict[ir.Value, Any] = dict(zip(arguments, self._main.arguments, strict=True))
 
@@ -105,31 +105,49 @@ class _Converter:
 
     def check_argument(self, node: fx.Node) -> None:
         try:
-            problems.check_type(node.meta["val"])
+            problems.check_type(fake := node.meta["val"])
+            for axis, size in enumerate(self._symbols.type_of(fake).shape):
+                self._builder.facts.explain(size, f"{Origin.of(node).node}.shape[{axis}]")
         except Refusal as refusal:
             self.problems.append(problems.describe(node, refusal))
 
     def run(self) -> None:
-        ops = [view.operation for view in self._source.body.operations]
-        last_uses = {value: index for index, op in enumerate(ops) for value in op.operands}
+        results = self._convert_block(self._source.body)
+        if self.problems:
+            return
+        self._builder.location = ir.Location.unknown()
+        try:
+            self._main.finish(self._as_tensors(results))
+        except Refusal as refusal:
+            text = f"a returned number: {refusal.reason}; {refusal.way_out}"
+            self.problems.append(Problem(Origin("output"), refusal.reason, text))
+
+    def _convert_block(self, block: ir.Block) -> list[Any]:
+        """Returns what the block does."""
+        *ops, end = (view.operation for view in block.operations)
+        last_uses = {value: i for i, op in enumerate((*ops, end)) for value in op.operands}
+        starts = []  # For each open region, the position of its first op.
         for index, op in enumerate(ops):
             operands = [self._values[operand] for operand in op.operands]
             node = self._source.nodes.get(op)
-            if op.name == "func.return":
-                self._return(self._scopes.local(operands))
-            elif node is None:
+            if node is None:
                 self._values.update(zip(op.results, _read_structure(op, operands), strict=True))
             elif node.target is markers.END:
-                inside = ops[self._starts.pop() : index]
+                inside = ops[starts.pop() : index]
                 live = [v for x in inside for v in x.results if last_uses.get(v, 0) > index]
                 self._close_region(operands[1], live)
             else:
                 self._locate(op, node)
                 if node.target is markers.BEGIN:
-                    self._starts.append(index)
+                    starts.append(index)
                     self._open_region(node, [*operands[1], *operands[2]])
                 else:
                     self._convert(op, node, operands)
+        return self._scopes.local([self._values[operand] for operand in end.operands])
+
+    def _as_tensors(self, values: list[Any]) -> list[Tensor]:
+        value = self._builder.runtime_sizes.value
+        return [x if isinstance(x, Tensor) else value(x) for x in values if x is not None]
 
     def record_locations(self) -> None:
         functions = self.module.body.operations
@@ -156,75 +174,77 @@ class _Converter:
 
     def _close_region(self, returned: list[Tensor], live: list[ir.Value]) -> None:
         leaves, structure = pytree.tree_flatten([self._values[value] for value in live])
-        outer = iter(self._scopes.close(returned, [x for x in leaves if isinstance(x, Tensor)]))
+        tensors = [x for x in leaves if isinstance(x, Tensor)]
+        outer = iter(self._scopes.close(returned, tensors, leaves))
         leaves = [next(outer) if isinstance(x, Tensor) else x for x in leaves]
         self._values.update(zip(live, structure.unflatten(leaves), strict=True))
 
-    def _return(self, operands: list[Any]) -> None:
-        if self.problems:
-            return
-        self._builder.location = ir.Location.unknown()
-        try:
-            value = self._builder.runtime_sizes.value
-            self._main.finish([x if isinstance(x, Tensor) else value(x) for x in operands])
-        except Refusal as refusal:
-            text = f"a returned number: {refusal.reason}; {refusal.way_out}"
-            self.problems.append(Problem(Origin("output"), refusal.reason, text))
-
     def _convert(self, op: ir.Operation, node: fx.Node, operands: list[Any]) -> None:
         fakes = [self._source.fakes[result] for result in op.results]
-        results = None
+        if _is_size_arithmetic(node):
+            self._values.update(zip(op.results, map(self._symbols.number, fakes), strict=True))
+            return
+        leaves, structure = pytree.tree_flatten(fakes)
         try:
-            results = self._lower(op, node, operands, pytree.tree_leaves(fakes))
+            results = self._bind(node, leaves, self._lower(op, node, operands, leaves))
         except Refusal as refusal:
-            self._refuse(node, refusal)
+            results = self._refuse(node, leaves, refusal)
         except (ArithmeticError, AssertionError, LookupError, TypeError, ValueError) as error:
-            self._refuse(node, Refusal(f"its rule does not handle these arguments ({error!r})"))
-        tensors = iter(results or ())
+            refusal_ = Refusal(f"its rule does not handle these arguments ({error!r})")
+            results = self._refuse(node, leaves, refusal_)
+        self._values.update(zip(op.results, structure.unflatten(results), strict=True))
 
-        def lowered(fake: Any) -> Any:
-            if not isinstance(fake, torch.Tensor):
-                return sizes.of(fake)
-            if results is not None:
-                return next(tensors)
-            # A stand-in, so that the ops after a refused one are still examined.
-            return self._builder.emit("constant", [], fake.shape, fake.dtype)
+    def _bind(self, node: fx.Node, fakes: list[Any], results: list[Tensor]) -> list[Any]:
+        tensors, meaning = iter(results), f"the result of {self._subject(node)}"
+        return [
+            self._symbols.bind(self._builder, fake, next(tensors), meaning)
+            if _is_value(fake)
+            else None
+            for fake in fakes
+        ]
 
-        self._values.update(zip(op.results, pytree.tree_map(lowered, fakes), strict=True))
+    def _refuse(self, node: fx.Node, fakes: list[Any], refusal: Refusal) -> list[Any]:
+        """Returns stand-ins, so that the ops after a refused one are still examined."""
+        self.problems.append(problems.describe(node, refusal))
+        builder, stand_ins = self._builder, []
+        for fake in filter(_is_value, fakes):
+            type_ = self._symbols.type_of(fake)
+            shape = [
+                n if builder.facts.knows(n) else builder.facts.new_symbol() for n in type_.shape
+            ]
+            stand_ins.append(builder.emit("constant", [], shape, type_.dtype))
+            builder.runtime_sizes.add_argument(stand_ins[-1])
+        try:
+            return self._bind(node, fakes, stand_ins)
+        except (Refusal, ValueError):
+            raise problems.report(self.problems) from None
 
-    def _refuse(self, node: fx.Node, refusal: Refusal) -> None:
-        inputs = pytree.tree_leaves([argument.meta.get("val") for argument in node.all_input_nodes])
-        inherited = free_unbacked_symbols([x for x in inputs if isinstance(x, _SYMBOLIC)])
-        # An op that has a rule is not to blame for a data-dependent size made by an earlier one.
-        if not (self.problems and inherited and str(node.target) in RULES):
-            self.problems.append(problems.describe(node, refusal))
+    def _subject(self, node: fx.Node) -> str:
+        origin = Origin.of(node)
+        # Repeated blocks can share a body only if its checks do not name one of them.
+        place = (replace(origin, module="") if self._scopes.regions else origin).place
+        return f"{origin.op or Origin.op_name(node)}{place}"
 
     def _lower(
         self, op: ir.Operation, node: fx.Node, operands: list[Any], fakes: list[Any]
     ) -> list[Tensor]:
-        name = _op_name(op)
-        if _is_size_arithmetic(node):
-            return []
+        name, origin = _op_name(op), Origin.of(node)
         for fake in (*fakes, *(argument.meta.get("val") for argument in node.all_input_nodes)):
             problems.check_type(fake)
         if name not in RULES and not (is_custom(node.target) and _are_tensors(fakes)):
             raise problems.without_rule(node)
         if op in self._source.opaque:
             raise Refusal(self._source.opaque[op])
-        if free_unbacked_symbols(fakes):
-            raise problems.without_rule(node)
-        types = tuple(_type_of(fake) for fake in fakes if isinstance(fake, torch.Tensor))
+        types = tuple(map(self._symbols.type_of, filter(_is_value, fakes)))
         if len(op.results) > 1 and node not in self._preserved:
             used = {user.args[1] for user in node.users if user.users}
-            types = tuple(TensorType(t.shape, t.dtype, i in used) for i, t in enumerate(types))
-        for size in (size for type_ in types for size in type_.shape):
-            if not isinstance(size, int):
-                self._builder.facts.require(size >= 1)
-        origin = Origin.of(node)
-        # Repeated blocks can share a body only if its checks do not name one of them.
-        place = (replace(origin, module="") if self._scopes.regions else origin).place
+            types = tuple(replace(type_, is_used=i in used) for i, type_ in enumerate(types))
         example = next((source.meta.get("val") for source in node.all_input_nodes), None)
-        call = Call(name, self._builder, types, f"{origin.op or name}{place}", example)
+        call = Call(name, self._builder, types, self._subject(node), example)
+        self._builder.subject = call.subject
+        limits.check_results(call)
+        if isinstance(node.target, torch._ops.HigherOrderOperator):
+            return self._lower_higher_order(call, node)
         operands = self._scopes.local(operands)
         if name not in RULES:
             self.trail.custom_calls.add(origin.node)
@@ -234,20 +254,74 @@ class _Converter:
             return write_composite(self._bodies, call, node, operands)
         return apply_rule(call, operands)
 
+    def _lower_higher_order(self, call: Call, node: fx.Node) -> list[Tensor]:
+        def argument(source: fx.Node) -> Any:
+            if (block := self._source.subgraphs.get(source)) is None:
+                return self._scopes.local(self._values[self._source.values[source]])
+            *_, end = block.operations
+            fakes = [
+                self._source.fakes.get(value, self._values.get(value)) for value in end.operands
+            ]
+            types = tuple(map(self._symbols.type_of, filter(_is_value, fakes)))
+            return Subgraph(functools.partial(self._write_subgraph, block), types)
+
+        args, kwargs = fx.map_arg((node.args, node.kwargs), argument)
+        known = len(self.problems)
+        call = replace(call, enclose=functools.partial(self._enclose, Origin.of(node)))
+        results = apply_rule(call, args, kwargs)
+        # Whoever would run a refused op in eager has to run this whole node there.
+        self.problems += [replace(p, origin=Origin.of(node)) for p in self.problems[known:]]
+        return results
+
+    def _write_subgraph(self, block: ir.Block, operands: Sequence[Any]) -> list[Tensor]:
+        builder = self._builder
+        location, subject = builder.location, builder.subject
+        with self._symbols.scope(), self._scopes.block():
+            for argument, operand in zip(block.arguments, operands, strict=True):
+                fake, local = self._source.fakes[argument], self._scopes.local(operand)
+                if isinstance(fake, torch.Tensor) and fake.is_complex():
+                    local = as_complex(local)
+                self._values[argument] = self._symbols.bind(builder, fake, local)
+            returned = self._convert_block(block)
+            builder.location, builder.subject = location, subject
+            return self._as_tensors(returned)
+
+    def _enclose(
+        self,
+        origin: Origin,
+        call: Call,
+        name: str,
+        version: int,
+        attributes: Mapping[str, Any],
+        operands: Sequence[tuple[str, Any]],
+        write: Callable[..., Sequence[Tensor]],
+    ) -> list[Tensor]:
+        passed = [(key, x) for key, x in operands if isinstance(x, Tensor | sympy.Basic)]
+        region = Region(name, version, "marked", [key for key, _ in passed], dict(attributes))
+        self.trail.composites.setdefault(origin.node, []).append(name)
+        self._scopes.open(region, origin.module, [x for _, x in passed])
+        self._builder.location, self._builder.subject = call.builder.location, call.subject
+        try:
+            inner = replace(call, builder=self._builder)
+            results = list(write(inner, *self._scopes.local([x for _, x in operands])))
+        except Exception:
+            self._scopes.leave()
+            raise
+        return self._scopes.close(results, results)
+
+
+def _is_value(fake: Any) -> bool:
+    return isinstance(fake, torch.Tensor) or is_number(fake)
+
 
 def _are_tensors(fakes: list[Any]) -> bool:
     return bool(fakes) and all(isinstance(fake, torch.Tensor) for fake in fakes)
 
 
-def _type_of(fake: torch.Tensor) -> TensorType:
-    return TensorType(sizes.shape_of(fake.shape), fake.dtype)
-
-
 def _is_size_arithmetic(node: fx.Node) -> bool:
     """Such a node needs no rule: its sympy expression is computed where it is used."""
-    value = node.meta.get("val")
     reads_data = torch.Tag.data_dependent_output in getattr(node.target, "tags", ())
-    return isinstance(value, _NUMBERS) and not (reads_data and free_unbacked_symbols(value))
+    return is_number(node.meta.get("val")) and not reads_data
 
 
 def _op_name(op: ir.Operation) -> str:
@@ -266,6 +340,8 @@ def _read_structure(op: ir.Operation, operands: list[Any]) -> list[Any]:
         return [operands]
     if op.name == "torch.prim.ListUnpack":
         return list(operands[0])
+    if op.name == "torch.operator" and op.attributes["name"].value == COMPLEX_NUMBER:
+        return [complex(*operands)]
     if op.name in _NUMBER_CASTS:
         return operands
     raise UnsupportedError(f"torch-mlir's importer wrote {op.name}, which has no rule")

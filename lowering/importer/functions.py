@@ -1,13 +1,14 @@
 """Builds `func.func` ops, and applies rules inside them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
 from torch_mlir import ir
 
-from lowering.importer import attributes
+from lowering.importer import attributes, complex_ops
 from lowering.importer.builder import Builder
+from lowering.importer.numerics import pairs
 from lowering.importer.registry import RULES, Call, TensorType
 from lowering.importer.sizes import Facts, Shape
 from lowering.importer.tensor import Tensor
@@ -49,14 +50,27 @@ class Function:
         self.operation.attributes["function_type"] = ir.TypeAttr.get(ir.FunctionType.get(*types))
 
 
-def apply_rule(call: Call, arguments: Sequence[Any]) -> list[Tensor]:
+def apply_rule(
+    call: Call, arguments: Sequence[Any], keywords: Mapping[str, Any] | None = None
+) -> list[Tensor]:
     """The op's results, with exactly the types that eager gives them."""
     call.builder.subject = call.subject
-    if call.results and all(0 in result.shape for result in call.results):
-        return [call.builder.full(result.shape, 0, result.dtype) for result in call.results]
-    produced = RULES[call.name](call, *arguments)
+    knows = call.builder.facts.knows
+    if call.results and all(0 in x.shape and all(map(knows, x.shape)) for x in call.results):
+        return [pairs.zeros(call.builder, result.shape, result.dtype) for result in call.results]
+    lower = complex_ops.lower if complex_ops.are_involved(call, arguments) else RULES[call.name]
+    produced = lower(call, *arguments, **(keywords or {}))
     tensors = [produced] if isinstance(produced, Tensor) else list(produced or ())
     return [
-        tensor.to(expected.dtype).assume_shape(expected.shape)
-        for tensor, expected in zip(tensors, call.results, strict=True)
+        _typed(tensor, expected) for tensor, expected in zip(tensors, call.results, strict=True)
     ]
+
+
+def _typed(tensor: Tensor, expected: TensorType) -> Tensor:
+    """A size that only the rule could tell becomes one symbol."""
+    builder = tensor.builder
+    shape = tuple(
+        size if builder.facts.knows(size) else builder.named(own)
+        for size, own in zip(expected.shape, tensor.shape, strict=True)
+    )
+    return tensor.to(expected.dtype).assume_shape(shape)

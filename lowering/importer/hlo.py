@@ -21,7 +21,8 @@ def narrow(x: Tensor, axis: int, start: Size, length: Size, step: int = 1) -> Te
     if 0 in shape:
         return x.builder.full(shape, 0, x.dtype)
     starts = sizes.shape_of(start if i == axis else 0 for i in range(x.rank))
-    limits = x.resized(axis, start + (length - 1) * step + 1)
+    span = (length - 1) * step + 1
+    limits = x.resized(axis, start + (span if step == 1 else x.builder.facts.maximum(span, 0)))
     strides = [step if i == axis else 1 for i in range(x.rank)]
     if sizes.is_static((*starts, *limits, *x.shape)):
         return x.builder.emit(

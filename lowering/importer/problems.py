@@ -4,7 +4,6 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
 from lowering.capture.origin import Origin, Problem
 from lowering.errors import UnsupportedError
@@ -17,33 +16,26 @@ _OUTSIDE = "compute it outside the exported model"
 def without_rule(node: fx.Node) -> Refusal:
     """Why an op has no rule, as exactly as its kind tells."""
     target: Any = node.target
-    if Origin.op_name(node).startswith("auto_functionalized"):
+    if Origin.op_name(node).startswith("higher_order.auto_functionalized"):
         return Refusal(
             "it writes to an argument and has no body that can be lowered",
             "give it one with lowering.Preserve(op, body=...)",
         )
     if isinstance(target, torch._ops.HigherOrderOperator):
         return Refusal(
-            "control flow and other higher-order ops are not supported",
-            "use torch.where, or a Python loop of fixed length",
+            "no rule lowers this higher-order op",
+            "use torch.cond, torch.while_loop, scan, map or lowering.loop_for",
         )
     tags = getattr(target, "tags", ())
     if torch.Tag.nondeterministic_seeded in tags:
         return Refusal("it is random", "draw the numbers outside the model and pass them in")
-    if torch.Tag.data_dependent_output in tags or free_unbacked_symbols(node.meta.get("val")):
-        return Refusal(
-            "its size or Python value depends on the data in a tensor",
-            "keep the value in a tensor, and mask with torch.where",
-        )
     return Refusal("no rule lowers this op", f"write it with other ops, or {_OUTSIDE}")
 
 
 def check_type(fake: Any) -> None:
     if not isinstance(fake, torch.Tensor):
         return
-    if fake.dtype.is_complex:
-        raise Refusal("complex numbers are not supported", "keep real and imaginary parts apart")
-    if fake.dtype not in ELEMENT_TYPES:
+    if fake.dtype.to_real() not in ELEMENT_TYPES:
         raise Refusal(f"{fake.dtype} is not supported", "convert it to float32 or int64")
     if fake.layout != torch.strided:
         raise Refusal(f"{fake.layout} tensors are not supported", "call .to_dense() first")

@@ -1,6 +1,6 @@
 """The table of rules that write each ATen op as StableHLO."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -35,6 +35,20 @@ class TensorType:
 
 
 @dataclass(frozen=True)
+class Subgraph:
+    """An argument of a higher-order op. A call writes its ops at the builder's position.
+
+    It takes tensors and numbers. A number among its results comes back as a 0-d tensor.
+    """
+
+    write: Callable[[Sequence[Any]], list["Tensor"]]
+    results: tuple[TensorType, ...]  # `Facts.knows` is false for a size that only a call defines.
+
+    def __call__(self, *operands: Any) -> list["Tensor"]:
+        return self.write(operands)
+
+
+@dataclass(frozen=True)
 class Call:
     """The op being lowered. `shape` and `dtype` are what eager gives its first result."""
 
@@ -43,6 +57,7 @@ class Call:
     results: tuple[TensorType, ...]
     subject: str  # How messages refer to this op.
     example: Any = None  # What export saw as its first argument, with eager's strides.
+    enclose: Callable[..., list["Tensor"]] | None = None  # Only for a higher-order op.
 
     @property
     def shape(self) -> Shape:
@@ -60,10 +75,31 @@ class Call:
         """Makes compiled code fail, citing `rule`, unless all of `ok` is true."""
         self.builder.check(ok, f"{self.subject}: {rule}")
 
+    def require(self, condition: Any, rule: str) -> None:
+        """The same for a condition on sizes. One on the inputs' sizes is checked before a call."""
+        self.builder.facts.require(condition, rule)
+
+    def composite(
+        self,
+        name: str,
+        version: int,
+        attributes: Mapping[str, Any],
+        operands: Sequence[tuple[str, Any]],
+        write: Callable[..., Sequence["Tensor"]],
+    ) -> list["Tensor"]:
+        """A composite whose body is `write(op, *operands)`, which may call the op's subgraphs."""
+        assert self.enclose is not None
+        return self.enclose(self, name, version, attributes, operands, write)
+
 
 def math_dtype(dtype: torch.dtype) -> torch.dtype:
     """The type in which eager does arithmetic on `dtype`."""
     return torch.float32 if dtype in (torch.float16, torch.bfloat16) else dtype
+
+
+def rule_key(name: str) -> str:
+    namespace, _, op = name.rpartition("::")
+    return f"{namespace or 'aten'}.{op}{'' if '.' in op else '.default'}"
 
 
 def rule(*names: str) -> Callable[[_R], _R]:
@@ -75,8 +111,7 @@ def rule(*names: str) -> Callable[[_R], _R]:
 
     def register(function: _R) -> _R:
         for name in names:
-            namespace, _, op = name.rpartition("::")
-            key = f"{namespace or 'aten'}.{op}{'' if '.' in op else '.default'}"
+            key = rule_key(name)
             assert key not in RULES, f"{key} has two rules"
             RULES[key] = function
         return function

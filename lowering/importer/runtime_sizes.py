@@ -27,12 +27,16 @@ _FOLDS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "Or": operator.or_,
 }
 _COMPARISONS = {"==": "EQ", "!=": "NE", "<": "LT", "<=": "LE", ">": "GT", ">=": "GE"}
+_FUNCTIONS = {"sqrt": "sqrt", "sin": "sine", "cos": "cosine", "tan": "tan", "tanh": "tanh"}
 _ON_FLOATS: dict[str, Callable[..., Tensor]] = {
     "ToFloat": lambda x: x,
     "IntTrueDiv": operator.truediv,
     "FloatTrueDiv": operator.truediv,
     "FloatPow": lambda x, y: elementwise("power", x, y),
-    "OpaqueUnaryFn_sqrt": lambda x: x.apply("sqrt"),
+    **{
+        f"OpaqueUnaryFn_{name}": operator.methodcaller("apply", op)
+        for name, op in _FUNCTIONS.items()
+    },
     "TruncToInt": lambda x: x.to(torch.int64),
     "FloorToInt": lambda x: x.apply("floor").to(torch.int64),
     "CeilToInt": lambda x: x.apply("ceil").to(torch.int64),
@@ -111,6 +115,8 @@ class RuntimeSizes:
             return functools.reduce(_FOLDS[kind], operands)
         if isinstance(expr, sympy.Rel):
             return compare(_COMPARISONS[expr.rel_op], *operands)
+        if kind == "ITE":
+            return where(*operands)
         if kind == "Not":
             return ~operands[0]
         if kind == "Abs":

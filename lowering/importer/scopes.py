@@ -1,9 +1,11 @@
 """Tracks which function is being written, and carries tensors into and out of regions."""
 
-from collections.abc import Mapping, Sequence
+import contextlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import sympy
 from torch_mlir import ir
 
 from lowering.capture.markers import Region
@@ -42,6 +44,18 @@ class Scopes:
     def regions(self) -> list[Region]:
         return [entry.region for entry in self._open]
 
+    @contextlib.contextmanager
+    def block(self) -> Iterator[None]:
+        """While a branch or a loop is written. Only arguments stand in for a value after it."""
+        scope = self._scopes[-1]
+        before = dict(scope.stand_ins)
+        yield
+        for entry in self._open[-1:]:
+            for argument in entry.body.arguments:
+                if argument.value in entry.originals:
+                    before.setdefault(entry.originals[argument.value].value, argument)
+        scope.stand_ins = before
+
     def local(self, value: Any) -> Any:
         """`value`, with each tensor in it made available to the current function."""
         if isinstance(value, list):
@@ -56,7 +70,7 @@ class Scopes:
             module = self._open[depth - 1].module
             name = self._weights.get(tensor.value, "captured").removeprefix(f"{module}.")
             self._take(depth, name, tensor)
-        return replace(scope.stand_ins[tensor.value], shape=tensor.shape)
+        return replace(scope.stand_ins[tensor.value], shape=tensor.shape, dtype=tensor.dtype)
 
     def _take(self, depth: int, name: str, tensor: Tensor) -> None:
         entry = self._open[depth - 1]
@@ -74,10 +88,16 @@ class Scopes:
             else:
                 body.take_number(name, operand)
 
-    def close(self, returned: Sequence[Tensor], escaping: Sequence[Tensor]) -> list[Tensor]:
+    def leave(self) -> None:
+        self._open.pop()
+        self._scopes.pop()
+
+    def close(
+        self, returned: Sequence[Tensor], escaping: Sequence[Tensor], numbers: Iterable[Any] = ()
+    ) -> list[Tensor]:
         """Writes the composite, and returns what each of `escaping` is after it.
 
-        `escaping` are the tensors computed in the region that later ops read.
+        `escaping` and `numbers` are what the region computes and later ops read.
         """
         entry = self._open[-1]
         results, escaping = self.local(list(returned)), self.local(list(escaping))
@@ -86,21 +106,42 @@ class Scopes:
             if tensor.value not in positions and tensor.value not in entry.originals:
                 positions[tensor.value] = len(results)
                 results.append(tensor)
+        caller, inner = entry.body.caller, entry.body.builder
+        symbols = dict(enumerate(_hidden_symbols(entry.body, results, numbers), len(results)))
+        results += map(inner.runtime_sizes.value, symbols.values())
         # Finishing may erase the body, and its values with it.
         sources: list[Any] = [
             positions.get(x.value, entry.originals.get(x.value)) for x in escaping
         ]
         passed = [(x, positions[a]) for a, x in entry.originals.items() if a in positions]
-        self._open.pop()
-        self._scopes.pop()
+        self.leave()
         region = entry.region
         outer = self._bodies.call(
             entry.body, results, region.name, region.version, region.attributes
         )
+        for position, symbol in symbols.items():
+            caller.facts.adopt(symbol, inner.facts)
+            caller.runtime_sizes.add_number(symbol, outer[position])
         if len(passed) == len(results):
             # A region that only hands its operands back would otherwise be dead.
             self._scopes[-1].stand_ins.update((x.value, outer[index]) for x, index in passed)
         return [
-            replace(outer[source] if isinstance(source, int) else source, shape=tensor.shape)
+            replace(
+                outer[source] if isinstance(source, int) else source,
+                shape=tensor.shape,
+                dtype=tensor.dtype,
+            )
             for source, tensor in zip(sources, escaping, strict=True)
         ]
+
+
+def _hidden_symbols(body: Body, results: Sequence[Tensor], numbers: Iterable[Any]) -> list[Any]:
+    """The values from the data that the caller needs, and cannot read from a result's shape."""
+    shown = [size for result in results for size in result.shape]
+    needed = [number for number in (*shown, *numbers) if isinstance(number, sympy.Basic)]
+    symbols = set().union(*(number.free_symbols for number in needed)).difference(shown)
+    return [
+        symbol
+        for symbol in sorted(symbols, key=str)
+        if body.builder.facts.knows(symbol) and not body.caller.facts.knows(symbol)
+    ]

@@ -12,11 +12,13 @@ import sympy
 import torch
 from torch.utils._sympy import functions
 from torch.utils._sympy.numbers import int_oo
+from torch.utils._sympy.printers import PythonPrinter
 from torch.utils._sympy.solve import try_solve
 from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
 
 Size: TypeAlias = Any  # An int, or a sympy expression that is not a constant.
 Shape: TypeAlias = tuple[Size, ...]
+Check: TypeAlias = Callable[[Any, str], None]  # Writes a test of a condition, with its message.
 
 
 def of(number: Any) -> Any:
@@ -75,11 +77,12 @@ class Facts:
         self._inputs = frozenset(ranges)
         self._seen: set[Any] = set()
         self._serials = itertools.count()
-        self._check: Callable[[Any], None] | None = None
+        self._meanings: dict[sympy.Symbol, str] = {}
+        self._check: Check | None = None
         self._is_conditional = False
         self.required: list[Any] = []
 
-    def fork(self, check: Callable[[Any], None], *, is_conditional: bool = False) -> "Facts":
+    def fork(self, check: Check, *, is_conditional: bool = False) -> "Facts":
         """The facts of a block, in which `check` writes a test. What it learns stays in it."""
         inner = copy.copy(self)
         inner._ranges, inner._seen, inner._check = dict(self._ranges), set(self._seen), check
@@ -92,13 +95,43 @@ class Facts:
         self._ranges[symbol] = _between(low, high)
         return symbol
 
+    def new_float(self) -> sympy.Symbol:
+        symbol = sympy.Symbol(f"d{next(self._serials)}", real=True)
+        self._ranges[symbol] = ValueRanges.unknown()
+        return symbol
+
+    def symbol_for(self, size: Size) -> sympy.Symbol:
+        """A new symbol that equals `size`."""
+        symbol = self.new_symbol(None, None)
+        if (bounds := self._bounds(size)) is not None and bounds.is_int:
+            self._ranges[symbol] = bounds
+        self._seen.add(sympy.Eq(size, symbol))
+        return symbol
+
+    def adopt(self, symbol: sympy.Symbol, inner: "Facts") -> None:
+        """Takes over a symbol from a composite's body."""
+        self._ranges[symbol] = inner._ranges[symbol]
+
     def knows(self, size: Size) -> bool:
         """Whether every symbol in `size` has a value in this block."""
-        return isinstance(size, int) or size.free_symbols <= self._ranges.keys()
+        return not isinstance(size, sympy.Basic) or size.free_symbols <= self._ranges.keys()
 
-    def equate(self, symbol: sympy.Symbol, size: Size) -> None:
-        """Gives a new symbol the range of the size that it names."""
-        self._ranges[symbol] = self._bounds(size) or _between(None, None)
+    def depends_on_data(self, size: Size) -> bool:
+        """Whether `size` takes more than the shapes of the inputs to compute."""
+        return isinstance(size, sympy.Basic) and not size.free_symbols <= self._inputs
+
+    def explain(self, symbol: sympy.Symbol, meaning: str | None) -> None:
+        """Gives messages words for a symbol, unless they have some."""
+        if meaning is not None:
+            self._meanings.setdefault(symbol, meaning)
+
+    def describe(self, condition: Any) -> str:
+        """Leaves out the symbols' serial numbers, so that equal bodies stay equal."""
+        symbols = sorted(condition.free_symbols, key=lambda symbol: (len(str(symbol)), str(symbol)))
+        letters = {s: sympy.Symbol(f"n{i or ''}", **s.assumptions0) for i, s in enumerate(symbols)}
+        text = PythonPrinter().doprint(condition.xreplace(letters))
+        meanings = [f"{letters[s]} is {self._meanings[s]}" for s in symbols if s in self._meanings]
+        return f"{text}, where {' and '.join(meanings)}" if meanings else str(text)
 
     def assume(self, condition: Any) -> None:
         """Learns a condition that has been checked, or that holds by construction."""
@@ -108,7 +141,8 @@ class Facts:
                 self.assume(part)
         elif isinstance(condition, sympy.Rel):
             for symbol in (condition.free_symbols - self._inputs) & self._ranges.keys():
-                self._narrow(symbol, condition)
+                if symbol.is_integer:
+                    self._narrow(symbol, condition)
 
     def _narrow(self, symbol: sympy.Symbol, condition: sympy.Rel) -> None:
         solved = try_solve(condition, symbol)
@@ -132,6 +166,10 @@ class Facts:
         except (AssertionError, KeyError, NotImplementedError, TypeError):
             return None
 
+    def upper_bound(self, size: Size) -> int | None:
+        bounds = self._bounds(size)
+        return int(bounds.upper) if bounds is not None and bounds.upper.is_Integer else None
+
     def holds(self, condition: Any) -> bool:
         """Whether `condition` is proven for all sizes in range."""
         if isinstance(condition := of(condition), bool):
@@ -146,16 +184,16 @@ class Facts:
     def _is_guard(self, condition: Any) -> bool:
         return not self._is_conditional and condition.free_symbols <= self._inputs
 
-    def require(self, condition: Any) -> None:
+    def require(self, condition: Any, rule: str | None = None) -> None:
         """Has every call checked against `condition`, unless it is proven."""
         if condition in self._seen or self.holds(condition):
             return
         condition = sympy.sympify(condition)
-        if self._check is None or self._is_guard(condition):
+        if self._check is None or (self._is_guard(condition) and condition.free_symbols):
             if condition not in self.required:
                 self.required.append(condition)
         else:
-            self._check(condition)
+            self._check(condition, rule or f"it needs {self.describe(condition)}")
         self.assume(condition)
 
     def require_equal(self, a: Size, b: Size) -> None:

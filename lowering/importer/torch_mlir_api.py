@@ -19,6 +19,9 @@ from lowering.errors import ArgumentError, UnsupportedError
 
 __all__ = ["TorchModule", "import_graph", "location", "new_context", "serialize", "stablehlo"]
 
+COMPLEX_NUMBER = "torch.complex_number"  # The Torch dialect has no constant for one.
+# The importer lacks one of PyTorch's numbers for these, and has the others wrong.
+_COMPLEX_CODES = {torch.complex32: 8, torch.complex64: 9, torch.complex128: 10}
 _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 _INTEGER_ARITHMETIC = (operator.add, operator.sub, operator.mul, operator.floordiv)
 
@@ -30,6 +33,8 @@ class TorchModule:
     module: ir.Module
     nodes: dict[ir.Operation, fx.Node] = field(default_factory=dict)
     fakes: dict[ir.Value, Any] = field(default_factory=dict)
+    values: dict[fx.Node, ir.Value] = field(default_factory=dict)
+    subgraphs: dict[fx.Node, ir.Block] = field(default_factory=dict)  # By the node that names one.
     # Ops that stand in for a node that the importer could not express, with the reason.
     opaque: dict[ir.Operation, str] = field(default_factory=dict)
 
@@ -125,6 +130,7 @@ class _NodeImporter(fx_importer.GraphNodeImporter):
 
     def bind_node_value(self, node: fx.Node, value: ir.Value, result_index: int = 0) -> None:
         super().bind_node_value(node, value, result_index)
+        self.record.values.setdefault(node, value)
         fake: Any = node.meta.get("val")
         self.record.fakes[value] = fake[result_index] if node in self._multi_result_nodes else fake
 
@@ -138,9 +144,32 @@ class _NodeImporter(fx_importer.GraphNodeImporter):
                 self.bind_node_value(node, argument)
             elif node.op == "output" or node.target is operator.getitem:
                 super().import_nodes([node])
+            elif node.op == "get_attr":
+                self._import_subgraph(node)
             elif node.op == "call_function":
                 with ir.InsertionPoint(self._b), loc:
                     self._mark(node, self._import_call(loc, node))
+
+    def _import_argument(self, loc: ir.Location, arg: Any, expected_jit_type: Any = None) -> Any:
+        if isinstance(arg, torch.dtype) and arg.is_complex:
+            arg = _COMPLEX_CODES[arg]
+        if not isinstance(arg, complex):
+            return super()._import_argument(loc, arg, expected_jit_type)
+        return ir.Operation.create(
+            "torch.operator",
+            attributes={"name": ir.StringAttr.get(COMPLEX_NUMBER)},
+            results=[ir.Type.parse("!torch.number")],
+            operands=[self._import_argument(loc, part) for part in (arg.real, arg.imag)],
+        ).result
+
+    def _import_subgraph(self, node: fx.Node) -> None:
+        """It becomes a function, which its higher-order op names."""
+        module = operator.attrgetter(str(node.target))(node.graph.owning_module)
+        if isinstance(module, fx.GraphModule):
+            function = self.fx_importer.import_stateless_graph(
+                module.graph, func_name=node.name, func_visibility="private"
+            )
+            self.record.subgraphs[node] = function.regions[0].blocks[0]
 
     def _import_call(self, loc: ir.Location, node: fx.Node) -> str | None:
         """Returns why the node had to be imported as an opaque op, if it had to."""
@@ -155,7 +184,8 @@ class _NodeImporter(fx_importer.GraphNodeImporter):
             self._import_symbolic_torch_op(loc, node, node.target)
         else:
             self._import_generic(loc, node)
-            if not isinstance(node.meta.get("val"), (*_SYMBOLIC, int, float)):
+            is_number = isinstance(node.meta.get("val"), (*_SYMBOLIC, int, float))
+            if not (is_number or isinstance(node.target, torch._ops.HigherOrderOperator)):
                 return "it is not an ATen op"
         return None
 
@@ -166,7 +196,7 @@ class _NodeImporter(fx_importer.GraphNodeImporter):
         else:
             fakes = [fakes]
         operands = []
-        for arg in pytree.tree_leaves(node.args):
+        for arg in pytree.tree_leaves((node.args, node.kwargs)):
             if isinstance(arg, fx.Node) and (arg, 0) in self._v:
                 operands.append(self.resolve_node_value(arg))
             elif isinstance(arg, float) or (isinstance(arg, int) and arg.bit_length() < 64):
@@ -177,6 +207,10 @@ class _NodeImporter(fx_importer.GraphNodeImporter):
             results=[self._cc.value_info_to_type(fake) for fake in fakes],
             operands=operands,
         )
+        subgraphs = [self.record.subgraphs.get(argument) for argument in node.all_input_nodes]
+        if names := [block.owner.attributes["sym_name"].value for block in subgraphs if block]:
+            references = [ir.FlatSymbolRefAttr.get(name) for name in names]
+            operation.attributes["subgraphs"] = ir.ArrayAttr.get(references)
         for index, value in enumerate(operation.results):
             self.bind_node_value(node, value, index)
 

@@ -1,13 +1,13 @@
 """`x[...] = value` with tensors or masks as indices, and `masked_scatter`."""
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import torch
 
 from lowering.importer import hlo, prefixes, sizes
 from lowering.importer.registry import Call, rule
-from lowering.importer.rules.indexing import MASKS, checked_for, flat, position_of
+from lowering.importer.rules.indexing import by_first_axis, checked_for, flat, position_of
 from lowering.importer.sizes import Size
 from lowering.importer.tensor import Tensor, broadcast_shape, elementwise, where
 
@@ -16,7 +16,7 @@ from lowering.importer.tensor import Tensor, broadcast_shape, elementwise, where
 def index_put(
     op: Call, x: Tensor, entries: list[Tensor | None], value: Tensor, accumulate: bool
 ) -> Tensor:
-    given = dict(_by_first_axis(entries))
+    given = dict(by_first_axis(entries))
     masks = {axis: entry for axis, entry in given.items() if entry.dtype == torch.bool}
     for axis, mask in masks.items():
         masks[axis] = mask.assume_shape(x.shape[axis : axis + mask.rank])
@@ -37,15 +37,6 @@ def index_put(
         index_count = broadcast_shape([(1,), *(index.shape for index in indices.values())])[-1]
         indices.update(_mask_indices(op, masks, index_count, value_count))
     return hlo.scatter(x, indices, position, value, "add" if accumulate else None)
-
-
-def _by_first_axis(entries: Sequence[Tensor | None]) -> Iterator[tuple[int, Tensor]]:
-    axis = 0
-    for entry in entries:
-        is_mask = entry is not None and entry.dtype in MASKS
-        if entry is not None:
-            yield axis, entry.to(torch.bool) if is_mask else entry
-        axis += entry.rank if entry is not None and is_mask else 1
 
 
 def _with_rank(x: Tensor, rank: int) -> Tensor:

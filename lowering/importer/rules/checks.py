@@ -10,9 +10,10 @@ from lowering.importer.tensor import Tensor
 
 @rule("_assert_scalar")
 def assert_sizes(op: Call, condition: Any, message: str) -> None:
-    if not op.builder.facts.holds(condition):
-        op.check(op.builder.tensor(condition, torch.bool), message)
-        op.builder.facts.require(condition)
+    # Export also asserts that a view's offset in memory, which nothing here has, is not negative.
+    if op.builder.facts.knows(condition):
+        is_generated = message.startswith("Runtime assertion failed")
+        op.builder.facts.require(condition, None if is_generated else message)
 
 
 @rule("_assert_async", "_assert_async.msg")

@@ -1,16 +1,16 @@
 """Ops that read at positions held in tensors. Indices are checked at run time."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import torch
 
-from lowering.importer import hlo, sizes
-from lowering.importer.registry import Call, Refusal, rule
+from lowering.importer import hlo, masks, sizes
+from lowering.importer.registry import Call, rule
 from lowering.importer.sizes import Size
 from lowering.importer.tensor import Tensor, where
 
-MASKS = (torch.bool, torch.uint8)
+_MASKS = (torch.bool, torch.uint8)
 
 
 def checked(op: Call, index: Tensor, size: Size, what: str, *, wraps: bool = False) -> Tensor:
@@ -61,6 +61,12 @@ def index_select(op: Call, x: Tensor, dim: int, index: Tensor) -> Tensor:
     return hlo.take(x, axis, checked_for(op, index, x, axis)).reshape(op.shape)
 
 
+@rule("take")
+def take(op: Call, x: Tensor, index: Tensor) -> Tensor:
+    x = flat(x)
+    return hlo.take(x, 0, checked(op, index, x.shape[0], "the flattened tensor", wraps=True))
+
+
 @rule("gather")
 def gather(op: Call, x: Tensor, dim: int, index: Tensor, *_: Any) -> Tensor:
     x = at_least_1d(x)
@@ -68,10 +74,23 @@ def gather(op: Call, x: Tensor, dim: int, index: Tensor, *_: Any) -> Tensor:
     return hlo.gather(x, indices, 0).reshape(op.shape)
 
 
+def by_first_axis(entries: Sequence[Tensor | None]) -> Iterator[tuple[int, Tensor]]:
+    """A mask indexes as many axes as it has."""
+    axis = 0
+    for entry in entries:
+        is_mask = entry is not None and entry.dtype in _MASKS
+        if entry is not None:
+            yield axis, entry.to(torch.bool) if is_mask else entry
+        axis += entry.rank if entry is not None and is_mask else 1
+
+
 @rule("index.Tensor", "_unsafe_index.Tensor")
 def index(op: Call, x: Tensor, entries: list[Tensor | None]) -> Tensor:
-    given = {axis: entry for axis, entry in enumerate(entries) if entry is not None}
-    if any(entry.dtype in MASKS for entry in given.values()):
-        raise Refusal("a boolean mask makes its size depend on the data", "use torch.where")
-    indices = {axis: checked_for(op, entry, x, axis, wraps=True) for axis, entry in given.items()}
+    indices = {}
+    for first, entry in by_first_axis(entries):
+        if entry.dtype == torch.bool:
+            mask = entry.assume_shape(x.shape[first : first + entry.rank])
+            indices.update(enumerate(masks.coordinates(mask), first))
+        else:
+            indices[first] = checked_for(op, entry, x, first, wraps=True)
     return hlo.gather(x, indices, position_of(indices))

@@ -2,67 +2,82 @@
 
 from typing import Any
 
+import sympy
 import torch
 
 from lowering.importer import hlo, sizes
 from lowering.importer.registry import Call, Refusal, rule
-from lowering.importer.sizes import Facts, Size
+from lowering.importer.sizes import Size
 from lowering.importer.tensor import Tensor, where
 
 _END = torch.iinfo(torch.int64).max
 
 
-def _from_start(facts: Facts, index: Size, size: Size) -> Size:
+def _from_start(op: Call, index: Size, size: Size) -> Size:
     """A position that may count from the end."""
+    facts = op.builder.facts
     if facts.holds(index < 0):
         return sizes.of(index + size)
+    if facts.depends_on_data(index) and not facts.holds(index >= 0):
+        index = op.builder.named(index)
+        return op.builder.named(sympy.Piecewise((index + size, index < 0), (index, True)))
     facts.require(index >= 0)
     return index
 
 
-def _span(x: Tensor, axis: int, start: Size, end: Size, step: Size) -> tuple[Size, Size]:
+def _span(op: Call, size: Size, start: Size, end: Size, step: Size) -> tuple[Size, Size]:
     """The first position and the length of a Python slice."""
-    if not isinstance(step, int):
-        raise Refusal("its step depends on a dynamic size", "use a fixed step")
-    facts, size = x.builder.facts, x.shape[axis]
+    facts = op.builder.facts
+    op.require(step > 0, "the step of a slice must be positive")
 
     def clamped(bound: Size) -> Size:
-        return facts.minimum(facts.maximum(_from_start(facts, bound, size), 0), size)
+        return facts.minimum(facts.maximum(_from_start(op, bound, size), 0), size)
 
     first = 0 if start is None else clamped(start)
     last = size if end is None or end == _END else clamped(end)
     return first, sizes.ceil_divide(facts.maximum(sizes.of(last - first), 0), step)
 
 
-def _position(x: Tensor, axis: int, index: Size) -> Size:
-    facts = x.builder.facts
-    position = _from_start(facts, index, x.shape[axis])
-    facts.require(position >= 0)
-    facts.require(position < x.shape[axis])
-    return position
+def _position(op: Call, x: Tensor, axis: int, index: Size) -> Size:
+    size = x.shape[axis]
+    limit = size if isinstance(size, int) else "size"
+    problem = f"index out of bounds for dimension {axis}; it must be in [-{limit}, {limit})"
+    op.require(index < size, problem)
+    op.require(index >= -size, problem)
+    return _from_start(op, index, size)
+
+
+def _read(x: Tensor, axis: int, first: Size, length: Size, step: Size = 1) -> Tensor:
+    if step == 1 and x.builder.facts.depends_on_data(first):
+        return hlo.dynamic_slice(x, {axis: first}, x.resized(axis, length))
+    return hlo.narrow(x, axis, first, length, step)
 
 
 @rule("slice.Tensor")
 def slice_(op: Call, x: Tensor, dim: int, start: Size, end: Size, step: Size) -> Tensor:
-    axis = x.axis(dim)
-    first, length = _span(x, axis, start, end, step)
-    op.builder.facts.require_equal(length, op.shape[axis])
-    return hlo.narrow(x, axis, first, op.shape[axis], step)
+    axis, facts = x.axis(dim), op.builder.facts
+    first, length = _span(op, x.shape[axis], start, end, step)
+    # Export works the length out only where it can tell how the bounds are clamped.
+    expected = op.shape[axis] if facts.knows(op.shape[axis]) else op.builder.named(length)
+    if length != expected:
+        op.require(sympy.Eq(length, expected), f"the slice is out of bounds for dimension {axis}")
+    return _read(x, axis, first, expected, step)
 
 
 @rule("select.int")
 def select(op: Call, x: Tensor, dim: int, index: Size) -> Tensor:
     axis = x.axis(dim)
-    return hlo.narrow(x, axis, _position(x, axis, index), 1).reshape(op.shape)
+    return _read(x, axis, _position(op, x, axis, index), 1).reshape(op.shape)
 
 
 @rule("split.Tensor", "split_with_sizes")
 def split(op: Call, x: Tensor, _sizes: Any, dim: int) -> list[Tensor]:
     axis, start, parts = x.axis(dim), 0, []
+    total = sum(result.shape[axis] for result in op.results)
+    op.require(sympy.Eq(total, x.shape[axis]), f"the sizes do not add up to dimension {axis}")
     for result in op.results:
-        parts.append(hlo.narrow(x, axis, start, result.shape[axis]))
+        parts.append(_read(x, axis, start, result.shape[axis]))
         start = sizes.of(start + result.shape[axis])
-    op.builder.facts.require_equal(start, x.shape[axis])
     return parts
 
 
@@ -78,7 +93,9 @@ def slice_scatter(
     op: Call, x: Tensor, update: Tensor, dim: int, start: Size, end: Size, step: Size
 ) -> Tensor:
     axis = x.axis(dim)
-    first, length = _span(x, axis, start, end, step)
+    if not isinstance(step, int):
+        raise Refusal("its step is not fixed", "assign through a tensor of indices")
+    first, length = _span(op, x.shape[axis], start, end, step)
     op.builder.facts.require_equal(length, update.shape[axis])
     return _overwrite(x, update, axis, first, step)
 
@@ -86,13 +103,18 @@ def slice_scatter(
 @rule("select_scatter")
 def select_scatter(op: Call, x: Tensor, update: Tensor, dim: int, index: Size) -> Tensor:
     axis = x.axis(dim)
-    return _overwrite(x, update.reshape(x.resized(axis, 1)), axis, _position(x, axis, index), 1)
+    position = _position(op, x, axis, index)
+    return _overwrite(x, update.reshape(x.resized(axis, 1)), axis, position, 1)
 
 
 def _overwrite(x: Tensor, update: Tensor, axis: int, first: Size, step: int) -> Tensor:
     length, update = update.shape[axis], update.to(x.dtype)
     if length == 0:
         return x
+    if any(map(x.builder.facts.depends_on_data, (first, length))):
+        if step == 1:
+            return hlo.dynamic_update_slice(x, update, {axis: first})
+        return hlo.scatter(x, {axis: x.builder.iota(length) * step + first}, axis, update)
     after = sizes.of(x.shape[axis] - first - (length - 1) * step - 1)
     if step == 1 and sizes.is_static((first, after)):
         head, tail = hlo.narrow(x, axis, 0, first), hlo.narrow(x, axis, first + length, after)
