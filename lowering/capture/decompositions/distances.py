@@ -23,4 +23,4 @@ def _norm(differences: Tensor, p: float) -> Tensor:
     # Rows of no elements are 0 apart, even in a norm that has no identity.
     if differences.shape[-1] == 0:
         return differences.sum(-1)
-    return torch.linalg.vector_norm(differences, p, -1)
+    return torch.linalg.vector_norm(differences, p, differences.ndim - 1)

@@ -21,6 +21,7 @@ _BERNOULLI = {2 * k: float(sympy.bernoulli(2 * k)) for k in range(1, 9)}
 _CONVERGED, _MOST_STEPS = 2.0**-48, 2000
 # Above this, the incomplete gammas would take too many steps, and need none.
 _LARGE_SHAPE = 1e4
+_HUGE_ORDER = 2.5e13  # Its 23rd power overflows.
 
 
 def _fraction(x: Tensor) -> Tensor:
@@ -78,6 +79,8 @@ def _zeta(s: Tensor, q: Tensor) -> Tensor:
     sums = _zeta_of_positive(s.broadcast(stacked.shape), stacked)
     right, left, beyond = (hlo.narrow(sums, 0, i, 1).reshape(q.shape) for i in range(3))
     result = where(q < 0, right + elementwise("power", -1, s) * (left - beyond), right)
+    # Eager's correction terms come to 0 * inf here.
+    result = where(result.eq(0) & (q.eq(math.inf) | (s > _HUGE_ORDER)), math.nan, result)
     result = where(s.eq(1) | ((q <= 0) & q.eq(q.apply("floor"))), math.inf, result)
     return where(s < 1, math.nan, result)
 

@@ -48,20 +48,18 @@ for _name in ("and", "or", "xor"):
     )
 rule("logical_not")(_logical("not"))
 rule("bitwise_not")(_bitwise("not"))
-rule(
-    "bitwise_left_shift.Tensor",
-    "bitwise_left_shift.Tensor_Scalar",
-    "__lshift__.Tensor",
-    "__lshift__.Scalar",
-)(_bitwise("shift_left"))
 
 
-@rule(
-    "bitwise_right_shift.Tensor",
-    "bitwise_right_shift.Tensor_Scalar",
-    "__rshift__.Tensor",
-    "__rshift__.Scalar",
-)
+def _shifts(side: str) -> list[str]:
+    kinds = ("Tensor", "Tensor_Scalar", "Scalar_Tensor")
+    operators = (f"__{side[0]}shift__.{kind}" for kind in ("Tensor", "Scalar"))
+    return [*(f"bitwise_{side}_shift.{kind}" for kind in kinds), *operators]
+
+
+rule(*_shifts("left"))(_bitwise("shift_left"))
+
+
+@rule(*_shifts("right"))
 def shift_right(op: Call, a: Any, b: Any) -> Tensor:
     kind = "arithmetic" if op.dtype.is_signed else "logical"
     return elementwise(f"shift_right_{kind}", *promoted(op, a, b))

@@ -11,18 +11,27 @@ from lowering.importer.registry import Call, math_dtype, rule
 from lowering.importer.tensor import Tensor, elementwise, where
 
 
+def accumulator_dtype(dtype: torch.dtype) -> torch.dtype:
+    """The wider type in which eager keeps a variance or a running total."""
+    return torch.float64 if dtype == torch.float32 else math_dtype(dtype)
+
+
 def average(x: Tensor, axes: Sequence[int]) -> Tensor:
     return hlo.reduce("add", x, axes) / sizes.product(x.shape[axis] for axis in axes)
 
 
-def _accumulated(op: Call, x: Tensor) -> Tensor:
-    return x.to(op.dtype).to(op.math_dtype)
+def _extreme(op: Call, combiner: str, x: Tensor, axes: Sequence[int]) -> Tensor:
+    for axis in axes:
+        op.require(x.shape[axis] >= 1, "an empty dimension has no maximum or minimum")
+    return hlo.reduce(combiner, x, axes)
 
 
 def _reduction(combiner: str, *, has_dim: bool) -> Callable[..., Tensor]:
     def lower(op: Call, x: Tensor, dim: Any = None, *_: Any) -> Tensor:
-        axes = x.axes(dim if has_dim else None)
-        return hlo.reduce(combiner, _accumulated(op, x), axes).reshape(op.shape)
+        x, axes = x.to(op.dtype).to(op.math_dtype), x.axes(dim if has_dim else None)
+        if combiner in ("maximum", "minimum"):
+            return _extreme(op, combiner, x, axes).reshape(op.shape)
+        return hlo.reduce(combiner, x, axes).reshape(op.shape)
 
     return lower
 
@@ -57,7 +66,7 @@ def mean(op: Call, x: Tensor, dim: Any, *_: Any) -> Tensor:
 
 @rule("var.correction", "std.correction", "var_mean.correction", "std_mean.correction")
 def spread(op: Call, x: Tensor, dim: Any, correction: Any, *_: Any) -> list[Tensor]:
-    x, axes = x.to(op.math_dtype), x.axes(dim)
+    x, axes = x.to(accumulator_dtype(op.dtype)), x.axes(dim)
     centre = average(x, axes)
     deviation = x - hlo.restore(centre, x.shape, axes)
     count = op.builder.tensor(sizes.product(x.shape[axis] for axis in axes), x.dtype)
@@ -76,7 +85,7 @@ def vector_norm(op: Call, x: Tensor, order: float, dim: Any, *_: Any) -> Tensor:
     elif order in (0, 1):
         norm = hlo.reduce("add", x.apply("abs") if order else x.ne(0).to(x.dtype), axes)
     elif math.isinf(order):
-        norm = hlo.reduce("maximum" if order > 0 else "minimum", x.apply("abs"), axes)
+        norm = _extreme(op, "maximum" if order > 0 else "minimum", x.apply("abs"), axes)
     else:
         total = hlo.reduce("add", elementwise("power", x.apply("abs"), order), axes)
         norm = elementwise("power", total, 1 / order)
@@ -90,7 +99,7 @@ def extreme_and_position(op: Call, x: Tensor, dim: int | None, *_: Any) -> list[
     if dim is None or not x.rank:
         x, dim = x.reshape([sizes.product(x.shape)]), 0
     axis = x.axis(dim)
-    extreme = hlo.reduce("maximum" if "max" in op.name else "minimum", x, [axis])
+    extreme = _extreme(op, "maximum" if "max" in op.name else "minimum", x, [axis])
     is_extreme = x.eq(hlo.restore(extreme, x.shape, [axis]))
     if x.dtype.is_floating_point:
         is_extreme = is_extreme | x.ne(x)

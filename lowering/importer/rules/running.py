@@ -6,6 +6,7 @@ import torch
 
 from lowering.importer import hlo, prefixes
 from lowering.importer.registry import Call, rule
+from lowering.importer.rules.reductions import accumulator_dtype
 from lowering.importer.tensor import Tensor, where
 
 
@@ -13,8 +14,7 @@ from lowering.importer.tensor import Tensor, where
 def running_total(op: Call, x: Tensor, dim: int, *_: Any) -> Tensor:
     if not x.rank:
         return x
-    # Eager's accumulator is wider than the elements, so that long totals do not drift.
-    x = x.to(op.dtype).to(torch.float64 if op.dtype == torch.float32 else op.math_dtype)
+    x = x.to(op.dtype).to(accumulator_dtype(op.dtype))
     return prefixes.cumulative("add" if "sum" in op.name else "multiply", x, x.axis(dim))
 
 
