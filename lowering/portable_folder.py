@@ -2,8 +2,9 @@
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import safetensors
 import torch
@@ -19,12 +20,21 @@ _WEIGHTS = "model.safetensors"
 _SIGNATURE = "signature.json"
 
 
+class PaddedSize(NamedTuple):
+    """A size of one of `main`'s results that depends on data, and the size of its buffer."""
+
+    result: int
+    dim: int
+    buffer: int
+
+
 def write_portable_folder(
     path: str | os.PathLike[str],
     artifact: bytes,
     version: str,
     weights: Mapping[str, torch.Tensor],
     signature: Signature,
+    padded: Sequence[PaddedSize],
 ) -> None:
     """`weights` are those that the artifact's `main` takes before the inputs."""
     folder = Path(path)
@@ -35,6 +45,7 @@ def write_portable_folder(
         "stablehlo_version": version,
         "weights": [spec.to_json() for spec in specs],
         **signature.to_json(),
+        "lengths": [size._asdict() for size in padded],
     }
     try:
         folder.mkdir(parents=True, exist_ok=True)

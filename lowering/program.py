@@ -106,14 +106,17 @@ class Program:
 
         With `embed_weights`, the weights are constants and `main` takes only the state and the
         inputs. With `path`, it is also written to that folder, beside its weights and signature.
+
+        With static inputs, a result whose size depends on data is a static buffer, and `main`
+        returns each such size after the results.
         """
         from lowering.rewrites import programs
 
-        artifact = programs.portable(self, version, embed_weights)
+        artifact, padded = programs.portable(self, version, embed_weights)
         if path is not None:
             embedded = self._constants() if embed_weights else {}
             weights = {name: x for name, x in self.weights.items() if name not in embedded}
-            write_portable_folder(path, artifact, version, weights, self._signature)
+            write_portable_folder(path, artifact, version, weights, self._signature, padded)
         return artifact
 
     def save(self, path: str | os.PathLike[str]) -> None:

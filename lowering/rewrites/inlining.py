@@ -1,6 +1,6 @@
 """Replaces composites by their bodies."""
 
-from collections.abc import Container
+from collections.abc import Callable, Container
 
 from torch_mlir import ir
 
@@ -15,11 +15,15 @@ def composite_names(module: ir.Module) -> set[str]:
 
 def inline_composites(module: ir.Module, keep: Container[str]) -> None:
     """Inlines every composite whose name is not in `keep`, also inside those that are."""
+    inline_where(module, lambda composite: composite.attributes["name"].value not in keep)
+
+
+def inline_where(module: ir.Module, is_chosen: Callable[[ir.Operation], bool]) -> None:
     functions = blocks.functions_of(module)
     pending = list(blocks.nested_operations(module.operation))
     while pending:
         op = pending.pop()
-        if op.name == "stablehlo.composite" and op.attributes["name"].value not in keep:
+        if op.name == "stablehlo.composite" and is_chosen(op):
             pending += _inline(op, functions[op.attributes["decomposition"].value])
 
 

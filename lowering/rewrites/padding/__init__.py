@@ -1,0 +1,1 @@
+"""Rewrites sizes that depend on data as static buffers plus lengths, for XLA and IREE."""

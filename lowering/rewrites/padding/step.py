@@ -1,0 +1,81 @@
+"""One op that is being rewritten for padded operands."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch_mlir import ir
+
+from lowering.importer import attributes
+from lowering.importer.builder import Builder
+from lowering.importer.tensor import Tensor
+from lowering.rewrites.padding.bounds import Bounds, Integer, Interval, producer
+from lowering.rewrites.padding.padded import Length, Padded, Unbounded
+
+_DTYPES = {name: dtype for dtype, name in attributes.ELEMENT_TYPES.items()}
+
+
+def dtype_of(value: ir.Value) -> torch.dtype:
+    return _DTYPES[str(value.type.element_type)]
+
+
+@dataclass(frozen=True)
+class Step:
+    op: ir.Operation
+    builder: Builder
+    values: Mapping[ir.Value, Padded]
+    bounds: Bounds
+
+    def operand(self, position: int) -> Padded:
+        return self.values[self.op.operands[position]]
+
+    @property
+    def operands(self) -> list[Padded]:
+        return [self.values[value] for value in self.op.operands]
+
+    def integers(self, name: str) -> list[int]:
+        return list(self.op.attributes[name])
+
+    def entries(self, position: int) -> list[Integer]:
+        """The sizes or offsets that an operand lists."""
+        return _entries(self.op.operands[position])
+
+    def number(self, entry: Integer) -> Length:
+        low, high = self.bounds.of(entry)
+        return int(low) if low == high else self.values[entry].buffer.to(torch.int64)
+
+    def size(self, entry: Integer, at_most: float = math.inf) -> tuple[Length, int]:
+        """A size of the result, and that of the buffer that can hold it."""
+        if isinstance(length := self.number(entry), int):
+            return length, length
+        high = min(self.bounds.of(entry).high, at_most)
+        if math.isinf(high):
+            raise Unbounded("nothing bounds the size of its result; bound it with torch._check")
+        self.bounds.learn(entry, 0, Interval(0, high))
+        return length, max(int(high), 0)
+
+    def copy(
+        self, operands: Sequence[Tensor], shapes: Sequence[Sequence[int]] | None = None
+    ) -> list[Tensor]:
+        """The same op on other operands. Its results keep their shapes unless these are given."""
+        op = self.op.clone(ip=self.builder.state.end)
+        for position, operand in enumerate(operands):
+            op.operands[position] = operand.value
+        results = []
+        for position, value in enumerate(op.results):
+            shape, dtype = tuple(shapes[position] if shapes else value.type.shape), dtype_of(value)
+            value.set_type(attributes.tensor_type(shape, dtype))
+            results.append(Tensor(self.builder, value, shape, dtype))
+        return results
+
+
+def _entries(vector: ir.Value) -> list[Integer]:
+    name, op = producer(vector)
+    if name == "constant":
+        return list(np.array(op.attributes["value"]).tolist()) if vector.type.shape[0] else []
+    if name == "concatenate":
+        return [entry for part in op.operands for entry in _entries(part)]
+    assert name == "reshape", "the importer builds a list of sizes from scalars"
+    return [op.operands[0]]
