@@ -2,7 +2,7 @@
 
 import dataclasses
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from torch import fx
@@ -10,6 +10,7 @@ from torch import fx
 from lowering import caches
 from lowering.capture import (
     constraints,
+    examples,
     interface,
     layouts,
     markers,
@@ -137,24 +138,37 @@ def export(
     need none of them. `preserve` lists ops, their names, module classes or module paths, and
     replaces the defaults. The program shares the model's weights.
     """
+    preserve = list(preserve) if isinstance(preserve, Iterator) else preserve
+
+    def attempt(given: Any, keywords: Any, shapes: Any) -> Program:
+        program = _export(model, given, keywords, shapes, preserve)
+        if given is args and keywords is kwargs:
+            return program
+        return program._replace(example_inputs=program._signature.flatten(args or (), kwargs))
+
     with quietly(), caches.registered():
-        traced, selection = _trace(model, args, kwargs, dynamic_shapes, preserve)
-        dynamic = constraints.dynamic_inputs(traced.program)
-        capture, ranges, converted = _lower(traced, selection, dynamic_shapes, {})
-        inputs = capture.interface.inputs
-        ranges = size_one.narrow(traced, inputs, ranges, converted.conditions, capture.edited)
-        guards = constraints.guards_of(traced, inputs, ranges)
-        guards += constraints.to_guards(converted.conditions, ranges)
-        signature = interface.describe(traced, capture.interface, ranges, guards)
-        signature = dataclasses.replace(signature, layouts=capture.layouts)
+        program, notes = examples.with_wide_example(model, args, kwargs, dynamic_shapes, attempt)
+    for note in (notes := [*notes, *program._notes]):
+        warnings.warn(note, stacklevel=2)
+    return program._replace(notes=notes)
+
+
+def _export(model: Any, args: Any, kwargs: Any, dynamic_shapes: Any, preserve: Any) -> Program:
+    traced, selection = _trace(model, args, kwargs, dynamic_shapes, preserve)
+    dynamic = constraints.dynamic_inputs(traced.program)
+    capture, ranges, converted = _lower(traced, selection, dynamic_shapes, {})
+    inputs = capture.interface.inputs
+    ranges = size_one.narrow(traced, inputs, ranges, converted.conditions, capture.edited)
+    guards = constraints.guards_of(traced, inputs, ranges)
+    guards += constraints.to_guards(converted.conditions, ranges)
+    signature = interface.describe(traced, capture.interface, ranges, guards)
+    signature = dataclasses.replace(signature, layouts=capture.layouts)
     source_ops, notes = capture.report(converted.trail)
     notes += [
         f"dimension {dim} of '{name}' is no longer dynamic: a custom op's body or a decomposition "
         "used its size as a Python int; compute with x.shape, and not with len() or int()"
         for name, dim in sorted(dynamic - constraints.dynamic_inputs(traced.program))
     ]
-    for note in notes:
-        warnings.warn(note, stacklevel=2)
     return Program(
         text=converted.text,
         checked_text=converted.checked_text,
@@ -176,6 +190,10 @@ def import_torch(
     preserve: Iterable[Any] = DEFAULT_PRESERVE,
 ) -> str:
     """The Torch-dialect IR that `export` converts, for the same arguments."""
-    with quietly(), caches.registered():
+
+    def attempt(args: Any, kwargs: Any, dynamic_shapes: Any) -> str:
         capture = _Capture(*_trace(model, args, kwargs, dynamic_shapes, preserve), opaque={})
         return f"{import_graph(capture.program.graph)}\n"
+
+    with quietly(), caches.registered():
+        return examples.with_wide_example(model, args, kwargs, dynamic_shapes, attempt)[0]

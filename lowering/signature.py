@@ -11,7 +11,10 @@ from torch.utils import _pytree as pytree
 
 from lowering import caches, formula, structure
 from lowering.errors import ArgumentError, FormatError
+from lowering.input_layout import InputLayout
 from lowering.sharing import Sharing
+
+LARGEST_SIZE = 2**31 - 1  # StableHLO reads a size as an i32.
 
 
 @dataclass(frozen=True)
@@ -72,6 +75,7 @@ class Signature:
     sharing: Sharing | None = None
     # For each argument that is a cache which the model returns, its key for `caches.carry_over`.
     returned_caches: Mapping[str, int] = dataclasses.field(default_factory=dict)
+    layouts: tuple[InputLayout, ...] = ()
 
     @property
     def results(self) -> tuple[TensorSpec, ...]:
@@ -98,6 +102,8 @@ class Signature:
             _check_tensor(spec, tensor)
         if self.ranges:
             self._check_dynamic_sizes([tensor.shape for tensor in tensors])
+        for layout in self.layouts:
+            layout.check(tensors[layout.position], self.inputs[layout.position].name)
         if self.sharing:
             self.sharing.check(tensors, [spec.name for spec in self.inputs])
         return tensors
@@ -159,9 +165,17 @@ class Signature:
     def with_shapes(
         self, inputs: Sequence[tuple[int, ...]], outputs: Sequence[tuple[int, ...]]
     ) -> "Signature":
+        """A size that is None stays as it is."""
+
+        def known(size: int | None, before: int | SymbolicSize) -> int | SymbolicSize:
+            return before if size is None else size
+
         def fix(specs: Sequence[TensorSpec], shapes: Sequence[tuple[int, ...]]) -> Any:
             pairs = zip(specs, shapes, strict=True)
-            return tuple(dataclasses.replace(x, shape=shape[: len(x.shape)]) for x, shape in pairs)
+            return tuple(
+                dataclasses.replace(x, shape=tuple(map(known, shape, x.shape)))
+                for x, shape in pairs
+            )
 
         outputs = outputs[: len(self.outputs)]
         fixed = {"inputs": fix(self.inputs, inputs), "outputs": fix(self.outputs, outputs)}
@@ -231,6 +245,8 @@ class Signature:
         if remainder:
             plus = f" plus {offset % scale}" if offset % scale else ""
             raise _size_error(spec, dim, f"a multiple of {scale}{plus}", actual)
+        if actual > LARGEST_SIZE:
+            raise _size_error(spec, dim, f"at most {LARGEST_SIZE}", actual)
         low, high = self.ranges[symbol]
         if value < low or (high is not None and value > high):
             first = low * scale + offset
@@ -255,6 +271,7 @@ class Signature:
             "state": [spec.to_json() for spec in self.state],
             "sharing": self.sharing and self.sharing.to_json(),
             "returned_caches": dict(self.returned_caches),
+            "layouts": [dataclasses.asdict(layout) for layout in self.layouts],
         }
 
     @classmethod
@@ -275,6 +292,7 @@ class Signature:
                 state=tuple(_decode_spec(spec) for spec in data["state"]),
                 sharing=data["sharing"] and Sharing.from_json(data["sharing"]),
                 returned_caches=dict(data["returned_caches"]),
+                layouts=tuple(InputLayout(**layout) for layout in data["layouts"]),
             )
             sizes = [str(size) for spec in signature.inputs for size in spec.shape]
             for text in (*signature.guards, *sizes):
@@ -327,13 +345,12 @@ def _check_static_sizes(spec: TensorSpec, shape: Sequence[int]) -> None:
 
 def _read_shape(spec: TensorSpec, given: Any) -> tuple[int, ...]:
     shape = given.shape if isinstance(given, torch.Tensor) else given
-    # StableHLO reads a size as an i32.
     if not isinstance(shape, tuple | list) or not all(
-        isinstance(size, numbers.Integral) and 0 <= int(size) < 2**31 for size in shape
+        isinstance(size, numbers.Integral) and 0 <= int(size) <= LARGEST_SIZE for size in shape
     ):
         raise ArgumentError(
             f"argument '{spec.name}': expected a shape for {spec}, with sizes from 0 to "
-            f"{2**31 - 1}, got {given!r}"
+            f"{LARGEST_SIZE}, got {given!r}"
         )
     _check_static_sizes(spec, shape)
     return tuple(map(int, shape))

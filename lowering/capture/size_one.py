@@ -4,7 +4,6 @@ Export traces as if no dynamic size were 1 and records nothing when the model as
 way to learn of `if x.shape[0] == 1` is to run the model at that size.
 """
 
-import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -13,6 +12,7 @@ import torch
 from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
 
+from lowering.capture import examples
 from lowering.capture.constraints import Ranges, dynamic_sizes, linear_form
 from lowering.capture.trace import Traced
 from lowering.capture.writes import rehearse
@@ -53,14 +53,14 @@ def narrow(
         traced = Traced(with_bodies, model, traced.example)
     if traced.module is None or not candidates:
         return ranges
-    examples = next(f for f in fakes if dynamic_sizes(f)).fake_mode.shape_env.backed_var_to_val
+    hints = next(f for f in fakes if dynamic_sizes(f)).fake_mode.shape_env.backed_var_to_val
 
     def serves_one(symbol: sympy.Symbol) -> bool:
         # Eager does not check every size that must agree, and would read out of bounds.
         verdict = _agrees(traced, fakes, _equal_to(symbol, conditions))
         if verdict is None:
             # It may be tied by indexing to a size that export left free: a mask's to its input's.
-            alike = {other for other in candidates if examples[other] == examples[symbol]}
+            alike = {other for other in candidates if hints[other] == hints[symbol]}
             verdict = _agrees(traced, fakes, alike)
         return bool(verdict)
 
@@ -87,39 +87,12 @@ def _bounded_by_user(
     traced: Traced, fakes: Sequence[Any], dynamic_shapes: Any
 ) -> Iterator[sympy.Symbol]:
     assert traced.module is not None and traced.example is not None
-    args, kwargs = traced.example
-    if isinstance(dynamic_shapes, torch.export.ShapesCollection | torch.export.AdditionalInputs):
-        dynamic_shapes = dynamic_shapes.dynamic_shapes(traced.module, args, kwargs)
-    if not dynamic_shapes:
-        return
-    leaves = pytree.tree_leaves((args, kwargs))
-    numbered = pytree.tree_structure((args, kwargs)).unflatten(list(range(len(leaves))))
-    combined = torch.export.dynamic_shapes._combine_args(traced.module, *numbered)
-    for index, request in _requests(combined, dynamic_shapes):
-        dims = request if isinstance(request, dict) else dict(enumerate(request))
-        for dim, expr in dynamic_sizes(fakes[index]).items():
-            form, minimum = linear_form(expr), getattr(dims.get(dim), "min", None)
-            if form is not None and minimum is not None and minimum > form[1] + form[2]:
-                yield form[0]
-
-
-def _requests(inputs: Any, shapes: Any) -> Iterator[tuple[int, Any]]:
-    """Pairs the numbered leaves of `inputs` with their entries in `dynamic_shapes`."""
-    if shapes is None:
-        return
-    if isinstance(inputs, int):
-        if isinstance(shapes, dict | tuple | list):
-            yield inputs, shapes
-    elif isinstance(inputs, dict) and isinstance(shapes, dict):
-        for key, child in inputs.items():
-            yield from _requests(child, shapes.get(key))
-    else:
-        pairs = zip(_children(inputs), _children(shapes), strict=False)
-        yield from itertools.chain.from_iterable(_requests(*pair) for pair in pairs)
-
-
-def _children(container: Any) -> list[Any]:
-    return pytree.tree_leaves(container, is_leaf=lambda item: item is not container)
+    for request in examples.requests(traced.module, traced.example, dynamic_shapes):
+        expr = dynamic_sizes(fakes[request.leaf]).get(request.axis)
+        form = None if expr is None else linear_form(expr)
+        minimum = getattr(request.dim, "min", None)
+        if form is not None and minimum is not None and minimum > form[1] + form[2]:
+            yield form[0]
 
 
 def _agrees(traced: Traced, fakes: Sequence[Any], ones: set[sympy.Symbol]) -> bool | None:
@@ -128,7 +101,22 @@ def _agrees(traced: Traced, fakes: Sequence[Any], ones: set[sympy.Symbol]) -> bo
     leaves, structure = pytree.tree_flatten(traced.example)
     generator = torch.Generator().manual_seed(0)
     small = [_shrink(x, fake, ones, generator) for x, fake in zip(leaves, fakes, strict=True)]
-    example, model, program = structure.unflatten(small), traced.module, traced.program
+    verdict = _agrees_on(traced, structure.unflatten(small))
+    # The example's indices and counts may be too large for the smaller tensors.
+    for limit in (1, 0) if any(map(_holds_integers, small)) else ():
+        if verdict is None:
+            clamped = [x.clamp(0, limit) if _holds_integers(x) else x for x in small]
+            verdict = _agrees_on(traced, structure.unflatten(clamped))
+    return verdict
+
+
+def _holds_integers(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and value.dtype in (torch.int32, torch.int64)
+
+
+def _agrees_on(traced: Traced, example: Any) -> bool | None:
+    model, program = traced.module, traced.program
+    assert model is not None
 
     def run_graph(*call: Any) -> Any:
         return program.graph_module(*program._graph_module_flat_inputs(*call))

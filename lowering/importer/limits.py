@@ -9,8 +9,8 @@ from lowering.errors import TOO_LARGE
 from lowering.importer import sizes
 from lowering.importer.registry import Call
 from lowering.importer.tensor import Tensor
+from lowering.signature import LARGEST_SIZE
 
-LARGEST_SIZE = 2**31 - 1  # StableHLO reads a size as an i32.
 _ELEMENT_LIMIT = 2**48  # No machine has the addresses.
 
 
@@ -22,9 +22,7 @@ def check_results(op: Call) -> None:
         for size in known:
             if size in from_data:
                 _require_below(op, size, LARGEST_SIZE + 1)
-                op.require(size >= 0, "a size of its result is negative")
-            else:
-                facts.require(size >= 1)
+            op.require(size >= 0, "a size of its result is negative")
         if len(from_data) > 1 and all(map(facts.knows, result.shape)):
             _require_below(op, sizes.product(result.shape), _ELEMENT_LIMIT)
 

@@ -44,7 +44,7 @@ def tidy(module: ir.Module) -> None:
 def remove_checks(module: ir.Module) -> None:
     for function in module.body.operations:
         for op in _operations(function):
-            if _is_check(op):
+            if is_check(op):
                 op.erase()
     tidy(module)
 
@@ -68,7 +68,7 @@ def node_names(function: ir.Operation) -> list[str]:
     return [loc.name_str if isinstance(loc, ir.NameLoc) else "" for loc in locations]
 
 
-def _is_check(op: ir.Operation) -> bool:
+def is_check(op: ir.Operation) -> bool:
     is_call = op.name == "stablehlo.custom_call"
     return is_call and bool(op.attributes["call_target_name"].value == CHECK_TARGET)
 
@@ -77,7 +77,7 @@ def _has_checks(op: ir.Operation, module: ir.Operation) -> bool:
     if op.name == "stablehlo.composite":
         op = _functions(module)[_callee(op)]
     elif op.name not in _CONTROL_FLOW:
-        return _is_check(op)
+        return is_check(op)
     return any(_has_checks(inner, module) for inner in _children(op))
 
 

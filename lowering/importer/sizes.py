@@ -163,7 +163,7 @@ class Facts:
             return None
         try:
             return bound_sympy(expr, self._ranges)
-        except (AssertionError, KeyError, NotImplementedError, TypeError):
+        except (AssertionError, KeyError, NotImplementedError, TypeError, ValueError):
             return None
 
     def upper_bound(self, size: Size) -> int | None:

@@ -1,7 +1,7 @@
 """Makes a dynamic module static, composites and their bodies included.
 
 StableHLO's own refinement skips composites and stops at sizes computed in floats, so this walks
-each function in order and asks it about single ops.
+each function in order and asks it about single ops. A size that depends on data stays dynamic.
 """
 
 import itertools
@@ -17,22 +17,25 @@ from lowering.capture.contract import OPERAND_NAMES
 from lowering.errors import UnsupportedError
 from lowering.importer import attributes, printing
 from lowering.importer.builder import CHECK_TARGET
-from lowering.rewrites import blocks, torch_ops
+from lowering.rewrites import blocks, partly_static, torch_ops
+from lowering.rewrites.partly_static import is_static, restore_operands
 from lowering.rewrites.trial import Trials
 
 
-def fix_shapes(module: ir.Module, shapes: Sequence[Sequence[int]]) -> list[tuple[int, ...]]:
-    """Gives `main`'s arguments these shapes, and returns those of its results."""
+def fix_shapes(module: ir.Module, shapes: Sequence[Sequence[int]]) -> list[tuple[Any, ...]]:
+    """Gives `main`'s arguments these shapes. Returns those of its results, None where dynamic."""
     main = blocks.functions_of(module)["main"]
     types = [
         ir.RankedTensorType.get(list(shape), argument.type.element_type)
         for argument, shape in zip(blocks.entry_block(main).arguments, shapes, strict=True)
     ]
+    partly_static.remember_types(module)
     _Specializer(module).refine(main, types)
+    partly_static.forget_types(module)
     printing.tidy(module)
     to_static_ops = "builtin.module(func.func(stablehlo-canonicalize-dynamism))"
     PassManager.parse(to_static_ops).run(module.operation)
-    return [tuple(value.type.shape) for value in blocks.returned(main)]
+    return [tuple(n if n >= 0 else None for n in x.type.shape) for x in blocks.returned(main)]
 
 
 class _Specializer:
@@ -44,29 +47,88 @@ class _Specializer:
         self._bodies_by_text: dict[str, ir.Operation] = {}
 
     def refine(self, function: ir.Operation, types: Sequence[ir.Type]) -> None:
-        for argument, type_ in zip(blocks.entry_block(function).arguments, types, strict=True):
-            argument.set_type(type_)
-        for op in blocks.operations(function):
+        self._refine_block(blocks.entry_block(function), types)
+        blocks.update_type(function)
+
+    def _refine_block(self, block: ir.Block, types: Sequence[ir.Type] = ()) -> ir.Operation:
+        """Returns the block's last op."""
+        _set_types(block.arguments, types)
+        *ops, end = (view.operation for view in block.operations)
+        for op in ops:
             if op.name == "stablehlo.composite":
                 self._refine_composite(op)
+            elif op.name == "stablehlo.if":
+                self._refine_branches(op)
+            elif op.name == "stablehlo.while":
+                self._refine_loop(op)
             elif (value := self._value(op)) is not None:
                 blocks.replace(op, [blocks.constant(value, op.location, ir.InsertionPoint(op))])
             elif _is_passed_check(op):
                 op.erase()
-            elif not _is_static(op.results):
-                is_custom = op.name == "stablehlo.custom_call"
-                _set_types(
-                    op, (torch_ops.custom_call_types if is_custom else self._trials.types)(op)
-                )
-        blocks.update_type(function)
+            elif not (is_static(op.operands) and self._make_static(op)):
+                restore_operands(op)
+        return end
+
+    def _make_static(self, op: ir.Operation) -> bool:
+        """False if the op takes its sizes from the data."""
+        if is_static(op.results):
+            return True
+        is_custom = op.name == "stablehlo.custom_call"
+        types = (torch_ops.custom_call_types if is_custom else self._trials.types)(op)
+        if all(type_.has_static_shape for type_ in types):
+            _set_types(op.results, types)
+            return True
+        if "dynamic" not in op.name:
+            raise UnsupportedError(
+                f"cannot specialize {op.name} at {op.location}: the shape of its result does not "
+                "follow from its operands; export the model again with static shapes"
+            )
+        is_slice = op.name == "stablehlo.real_dynamic_slice"
+        if is_slice and (static := partly_static.as_static_slice(op)) is not None:
+            blocks.replace(op, static.results)
+            return True
+        return False
+
+    def _refine_branches(self, op: ir.Operation) -> None:
+        branches = [region.blocks[0] for region in op.regions]
+        if (predicate := blocks.constant_value(op.operands[0])) is not None:
+            # The other branch need not even be valid at these sizes.
+            taken = branches[0 if np.array(predicate) else 1]
+            end = self._refine_block(taken)
+            for inner in list(taken.operations)[:-1]:
+                inner.move_before(op)
+            blocks.replace(op, list(end.operands))
+            return
+        ends = [self._refine_block(branch) for branch in branches]
+        varying = _differences(*(end.operands for end in ends))
+        for end in ends:
+            restore_operands(end, varying)
+        _set_types(op.results, [value.type for value in ends[0].operands])
+
+    def _refine_loop(self, op: ir.Operation) -> None:
+        """Tries a copy with the types that go in, until the same ones come round again."""
+        while True:
+            trial = op.clone(ip=ir.InsertionPoint(op)).operation
+            types = [operand.type for operand in op.operands]
+            _, end = (self._refine_block(region.blocks[0], types) for region in trial.regions)
+            varying = _differences(op.operands, end.operands)
+            if not any(types[position] != op.results[position].type for position in varying):
+                break
+            trial.erase()
+            restore_operands(op, varying)
+        restore_operands(end, varying)
+        _set_types(trial.results, types)
+        blocks.replace(op, trial.results)
 
     def _value(self, op: ir.Operation) -> ir.Attribute | None:
         if op.name == "stablehlo.get_dimension_size":
             size = op.operands[0].type.shape[op.attributes["dimension"].value]
-            return attributes.splat(size, (), torch.int32)
+            return attributes.splat(size, (), torch.int32) if size >= 0 else None
         return self._trials.value(op)
 
     def _refine_composite(self, op: ir.Operation) -> None:
+        if not is_static(op.operands):
+            restore_operands(op)
         generic = op.attributes["decomposition"].value
         types = tuple(operand.type for operand in op.operands)
         numbers = tuple(None if x.type.rank else blocks.constant_value(x) for x in op.operands)
@@ -74,7 +136,7 @@ class _Specializer:
             op.attributes["name"].value, _operand_names(op), op.operands
         )
         function_type = self._functions[generic].attributes["function_type"].value
-        if not settings and types == tuple(function_type.inputs) and _is_static(op.results):
+        if not settings and types == tuple(function_type.inputs) and is_static(op.results):
             return
         dropped = tuple(i for i, name in enumerate(_operand_names(op)) if name in settings)
         use = generic, types, numbers, dropped
@@ -82,7 +144,7 @@ class _Specializer:
             self._bodies_by_use[use] = self._new_body(*use)
         body = self._bodies_by_use[use]
         op.attributes["decomposition"] = ir.FlatSymbolRefAttr.get(body.attributes["sym_name"].value)
-        _set_types(op, [value.type for value in blocks.returned(body)])
+        _set_types(op.results, [value.type for value in blocks.returned(body)])
         if settings:
             _move_to_attributes(op, settings, dropped)
 
@@ -115,18 +177,13 @@ class _Specializer:
         return self._bodies_by_text[text]
 
 
-def _is_static(values: Sequence[ir.Value]) -> bool:
-    return all(value.type.has_static_shape for value in values)
+def _set_types(values: Sequence[ir.Value], types: Sequence[ir.Type]) -> None:
+    for value, type_ in zip(values, types, strict=True):
+        value.set_type(type_)
 
 
-def _set_types(op: ir.Operation, types: Sequence[ir.Type]) -> None:
-    for result, type_ in zip(op.results, types, strict=True):
-        result.set_type(type_)
-    if not _is_static(op.results):
-        raise UnsupportedError(
-            f"cannot specialize {op.name} at {op.location}: the shape of its result does not "
-            "follow from its operands; export the model again with static shapes"
-        )
+def _differences(first: Sequence[ir.Value], second: Sequence[ir.Value]) -> list[int]:
+    return [i for i, (a, b) in enumerate(zip(first, second, strict=True)) if a.type != b.type]
 
 
 def _is_passed_check(op: ir.Operation) -> bool:
