@@ -78,11 +78,14 @@ class Stepper:
                 if not np.array(operands[0]):
                     raise FailedCheck(op.attributes["backend_config"].value)
                 return []
+            case "gather" | "dynamic_gather" if 0 in operands[0].type.shape:
+                # Its windows must fit the operand, even if it takes none.
+                operands = [_zeros_in_place_of(operands[0]), *operands[1:]]
         return self._evaluate(op, operands)
 
     def _evaluate(self, op: ir.Operation, operands: Values) -> Values:
         count = _FIRST_SIZE_OPERAND.get(op.name, len(operands))
-        module = _isolate(op, count, self._values)
+        module = _isolate(op, [x.type for x in operands[:count]], self._values)
         if count < len(operands) or not all(x.type.has_static_shape for x in op.results):
             self._make_static.run(module.operation)
         types = [value.type for value in blocks.returned(module.body.operations[0])]
@@ -91,8 +94,17 @@ class Stepper:
         return list(stablehlo.eval_module(module, operands[:count]))
 
 
-def _isolate(op: ir.Operation, count: int, values: Mapping[ir.Value, ir.Attribute]) -> ir.Module:
-    """A module that does `op` on `count` arguments. All else that it reads becomes constants."""
+def _zeros_in_place_of(empty: ir.Attribute) -> ir.Attribute:
+    element = empty.type.element_type
+    kind = ir.IntegerAttr if isinstance(element, ir.IntegerType) else ir.FloatAttr
+    type_ = ir.RankedTensorType.get([max(size, 1) for size in empty.type.shape], element)
+    return ir.DenseElementsAttr.get_splat(type_, kind.get(element, 0))
+
+
+def _isolate(
+    op: ir.Operation, types: Sequence[ir.Type], values: Mapping[ir.Value, ir.Attribute]
+) -> ir.Module:
+    """A module that takes `op`'s first operands. All else that it reads becomes constants."""
 
     def copy(arguments: Sequence[ir.Value]) -> ir.Operation:
         twin = op.clone().operation
@@ -105,7 +117,7 @@ def _isolate(op: ir.Operation, count: int, values: Mapping[ir.Value, ir.Attribut
                     user.operands[index] = blocks.constant(values[operand], op.location, before)
         return twin
 
-    return _module_of([values[x].type for x in list(op.operands)[:count]], copy)
+    return _module_of(types, copy)
 
 
 def bits_of(value: ir.Attribute) -> ir.Attribute:

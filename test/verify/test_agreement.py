@@ -17,7 +17,8 @@ BOTH_MATCH = {"stablehlo": "matches", "compiled": "matches"}
 
 def test_dynamic_and_data_dependent_sizes():
     def model(x, *, scale):
-        return {"kept": x[x > 0] * scale, "count": x.shape[0], "nothing": None}
+        kept = x[x > 0]
+        return {"kept": kept[kept > 1] * scale, "count": x.shape[0], "nothing": None}
 
     report = lowering.verify(
         model,
