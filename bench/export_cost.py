@@ -1,38 +1,25 @@
 """Measures `lowering.export` against PyTorch's own export and decomposition."""
 
 import argparse
-import re
 import statistics
 import sys
 import time
 from collections.abc import Callable
-from pathlib import Path
 
 import torch
 
 import lowering
 from bench import workloads
+from bench.measure import extra_megabytes
 
 MOST_TIME_RATIO = 2.0
 MOST_SHARE_OF_WEIGHTS = 0.5  # A second copy would be 1.
-_RESET_PEAK = "5"  # See proc_pid_clear_refs(5).
 
 
 def _seconds(function: Callable[[], object]) -> float:
     start = time.perf_counter()
     function()
     return time.perf_counter() - start
-
-
-def _peak_megabytes() -> float:
-    return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
-
-
-def _extra_megabytes(function: Callable[[], object]) -> float:
-    Path("/proc/self/clear_refs").write_text(_RESET_PEAK)
-    before = _peak_megabytes()
-    function()
-    return _peak_megabytes() - before
 
 
 def main() -> int:
@@ -54,7 +41,7 @@ def main() -> int:
     def ours() -> object:
         return lowering.export(model, inputs)
 
-    extra = _extra_megabytes(ours)
+    extra = extra_megabytes(ours)
     theirs()
     rounds = [(_seconds(theirs), _seconds(ours)) for _ in range(options.rounds)]
     baseline, own = map(statistics.median, zip(*rounds, strict=True))

@@ -1,9 +1,11 @@
 """Compares compiled code with eager PyTorch, in result and in speed."""
 
+import re
 import statistics
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 import torch
 
@@ -13,6 +15,7 @@ _ROUND_SECONDS = 0.2
 _CALLS_PER_ROUND = 3
 # Idle threads spin before they sleep, and would take a core from the other engine.
 _SETTLE_SECONDS = 0.25
+_RESET_PEAK = "5"  # See proc_pid_clear_refs(5).
 
 
 def relative_error(actual: torch.Tensor, expected: torch.Tensor) -> float:
@@ -58,3 +61,14 @@ def _median_ms(function: Callable[[], object]) -> float:
         function()
         seconds.append(time.perf_counter() - start)
     return statistics.median(seconds) * 1e3
+
+
+def _peak_megabytes() -> float:
+    return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
+
+
+def extra_megabytes(function: Callable[[], object]) -> float:
+    Path("/proc/self/clear_refs").write_text(_RESET_PEAK)
+    before = _peak_megabytes()
+    function()
+    return _peak_megabytes() - before

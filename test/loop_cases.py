@@ -1,6 +1,10 @@
 """Models that use `loop_for`, each with inputs for export and further inputs to run on."""
 
+import os
+import runpy
 from dataclasses import dataclass, field
+from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -9,6 +13,10 @@ from torch.export import Dim
 
 import lowering
 from lowering import loop_for
+
+
+def example(name):
+    return SimpleNamespace(**runpy.run_path(Path(__file__).parents[1] / "examples" / f"{name}.py"))
 
 
 class Function(nn.Module):
@@ -164,3 +172,8 @@ FUNCTIONS = [
 ]
 CASES = {function.__name__: Case(Function(function)) for function in FUNCTIONS}
 CASES["layers"] = Case(Layers().eval())
+
+
+def sample(*names):
+    """The cases that a slow path runs by default. `LOWERING_ALL_LOOPS=1` runs all of them."""
+    return list(CASES if os.environ.get("LOWERING_ALL_LOOPS") else names)

@@ -11,10 +11,14 @@ from lowering.dynamo import nodes, notices
 from lowering.dynamo.plan import Plan
 from lowering.dynamo.region import Context
 from lowering.errors import ArgumentError
+from lowering.loops import dynamo as loop_tracing
 from lowering.options import Options
 from lowering.preserve import DEFAULT_PRESERVE
 
 _OPTIONS = ("preserve", "threads")
+
+# A program from a `.pt2` file holds loops even where `loop_for` was never imported.
+loop_tracing.register()
 
 
 def compile_graph(

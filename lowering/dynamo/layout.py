@@ -1,17 +1,24 @@
 """Strides: compiled code knows only row-major tensors, and eager's may have any order."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
 Order = tuple[int, ...]  # Dimensions from the outermost in memory to the innermost.
 
 
 def hints(sizes: Sequence[Any]) -> list[int]:
-    """The example's sizes. One that depends on data has none, and export refuses its op anyway."""
-    known = [size.node.hint if isinstance(size, torch.SymInt) else size for size in sizes]
-    return [2 if size is None else int(size) for size in known]
+    """The example's sizes. One that depends on data has none, and counts as 2."""
+
+    def hint(size: Any) -> int:
+        if not isinstance(size, torch.SymInt):
+            return int(size)
+        expr, known = size.node.expr, size.node.shape_env.backed_var_to_val
+        return int(expr.xreplace({symbol: known.get(symbol, 2) for symbol in expr.free_symbols}))
+
+    return list(map(hint, sizes))
 
 
 def order_of(fake: torch.Tensor) -> Order | None:
@@ -23,10 +30,19 @@ def order_of(fake: torch.Tensor) -> Order | None:
     return tuple(order) if is_dense or 0 in sizes else None
 
 
-def telling_strides(tensor: torch.Tensor) -> list[int]:
+def _telling_strides(tensor: torch.Tensor) -> list[int]:
     """The strides that are ever multiplied by an index above 0."""
     sizes, strides = hints(tensor.shape), hints(tensor.stride())
     return [] if 0 in sizes else [step for n, step in zip(sizes, strides, strict=True) if n > 1]
+
+
+def prediction(fake: torch.Tensor) -> Callable[[torch.Tensor], bool]:
+    """Tests a real tensor for the fake's strides. With sizes from data, only their order counts."""
+    if free_unbacked_symbols(fake):
+        order = order_of(fake)
+        return lambda real: order is None or real.permute(order).is_contiguous()
+    strides = _telling_strides(fake)
+    return lambda real: _telling_strides(real) == strides
 
 
 def restore(result: torch.Tensor, order: Order) -> torch.Tensor:

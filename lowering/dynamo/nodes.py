@@ -7,6 +7,10 @@ from typing import Any
 import torch
 from torch import fx
 
+from lowering.capture.source import all_nodes, subgraphs
+from lowering.importer.registry import rule_key
+from lowering.importer.rules import RULES
+
 Values = dict[fx.Node, Any]
 
 _NUMBERS = (bool, int, float, torch.SymBool, torch.SymInt, torch.SymFloat)
@@ -28,6 +32,8 @@ _METADATA_OPS = {
     *("squeeze_", "unsqueeze_", "t_", "transpose_", "swapaxes_", "swapdims_"),
     *("detach_", "requires_grad_", "retain_grad", "register_hook"),
 }
+# What Dynamo asserts of sizes that depend on data.
+_SIZE_CHECKS = ("_assert_scalar", "_check", "sym_constrain_range", "sym_constrain_range_for_size")
 _VIEW_ATTRIBUTES = ("T", "mT", "shape")
 
 
@@ -41,6 +47,11 @@ def name_of(node: fx.Node) -> str:
     if isinstance(target, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
         return str(target)
     return str(getattr(target, "__name__", target))
+
+
+def inner_nodes(node: fx.Node) -> list[fx.Node]:
+    """Those of a loop's body or of a branch, at any depth."""
+    return [inner for graph in subgraphs(node) for inner in all_nodes(graph)]
 
 
 def leaves(value: Any) -> list[Any]:
@@ -104,8 +115,12 @@ def known_at_entry(graph: fx.Graph) -> set[fx.Node]:
 def is_tensor_code(node: fx.Node) -> bool:
     """Whether the node is one of PyTorch's ops or size arithmetic, and so may join a region."""
     name = name_of(node).removeprefix("aten.").partition(".")[0]
+    if isinstance(node.target, torch._ops.HigherOrderOperator):
+        return why_opaque(node) is None and bool(tensors_in(example_of(node)))
     if name in _METADATA_OPS or not _is_pytorch_call(node):
         return False
+    if name in _SIZE_CHECKS:
+        return True
     if node.target is getattr:
         return node.args[1] in _VIEW_ATTRIBUTES
     if node.target is operator.setitem:
@@ -121,7 +136,10 @@ def why_opaque(node: fx.Node) -> str | None:
     if not tensors_in(example_of(node)):
         return None
     if isinstance(node.target, torch._ops.HigherOrderOperator):
-        return "control flow and other higher-order ops are not supported"
+        if rule_key(f"higher_order::{node.target.name()}") not in RULES:
+            return "this higher-order op is not supported"
+        reasons = (why_opaque(inner) for inner in inner_nodes(node) if inner.op.startswith("call"))
+        return next((f"of an op inside it, {reason}" for reason in reasons if reason), None)
     if not _is_pytorch_call(node) and not _module_of(node).startswith("torch"):
         return "it is not one of PyTorch's ops"
     return None
@@ -147,7 +165,7 @@ def _module_of(node: fx.Node) -> str:
 def _is_pytorch_call(node: fx.Node) -> bool:
     if node.op == "call_method":
         return isinstance(fx.node.map_arg(node.args[0], example_of), torch.Tensor)
-    if node.op != "call_function" or isinstance(node.target, torch._ops.HigherOrderOperator):
+    if node.op != "call_function":
         return False
     module = _module_of(node)
     is_torch = module.partition(".")[0] == "torch" and not module.startswith(_MACHINERY_MODULES)

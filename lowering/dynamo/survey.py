@@ -41,19 +41,22 @@ class Results:
     replayed: list[tuple[fx.Node, fx.Node | None]]
 
 
-@dataclass(frozen=True)
 class Placement:
-    """Where a node's results lie in memory."""
+    """Where tracing expects a node's results to lie in memory."""
 
-    is_alias: bool
-    strides: list[list[int]]  # Only of the dimensions where they matter.
+    def __init__(self, node: fx.Node, fakes: nodes.Values) -> None:
+        self._node = node
+        self.is_alias = is_alias(node, fakes)
+        self._tests = [layout.prediction(fake) for fake in nodes.tensors_in(fakes[node])]
 
-    @staticmethod
-    def of(node: fx.Node, values: nodes.Values) -> "Placement":
-        inputs = nodes.tensors_in([values[source] for source in node.all_input_nodes])
-        results = nodes.tensors_in(values[node])
-        strides = [layout.telling_strides(result) for result in results]
-        return Placement(bool(_memory(results) & _memory(inputs)), strides)
+    def has_strides_of(self, values: nodes.Values) -> bool:
+        results = nodes.tensors_in(values[self._node])
+        return all(test(result) for test, result in zip(self._tests, results, strict=True))
+
+
+def is_alias(node: fx.Node, values: nodes.Values) -> bool:
+    inputs = nodes.tensors_in([values[source] for source in node.all_input_nodes])
+    return bool(_memory(nodes.tensors_in(values[node])) & _memory(inputs))
 
 
 class Survey:
@@ -80,10 +83,11 @@ class Survey:
             value = nodes.evaluate(node, self.values, UNFUSED.get(node.target))
         self.values[node] = value
         results = nodes.tensors_in(value)
-        if refusal := _refusal_of_types([*inputs, *results]):
+        inside = nodes.tensors_in([nodes.example_of(inner) for inner in nodes.inner_nodes(node)])
+        if refusal := _refusal_of_types([*inputs, *results, *inside]):
             self.refused[node] = refusal
             return
-        self.placements[node] = Placement.of(node, self.values)
+        self.placements[node] = Placement(node, self.values)
         pairs = list(zip(inputs, before, strict=True))
         written = _memory(tensor for tensor, (version, _) in pairs if tensor._version != version)
         if written & self._outside_memory:

@@ -11,7 +11,7 @@ from lowering.capture import training
 from lowering.capture.selection import Selection
 from lowering.capture.trace import quietly
 from lowering.dynamo import arguments, layout, nodes
-from lowering.dynamo.survey import Placement, Refusal, Results, Survey
+from lowering.dynamo.survey import Placement, Refusal, Results, Survey, is_alias
 
 _SOURCE_KEY = "lowering_dynamo_node"
 _LIBRARIES = ("aten", "prims", "quantized_decomposed")
@@ -63,16 +63,12 @@ class Trace:
 
     def refuse_stateful_ops(self, selection: Selection) -> None:
         assert self.program is not None
-        for node in training.calls(self.program.graph_module):
-            target: Any = node.target
-            if behaviour := training.training_behaviour(node):
-                self._refuse(node, Refusal(behaviour, str(target)))
-            elif _always_draws(node):  # Even with its result unused, it moves the generator on.
-                self._refuse(node, Refusal("it is random", str(target)))
-            elif target.namespace not in _LIBRARIES and not selection.names(str(target)):
-                # Its author hid it from Dynamo, perhaps because it reads Python state.
-                reason = "a custom op is compiled only if the option 'preserve' names it"
-                self._refuse(node, Refusal(reason, str(target)))
+        for outer in self.program.graph.nodes:
+            for node in (outer, *nodes.inner_nodes(outer)):
+                if reason := _why_stateful(node, selection):
+                    # An op in a loop or a branch takes the whole of that to eager.
+                    blamed = node if _position(outer) is None else outer
+                    self._refuse(blamed, Refusal(reason, str(node.target)))
 
     def refuse_mispredicted_op(self) -> None:
         """Runs the nodes in eager, since fake tensors get the strides of a few ops wrong.
@@ -84,10 +80,11 @@ class Trace:
         last_users = {source: node for node in self._body for source in node.all_input_nodes}
         for node in self._body:
             values[node] = nodes.evaluate(node, values)
-            real, fake = Placement.of(node, values), self._placements[node]
-            if real != fake:
+            expected = self._placements[node]
+            aliases_otherwise = is_alias(node, values) != expected.is_alias
+            if aliases_otherwise or not expected.has_strides_of(values):
                 first = first or node
-                if real.is_alias != fake.is_alias or node in self.results.computed:
+                if aliases_otherwise or node in self.results.computed:
                     self.refused[first] = Refusal("tracing does not predict its strides")
                     return
             for source in node.all_input_nodes:
@@ -95,8 +92,7 @@ class Trace:
                     del values[source]
 
     def _refuse(self, exported: fx.Node, refusal: Refusal) -> None:
-        position = exported.meta.get("custom", {}).get(_SOURCE_KEY)
-        if position is not None:
+        if (position := _position(exported)) is not None:
             self.refused[self._body[position]] = refusal
 
     def _export(self) -> ExportedProgram:
@@ -134,6 +130,24 @@ class Trace:
             leaf.permute(order) if order and order != tuple(sorted(order)) else leaf
             for leaf, order in zip(leaves, self.results.orders, strict=True)
         ]
+
+
+def _position(exported: fx.Node) -> int | None:
+    """That of the node of Dynamo's which made this one."""
+    return exported.meta.get("custom", {}).get(_SOURCE_KEY)
+
+
+def _why_stateful(node: fx.Node, selection: Selection) -> str | None:
+    if not isinstance(node.target, torch._ops.OpOverload):
+        return None
+    if behaviour := training.training_behaviour(node):
+        return behaviour
+    if _always_draws(node):  # Even with its result unused, it moves the generator on.
+        return "it is random"
+    if node.target.namespace not in _LIBRARIES and not selection.names(str(node.target)):
+        # Its author hid it from Dynamo, perhaps because it reads Python state.
+        return "a custom op is compiled only if the option 'preserve' names it"
+    return None
 
 
 def _always_draws(node: fx.Node) -> bool:

@@ -5,6 +5,7 @@ import re
 import pytest
 import torch
 from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
 
 import lowering
 from lowering import stages
@@ -28,8 +29,8 @@ def messages(caught):
 
 def test_missing_op_is_named_once(spy):
     def function(x):
-        y = torch.linalg.matrix_exp(x.tanh()).relu_() * 0.1
-        return torch.linalg.matrix_exp(y) + x
+        y = torch.linalg.eigvals(x.tanh()).abs().relu_().diag() * 0.1
+        return torch.linalg.eigvals(y).abs() + x
 
     fast = torch.compile(function, backend="lowering")
     with pytest.warns(UserWarning) as caught:
@@ -38,7 +39,7 @@ def test_missing_op_is_named_once(spy):
             assert_close(fast(x), function(x))
     (message,) = messages(caught)
     line = function.__code__.co_firstlineno + 1
-    assert f"aten.linalg_matrix_exp.default at {__file__}:{line} runs in eager" in message
+    assert f"aten.linalg_eigvals.default at {__file__}:{line} runs in eager" in message
     assert len(spy.runs) == 6
 
 
@@ -68,15 +69,15 @@ def uses_meta(x):
 
 
 def uses_complex(x):
-    return torch.fft.rfft(x.sin()).abs() + 1
+    return torch.fft.rfft(x.sin()).conj().cumprod(0).abs() + 1
 
 
-def branches(x):
-    return torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,))
+def draws_in_a_loop(x):
+    return lowering.loop_for(2, lambda i, x: x + torch.rand(3), (x.sin(),))
 
 
-def masks(x):
-    return x[x > 0].exp() * 2
+def checkpoints(x):
+    return checkpoint(torch.cos, x.sin(), use_reentrant=False)
 
 
 @pytest.mark.parametrize(
@@ -88,8 +89,8 @@ def masks(x):
         (uses_autocast, "autocast"),
         (uses_meta, "code on meta"),
         (uses_complex, "complex numbers"),
-        (branches, "cond at .* control flow"),
-        (masks, "aten.index.* depends on the data"),
+        (draws_in_a_loop, "aten.rand.* it is random"),
+        (checkpoints, "checkpoint at .* higher-order op"),
     ],
 )
 def test_refused_code(spy, function, subject):

@@ -1,5 +1,7 @@
 """Three consumers of StableHLO. Each takes an artifact and `main`'s arguments."""
 
+import functools
+
 import iree.compiler
 import iree.runtime
 import jax
@@ -27,20 +29,28 @@ def on_interpreter(artifact, tensors):
         return evaluate(stablehlo.deserialize_portable_artifact(context, artifact), tensors)
 
 
+@functools.lru_cache(1)
+def _compiled_by_xla(artifact):
+    backend = jax.extend.backend.get_backend("cpu")
+    device = backend.devices()[0]
+    devices = xla_client.DeviceList((device,))
+    return device, backend.compile_and_load(artifact, devices, xla_client.CompileOptions())
+
+
 def on_xla(artifact, tensors):
     with jax.enable_x64():
-        backend = jax.extend.backend.get_backend("cpu")
-        device = backend.devices()[0]
-        loaded = backend.compile_and_load(
-            artifact, xla_client.DeviceList((device,)), xla_client.CompileOptions()
-        )
+        device, loaded = _compiled_by_xla(artifact)
         results = loaded.execute([jax.device_put(x.numpy(), device) for x in tensors])
         return [torch.from_numpy(np.array(result)) for result in results]
 
 
+@functools.lru_cache(1)
+def _compiled_by_iree(artifact):
+    return iree.compiler.compile_str(artifact, extra_args=IREE_FLAGS)
+
+
 def on_iree(artifact, tensors):
-    compiled = iree.compiler.compile_str(artifact, extra_args=IREE_FLAGS)
-    module = iree.runtime.load_vm_flatbuffer(compiled, driver="local-sync")
+    module = iree.runtime.load_vm_flatbuffer(_compiled_by_iree(artifact), driver="local-sync")
     results = module.main(*(x.numpy() for x in tensors))
     results = results if isinstance(results, tuple | list) else [results]
     return [torch.from_numpy(np.array(result.to_host())) for result in results]

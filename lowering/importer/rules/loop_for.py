@@ -7,14 +7,15 @@ from typing import Any
 
 import torch
 
+from lowering.errors import TOO_LARGE
 from lowering.importer import control, hlo, sizes
 from lowering.importer.registry import Call, Refusal, Subgraph, TensorType, rule
 from lowering.importer.sizes import Shape, Size
 from lowering.importer.tensor import Tensor
 from lowering.loops import contract
+from lowering.signature import LARGEST_SIZE
 
 _VERSION = 1
-_MAX_SIZE = 2**31 - 1  # StableHLO reads a size as an i32.
 
 
 @rule("higher_order::loop_for")
@@ -113,8 +114,8 @@ class _Even(_Collector):
         self._dim, self._size = output.dim, output.piece.shape[output.dim]
         builder = output.op.builder
         if not isinstance(n_iter, int):
-            fits = count <= output.number(_MAX_SIZE) / output.number(self._size).maximum(1)
-            output.op.check(fits, f"output {output.position} would be longer than {_MAX_SIZE}")
+            fits = count <= output.number(LARGEST_SIZE) / output.number(self._size).maximum(1)
+            output.op.check(fits, TOO_LARGE)
         if isinstance(n_iter, Tensor) or not builder.facts.holds(n_iter >= 0):
             n_iter = builder.size_from(count)
         self.initial = [output.zeros(n_iter * self._size)]

@@ -1,0 +1,53 @@
+"""Loops, branches and sizes from data are compiled whole. A fallback would fail these tests."""
+
+import pytest
+import torch
+from loop_cases import CASES, inputs, prefixes, sample
+from torch.testing import assert_close
+
+import lowering
+
+
+def compiled(model, **options):
+    return torch.compile(model, backend="lowering", **{"fullgraph": True, **options})
+
+
+@pytest.mark.parametrize("name", sample("two_columns", "column_and_row"))
+def test_case(spy, name):
+    case = CASES[name]
+    fast = compiled(case.model, dynamic=True)
+    with torch.no_grad():
+        for args in case.runs:
+            assert_close(fast(*args), case.model(*args), check_stride=bool(args[0] > 1))
+    assert len(spy.runs) >= len(case.runs)
+    assert any("lowering.loop_for" in str(program) for program in spy.programs)
+
+
+def test_one_compile_serves_every_count_without_fullgraph_too(spy):
+    fast = compiled(prefixes, fullgraph=False)
+    for count in (4, 0, 1, 20):
+        assert_close(fast(*inputs(count, 10)), prefixes(*inputs(count, 10)))
+    assert (len(spy.programs), len(spy.runs)) == (1, 4)
+    with pytest.raises(lowering.CheckError, match="negative"):
+        fast(*inputs(-1, 10))
+
+
+def test_weights_in_a_body_get_gradients(spy):
+    model, args = CASES["layers"].model, inputs(3, 5)
+    weights = list(model.parameters())
+    results = compiled(model)(*args), model(*args)
+    assert_close(*results)
+    assert_close(*(torch.autograd.grad(result.square().sum(), weights) for result in results))
+    assert len(spy.runs) == 1
+
+
+def test_pytorchs_control_flow_and_masks(spy):
+    def function(n, x):
+        _, x = torch.while_loop(lambda i, x: i < n, lambda i, x: (i + 1, x * 2), (n * 0, x))
+        x = torch.cond(n > 1, torch.sin, torch.cos, (x,))
+        return x[x > 0][:, None, None].exp() * torch.ones(3, 2)
+
+    fast = compiled(function)
+    for count in (3, 0):
+        assert_close(fast(*inputs(count, 7)), function(*inputs(count, 7)))
+    assert (len(spy.programs), len(spy.runs)) == (1, 2)
