@@ -6,7 +6,8 @@ The passes are built on another MLIR, which has no StableHLO, so only text can c
 from torch_mlir import ir, passmanager
 
 from lowering.errors import UnsupportedError
-from lowering.handover.moves import MOVES
+from lowering.handover import control, moves, placing  # noqa: F401  They fill in MOVES.
+from lowering.handover.building import MOVES
 from lowering.importer.printing import text_of
 from lowering.importer.torch_mlir_api import new_context, stablehlo
 from lowering.program import Program
@@ -32,7 +33,7 @@ def hand_over(program: Program) -> str:
 def convert(module: ir.Module) -> str:
     """Converts a StableHLO module in place, and returns its text."""
     module.context.allow_unregistered_dialects = True
-    for op in _find_stablehlo(module):
+    for op in _find(module.operation, "stablehlo."):
         if op.name in MOVES:
             with ir.InsertionPoint(op), op.location:
                 _replace(op, MOVES[op.name](op))
@@ -45,9 +46,14 @@ def convert(module: ir.Module) -> str:
         problems = [f"{found.location}: {found.message}" for found in error.error_diagnostics]
     else:
         # Upstream reports success whatever it leaves behind.
-        problems = [f"{op.location}: {op.name} is not supported" for op in _find_stablehlo(module)]
+        problems = [
+            f"{op.location}: {op.name} is not supported"
+            for op in _find(module.operation, "stablehlo.")
+        ]
     if problems:
         raise UnsupportedError("\n  ".join(["the program cannot be compiled:", *problems]))
+    for wrapper in _find(module.operation, placing.WRAPPER):
+        placing.unwrap(wrapper)
     return text_of(module)
 
 
@@ -58,14 +64,18 @@ def _replace(op: ir.Operation, replacement: ir.Operation | None) -> None:
         op.erase()
 
 
-def _find_stablehlo(module: ir.Module) -> list[ir.Operation]:
-    return [
-        op.operation
-        for function in module.body.operations
-        for block in function.regions[0].blocks
-        for op in block.operations
-        if op.operation.name.startswith("stablehlo.")
-    ]
+def _find(parent: ir.Operation, prefix: str) -> list[ir.Operation]:
+    """Inner ops first. The bodies of reductions and maps stay with whatever converts those."""
+    found = []
+    for region in parent.regions:
+        for block in region.blocks:
+            for view in block.operations:
+                op = view.operation
+                if not op.name.startswith(("stablehlo.reduce", "linalg.")):
+                    found += _find(op, prefix)
+                if op.name.startswith(prefix) and op.name != "stablehlo.return":
+                    found.append(op)
+    return found
 
 
 def _describe_arguments(main: ir.Operation, program: Program) -> None:
@@ -78,11 +88,11 @@ def _describe_arguments(main: ir.Operation, program: Program) -> None:
         name, scale, offset = size.linear or (size.expression, 1, 0)
         return symbols.setdefault(name, ir.AffineExpr.get_symbol(len(symbols))) * scale + offset
 
-    attributes = [{"lowering.constant": ir.UnitAttr.get()} for _ in program.weights]
-    for spec in program._signature.inputs:
+    attributes = [{"lowering.constant": ir.UnitAttr.get()} for _ in program._constants()]
+    for spec in (*program._signature.state, *program._signature.inputs):
         attributes.append({})
         if any(isinstance(size, SymbolicSize) for size in spec.shape):
-            shape = [to_affine(size) for size in spec.shape]
+            shape = [to_affine(size) for size in spec.real_shape]
             sizes = ir.AffineMap.get(0, len(symbols), shape)
             attributes[-1]["lowering.shape"] = ir.AffineMapAttr.get(sizes)
     main.attributes["arg_attrs"] = ir.ArrayAttr.get([ir.DictAttr.get(one) for one in attributes])

@@ -28,6 +28,25 @@ def size(value: ir.Value, dim: int) -> ir.Value:
     return constant(value.type.shape[dim])
 
 
+def shape(value: ir.Value) -> list[ir.Value]:
+    return [size(value, dim) for dim in range(value.type.rank)]
+
+
+def dynamic_sizes(value: ir.Value) -> list[ir.Value]:
+    return [size(value, dim) for dim in range(value.type.rank) if value.type.is_dynamic_dim(dim)]
+
+
+def clamp_starts(
+    offsets: Iterable[ir.Value], source: ir.Value, window: Sequence[ir.Value]
+) -> list[ir.Value]:
+    """Reads 0-d tensors, and moves a window that would leave `source` back inside it."""
+    starts = []
+    for offset, extent, length in zip(offsets, shape(source), window, strict=True):
+        start = arith.index_cast(ir.IndexType.get(), tensor.extract(offset, []))
+        starts.append(arith.maxsi(arith.minsi(start, arith.subi(extent, length)), constant(0)))
+    return starts
+
+
 def dynamic_dims(op: ir.Operation) -> Sequence[int]:
     result = op.result.type
     return [dim for dim in range(result.rank) if result.is_dynamic_dim(dim)]

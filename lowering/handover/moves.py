@@ -1,52 +1,32 @@
-"""The StableHLO ops that upstream leaves alone or lowers badly, and what each becomes.
-
-A move builds the replacement beside the op. It returns None for a form that it does not cover.
-"""
+"""The StableHLO ops that upstream leaves alone or lowers badly, and what each becomes."""
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 from torch_mlir import ir
 from torch_mlir.dialects import arith, math, tensor
 
 from lowering.handover import indices
+from lowering.handover.building import (
+    convert_to,
+    create,
+    create_grouped,
+    is_unsigned,
+    moves,
+    to_signed,
+)
 from lowering.importer.attributes import array, integer
 from lowering.importer.torch_mlir_api import stablehlo
-
-Move = Callable[[ir.Operation], ir.Operation | None]
-MOVES: dict[str, Move] = {}
 
 # For floats, signed integers and unsigned integers.
 _COMBINERS = {
     "stablehlo.add": ("arith.addf", "arith.addi", "arith.addi"),
+    "stablehlo.multiply": ("arith.mulf", "arith.muli", "arith.muli"),
+    "stablehlo.or": ("", "arith.ori", "arith.ori"),
+    "stablehlo.and": ("", "arith.andi", "arith.andi"),
     "stablehlo.maximum": ("arith.maximumf", "arith.maxsi", "arith.maxui"),
     "stablehlo.minimum": ("arith.minimumf", "arith.minsi", "arith.minui"),
 }
-
-
-def _moves(*names: str) -> Callable[[Move], Move]:
-    def register(move: Move) -> Move:
-        MOVES.update({f"stablehlo.{name}": move for name in names})
-        return move
-
-    return register
-
-
-def _create(
-    name: str, like: ir.Operation, operands: Iterable[ir.Value], /, **attributes: ir.Attribute
-) -> ir.Operation:
-    types = [result.type for result in like.results]
-    return ir.Operation.create(f"lowering.{name}", types, list(operands), attributes)
-
-
-def _create_grouped(
-    name: str, like: ir.Operation, groups: Sequence[Sequence[ir.Value]], **attributes: ir.Attribute
-) -> ir.Operation:
-    """For an op with several lists of operands."""
-    lengths = ir.DenseI32ArrayAttr.get([len(group) for group in groups])
-    operands = (value for group in groups for value in group)
-    return _create(name, like, operands, operandSegmentSizes=lengths, **attributes)
 
 
 def _steps(op: ir.Operation, name: str, rank: int) -> ir.Attribute:
@@ -60,58 +40,68 @@ def _padding(op: ir.Operation, rank: int) -> dict[str, ir.Attribute]:
     return {"low": array(pairs[:, 0].tolist()), "high": array(pairs[:, 1].tolist())}
 
 
-def _is_unsigned(value: ir.Value) -> bool:
-    element = value.type.element_type
-    return isinstance(element, ir.IntegerType) and (element.is_unsigned or element.width == 1)
-
-
-def _convert(value: ir.Value, element: ir.Type) -> ir.Operation:
-    converted = ir.RankedTensorType.get(value.type.shape, element)
-    return ir.Operation.create("stablehlo.convert", [converted], [value])
-
-
-def _to_signed(value: ir.Value) -> ir.Value:
-    if not _is_unsigned(value):
-        return value
-    return _convert(value, ir.IntegerType.get_signless(64)).result
-
-
-@_moves("composite")
+@moves("composite")
 def _composite(op: ir.Operation) -> ir.Operation:
     renamed = {"composite_attributes": "settings"}
     kept = {renamed.get(name, name): op.attributes[name] for name in op.attributes}
-    return _create("composite", op, op.operands, **kept)
+    return create("composite", op, op.operands, **kept)
 
 
-@_moves("custom_call")
+@moves("custom_call")
 def _check(op: ir.Operation) -> ir.Operation | None:
     if op.attributes["call_target_name"].value != "lowering.assert":
         return None
     condition = tensor.extract(op.operands[0], [])
-    return _create("assert", op, [condition], message=op.attributes["backend_config"])
+    return create("assert", op, [condition], message=op.attributes["backend_config"])
 
 
-@_moves("get_dimension_size")
+@moves("get_dimension_size")
 def _dimension_size(op: ir.Operation) -> ir.Operation:
     size = indices.size(op.operands[0], op.attributes["dimension"].value)
     narrowed = arith.index_cast(op.result.type.element_type, size)
     return tensor.FromElementsOp(op.result.type, [narrowed]).operation
 
 
-@_moves("power")
+@moves("convert")
+def _widen_size(op: ir.Operation) -> ir.Operation | None:
+    """Skips the 32 bits in which StableHLO gives a size."""
+    maker = op.operands[0].owner
+    if isinstance(maker, ir.Block) or maker.operation.name != "tensor.from_elements":
+        return None
+    narrowing = maker.operands[0].owner
+    wide = ir.IntegerType.get_signless(64)
+    if (
+        isinstance(narrowing, ir.Block)
+        or narrowing.operation.name != "arith.index_cast"
+        or op.result.type.element_type != wide
+    ):
+        return None
+    size = arith.index_cast(wide, narrowing.operands[0])
+    return tensor.FromElementsOp(op.result.type, [size]).operation
+
+
+@moves("add")
+def _add(op: ir.Operation) -> ir.Operation | None:
+    # Upstream lets a sum of booleans wrap.
+    if op.result.type.element_type != ir.IntegerType.get_signless(1):
+        return None
+    return ir.Operation.create("stablehlo.or", [op.result.type], list(op.operands))
+
+
+@moves("power")
 def _power(op: ir.Operation) -> ir.Operation | None:
     # Upstream's integer power ignores all but the exponent's lowest six bits.
     element = op.result.type.element_type
     if not isinstance(element, ir.IntegerType):
         return None
-    return _convert(math.ipowi(*map(_to_signed, op.operands)), element)
+    return convert_to(math.ipowi(*map(to_signed, op.operands)), element)
 
 
-@_moves("reshape", "dynamic_reshape")
+@moves("reshape", "dynamic_reshape")
 def _reshape(op: ir.Operation) -> ir.Operation:
     source, *shape = op.operands
     sizes = indices.entries(shape[0]) if shape else []
-    return _create("reshape", op, [source, *(sizes[dim] for dim in indices.dynamic_dims(op))])
+    return create("reshape", op, [source, *(sizes[dim] for dim in indices.dynamic_dims(op))])
 
 
 def _get_bounds(op: ir.Operation, first_operand: int, *names: str) -> list[list[ir.Value]]:
@@ -121,17 +111,25 @@ def _get_bounds(op: ir.Operation, first_operand: int, *names: str) -> list[list[
     return [indices.entries(vector) for vector in op.operands[first_operand:]]
 
 
-@_moves("slice", "real_dynamic_slice")
+@moves("slice", "real_dynamic_slice")
 def _slice(op: ir.Operation) -> ir.Operation:
     starts, limits, strides = _get_bounds(op, 1, "start_indices", "limit_indices", "strides")
     sizes = [
         arith.ceildivsi(arith.subi(limits[dim], starts[dim]), strides[dim])
         for dim in indices.dynamic_dims(op)
     ]
-    return _create_grouped("slice", op, [op.operands[:1], starts, strides, sizes])
+    return create_grouped("slice", op, [op.operands[:1], starts, strides, sizes])
 
 
-@_moves("reverse")
+@moves("dynamic_slice")
+def _dynamic_slice(op: ir.Operation) -> ir.Operation:
+    source, *offsets = op.operands
+    window = indices.constants(op.attributes["slice_sizes"])
+    starts = indices.clamp_starts(map(to_signed, offsets), source, window)
+    return create_grouped("slice", op, [[source], starts, indices.constants([1] * len(window)), []])
+
+
+@moves("reverse")
 def _reverse(op: ir.Operation) -> ir.Operation:
     (source,) = op.operands
     starts = indices.constants([0] * source.type.rank)
@@ -140,10 +138,10 @@ def _reverse(op: ir.Operation) -> ir.Operation:
         strides[dim] = indices.constant(-1)
         starts[dim] = arith.addi(indices.size(source, dim), strides[dim])
     sizes = [indices.size(source, dim) for dim in indices.dynamic_dims(op)]
-    return _create_grouped("slice", op, [[source], starts, strides, sizes])
+    return create_grouped("slice", op, [[source], starts, strides, sizes])
 
 
-@_moves("pad", "dynamic_pad")
+@moves("pad", "dynamic_pad")
 def _pad(op: ir.Operation) -> ir.Operation:
     source, value = op.operands[:2]
     low, high, gaps = _get_bounds(
@@ -160,29 +158,29 @@ def _pad(op: ir.Operation) -> ir.Operation:
         strides = indices.constants(gap + 1 for gap in op.attributes["interior_padding"])
     else:
         strides = [arith.addi(gap, one) for gap in gaps]
-    return _create_grouped("pad", op, [[source], [value], low, strides, sizes])
+    return create_grouped("pad", op, [[source], [value], low, strides, sizes])
 
 
-@_moves("concatenate")
+@moves("concatenate")
 def _concatenate(op: ir.Operation) -> ir.Operation:
     axis = op.attributes["dimension"]
     sizes = []
     for dim in indices.dynamic_dims(op):
         counted = op.operands if dim == axis.value else op.operands[:1]
         sizes.append(functools.reduce(arith.addi, [indices.size(one, dim) for one in counted]))
-    return _create_grouped("concat", op, [op.operands, sizes], axis=axis)
+    return create_grouped("concat", op, [op.operands, sizes], axis=axis)
 
 
-@_moves("gather", "dynamic_gather")
+@moves("gather", "dynamic_gather")
 def _gather(op: ir.Operation) -> ir.Operation | None:
     numbers = stablehlo.GatherDimensionNumbers(op.attributes["dimension_numbers"])
     if numbers.operand_batching_dims:
         return None
     (slice_sizes,) = _get_bounds(op, 2, "slice_sizes")
-    return _create(
+    return create(
         "gather",
         op,
-        [op.operands[0], _to_signed(op.operands[1]), *slice_sizes],
+        [op.operands[0], to_signed(op.operands[1]), *slice_sizes],
         offset_dims=array(numbers.offset_dims),
         collapsed_dims=array(numbers.collapsed_slice_dims),
         start_dims=array(numbers.start_index_map),
@@ -194,12 +192,12 @@ def _mixes_types(op: ir.Operation) -> bool:
     return len({value.type.element_type for value in (*op.operands, op.result)}) > 1
 
 
-@_moves("dot_general")
+@moves("dot_general")
 def _dot(op: ir.Operation) -> ir.Operation | None:
     if _mixes_types(op):
         return None
     numbers = stablehlo.DotDimensionNumbers(op.attributes["dot_dimension_numbers"])
-    return _create(
+    return create(
         "dot",
         op,
         op.operands,
@@ -210,14 +208,14 @@ def _dot(op: ir.Operation) -> ir.Operation | None:
     )
 
 
-@_moves("convolution")
+@moves("convolution")
 def _convolution(op: ir.Operation) -> ir.Operation | None:
     reverses = "window_reversal" in op.attributes and any(op.attributes["window_reversal"])
     if reverses or op.attributes["batch_group_count"].value != 1 or _mixes_types(op):
         return None
     dims = stablehlo.ConvDimensionNumbers(op.attributes["dimension_numbers"])
     rank = len(dims.input_spatial_dimensions)
-    return _create(
+    return create(
         "convolution",
         op,
         op.operands,
@@ -250,7 +248,7 @@ def _convolution(op: ir.Operation) -> ir.Operation | None:
     )
 
 
-@_moves("reduce_window")
+@moves("reduce_window")
 def _pool(op: ir.Operation) -> ir.Operation | None:
     source = op.operands[0]
     rank = source.type.rank
@@ -259,10 +257,10 @@ def _pool(op: ir.Operation) -> ir.Operation | None:
     if len(body) != 2 or body[0] not in _COMBINERS or len(op.results) != 1 or is_dilated:
         return None
     for_floats, for_signed, for_unsigned = _COMBINERS[body[0]]
-    combiner = for_unsigned if _is_unsigned(source) else for_signed
+    combiner = for_unsigned if is_unsigned(source) else for_signed
     if isinstance(source.type.element_type, ir.FloatType):
         combiner = for_floats
-    return _create(
+    return create(
         "pool",
         op,
         op.operands,

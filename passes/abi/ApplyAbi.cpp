@@ -2,12 +2,16 @@
 
 #include "cpu/Buffers.h"
 #include "lowering_abi.h"
+#include "mlir/Analysis/TopologicalSortUtils.h"
 #include "mlir/Conversion/LLVMCommon/MemRefBuilder.h"
 #include "mlir/Conversion/LLVMCommon/TypeConverter.h"
+#include "mlir/Conversion/SCFToControlFlow/SCFToControlFlow.h"
+#include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/IR/IRMapping.h"
+#include "mlir/Transforms/DialectConversion.h"
 #include "support/Builders.h"
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -18,6 +22,17 @@ namespace mlir::lowering {
 
 constexpr int kAllocateSlot = offsetof(LoweringRuntime, allocate) / 8;
 constexpr int kParallelForSlot = offsetof(LoweringRuntime, parallel_for) / 8;
+
+/// Turns loops and branches into blocks, from any of which a failure can
+/// return.
+static LogicalResult flatten(func::FuncOp function) {
+  RewritePatternSet patterns(function.getContext());
+  populateSCFToControlFlowConversionPatterns(patterns);
+  ConversionTarget target(*function.getContext());
+  target.addIllegalDialect<scf::SCFDialect>();
+  target.markUnknownOpDynamicallyLegal([](Operation *) { return true; });
+  return applyPartialConversion(function, target, std::move(patterns));
+}
 
 namespace {
 
@@ -129,7 +144,23 @@ public:
     runtime = function.getArgument(0);
     loadArguments(function.getArgument(1));
     reserveCallSlots();
-    for (Operation &op : original.getOps()) {
+    values.map(&original.front(), b.getInsertionBlock());
+    for (Block &block : llvm::drop_begin(original.getBody())) {
+      Block *copy =
+          b.createBlock(&function.getBody(), function.getBody().end());
+      values.map(&block, copy);
+      for (Value argument : block.getArguments())
+        values.map(argument,
+                   copy->addArgument(argument.getType(), argument.getLoc()));
+    }
+    for (Block *block : getBlocksSortedByDominance(original.getBody()))
+      rewriteBlock(*block);
+  }
+
+private:
+  void rewriteBlock(Block &block) {
+    b.setInsertionPointToEnd(values.lookup(&block));
+    for (Operation &op : block) {
       b.setLoc(op.getLoc());
       llvm::TypeSwitch<Operation *>(&op)
           .Case<memref::AllocOp, AssertOp, ParallelOp, func::CallOp,
@@ -138,7 +169,6 @@ public:
     }
   }
 
-private:
   void reserveCallSlots() {
     int64_t most = 0;
     for (auto call : original.getOps<func::CallOp>())
@@ -189,7 +219,7 @@ private:
     LLVM::ReturnOp::create(b, status);
     Block *next = b.createBlock(&function.getBody(), function.getBody().end());
     b.setInsertionPointToEnd(here);
-    LLVM::CondBrOp::create(b, carryOn, next, exit);
+    cf::CondBranchOp::create(b, carryOn, next, exit);
     b.setInsertionPointToEnd(next);
   }
 
@@ -262,6 +292,8 @@ struct ApplyAbi : impl::ApplyAbiBase<ApplyAbi> {
     for (auto function : llvm::to_vector(module.getOps<func::FuncOp>())) {
       if (function.isExternal())
         continue;
+      if (function.isPublic() && failed(flatten(function)))
+        return signalPassFailure();
       EntryFunction(function, types, checks.getValue()).build();
       function.erase();
     }

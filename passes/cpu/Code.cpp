@@ -121,6 +121,13 @@ Values Code::branch(Value condition, TypeRange types,
   return op.getResults();
 }
 
+void Code::when(Value condition, function_ref<void()> then) {
+  auto op = scf::IfOp::create(b, condition, /*withElseRegion=*/false);
+  OpBuilder::InsertionGuard guard(b);
+  b.setInsertionPointToStart(op.thenBlock());
+  then();
+}
+
 Value Code::isWithin(const Index &index, const Index &limit, Value also) {
   Value value = indices.emit(index);
   Value within = arith::CmpIOp::create(b, arith::CmpIPredicate::ult, value,

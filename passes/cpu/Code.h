@@ -58,6 +58,8 @@ public:
   Values branch(Value condition, TypeRange types, function_ref<Values()> then,
                 function_ref<Values()> otherwise);
 
+  void when(Value condition, function_ref<void()> then);
+
   /// Whether `0 <= index < limit`, and `also` if that is given.
   Value isWithin(const Index &index, const Index &limit, Value also = {});
 

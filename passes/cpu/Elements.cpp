@@ -1,6 +1,7 @@
 #include "cpu/Elements.h"
 
 #include "mlir/IR/Matchers.h"
+#include "support/ControlFlow.h"
 #include "support/Sizes.h"
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -43,9 +44,27 @@ Indices Elements::getShape(Value tensor) {
 }
 
 Address Elements::getAddress(Value tensor) {
-  while (isa_and_present<ReshapeOp, BindSizesOp>(tensor.getDefiningOp()))
-    tensor = tensor.getDefiningOp()->getOperand(0);
-  return {arguments[cast<BlockArgument>(tensor).getArgNumber()], 0};
+  return {arguments[cast<BlockArgument>(getUnderlying(tensor)).getArgNumber()],
+          0};
+}
+
+Address Elements::getResultAddress(Value returned, ArrayRef<Index> index) {
+  unsigned position =
+      kernel.getNumArguments() + returned.use_begin()->getOperandNumber();
+  return {arguments[position], linearize(index, getShape(returned))};
+}
+
+Value Elements::load(const Address &from, Type element) {
+  Value stored = code.load(from);
+  if (!element.isInteger(1))
+    return stored;
+  Value zero = arith::ConstantOp::create(b, b.getZeroAttr(stored.getType()));
+  return arith::CmpIOp::create(b, arith::CmpIPredicate::ne, stored, zero);
+}
+
+Value Elements::loadStored(Operation *root, ArrayRef<Index> index) {
+  Value result = root->getResult(0);
+  return load(getResultAddress(result, index), getElementTypeOrSelf(result));
 }
 
 Value Elements::get(Value tensor, ArrayRef<Index> index) {
@@ -64,14 +83,9 @@ Value Elements::get(Value tensor, ArrayRef<Index> index) {
 Value Elements::compute(Value tensor, ArrayRef<Index> index) {
   Type element = getElementTypeOrSelf(tensor);
   Operation *op = tensor.getDefiningOp();
-  if (!op || isa<BindSizesOp>(op)) {
-    Value stored =
-        code.load(getAddress(tensor) + linearize(index, getShape(tensor)));
-    if (!element.isInteger(1))
-      return stored;
-    Value zero = arith::ConstantOp::create(b, b.getZeroAttr(stored.getType()));
-    return arith::CmpIOp::create(b, arith::CmpIPredicate::ne, stored, zero);
-  }
+  if (!op || isa<BindSizesOp>(op))
+    return load(getAddress(tensor) + linearize(index, getShape(tensor)),
+                element);
 
   return llvm::TypeSwitch<Operation *, Value>(op)
       .Case([&](arith::ConstantOp op) {
@@ -124,7 +138,7 @@ Value Elements::computeFromElements(Operation *op, ArrayRef<Index> index) {
 }
 
 //===----------------------------------------------------------------------===//
-// The bodies of generics
+// Scalar bodies
 //===----------------------------------------------------------------------===//
 
 Values Elements::computeGeneric(linalg::GenericOp op, ArrayRef<Index> index) {
@@ -134,6 +148,14 @@ Values Elements::computeGeneric(linalg::GenericOp op, ArrayRef<Index> index) {
   return llvm::map_to_vector(
       op.getBody()->getTerminator()->getOperands(),
       [&](Value yielded) { return evaluate(yielded, point); });
+}
+
+Value Elements::apply(Region &function, ValueRange operands) {
+  Point point(function.getParentOp(), {});
+  for (auto [argument, operand] :
+       llvm::zip_equal(function.getArguments(), operands))
+    point.values[argument] = operand;
+  return evaluate(function.front().back().getOperand(0), point);
 }
 
 Index Elements::evaluateIndex(Value scalar, Point &point) {
@@ -165,17 +187,17 @@ static Operation *widen(ImplicitLocOpBuilder &b, Operation *op,
 }
 
 Value Elements::evaluate(Value scalar, Point &point) {
-  if (scalar.getParentBlock() != point.op.getBody())
+  if (scalar.getParentBlock()->getParentOp() != point.op)
     return getScalar(scalar);
   if (Value known = point.values.lookup(scalar))
     return known;
 
   Value value;
   if (auto argument = dyn_cast<BlockArgument>(scalar)) {
-    OpOperand *operand = point.op.getMatchingOpOperand(argument);
+    auto generic = cast<linalg::GenericOp>(point.op);
+    OpOperand *operand = generic.getMatchingOpOperand(argument);
     Indices index;
-    for (AffineExpr expr :
-         point.op.getMatchingIndexingMap(operand).getResults())
+    for (AffineExpr expr : generic.getMatchingIndexingMap(operand).getResults())
       index.push_back(code.indices.evaluate(expr, point.loops));
     value = get(operand->get(), index);
   } else if (auto loop = scalar.getDefiningOp<linalg::IndexOp>()) {
@@ -230,10 +252,7 @@ void Elements::store(Operation *root, ArrayRef<Index> index, Value computed) {
     if (getElementTypeOrSelf(element).isInteger(1))
       element = arith::ExtUIOp::create(
           b, withLanes(b.getI8Type(), countLanes(element)), element);
-    unsigned position =
-        kernel.getNumArguments() + result.use_begin()->getOperandNumber();
-    code.store(element,
-               {arguments[position], linearize(stored, getShape(result))});
+    code.store(element, getResultAddress(result, stored));
   }
 }
 

@@ -24,6 +24,15 @@ public:
   /// A scalar if the element is the same in all lanes, else a vector.
   Value get(Value tensor, ArrayRef<Index> index);
 
+  /// A scalar of the kernel: an argument or a literal.
+  Value getScalar(Value scalar);
+
+  /// What `function`, a region of scalar ops, yields for `operands`.
+  Value apply(Region &function, ValueRange operands);
+
+  /// What is stored now at `index` of the result of a root with no epilogue.
+  Value loadStored(Operation *root, ArrayRef<Index> index);
+
   /// Applies the epilogue to the element at `index` of `root`'s results and
   /// stores it. The element is `computed`, or else comes from `get`.
   void store(Operation *root, ArrayRef<Index> index, Value computed = {});
@@ -37,13 +46,13 @@ private:
     Value element;
   };
 
-  /// The values of a `linalg.generic`'s body at one point of its loops.
+  /// The values of an op's scalar body at one point of its loops.
   struct Point {
-    linalg::GenericOp op;
+    Operation *op;
     Indices loops;
     DenseMap<Value, Value> values;
 
-    Point(linalg::GenericOp op, ArrayRef<Index> loops) : op(op), loops(loops) {}
+    Point(Operation *op, ArrayRef<Index> loops) : op(op), loops(loops) {}
   };
 
   Value compute(Value tensor, ArrayRef<Index> index);
@@ -53,7 +62,8 @@ private:
   Value computePadByLane(PadOp op, ArrayRef<Index> index, int64_t lanes);
   Values computeReduction(linalg::GenericOp op, ArrayRef<Index> index);
 
-  Value getScalar(Value scalar);
+  Value load(const Address &from, Type element);
+  Address getResultAddress(Value returned, ArrayRef<Index> index);
   Indices getIndices(ValueRange scalars);
   Value evaluate(Value scalar, Point &point);
   Index evaluateIndex(Value scalar, Point &point);

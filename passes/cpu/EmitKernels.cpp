@@ -22,6 +22,12 @@ static StringRef findMisfit(Operation *root, Attribute schedule) {
     auto loops = dyn_cast<LoopScheduleAttr>(schedule);
     if (!loops)
       return "it needs #lowering.loops";
+    if (isa<ArgsortOp>(root) && loops.getLanes() > 1)
+      return "a sort has one lane";
+    if (needsOneTask(root) &&
+        llvm::any_of(loops.getTile().asArrayRef(),
+                     [](int64_t length) { return length != 0; }))
+      return "windows that may overlap must be written by one task";
     int64_t rank = std::max<int64_t>(typeOf(root->getResult(0)).getRank(), 1);
     return loops.getTile().size() <= rank
                ? ""
@@ -39,8 +45,15 @@ static StringRef findMisfit(Operation *root, Attribute schedule) {
 
 static void emitBody(Code &code, Elements &elements, Operation *root,
                      Attribute schedule) {
-  if (auto loops = dyn_cast<LoopScheduleAttr>(schedule))
+  if (auto loops = dyn_cast<LoopScheduleAttr>(schedule)) {
+    if (auto scatter = dyn_cast<ScatterOp>(root))
+      return emitScatter(code, elements, scatter, loops);
+    if (auto scan = dyn_cast<ScanOp>(root))
+      return emitScan(code, elements, scan, loops);
+    if (auto argsort = dyn_cast<ArgsortOp>(root))
+      return emitArgsort(code, elements, argsort, loops);
     return emitLoops(code, elements, root, loops);
+  }
   if (auto rows = dyn_cast<RowScheduleAttr>(schedule))
     return emitRows(code, elements, root, rows);
   auto tiles = cast<TileScheduleAttr>(schedule);

@@ -11,6 +11,15 @@ namespace mlir::lowering {
 void emitLoops(Code &code, Elements &elements, Operation *root,
                LoopScheduleAttr schedule);
 
+void emitScatter(Code &code, Elements &elements, ScatterOp op,
+                 LoopScheduleAttr schedule);
+
+void emitScan(Code &code, Elements &elements, ScanOp op,
+              LoopScheduleAttr schedule);
+
+void emitArgsort(Code &code, Elements &elements, ArgsortOp op,
+                 LoopScheduleAttr schedule);
+
 /// Softmax and the norms.
 void emitRows(Code &code, Elements &elements, Operation *root,
               RowScheduleAttr schedule);
@@ -23,13 +32,6 @@ void emitConv(Code &code, Elements &elements, ConvOp op,
 
 void emitAttention(Code &code, Elements &elements, AttentionOp op,
                    TileScheduleAttr schedule);
-
-/// `outer` followed by `inner`.
-inline Indices join(ArrayRef<Index> outer, ArrayRef<Index> inner) {
-  Indices index(outer);
-  llvm::append_range(index, inner);
-  return index;
-}
 
 } // namespace mlir::lowering
 

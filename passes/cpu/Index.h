@@ -55,6 +55,13 @@ private:
 
 using Indices = SmallVector<Index, 4>;
 
+/// `outer` followed by `inner`.
+inline Indices join(ArrayRef<Index> outer, ArrayRef<Index> inner) {
+  Indices index(outer);
+  llvm::append_range(index, inner);
+  return index;
+}
+
 /// A value, the lane number, or a quotient that does not simplify.
 struct Atom {
   size_t age = 0;

@@ -2,12 +2,15 @@
 
 #include "cpu/Arena.h"
 #include "cpu/Buffers.h"
+#include "cpu/Lifetimes.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "mlir/IR/IRMapping.h"
+#include "support/ControlFlow.h"
+#include "llvm/ADT/MapVector.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 namespace mlir::lowering {
@@ -30,15 +33,17 @@ namespace {
 /// Rebuilds a function that calls kernels, with buffers in place of tensors.
 class Planner {
 public:
-  Planner(func::FuncOp function, SymbolTable &symbols)
-      : function(function), symbols(symbols), b(function.getLoc(), function) {}
+  Planner(func::FuncOp function, SymbolTable &symbols, bool separateBuffers)
+      : function(function), symbols(symbols), separateBuffers(separateBuffers),
+        lifetimes(function.front()), b(function.getLoc(), function) {}
 
   void rebuild() {
     auto rebuilt = func::FuncOp::create(
         b, function.getName(),
         b.getFunctionType(getBufferTypes(function.getArgumentTypes()),
                           getBufferTypes(function.getResultTypes())));
-    b.setInsertionPointToStart(rebuilt.addEntryBlock());
+    entry = rebuilt.addEntryBlock();
+    b.setInsertionPointToStart(entry);
     ValueRange arguments = rebuilt.getArguments();
     for (Value tensor : function.getArguments()) {
       size_t count = typeOf(tensor).getNumDynamicDims();
@@ -46,33 +51,24 @@ public:
       argumentSizes[tensor] = arguments.slice(1, count);
       arguments = arguments.drop_front(1 + count);
     }
+    rewriteBlock(function.front());
 
-    // The arena's size is needed first, so whatever reads no tensor goes first.
-    SmallVector<Operation *> later;
-    for (Operation &op : function.getOps()) {
-      if (readsNoData(&op))
-        rewrite(&op);
-      else
-        later.push_back(&op);
+    Operation *terminator = function.front().getTerminator();
+    SmallVector<Value> results;
+    for (auto [tensor, buffer] :
+         llvm::zip_equal(terminator->getOperands(), handOut(terminator))) {
+      results.push_back(buffer);
+      results.append(getDynamicSizes(tensor));
     }
-    allocateArena(later);
-    for (Operation *op : later)
-      rewrite(op);
+    func::ReturnOp::create(b, results);
     function.erase();
   }
 
 private:
-  bool readsNoData(Operation *op) {
-    return !isa<CallOp, AssertOp, tensor::ExtractOp, func::ReturnOp>(op) &&
-           areKnown(op->getOperands());
-  }
-
-  bool areKnown(ValueRange used) {
-    return llvm::all_of(used, [&](Value v) { return values.contains(v); });
-  }
+  Value lookup(Value old) { return values.lookup(getUnderlying(old)); }
 
   SmallVector<Value> lookup(ValueRange old) {
-    return llvm::map_to_vector(old, [&](Value v) { return values.lookup(v); });
+    return llvm::map_to_vector(old, [&](Value v) { return lookup(v); });
   }
 
   SmallVector<Value> getDynamicSizes(Value tensor) {
@@ -86,55 +82,139 @@ private:
                           b);
   }
 
-  Size countElements(Value tensor) { return product(b, getShape(tensor)); }
+  Size count(Value tensor) { return countElements(b, getShape(tensor)); }
 
-  Value allocate(Value tensor) {
-    return memref::AllocOp::create(b, getBufferType(tensor.getType()),
-                                   toValue(b, countElements(tensor)));
+  //===--------------------------------------------------------------------===//
+  // Where tensors go
+  //===--------------------------------------------------------------------===//
+
+  Cell createCell(Type elements) {
+    auto top = ImplicitLocOpBuilder::atBlockBegin(b.getLoc(), entry);
+    return Cell(top, getBufferType(elements));
   }
 
-  void allocateArena(ArrayRef<Operation *> steps) {
-    DenseMap<Operation *, int64_t> stepOf;
-    for (auto [step, op] : llvm::enumerate(steps))
-      stepOf[op] = int64_t(step);
-    SmallVector<Value> tensors;
-    SmallVector<Temporary> temporaries;
-    for (CallOp call : function.getOps<CallOp>()) {
-      for (Value tensor : call.getResults()) {
-        if (llvm::any_of(tensor.getUsers(), llvm::IsaPred<func::ReturnOp>) ||
-            !areKnown(call.getSizes()))
-          continue;
-        int64_t last = stepOf[call], bytes = getElementBytes(tensor.getType());
-        for (Operation *user : tensor.getUsers())
-          last = std::max(last, stepOf[user]);
-        tensors.push_back(tensor);
-        temporaries.push_back(
-            {stepOf[call], last, multiply(b, countElements(tensor), bytes),
-             estimateElements(typeOf(tensor).getShape()) * bytes});
-      }
-    }
-    if (tensors.empty())
-      return;
+  /// Nothing is freed before the call ends, so a loop's turns share a block.
+  Value allocate(Type elements, Size count) {
+    if (loopDepth > 0)
+      return createCell(elements).reserve(b, count);
+    return memref::AllocOp::create(b, getBufferType(elements),
+                                   toValue(b, count));
+  }
 
+  /// The results of the calls in `block` that stay in it, grouped by when their
+  /// sizes are known. Each group is listed under its first call.
+  DenseMap<Operation *, SmallVector<Value>> findArenas(Block &block) {
+    llvm::MapVector<int64_t, SmallVector<Value>> groups;
+    int64_t end = lifetimes.getStep(block.getTerminator());
+    for (CallOp call : block.getOps<CallOp>())
+      for (Value tensor : call.getResults())
+        if (!separateBuffers && lifetimes.getOwner(tensor) == tensor &&
+            lifetimes.getLastStep(tensor) < end)
+          groups[lifetimes.getReadyStep(call.getSizes(), &block)].push_back(
+              tensor);
+    DenseMap<Operation *, SmallVector<Value>> arenas;
+    for (auto &[step, tensors] : groups)
+      arenas[tensors.front().getDefiningOp()] = tensors;
+    return arenas;
+  }
+
+  void allocateArena(ArrayRef<Value> tensors) {
+    Sizes counts;
+    SmallVector<Temporary> temporaries;
+    for (Value tensor : tensors) {
+      int64_t bytes = getElementBytes(tensor.getType());
+      counts.push_back(count(tensor));
+      temporaries.push_back(
+          {lifetimes.getStep(tensor.getDefiningOp()),
+           lifetimes.getLastStep(tensor), multiply(b, counts.back(), bytes),
+           estimateElements(typeOf(tensor).getShape()) * bytes});
+    }
     ArenaPlan plan = planArena(b, temporaries);
-    Value arena = memref::AllocOp::create(b, getBufferType(b.getI8Type()),
-                                          toValue(b, plan.bytes));
-    for (auto [tensor, offset] : llvm::zip_equal(tensors, plan.offsets)) {
-      Value count = toValue(b, countElements(tensor));
+    Value arena = allocate(b.getI8Type(), plan.bytes);
+    for (auto [tensor, offset, count] :
+         llvm::zip_equal(tensors, plan.offsets, counts)) {
+      Value elements = toValue(b, count);
       values.map(tensor,
                  memref::ViewOp::create(b, getBufferType(tensor.getType()),
-                                        arena, toValue(b, offset), count));
+                                        arena, toValue(b, offset), elements));
+    }
+  }
+
+  /// The buffer into which a call writes `tensor`.
+  Value place(Value tensor, CallOp call) {
+    Value init = call.getInit(), owner = lifetimes.getOwner(tensor);
+    if (owner != tensor) {
+      if (!call.getGrows())
+        return lookup(init);
+      Size kept = count(init);
+      return cells.at(owner).reserve(b, count(tensor), kept);
+    }
+    Value buffer = values.lookupOrNull(tensor);
+    if (!buffer)
+      buffer = cells.contains(tensor)
+                   ? cells.at(tensor).reserve(b, count(tensor))
+                   : allocate(tensor.getType(), count(tensor));
+    if (init)
+      copyElements(b, lookup(init), buffer, count(init));
+    return buffer;
+  }
+
+  /// What a function or a branch gives. Whoever gets a buffer owns it, so none
+  /// is borrowed or given twice.
+  SmallVector<Value> handOut(Operation *terminator) {
+    SmallVector<Value> results;
+    DenseSet<Value> given;
+    for (Value value : terminator->getOperands()) {
+      results.push_back(lookup(value));
+      if (!isTensor(value))
+        continue;
+      Value owner = lifetimes.getOwner(value);
+      Operation *maker = owner.getDefiningOp();
+      if (maker && maker->getBlock() == terminator->getBlock() &&
+          !isScalarWork(maker) && given.insert(owner).second)
+        continue;
+      Size elements = count(value);
+      results.back() = allocate(value.getType(), elements);
+      copyElements(b, lookup(value), results.back(), elements);
+    }
+    return results;
+  }
+
+  //===--------------------------------------------------------------------===//
+  // Ops
+  //===--------------------------------------------------------------------===//
+
+  /// All but the terminator. Scalar work is done as early as it can be: an
+  /// arena needs its tensors' sizes, and the checks on them, before their
+  /// calls.
+  void rewriteBlock(Block &block) {
+    DenseMap<int64_t, SmallVector<Operation *>> scalarWork;
+    for (Operation &op : block)
+      if (isScalarWork(&op))
+        scalarWork[lifetimes.getReadyStep(op.getOperands(), &block)].push_back(
+            &op);
+    auto catchUp = [&](int64_t step) {
+      for (Operation *op : scalarWork.lookup(step))
+        rewrite(op);
+    };
+
+    DenseMap<Operation *, SmallVector<Value>> arenas = findArenas(block);
+    catchUp(Lifetimes::kAtOnce);
+    for (Operation &op : block.without_terminator()) {
+      if (isScalarWork(&op) || isa<ReshapeOp, BindSizesOp>(op))
+        continue;
+      if (arenas.contains(&op))
+        allocateArena(arenas[&op]);
+      rewrite(&op);
+      catchUp(lifetimes.getStep(&op));
     }
   }
 
   void rewrite(Operation *op) {
     b.setLoc(op->getLoc());
     llvm::TypeSwitch<Operation *>(op)
-        .Case<CallOp, func::ReturnOp, tensor::ExtractOp, arith::ConstantOp>(
+        .Case<CallOp, LoopOp, scf::IfOp, tensor::ExtractOp, arith::ConstantOp>(
             [&](auto op) { rewriteOp(op); })
-        .Case([&](BindSizesOp op) {
-          values.map(op.getResult(), values.lookup(op.getSource()));
-        })
         .Case([&](tensor::DimOp op) {
           Size size = getShape(op.getSource())[*op.getConstantIndex()];
           values.map(op.getResult(), toValue(b, size));
@@ -145,35 +225,103 @@ private:
   void rewriteOp(CallOp call) {
     SmallVector<Value> operands = lookup(call.getInputs());
     for (Value tensor : call.getResults()) {
-      if (!values.contains(tensor))
-        values.map(tensor, allocate(tensor));
-      operands.push_back(values.lookup(tensor));
+      operands.push_back(place(tensor, call));
+      values.map(tensor, operands.back());
     }
     func::CallOp::create(b, call.getCallee(), TypeRange(), operands);
   }
 
-  void rewriteOp(func::ReturnOp op) {
-    SmallVector<Value> results;
-    for (Value tensor : op.getOperands()) {
-      Value buffer = values.lookup(tensor);
-      // The caller owns each result, so it cannot be shared or borrowed.
-      if (!tensor.getDefiningOp<CallOp>() ||
-          llvm::is_contained(results, buffer))
-        buffer = copy(tensor, buffer);
-      results.push_back(buffer);
-      results.append(getDynamicSizes(tensor));
+  void rewriteOp(scf::IfOp op) {
+    auto types = llvm::map_to_vector(op.getResults(), [](Value v) -> Type {
+      return isTensor(v) ? getBufferType(v.getType()) : v.getType();
+    });
+    auto branch =
+        scf::IfOp::create(b, types, lookup(op.getCondition()),
+                          /*addThenBlock=*/false, /*addElseBlock=*/false);
+    for (auto [old, region] :
+         llvm::zip_equal(op->getRegions(), branch->getRegions())) {
+      if (old.empty())
+        continue;
+      b.createBlock(&region);
+      rewriteBlock(old.front());
+      scf::YieldOp::create(b, handOut(old.front().getTerminator()));
     }
-    func::ReturnOp::create(b, results);
+    b.setInsertionPointAfter(branch);
+    values.map(op.getResults(), branch.getResults());
   }
 
-  Value copy(Value tensor, Value buffer) {
-    Value result = allocate(tensor);
-    Value count = result.getDefiningOp()->getOperand(0);
-    Value sized = memref::ReinterpretCastOp::create(
-        b, getBufferType(tensor.getType()), buffer, b.getIndexAttr(0),
-        Size(count), Size(b.getIndexAttr(1)));
-    memref::CopyOp::create(b, sized, result);
-    return result;
+  /// Each carried tensor has a cell, which a turn may overwrite.
+  void rewriteOp(LoopOp op) {
+    SmallVector<Value> inits;
+    ValueRange capacities = op.getCapacities();
+    for (auto [init, carry] :
+         llvm::zip_equal(op.getInits(), op.getBlock().getArguments())) {
+      inits.push_back(lookup(init));
+      if (!isTensor(init))
+        continue;
+      Size elements = count(init), room = elements;
+      if (!capacities.empty()) {
+        Value foreseen = toValue(b, countElements(b, {lookup(capacities[0])}));
+        room = b.createOrFold<arith::MaxUIOp>(foreseen, toValue(b, elements));
+        capacities = capacities.drop_front();
+      }
+      cells.try_emplace(carry, createCell(carry.getType()));
+      inits.back() = cells.at(carry).reserve(b, room);
+      copyElements(b, lookup(init), inits.back(), elements);
+    }
+
+    auto types = llvm::to_vector(ValueRange(inits).getTypes());
+    inits.push_back(lookup(op.getEnters()));
+    auto loop = scf::WhileOp::create(b, types, inits);
+    SmallVector<Location> locations(inits.size(), op.getLoc());
+    ValueRange asked = b.createBlock(&loop.getBefore(), {},
+                                     ValueRange(inits).getTypes(), locations)
+                           ->getArguments();
+    scf::ConditionOp::create(b, asked.back(), asked.drop_back());
+    locations.pop_back();
+    Block *body = b.createBlock(&loop.getAfter(), {}, types, locations);
+    values.map(op.getBlock().getArguments(), body->getArguments());
+    ++loopDepth;
+    scf::YieldOp::create(b, rewriteTurn(op));
+    --loopDepth;
+    b.setInsertionPointAfter(loop);
+    values.map(op.getResults(), loop.getResults());
+  }
+
+  /// A next value that is not in its carry's cell goes to a spare one, straight
+  /// from its kernel if possible. The two are swapped once all is in place.
+  SmallVector<Value> rewriteTurn(LoopOp op) {
+    struct Move {
+      BlockArgument carry;
+      Cell spare;
+      bool isDirect;
+    };
+    SmallVector<Move> moves;
+    for (BlockArgument carry : op.getBlock().getArguments()) {
+      Value owner = lifetimes.getOwner(op.getNext(carry.getArgNumber()));
+      if (!isTensor(carry) || owner == carry)
+        continue;
+      Cell spare = createCell(carry.getType());
+      bool isDirect = owner.getDefiningOp<CallOp>() &&
+                      owner.getParentBlock() == &op.getBlock() &&
+                      cells.try_emplace(owner, spare).second;
+      moves.push_back({carry, spare, isDirect});
+    }
+    rewriteBlock(op.getBlock());
+
+    SmallVector<Value> yielded = lookup(op.getYield()->getOperands());
+    for (const Move &move : moves) {
+      if (move.isDirect)
+        continue;
+      Value next = op.getNext(move.carry.getArgNumber());
+      Size elements = count(next);
+      Value buffer = move.spare.reserve(b, elements);
+      copyElements(b, lookup(next), buffer, elements);
+      yielded[move.carry.getArgNumber()] = buffer;
+    }
+    for (const Move &move : moves)
+      cells.at(move.carry).swap(b, move.spare);
+    return yielded;
   }
 
   void rewriteOp(tensor::ExtractOp op) {
@@ -181,8 +329,8 @@ private:
     for (auto [index, size] :
          llvm::zip_equal(lookup(op.getIndices()), getShape(op.getTensor())))
       offset = add(b, multiply(b, offset, size), index);
-    Value element = memref::LoadOp::create(b, values.lookup(op.getTensor()),
-                                           toValue(b, offset));
+    Value element =
+        memref::LoadOp::create(b, lookup(op.getTensor()), toValue(b, offset));
     if (op.getType().isInteger(1))
       element = arith::CmpIOp::create(b, arith::CmpIPredicate::ne, element,
                                       arith::ConstantIntOp::create(b, 0, 8));
@@ -190,35 +338,28 @@ private:
   }
 
   void rewriteOp(arith::ConstantOp op) {
-    auto literal = dyn_cast<DenseElementsAttr>(op.getValue());
-    if (!literal) {
+    if (auto literal = dyn_cast<DenseElementsAttr>(op.getValue()))
+      values.map(op.getResult(), createLiteralBuffer(b, literal, symbols));
+    else
       b.clone(*op, values);
-      return;
-    }
-    Type element = getBufferType(op.getType()).getElementType();
-    if (literal.getElementType() != element)
-      literal = literal.mapValues(element,
-                                  [](const APInt &bit) { return bit.zext(8); });
-    literal = literal.reshape(
-        RankedTensorType::get({literal.getNumElements()}, element));
-    auto type = MemRefType::get({literal.getNumElements()}, element);
-    ImplicitLocOpBuilder detached(b.getLoc(), b.getContext());
-    StringAttr name = symbols.insert(memref::GlobalOp::create(
-        detached, "literal", b.getStringAttr("private"), type, literal,
-        /*constant=*/true, IntegerAttr()));
-    values.map(op.getResult(), memref::CastOp::create(
-                                   b, getBufferType(type),
-                                   memref::GetGlobalOp::create(b, type, name)));
   }
 
   func::FuncOp function;
   SymbolTable &symbols;
+  bool separateBuffers;
+  Lifetimes lifetimes;
   ImplicitLocOpBuilder b;
+  Block *entry = nullptr;
+  int loopDepth = 0;
   IRMapping values;
   DenseMap<Value, SmallVector<Value>> argumentSizes;
+  /// Of carried tensors, and of the results that will take their place.
+  DenseMap<Value, Cell> cells;
 };
 
 struct PlanMemory : impl::PlanMemoryBase<PlanMemory> {
+  using Base::Base;
+
   void runOnOperation() override {
     SymbolTable symbols(getOperation());
     auto areTensors = [](TypeRange types) {
@@ -233,7 +374,7 @@ struct PlanMemory : impl::PlanMemoryBase<PlanMemory> {
         function.emitError("an entry point must take and return only tensors");
         return signalPassFailure();
       }
-      Planner(function, symbols).rebuild();
+      Planner(function, symbols, separateBuffers).rebuild();
     }
   }
 };

@@ -18,8 +18,8 @@ static SmallVector<Attribute> listKernels(Builder &b, ModuleOp module) {
   SmallVector<Attribute> kernels;
   for (auto function : module.getOps<func::FuncOp>()) {
     llvm::MapVector<StringAttr, int64_t> calls;
-    for (CallOp call : function.getOps<CallOp>())
-      ++calls[call.getCalleeAttr().getAttr()];
+    function.walk(
+        [&](CallOp call) { ++calls[call.getCalleeAttr().getAttr()]; });
     for (auto [name, count] : calls) {
       SmallVector<NamedAttribute> entry = {
           {"name", name},

@@ -34,4 +34,13 @@ class Lowering_SizedOp<string mnemonic, dag operands, string syntax,
       syntax # sizesSyntax # "functional-type(operands, results)";
 }
 
+// The same, with a function of scalars as its region.
+class Lowering_ScalarRegionOp<string mnemonic, dag operands, string syntax,
+                              list<Trait> traits = []>
+    : Lowering_SizedOp<mnemonic, operands, syntax, traits> {
+  let regions = (region SizedRegion<1>:$body);
+  let assemblyFormat =
+      syntax # sizesSyntax # "functional-type(operands, results) $body";
+}
+
 #endif

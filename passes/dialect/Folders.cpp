@@ -1,6 +1,12 @@
 #include "dialect/Dialect.h"
 
+#include "support/Sizes.h"
+
 namespace mlir::lowering {
+
+OpFoldResult BindSizesOp::fold(FoldAdaptor) {
+  return getStatedSizes(getSource()) ? getSource() : Value();
+}
 
 OpFoldResult ReshapeOp::fold(FoldAdaptor) {
   RankedTensorType type = getType();

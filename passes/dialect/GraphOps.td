@@ -12,9 +12,11 @@ include "dialect/Attributes.td"
 def Lowering_BindSizesOp : Lowering_SizedOp<"bind_sizes",
     (ins AnyRankedTensor:$source), "$source",
     [AllTypesMatch<["source", "result"]>]> {
-  let summary = "Names the dynamic sizes of a function's argument";
+  let summary = "Names the dynamic sizes of an argument, or of what a loop or a "
+                "branch gives";
   let assemblyFormat = "$source" # sizesSyntax # "type($result)";
   let hasVerifier = 0;
+  let hasFolder = 1;
 }
 
 def Lowering_ReshapeOp : Lowering_SizedOp<"reshape",
@@ -117,6 +119,42 @@ def Lowering_NormalizeOp : Lowering_SizedOp<"normalize",
     "$source", [AllRanksMatch<["source", "result"]>]> {
   let summary = "Scales each row to a mean square of 1";
   let description = [{ With `center`, the row's mean is subtracted first. }];
+}
+
+def Lowering_ScatterOp : Lowering_ScalarRegionOp<"scatter",
+    (ins AnyRankedTensor:$target, AnyRankedTensor:$updates,
+         RankedTensorOf<[AnySignlessInteger]>:$starts,
+         DenseI64ArrayAttr:$dims, UnitAttr:$grows),
+    "$updates `into` $target `at` $starts"> {
+  let summary = "Combines windows of `updates` with the elements of `target`";
+  let description = [{
+    `updates` is `[b.., window..]`, and `starts` is `[b.., dim]`: where each
+    window begins along `dims`. Windows are applied in row-major order, and one
+    that does not fit is skipped. The body takes an old element and an update.
+
+    The result begins with the target's elements, whatever their shape. With
+    `grows` it may have more, which the updates must all overwrite.
+  }];
+  let extraClassDeclaration = [{
+    int64_t getBatchRank() { return getStarts().getType().getRank() - 1; }
+  }];
+}
+
+def Lowering_ScanOp : Lowering_ScalarRegionOp<"scan",
+    (ins AnyRankedTensor:$source, AnyType:$init, I64Attr:$axis),
+    "$source `from` $init `along` $axis"> {
+  let summary = "The running total along one dimension";
+  let description = [{ The body takes the total so far and an element. }];
+}
+
+def Lowering_ArgsortOp : Lowering_ScalarRegionOp<"argsort",
+    (ins Variadic<AnyRankedTensor>:$keys, I64Attr:$axis),
+    "$keys `along` $axis", [AttrSizedOperandSegments]> {
+  let summary = "The positions that sort `keys`, keeping the order of equals";
+  let description = [{
+    The body takes two elements of each key, and says whether the first ones
+    come before the second ones.
+  }];
 }
 
 def Lowering_AssertOp : Lowering_Op<"assert", [MemoryEffects<[MemWrite]>]> {

@@ -93,4 +93,15 @@ def Lowering_GatherOp : Lowering_HandoverOp<"gather"> {
   );
 }
 
+def Lowering_SortOp : Lowering_Op<"sort", [Pure]> {
+  let summary = "`stablehlo.sort`, with a body that takes scalars";
+  let arguments = (ins Variadic<AnyRankedTensor>:$inputs, I64Attr:$axis);
+  let results = (outs Variadic<AnyRankedTensor>:$outputs);
+  let regions = (region SizedRegion<1>:$body);
+  let hasVerifier = 1;
+  let assemblyFormat = [{
+    $inputs `along` $axis attr-dict `:` functional-type(operands, results) $body
+  }];
+}
+
 #endif

@@ -6,13 +6,6 @@
 include "dialect/Attributes.td"
 include "mlir/IR/SymbolInterfaces.td"
 
-def Lowering_YieldOp : Lowering_Op<"yield", [Pure, Terminator,
-    ParentOneOf<["KernelOp", "ParallelOp"]>]> {
-  let summary = "Ends a kernel's or a task's body";
-  let arguments = (ins Variadic<AnyRankedTensor>:$values);
-  let assemblyFormat = "attr-dict ($values^ `:` type($values))?";
-}
-
 def Lowering_KernelOp : Lowering_Op<"kernel", [Pure, SizedOpInterface]> {
   let summary = "Ops that run as one loop nest, with no buffer between them";
   let description = [{
@@ -39,15 +32,21 @@ def Lowering_CallOp : Lowering_Op<"call", [Pure, SizedOpInterface,
     AttrSizedOperandSegments,
     DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
   let summary = "Runs an outlined kernel";
+  let description = [{
+    A kernel that writes only part of its result needs the result's buffer to
+    begin with the elements of `init`. With `grows`, it may have more than that.
+  }];
   let arguments = (ins
     FlatSymbolRefAttr:$callee,
     Variadic<AnyType>:$inputs,
-    Variadic<Index>:$sizes
+    Variadic<Index>:$sizes,
+    Optional<AnyRankedTensor>:$init,
+    UnitAttr:$grows
   );
   let results = (outs Variadic<AnyRankedTensor>:$outputs);
   let assemblyFormat = [{
-    $callee `(` $inputs `)` (`sizes` `[` $sizes^ `]`)? attr-dict `:`
-    functional-type($inputs, $outputs)
+    $callee `(` $inputs `)` (`into` `(` $init^ `:` type($init) `)`)?
+    (`sizes` `[` $sizes^ `]`)? attr-dict `:` functional-type($inputs, $outputs)
   }];
 }
 

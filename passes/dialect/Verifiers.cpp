@@ -45,6 +45,30 @@ static bool isRightHandSide(Shape rhs, bool packed, Shape batch, Shape depth,
          agree(rhs.drop_back().take_back(depth.size()), depth);
 }
 
+/// Whether the region of `op` turns scalars of `arguments` into a `result`.
+static bool hasScalarBody(Operation *op, TypeRange arguments, Type result) {
+  Block &body = op->getRegion(0).front();
+  return llvm::equal(body.getArgumentTypes(), arguments) && !body.empty() &&
+         isa<YieldOp>(body.back()) &&
+         llvm::equal(body.back().getOperandTypes(), ArrayRef(result));
+}
+
+static LogicalResult verifySorting(Operation *op, ValueRange keys,
+                                   uint64_t axis) {
+  SmallVector<Type> pairs;
+  for (Value key : keys)
+    pairs.append(2, getElementTypeOrSelf(key));
+  auto fits = [&](Value tensor) {
+    return axis < shapeOf(tensor).size() &&
+           agree(shapeOf(tensor), shapeOf(op->getResult(0)));
+  };
+  return require(
+      op,
+      op->getNumResults() > 0 && llvm::all_of(keys, fits) &&
+          hasScalarBody(op, pairs, IntegerType::get(op->getContext(), 1)),
+      "operands of one shape that has the axis, and a body that compares them");
+}
+
 LogicalResult verifySizes(Operation *op) {
   size_t given = cast<SizedOp>(op).getSizes().size();
   for (Type type : op->getResultTypes()) {
@@ -115,6 +139,12 @@ LogicalResult GatherOp::verify() {
           getOffsetDims().size() + getCollapsedDims().size() == rank &&
           getOffsetDims().size() + batch == shapeOf(*this).size(),
       "dimension numbers that account for every dimension once");
+}
+
+LogicalResult SortOp::verify() {
+  if (getInputs().getTypes() != getResultTypes())
+    return require(*this, false, "results of its operands' types");
+  return verifySorting(*this, getInputs(), getAxis());
 }
 
 //===----------------------------------------------------------------------===//
@@ -218,9 +248,55 @@ LogicalResult SoftmaxOp::verify() { return verifyRows(*this); }
 
 LogicalResult NormalizeOp::verify() { return verifyRows(*this); }
 
+LogicalResult ScatterOp::verify() {
+  Shape updates = shapeOf(getUpdates()), starts = shapeOf(getStarts());
+  size_t rank = shapeOf(*this).size();
+  Type element = getType().getElementType();
+  return require(*this,
+                 !starts.empty() && areDims(getDims(), rank) &&
+                     starts.back() == int64_t(getDims().size()) &&
+                     updates.size() == getBatchRank() + rank &&
+                     agree(updates.drop_back(rank), starts.drop_back()) &&
+                     hasScalarBody(*this, {element, element}, element),
+                 "updates of [b.., window..], starts of [b.., dim], and a body "
+                 "that combines two elements");
+}
+
+LogicalResult ScanOp::verify() {
+  Type element = getType().getElementType();
+  return require(*this,
+                 getAxis() < shapeOf(*this).size() &&
+                     agree(shapeOf(*this), shapeOf(getSource())) &&
+                     getInit().getType() == element &&
+                     hasScalarBody(*this, {element, element}, element),
+                 "its source's shape, an axis, and a body that combines two "
+                 "elements");
+}
+
+LogicalResult ArgsortOp::verify() {
+  if (!getType().getElementType().isInteger(64))
+    return require(*this, false, "a result of i64");
+  return verifySorting(*this, getKeys(), getAxis());
+}
+
 //===----------------------------------------------------------------------===//
-// Kernels
+// Loops and kernels
 //===----------------------------------------------------------------------===//
+
+LogicalResult LoopOp::verifyRegions() {
+  SmallVector<Type> carried(getResultTypes());
+  size_t tensors = llvm::count_if(carried, llvm::IsaPred<TensorType>);
+  bool takesCarried = llvm::equal(getInits().getTypes(), carried) &&
+                      llvm::equal(getBlock().getArgumentTypes(), carried);
+  carried.push_back(getEnters().getType());
+  return require(
+      *this,
+      takesCarried && isa<YieldOp>(getYield()) &&
+          llvm::equal(getYield()->getOperandTypes(), carried) &&
+          (getCapacities().empty() || getCapacities().size() == tensors),
+      "one type for each carried value, a body that yields them and "
+      "an i1, and a capacity for every tensor or for none");
+}
 
 LogicalResult KernelOp::verifyRegions() {
   auto yield = dyn_cast<YieldOp>(getBody().front().getTerminator());

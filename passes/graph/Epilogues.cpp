@@ -44,7 +44,7 @@ static bool canFollow(Operation *op, ArrayRef<Operation *> members,
 SmallVector<Operation *> findEpilogue(Operation *root,
                                       function_ref<bool(Operation *)> isFree) {
   SmallVector<Operation *> members = {root};
-  if (isa<ConcatOp>(root) || root->getNumResults() != 1)
+  if (isa<ConcatOp, ScatterOp>(root) || root->getNumResults() != 1)
     return members;
 
   // Users of members that are not members. Once there are none, the last

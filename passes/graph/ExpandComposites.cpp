@@ -313,9 +313,9 @@ static SmallVector<CompositeOp> inlineBody(CompositeOp op, func::FuncOp body) {
       Location own = inner->getLoc();
       inner->setLoc(isa<UnknownLoc>(own) ? op.getLoc()
                                          : CallSiteLoc::get(own, op.getLoc()));
+      if (auto composite = dyn_cast<CompositeOp>(inner))
+        nested.push_back(composite);
     });
-    if (auto composite = dyn_cast<CompositeOp>(copy))
-      nested.push_back(composite);
   }
   for (auto [result, returned] :
        llvm::zip(op.getResults(), body.front().back().getOperands()))
@@ -331,7 +331,7 @@ struct ExpandComposites : impl::ExpandCompositesBase<ExpandComposites> {
     SmallVector<CompositeOp> pending;
     for (auto function : getOperation().getOps<func::FuncOp>())
       if (function.isPublic())
-        llvm::append_range(pending, function.getOps<CompositeOp>());
+        function.walk([&](CompositeOp op) { pending.push_back(op); });
 
     while (!pending.empty()) {
       CompositeOp op = pending.pop_back_val();

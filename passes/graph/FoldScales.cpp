@@ -3,6 +3,7 @@
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "support/Builders.h"
 #include "support/Constants.h"
+#include "support/ControlFlow.h"
 #include "support/Kernels.h"
 
 namespace mlir::lowering {
@@ -25,7 +26,8 @@ static std::optional<Step> matchStepAfter(Value value, Constants &constants) {
     return std::nullopt;
   OpOperand &use = *value.use_begin();
   auto op = dyn_cast<linalg::GenericOp>(use.getOwner());
-  if (!op || op.getNumDpsInputs() != 2 || !op.isAllParallelLoops() ||
+  if (!op || op->getBlock() != value.getParentBlock() ||
+      op.getNumDpsInputs() != 2 || !op.isAllParallelLoops() ||
       op.getResultTypes() != ArrayRef(value.getType()) ||
       !op.isDpsInput(&use) || !op.getMatchingIndexingMap(&use).isIdentity())
     return std::nullopt;
@@ -111,13 +113,10 @@ struct FoldScales : impl::FoldScalesBase<FoldScales> {
   void runOnOperation() override {
     if (getOperation().isExternal())
       return;
-    SmallVector<Operation *> roots;
-    for (Operation &op : getOperation().getOps())
-      if (isa<MatmulOp, ConvOp>(op))
-        roots.push_back(&op);
     Constants constants(getOperation());
-    for (Operation *root : roots)
-      foldScale(root, constants);
+    for (Operation *op : getGraphOps(getOperation().front()))
+      if (isa<MatmulOp, ConvOp>(op))
+        foldScale(op, constants);
     eraseDeadOps(getOperation().front());
   }
 };

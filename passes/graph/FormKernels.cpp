@@ -4,6 +4,7 @@
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "support/Builders.h"
 #include "support/Constants.h"
+#include "support/ControlFlow.h"
 #include "support/Kernels.h"
 
 namespace mlir::lowering {
@@ -37,7 +38,7 @@ public:
 private:
   bool mustStore(Operation *op, ArrayRef<Access> reads);
   void readOperands(Operation *op, Access access);
-  void read(Value tensor, Access access);
+  void read(Operation *reader, Value tensor, Access access);
 
   Constants constants;
   DenseSet<Operation *> stored, insideRootKernel;
@@ -52,7 +53,8 @@ static bool isFusable(Operation *op) {
   if (isLiteral(op))
     return true;
   return op->getNumResults() > 0 && isTensor(op->getResult(0)) &&
-         !isa<arith::ConstantOp, BindSizesOp, KernelOp>(op);
+         !isa<arith::ConstantOp, BindSizesOp, KernelOp>(op) &&
+         !isControlFlow(op);
 }
 
 /// True if reading an element of the result costs no more than a load.
@@ -76,11 +78,10 @@ static bool repeatsElements(linalg::GenericOp op, AffineMap map) {
 }
 
 Planner::Planner(func::FuncOp function) : constants(function) {
-  for (Operation &op : function.getOps()) {
-    if (!isRoot(&op))
-      continue;
-    bool isConstant = constants.contains(op.getResult(0));
-    SmallVector<Operation *> members = findEpilogue(&op, [&](Operation *next) {
+  SmallVector<Operation *> ops = getGraphOps(function.front());
+  for (Operation *op : llvm::make_filter_range(ops, isRoot)) {
+    bool isConstant = constants.contains(op->getResult(0));
+    SmallVector<Operation *> members = findEpilogue(op, [&](Operation *next) {
       return !insideRootKernel.contains(next) && !stored.contains(next) &&
              constants.contains(next->getResult(0)) == isConstant;
     });
@@ -88,24 +89,26 @@ Planner::Planner(func::FuncOp function) : constants(function) {
     insideRootKernel.insert_range(members);
   }
 
-  for (Operation &op : llvm::reverse(function.front())) {
-    if (!isFusable(&op)) {
-      for (Value used : getUsedValues(&op))
+  for (Operation *op : llvm::reverse(ops)) {
+    if (!isFusable(op)) {
+      for (Value used : isControlFlow(op) ? SetVector<Value>(llvm::from_range,
+                                                             op->getOperands())
+                                          : getUsedValues(op))
         if (isTensor(used) && used.getDefiningOp() &&
             isFusable(used.getDefiningOp()))
           stored.insert(used.getDefiningOp());
       continue;
     }
-    SmallVector<Access> reads = accesses.lookup(&op);
-    if (!insideRootKernel.contains(&op) && mustStore(&op, reads))
-      stored.insert(&op);
-    if (stored.contains(&op)) {
+    SmallVector<Access> reads = accesses.lookup(op);
+    if (!insideRootKernel.contains(op) && mustStore(op, reads))
+      stored.insert(op);
+    if (stored.contains(op)) {
       reads.assign(1, Access());
       reads[0].path = ++paths;
-      reads[0].inAdvance = constants.contains(op.getResult(0));
+      reads[0].inAdvance = constants.contains(op->getResult(0));
     }
     for (const Access &access : reads)
-      readOperands(&op, access);
+      readOperands(op, access);
   }
 }
 
@@ -142,24 +145,34 @@ void Planner::readOperands(Operation *op, Access access) {
     for (PanelOperand panels : getPanelOperands(op))
       if (panels.operand == &operand)
         next.inAdvance = constants.contains(operand.get());
-    read(operand.get(), next);
+    read(op, operand.get(), next);
   }
   op->walk([&](tensor::ExtractOp extract) {
     Access next = access;
     next.path = ++paths;
     next.repeatsElements = true;
-    read(extract.getTensor(), next);
+    read(op, extract.getTensor(), next);
   });
 }
 
-void Planner::read(Value tensor, Access access) {
+void Planner::read(Operation *reader, Value tensor, Access access) {
   Operation *producer = tensor.getDefiningOp();
   if (!producer || !isTensor(tensor))
     return;
+  auto loop = reader->getParentOfType<LoopOp>();
+  access.repeatsElements |= loop && !loop->isProperAncestor(producer);
   SmallVector<Access> &reads = accesses[producer];
   if (llvm::none_of(reads,
                     [&](Access other) { return other.path == access.path; }))
     reads.push_back(access);
+}
+
+/// True for a reshape of what is in memory already, which needs no copy.
+static bool reshapesBuffer(Operation *op) {
+  if (!isa<ReshapeOp>(op))
+    return false;
+  Operation *producer = op->getOperand(0).getDefiningOp();
+  return !producer || !isFusable(producer);
 }
 
 namespace {
@@ -170,11 +183,11 @@ struct FormKernels : impl::FormKernelsBase<FormKernels> {
       return;
     eraseDeadOps(function.front());
     Planner planner(function);
-    for (Operation &op : llvm::make_early_inc_range(function.front())) {
-      if (!planner.isStored(&op))
+    for (Operation *op : getGraphOps(function.front())) {
+      if (!planner.isStored(op) || reshapesBuffer(op))
         continue;
-      ImplicitLocOpBuilder b(op.getLoc(), &op);
-      op.replaceAllUsesWith(createKernel(b, op.getResults(), isFusable));
+      ImplicitLocOpBuilder b(op->getLoc(), op);
+      op->replaceAllUsesWith(createKernel(b, op->getResults(), isFusable));
     }
     eraseDeadOps(function.front());
   }

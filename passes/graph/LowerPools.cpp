@@ -1,5 +1,6 @@
 #include "graph/Passes.h"
 
+#include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "support/Builders.h"
 #include "support/Windows.h"
@@ -9,7 +10,64 @@ namespace mlir::lowering {
 #define GEN_PASS_DEF_LOWERPOOLS
 #include "graph/Passes.h.inc"
 
+static Value combine(ImplicitLocOpBuilder &b, PoolOp op, Value total,
+                     Value element) {
+  OperationState state(b.getLoc(), op.getCombiner(), {total, element},
+                       total.getType());
+  return b.OpBuilder::create(state)->getResult(0);
+}
+
+/// The dimension whose prefixes are the windows of `op`, if there is one.
+static std::optional<int64_t> findScannedAxis(PoolOp op) {
+  std::optional<int64_t> axis;
+  for (auto [dim, extent] : llvm::enumerate(op.getWindow())) {
+    if (op.getStrides()[dim] != 1 || op.getDilations()[dim] != 1 ||
+        op.getLow()[dim] != extent - 1 || op.getHigh()[dim] != 0)
+      return std::nullopt;
+    if (extent == 1)
+      continue;
+    if (axis || extent != typeOf(op.getInput()).getDimSize(dim))
+      return std::nullopt;
+    axis = dim;
+  }
+  return axis;
+}
+
+static Value convertFloat(ImplicitLocOpBuilder &b, Value value, Type element) {
+  Type own = getElementTypeOrSelf(value);
+  if (own == element)
+    return value;
+  if (!isTensor(value))
+    return convertScalarToDtype(b, b.getLoc(), value, element,
+                                /*isUnsignedCast=*/false);
+  Input input = {value, getLoops(b.getContext(), typeOf(value).getRank())};
+  return createMap(b, getSizes(b, value), element, input,
+                   [&](ImplicitLocOpBuilder &b, ValueRange x) {
+                     return convertFloat(b, x[0], element);
+                   })
+      .getResult(0);
+}
+
+/// Floats are accumulated in f64, as eager's `cumsum` does. StableHLO leaves
+/// open how often the initial value is combined in, so once will do.
+static Value lowerToScan(ImplicitLocOpBuilder &b, PoolOp op, int64_t axis) {
+  Type element = op.getType().getElementType();
+  Type total = isa<FloatType>(element) ? b.getF64Type() : element;
+  Value source = convertFloat(b, op.getInput(), total);
+  Value init = tensor::ExtractOp::create(b, op.getInit(), ValueRange());
+  init = convertFloat(b, init, total);
+  auto scan =
+      ScanOp::create(b, source.getType(), source, init, axis,
+                     getDynamicSizes(b, typeOf(source), getSizes(b, source)));
+  addBinaryBody(scan, total, [&](ImplicitLocOpBuilder &b, ValueRange x) {
+    return combine(b, op, x[0], x[1]);
+  });
+  return convertFloat(b, scan, element);
+}
+
 static Value lowerPool(ImplicitLocOpBuilder &b, PoolOp op) {
+  if (std::optional<int64_t> axis = findScannedAxis(op))
+    return lowerToScan(b, op, *axis);
   Sizes padded = getSizes(b, op.getInput()), sizes;
   int64_t rank = padded.size();
   SmallVector<int64_t> window;
@@ -38,9 +96,7 @@ static Value lowerPool(ImplicitLocOpBuilder &b, PoolOp op) {
       b, sizes, init, window.size(),
       {{input, index}, {bounds, getLoops(b.getContext(), window.size(), rank)}},
       [&](ImplicitLocOpBuilder &b, ValueRange x) {
-        OperationState combine(b.getLoc(), op.getCombiner(), {x[2], x[0]},
-                               init.getType());
-        return b.OpBuilder::create(combine)->getResult(0);
+        return combine(b, op, x[2], x[0]);
       });
   setLabel(pool, "pool");
   return pool.getResult(0);

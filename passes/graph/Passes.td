@@ -7,7 +7,7 @@ class GraphPass<string flag, string anchor = "::mlir::func::FuncOp">
   let dependentDialects = [
     "::mlir::arith::ArithDialect", "::mlir::linalg::LinalgDialect",
     "::mlir::lowering::LoweringDialect", "::mlir::math::MathDialect",
-    "::mlir::tensor::TensorDialect"
+    "::mlir::scf::SCFDialect", "::mlir::tensor::TensorDialect"
   ];
 }
 
@@ -17,6 +17,15 @@ def ExpandComposites : GraphPass<"expand-composites", "::mlir::ModuleOp"> {
     Attention, softmax, gelu, resize and the norms become ops that have a kernel
     of their own. A composite that its kernel does not cover (another name,
     version or dtype, say) is replaced by its body, which means the same.
+  }];
+}
+
+def LowerControlFlow : GraphPass<"lower-control-flow"> {
+  let summary = "Make loops and branches pass sizes and integers as scalars";
+  let description = [{
+    An `scf.while` becomes a `lowering.loop`, with its condition computed before
+    the loop and again at the end of the body. Each dynamic size travels beside
+    its tensor as an index, and a 0-d tensor of integers becomes a scalar.
   }];
 }
 
@@ -39,18 +48,34 @@ def LowerConvolutions : GraphPass<"lower-convolutions"> {
 
 def LowerPools : GraphPass<"lower-pools"> {
   let summary = "Turn pools into a pad and a reduction over a window";
+  let description = [{
+    A pool whose windows are the prefixes of one dimension becomes a scan.
+  }];
 }
 
 def LowerGathers : GraphPass<"lower-gathers"> {
   let summary = "Turn gathers into maps that read at a clamped index";
 }
 
+def LowerSorts : GraphPass<"lower-sorts"> {
+  let summary = "Turn sorts into an argsort and maps that read in its order";
+}
+
 def ResolveSizes : GraphPass<"resolve-sizes"> {
-  let summary = "Compute every dynamic size from the arguments' sizes alone";
+  let summary = "Compute every dynamic size with scalars";
   let description = [{
     StableHLO keeps sizes in tensors. Afterwards they are index arithmetic that
-    reads no tensor, arguments that share a symbol share its value, and every op
-    states its result's sizes.
+    reads a tensor only for a number that comes from data. Arguments that share
+    a symbol share its value, loops carry only what changes, and every op states
+    its result's sizes.
+  }];
+}
+
+def FormAppends : GraphPass<"form-appends"> {
+  let summary = "Append to a loop's growing tensor instead of copying it";
+  let description = [{
+    Where a carried tensor's next value is itself followed by more rows, the
+    concatenation becomes a scatter that writes only those rows.
   }];
 }
 
@@ -96,6 +121,6 @@ def FormKernels : GraphPass<"form-kernels"> {
   let description = [{
     A root takes the elementwise ops after it as its epilogue. Any other op is
     computed where it is read, unless that would compute it more than once or at
-    every call when it is constant. Afterwards only kernels produce tensors.
+    every call when it is constant. Afterwards only kernels compute tensors.
   }];
 }

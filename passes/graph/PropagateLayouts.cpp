@@ -5,6 +5,7 @@
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 #include "support/Builders.h"
 #include "support/Constants.h"
+#include "support/ControlFlow.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 namespace mlir::lowering {
@@ -210,10 +211,10 @@ struct PropagateLayouts : impl::PropagateLayoutsBase<PropagateLayouts> {
       return;
     Block &body = getOperation().front();
     Constants constants(getOperation());
-    for (Operation &op : llvm::make_early_inc_range(body))
-      propagate(&op, constants);
-    for (Operation &op : llvm::make_early_inc_range(body))
-      simplifyTranspose(&op);
+    for (Operation *op : getGraphOps(body))
+      propagate(op, constants);
+    for (Operation *op : getGraphOps(body))
+      simplifyTranspose(op);
     eraseDeadOps(body);
   }
 };

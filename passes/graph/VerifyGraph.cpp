@@ -26,20 +26,23 @@ static bool hasPlainResults(linalg::GenericOp op) {
 }
 
 static bool isSupported(Operation *op) {
+  bool isInGraph = isa<func::FuncOp, LoopOp, scf::IfOp>(op->getParentOp());
   if (auto generic = dyn_cast<linalg::GenericOp>(op))
-    return generic.hasPureTensorSemantics() && hasPlainResults(generic);
+    return isInGraph && generic.hasPureTensorSemantics() &&
+           hasPlainResults(generic);
   if (op->hasTrait<OpTrait::Elementwise>())
     return llvm::none_of(op->getResults(), isTensor);
   if (auto dim = dyn_cast<tensor::DimOp>(op))
-    return isa<BlockArgument>(dim.getSource()) && dim.getConstantIndex();
+    return isa<BlockArgument>(dim.getSource()) &&
+           isa<func::FuncOp>(op->getParentOp()) && dim.getConstantIndex();
   if (isa<arith::ConstantOp, tensor::ExtractOp, linalg::IndexOp,
-          linalg::YieldOp>(op))
+          linalg::YieldOp, YieldOp, scf::YieldOp>(op))
     return true;
-  return isa<func::FuncOp>(op->getParentOp()) &&
-         isa<func::ReturnOp, linalg::FillOp, tensor::EmptyOp,
-             tensor::FromElementsOp, AssertOp, BindSizesOp, ReshapeOp, SliceOp,
-             PadOp, ConcatOp, MatmulOp, ConvOp, AttentionOp, SoftmaxOp,
-             NormalizeOp>(op);
+  return isInGraph &&
+         isa<func::ReturnOp, LoopOp, scf::IfOp, ScatterOp, ScanOp, ArgsortOp,
+             linalg::FillOp, tensor::EmptyOp, tensor::FromElementsOp, AssertOp,
+             BindSizesOp, ReshapeOp, SliceOp, PadOp, ConcatOp, MatmulOp, ConvOp,
+             AttentionOp, SoftmaxOp, NormalizeOp>(op);
 }
 
 /// Starts an error with the name of the user's op, if `loc` has one.

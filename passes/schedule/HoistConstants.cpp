@@ -2,6 +2,7 @@
 
 #include "mlir/IR/IRMapping.h"
 #include "support/Builders.h"
+#include "support/ControlFlow.h"
 
 namespace mlir::lowering {
 
@@ -30,7 +31,7 @@ static void copyConstantCalls(ImplicitLocOpBuilder &b, func::FuncOp main,
     return prepared.contains(value) || value.getDefiningOp<arith::ConstantOp>();
   };
   IRMapping copies = prepared;
-  for (CallOp call : main.getOps<CallOp>()) {
+  for (CallOp call : getGraphOps<CallOp>(main.front())) {
     if (!llvm::all_of(call.getOperands(), isAvailable) ||
         !call.getSizes().empty() || widensBytes(call))
       continue;
@@ -68,7 +69,7 @@ struct HoistConstants : impl::HoistConstantsBase<HoistConstants> {
     copyConstantCalls(b, main, prepared);
 
     SmallPtrSet<Operation *, 8> hoisted;
-    for (CallOp call : main.getOps<CallOp>()) {
+    for (CallOp call : getGraphOps<CallOp>(main.front())) {
       if (prepared.contains(call.getResult(0))) {
         hoisted.insert(call);
         llvm::append_range(candidates, call.getResults());

@@ -1,6 +1,7 @@
 #include "schedule/Passes.h"
 
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
+#include "support/Builders.h"
 #include "support/Kernels.h"
 
 namespace mlir::lowering {
@@ -11,6 +12,19 @@ namespace mlir::lowering {
 /// Enough of a hash to tell apart the kernels that share a name.
 constexpr size_t kSuffixLength = 6;
 
+/// Takes a scatter's target out of its kernel, and returns it. The kernel finds
+/// those elements in its result's buffer.
+static Value takeTarget(ScatterOp scatter) {
+  Value target = scatter.getTarget();
+  while (auto reshape = target.getDefiningOp<ReshapeOp>())
+    target = reshape.getSource();
+  ImplicitLocOpBuilder b(scatter.getLoc(), scatter);
+  scatter.getTargetMutable().assign(tensor::EmptyOp::create(
+      b, ArrayRef<int64_t>{0}, getElementTypeOrSelf(target)));
+  eraseDeadOps(*scatter->getBlock());
+  return target;
+}
+
 namespace {
 struct OutlineKernels : impl::OutlineKernelsBase<OutlineKernels> {
   void runOnOperation() override {
@@ -20,6 +34,8 @@ struct OutlineKernels : impl::OutlineKernelsBase<OutlineKernels> {
     getOperation().walk([&](KernelOp kernel) { kernels.push_back(kernel); });
 
     for (KernelOp kernel : kernels) {
+      auto scatter = dyn_cast<ScatterOp>(getRoot(kernel.getBody().front()));
+      Value init = scatter ? takeTarget(scatter) : Value();
       auto [function, inputs] = createKernelFunction(kernel);
       if (Attribute schedule = kernel.getScheduleAttr())
         (*function)->setAttr(kScheduleAttr, schedule);
@@ -33,7 +49,8 @@ struct OutlineKernels : impl::OutlineKernelsBase<OutlineKernels> {
       }
       ImplicitLocOpBuilder b(kernel.getLoc(), kernel);
       kernel.replaceAllUsesWith(CallOp::create(b, kernel.getResultTypes(), name,
-                                               inputs, kernel.getSizes()));
+                                               inputs, kernel.getSizes(), init,
+                                               scatter && scatter.getGrows()));
       kernel.erase();
     }
   }

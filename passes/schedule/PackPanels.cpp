@@ -2,6 +2,7 @@
 
 #include "mlir/IR/IRMapping.h"
 #include "support/Builders.h"
+#include "support/ControlFlow.h"
 #include "support/Kernels.h"
 
 namespace mlir::lowering {
@@ -38,7 +39,8 @@ static void packOperand(KernelOp kernel, PanelOperand panels, int64_t columns) {
   Value packed = createPanels(b, copies.lookupOrDefault(panels.operand->get()),
                               panels.batchRank, columns);
   auto belongs = [&](Operation *op) {
-    bool isNew = !before || before->isBeforeInBlock(op);
+    bool isNew = op->getBlock() == kernel->getBlock() &&
+                 (!before || before->isBeforeInBlock(op));
     return isLiteral(op) || (isNew && isTensor(op->getResult(0)));
   };
   panels.operand->set(createKernel(b, packed, belongs, "pack").getResult(0));
@@ -49,7 +51,9 @@ namespace {
 struct PackPanels : impl::PackPanelsBase<PackPanels> {
   void runOnOperation() override {
     for (auto function : getOperation().getOps<func::FuncOp>()) {
-      for (KernelOp kernel : llvm::to_vector(function.getOps<KernelOp>())) {
+      if (function.isExternal())
+        continue;
+      for (KernelOp kernel : getGraphOps<KernelOp>(function.front())) {
         Operation *root = getRoot(kernel.getBody().front());
         auto tiles =
             dyn_cast_if_present<TileScheduleAttr>(kernel.getScheduleAttr());
@@ -59,8 +63,7 @@ struct PackPanels : impl::PackPanelsBase<PackPanels> {
           packOperand(kernel, panels, tiles.getColumns());
         root->setAttr("packed", UnitAttr::get(&getContext()));
       }
-      if (!function.isExternal())
-        eraseDeadOps(function.front());
+      eraseDeadOps(function.front());
     }
   }
 };

@@ -48,3 +48,11 @@ def HoistConstants : SchedulePass<"hoist-constants"> {
     `main` then takes those in place of the weights. An 8-bit weight stays 8-bit.
   }];
 }
+
+def PredictCapacities : SchedulePass<"predict-capacities"> {
+  let summary = "Find out before a loop how large its growing tensors will be";
+  let description = [{
+    Where the trip count and the sizes follow from scalars alone, a copy of the
+    loop without its kernels runs first. The real one then never moves a buffer.
+  }];
+}

@@ -201,13 +201,29 @@ static bool reducesAlongRows(linalg::GenericOp op) {
   return true;
 }
 
+/// How many trailing dimensions of `shape`, that of `root`'s loops, are flat.
+static int64_t countFlatLoops(Operation *root, ArrayRef<int64_t> shape,
+                              Block &body) {
+  DenseMap<Value, int64_t> known;
+  auto scatter = dyn_cast<ScatterOp>(root);
+  if (!scatter)
+    return countFlatDims(root->getResult(0), body, known);
+  // A window is contiguous as far as it spans the result, and one further.
+  int64_t contiguous = 1;
+  for (auto [window, size] : llvm::zip_equal(
+           llvm::reverse(shape), llvm::reverse(scatter.getType().getShape()))) {
+    if (ShapedType::isDynamic(size) || window != size)
+      break;
+    ++contiguous;
+  }
+  return std::min(contiguous, countFlatDims(scatter.getUpdates(), body, known));
+}
+
 static LoopScheduleAttr selectLoops(Block &body, Operation *root,
                                     TargetAttr target) {
-  SmallVector<int64_t> shape(typeOf(root->getResult(0)).getShape());
+  SmallVector<int64_t> shape = getLoopShape(root);
   int64_t rank = shape.size();
-  DenseMap<Value, int64_t> known;
-  int64_t merged =
-      std::max<int64_t>(countFlatDims(root->getResult(0), body, known), 1);
+  int64_t merged = std::max<int64_t>(countFlatLoops(root, shape, body), 1);
   while (merged < rank &&
          estimateElements(ArrayRef(shape).take_back(merged)) == 1)
     ++merged;
@@ -233,6 +249,12 @@ static LoopScheduleAttr selectLoops(Block &body, Operation *root,
       lanes = 1;
     }
   }
+  if (std::optional<int64_t> axis = getSerialAxis(root)) {
+    work = std::max<int64_t>(
+        estimateElements(typeOf(root->getResult(0)).getDimSize(*axis)), 1);
+    if (isa<ArgsortOp>(root) || *axis >= rank - merged)
+      lanes = 1;
+  }
   // Wider vectors share the scalar work on addresses and hide latency.
   if (lanes > 1 && inner >= 2 * lanes)
     lanes *= work > 1 && inner >= kChains * lanes ? kChains : 2;
@@ -244,7 +266,7 @@ static LoopScheduleAttr selectLoops(Block &body, Operation *root,
     if (dim + 1 == int64_t(shape.size()))
       wanted = llvm::divideCeilSigned(wanted, lanes) * lanes;
     bool isWhole = ShapedType::isStatic(shape[dim]) && shape[dim] <= wanted;
-    tile[dim] = isWhole ? 0 : wanted;
+    tile[dim] = isWhole || needsOneTask(root) ? 0 : wanted;
     work *= std::clamp<int64_t>(estimateElements(shape[dim]), 1, wanted);
   }
   MLIRContext *context = root->getContext();

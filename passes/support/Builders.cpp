@@ -2,6 +2,7 @@
 
 #include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/Utils/IndexingUtils.h"
+#include "support/ControlFlow.h"
 
 namespace mlir::lowering {
 
@@ -61,6 +62,13 @@ linalg::GenericOp createReduction(ImplicitLocOpBuilder &b, ArrayRef<Size> sizes,
   Value empty = tensor::EmptyOp::create(b, sizes, init.getType());
   Value filled = linalg::FillOp::create(b, init, empty).getResult(0);
   return createGeneric(b, filled, reductions, inputs, compute);
+}
+
+void addBinaryBody(Operation *op, Type element, ElementFn compute) {
+  ImplicitLocOpBuilder b(op->getLoc(), op->getContext());
+  Block *body = b.createBlock(&op->getRegion(0), {}, {element, element},
+                              {b.getLoc(), b.getLoc()});
+  YieldOp::create(b, compute(b, body->getArguments()));
 }
 
 Value createMultiplyAdd(ImplicitLocOpBuilder &b, Value lhs, Value rhs,
@@ -133,12 +141,16 @@ Value createPad(ImplicitLocOpBuilder &b, Value source, Value value,
                        getDynamicSizes(b, type, sizes));
 }
 
+Value createCast(ImplicitLocOpBuilder &b, Value tensor, RankedTensorType type) {
+  if (tensor.getType() == type)
+    return tensor;
+  return ReshapeOp::create(b, type, tensor,
+                           getDynamicSizes(b, type, getSizes(b, tensor)));
+}
+
 void replaceOp(ImplicitLocOpBuilder &b, Operation *op, Value value) {
-  RankedTensorType type = typeOf(op->getResult(0));
-  if (value.getType() != type)
-    value = ReshapeOp::create(b, type, value,
-                              getDynamicSizes(b, type, getSizes(b, value)));
-  op->getResult(0).replaceAllUsesWith(value);
+  Value result = op->getResult(0);
+  result.replaceAllUsesWith(createCast(b, value, typeOf(result)));
   op->erase();
 }
 
@@ -179,9 +191,10 @@ void setLabel(Operation *op, StringRef label) {
 }
 
 void eraseDeadOps(Block &block) {
-  for (Operation &op : llvm::make_early_inc_range(llvm::reverse(block)))
-    if (isOpTriviallyDead(&op))
-      op.erase();
+  SmallVector<Operation *> ops = getGraphOps(block);
+  for (Operation *op : llvm::reverse(ops))
+    if (isOpTriviallyDead(op))
+      op->erase();
 }
 
 } // namespace mlir::lowering

@@ -48,6 +48,9 @@ Value createBinary(ImplicitLocOpBuilder &b, Value lhs, const Input &rhs) {
       .getResult(0);
 }
 
+/// Gives `op` its body: a function of two scalars of type `element`.
+void addBinaryBody(Operation *op, Type element, ElementFn compute);
+
 /// `lhs * rhs + sum`, for floats (as one rounding if possible) or integers.
 Value createMultiplyAdd(ImplicitLocOpBuilder &b, Value lhs, Value rhs,
                         Value sum);
@@ -72,6 +75,9 @@ Value createReshape(ImplicitLocOpBuilder &b, Value source,
 Value createPad(ImplicitLocOpBuilder &b, Value source, Value value,
                 ArrayRef<Size> sizes, ArrayRef<int64_t> offsets,
                 ArrayRef<int64_t> strides = {});
+
+/// `tensor` with a type that knows more or fewer of its sizes.
+Value createCast(ImplicitLocOpBuilder &b, Value tensor, RankedTensorType type);
 
 /// Replaces `op` by `value`, whose type may know more or fewer of its sizes.
 void replaceOp(ImplicitLocOpBuilder &b, Operation *op, Value value);
@@ -102,7 +108,7 @@ void absorbLocation(Operation *op, Operation *other);
 /// Names the kernel that will be built around `op`.
 void setLabel(Operation *op, StringRef label);
 
-/// Erases the pure ops of `block` whose results are unused.
+/// Erases the unused pure ops of `block` and of the control flow in it.
 void eraseDeadOps(Block &block);
 
 } // namespace mlir::lowering

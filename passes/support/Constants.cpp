@@ -2,6 +2,7 @@
 
 #include "dialect/Dialect.h"
 #include "mlir/Transforms/RegionUtils.h"
+#include "support/ControlFlow.h"
 
 namespace mlir::lowering {
 
@@ -16,8 +17,8 @@ Constants::Constants(func::FuncOp function) {
   for (BlockArgument argument : function.getArguments())
     known[argument] = !!function.getArgAttr(argument.getArgNumber(), marker);
   // Asking in order keeps the recursion shallow.
-  for (Operation &op : function.getOps())
-    for (Value result : op.getResults())
+  for (Operation *op : getGraphOps(function.front()))
+    for (Value result : op->getResults())
       contains(result);
 }
 

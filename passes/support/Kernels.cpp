@@ -13,8 +13,8 @@ namespace mlir::lowering {
 bool isRoot(Operation *op) {
   if (auto generic = dyn_cast<linalg::GenericOp>(op))
     return generic.getNumReductionLoops() > 0;
-  return isa<MatmulOp, ConvOp, AttentionOp, SoftmaxOp, NormalizeOp, ConcatOp>(
-      op);
+  return isa<MatmulOp, ConvOp, AttentionOp, SoftmaxOp, NormalizeOp, ConcatOp,
+             ScatterOp, ScanOp, ArgsortOp>(op);
 }
 
 Operation *getRoot(Block &body) {
@@ -38,8 +38,43 @@ SmallVector<PanelOperand> getPanelOperands(Operation *op) {
 }
 
 bool needsBuffer(OpOperand &operand) {
-  return isa<MatmulOp, ConvOp>(operand.getOwner()) &&
-         operand.getOperandNumber() == 0;
+  Operation *op = operand.getOwner();
+  bool isFirst = operand.getOperandNumber() == 0;
+  // Updates that read the target would keep it from being updated in place.
+  if (auto scatter = dyn_cast<ScatterOp>(op))
+    return isFirst ||
+           (!scatter.getGrows() && !scatter.getTarget().hasOneUse() &&
+            !isFiller(scatter.getTarget().getDefiningOp()) &&
+            operand.get() == scatter.getUpdates());
+  return isa<ArgsortOp>(op) || (isa<MatmulOp, ConvOp>(op) && isFirst);
+}
+
+SmallVector<int64_t> getLoopShape(Operation *root) {
+  if (auto scatter = dyn_cast<ScatterOp>(root))
+    return llvm::to_vector(typeOf(scatter.getUpdates())
+                               .getShape()
+                               .drop_front(scatter.getBatchRank()));
+  SmallVector<int64_t> shape(typeOf(root->getResult(0)).getShape());
+  if (std::optional<int64_t> axis = getSerialAxis(root))
+    shape[*axis] = 1;
+  return shape;
+}
+
+std::optional<int64_t> getSerialAxis(Operation *root) {
+  if (auto scan = dyn_cast<ScanOp>(root))
+    return scan.getAxis();
+  if (auto argsort = dyn_cast<ArgsortOp>(root))
+    return argsort.getAxis();
+  return std::nullopt;
+}
+
+bool needsOneTask(Operation *root) {
+  auto scatter = dyn_cast<ScatterOp>(root);
+  if (!scatter || scatter.getBatchRank() == 0)
+    return false;
+  SmallVector<int64_t> window = getLoopShape(root);
+  return llvm::any_of(scatter.getDims(),
+                      [&](int64_t dim) { return window[dim] != 1; });
 }
 
 bool isLiteral(Operation *op) {

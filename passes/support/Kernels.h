@@ -30,6 +30,16 @@ SmallVector<PanelOperand> getPanelOperands(Operation *op);
 /// True if the operand must be in memory, and not computed as it is read.
 bool needsBuffer(OpOperand &operand);
 
+/// The shape that a `#lowering.loops` schedule divides among tasks and lanes:
+/// a scatter's window, or else the result without its serial axis.
+SmallVector<int64_t> getLoopShape(Operation *root);
+
+/// The dimension along which each element of `root` depends on the others.
+std::optional<int64_t> getSerialAxis(Operation *root);
+
+/// True for a scatter in which two parts of the window may hit one element.
+bool needsOneTask(Operation *root);
+
 /// True for a scalar or splat constant, which costs a kernel nothing.
 bool isLiteral(Operation *op);
 

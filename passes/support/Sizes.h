@@ -21,7 +21,7 @@ inline bool isTensor(Value value) {
 }
 
 /// The dynamic sizes of `tensor`, if the op that defines it states them. After
-/// `resolve-sizes`, only a function's arguments lack them.
+/// `resolve-sizes`, only the sources of `bind_sizes` lack them.
 std::optional<ValueRange> getStatedSizes(Value tensor);
 
 /// The sizes of `tensor`. Creates `tensor.dim` for those that are not stated.

@@ -24,12 +24,16 @@ static void buildGraphPipeline(OpPassManager &module) {
   module.addPass(createExpandComposites());
   module.addPass(createSymbolDCEPass());
   OpPassManager &function = module.nest<func::FuncOp>();
+  function.addPass(createLowerControlFlow());
   function.addPass(createLowerDots());
   function.addPass(createLowerConvolutions());
   function.addPass(createLowerPools());
   function.addPass(createLowerGathers());
+  function.addPass(createLowerSorts());
   // The passes above may ask a tensor for its size. Those below never need to.
   function.addPass(createResolveSizes());
+  // An append needs its rows outermost, which a new layout could undo.
+  function.addPass(createFormAppends());
   function.addPass(createPropagateLayouts());
   // Scales are next to their convolution once the transposes are gone.
   function.addPass(createFoldScales());
@@ -47,6 +51,10 @@ struct TargetFlags : PassPipelineOptions<TargetFlags> {
   Option<std::string> chip{*this, "chip"};
   Option<std::string> features{*this, "features"};
 };
+
+struct MemoryFlags : PassPipelineOptions<MemoryFlags> {
+  Option<bool> separateBuffers{*this, "separate-buffers"};
+};
 } // namespace
 
 static void buildSchedulePipeline(OpPassManager &module,
@@ -61,12 +69,13 @@ static void buildSchedulePipeline(OpPassManager &module,
   // A weight that two kernels pack alike is then packed once.
   module.addPass(createCSEPass());
   module.addPass(createHoistConstants());
+  module.addPass(createPredictCapacities());
 }
 
-static void buildCpuPipeline(OpPassManager &module) {
+static void buildCpuPipeline(OpPassManager &module, const MemoryFlags &flags) {
   module.addPass(createRecordManifest());
   module.addPass(createEmitKernels());
-  module.addPass(createPlanMemory());
+  module.addPass(createPlanMemory({flags.separateBuffers}));
   module.addPass(createLowerMath());
   module.addNestedPass<func::FuncOp>(createCSEPass());
 }
@@ -100,9 +109,9 @@ void registerPipelines() {
       "lowering-schedule-pipeline",
       "Schedule and outline the kernels, and split off the work on weights",
       buildSchedulePipeline);
-  PassPipelineRegistration<>("lowering-cpu-pipeline",
-                             "From scheduled kernels to loops over vectors",
-                             buildCpuPipeline);
+  PassPipelineRegistration<MemoryFlags>(
+      "lowering-cpu-pipeline", "From scheduled kernels to loops over vectors",
+      buildCpuPipeline);
   PassPipelineRegistration<>("lowering-llvm-pipeline",
                              "From loops to the LLVM dialect",
                              buildLlvmPipeline);

@@ -151,7 +151,7 @@ add(nn.Embedding(10, 8), torch.zeros(3, dtype=torch.int64))
 # CHECK: lowering.bind_sizes %arg1 sizes[%[[ROWS]]]
 # CHECK: call @softmax_Nx16_{{.*}} sizes[%[[ROWS]]]
 # MEMORY: func @main(%arg0: memref<?xf32>, %arg1: index,
-# MEMORY: arith.muli %arg1, %c16
+# MEMORY: arith.mului_extended %{{(arg1, %c16|c16.*, %arg1)}}
 # MEMORY: %[[ARENA:.*]] = memref.alloc(%{{[0-9]+}}) : memref<?xi8>
 # MEMORY: memref.view %[[ARENA]][%{{[0-9]+}}]
 rows = {0: torch.export.Dim("rows")}

@@ -4,7 +4,7 @@ module attributes {lowering.manifest = {checks = ["first", "second"]}} {
   // CHECK: llvm.func @lowering_main(%arg0: !llvm.ptr, %arg1: !llvm.ptr, %arg2: !llvm.ptr) -> i32
   func.func @main(%ok: i1, %n: index) -> memref<?xf32> {
     // CHECK: %[[STATUS:.*]] = llvm.mlir.constant(2 : i32)
-    // CHECK: llvm.cond_br
+    // CHECK: cf.cond_br
     // CHECK: llvm.return %[[STATUS]]
     lowering.assert %ok, "second"
     // CHECK: llvm.call %{{.*}}(%arg0, {{.*}} -> !llvm.ptr

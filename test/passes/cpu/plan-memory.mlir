@@ -24,7 +24,9 @@ func.func @reuses(%x: tensor<2x8xf32>) -> tensor<2x8xf32> {
 // The caller owns each result, so none is in an arena or is an argument.
 // CHECK-LABEL: func @results
 // CHECK-NOT: memref<?xi8>
-// CHECK: memref.copy %{{.*}}, %[[COPY:[a-z_0-9]+]] :
+// CHECK: %[[FROM:.*]] = memref.reinterpret_cast %arg0
+// CHECK: %[[TO:.*]] = memref.reinterpret_cast %[[COPY:[a-z_0-9]+]] to
+// CHECK: memref.copy %[[FROM]], %[[TO]]
 // CHECK: return %{{.*}}, %[[COPY]] :
 func.func @results(%x: tensor<2x8xf32>) -> (tensor<2x8xf32>, tensor<2x8xf32>) {
   %0 = lowering.call @step(%x) : (tensor<2x8xf32>) -> tensor<2x8xf32>

@@ -35,8 +35,10 @@ func.func @size_leaves_its_tensor(%x: tensor<?x4xf32>) -> tensor<?xf32> {
   %shape = lowering.concat %first, %second along 0 : (tensor<1xi32>, tensor<1xi32>) -> tensor<2xi32>
   %height = tensor.extract %shape[%c0] : tensor<2xi32>
   %width = tensor.extract %shape[%c1] : tensor<2xi32>
-  %count = arith.muli %height, %width : i32
-  %size = arith.index_cast %count : i32 to index
+  %wide_height = arith.extsi %height : i32 to i64
+  %wide_width = arith.extsi %width : i32 to i64
+  %count = arith.muli %wide_height, %wide_width : i64
+  %size = arith.index_cast %count : i64 to index
   %0 = lowering.reshape %x sizes[%size] : (tensor<?x4xf32>, index) -> tensor<?xf32>
   return %0 : tensor<?xf32>
 }
