@@ -9,6 +9,7 @@ from pathlib import Path
 
 import torch
 
+THREADS = 2
 TOLERANCE = 1e-4
 
 _ROUND_SECONDS = 0.2
@@ -34,6 +35,12 @@ class Timing:
     ratio: float
     lowest_ratio: float
     highest_ratio: float
+
+    def __str__(self) -> str:
+        return (
+            f"{self.eager_ms:>10.2f}{self.compiled_ms:>10.2f}"
+            f"   {self.ratio:.2f} ({self.lowest_ratio:.2f} to {self.highest_ratio:.2f})"
+        )
 
 
 def time_both(eager: Callable[[], object], compiled: Callable[[], object], rounds: int) -> Timing:

@@ -15,9 +15,8 @@ import torch
 
 import lowering
 from bench import workloads
-from bench.measure import TOLERANCE, Timing, relative_error, time_both
+from bench.measure import THREADS, TOLERANCE, Timing, relative_error, time_both
 
-THREADS = 2
 DEFAULT_NAMES = ("unet", "resnet50", "minilm")
 # These are also compiled once for every sequence length, and checked at each of LENGTHS.
 DYNAMIC_NAMES = ("minilm",)
@@ -36,12 +35,7 @@ class Result:
     timing: Timing
 
     def __str__(self) -> str:
-        timing = self.timing
-        return (
-            f"{self.compile_seconds:>10.1f}{self.error:>10.1e}"
-            f"{timing.eager_ms:>10.2f}{timing.compiled_ms:>10.2f}"
-            f"   {timing.ratio:.2f} ({timing.lowest_ratio:.2f} to {timing.highest_ratio:.2f})"
-        )
+        return f"{self.compile_seconds:>10.1f}{self.error:>10.1e}{self.timing}"
 
 
 def measure(name: str, is_dynamic: bool, rounds: int) -> Result:

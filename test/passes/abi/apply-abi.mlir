@@ -41,5 +41,24 @@ module attributes {lowering.manifest = {checks = ["first", "second"]}} {
 
 // -----
 
+// A check in a loop ends the call, so the loop becomes blocks.
+// CHECK: llvm.func @lowering_main(
+// CHECK-NOT: scf.while
+// CHECK: %[[STATUS:.*]] = llvm.mlir.constant(1 : i32)
+// CHECK: llvm.return %[[STATUS]]
+module attributes {lowering.manifest = {checks = ["inner"]}} {
+  func.func @main(%go: i1, %ok: i1) {
+    scf.while : () -> () {
+      scf.condition(%go)
+    } do {
+      lowering.assert %ok, "inner"
+      scf.yield
+    }
+    return
+  }
+}
+
+// -----
+
 // expected-error @+1 {{the module has no manifest}}
 module {}

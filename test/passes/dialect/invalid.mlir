@@ -105,3 +105,36 @@ func.func @ragged_pieces(%x: tensor<2x3xf32>, %y: tensor<2x4xf32>) {
   %0 = lowering.concat %x, %y along 0 : (tensor<2x3xf32>, tensor<2x4xf32>) -> tensor<4x3xf32>
   return
 }
+
+// -----
+
+func.func @no_answer(%go: i1, %x: tensor<2xf32>) {
+  // expected-error @+1 {{a body that yields them and an i1}}
+  %0 = lowering.loop %go(%x) : (tensor<2xf32>) -> tensor<2xf32> {
+  ^bb0(%carry: tensor<2xf32>):
+    lowering.yield %carry : tensor<2xf32>
+  }
+  return
+}
+
+// -----
+
+func.func @short_starts(%x: tensor<4x4xf32>, %at: tensor<1xi64>) {
+  // expected-error @+1 {{starts of [b.., dim]}}
+  %0 = lowering.scatter %x into %x at %at {dims = array<i64: 0, 1>} : (tensor<4x4xf32>, tensor<4x4xf32>, tensor<1xi64>) -> tensor<4x4xf32> {
+  ^bb0(%old: f32, %new: f32):
+    lowering.yield %new : f32
+  }
+  return
+}
+
+// -----
+
+func.func @no_comparison(%x: tensor<4xf32>) {
+  // expected-error @+1 {{a body that compares them}}
+  %0 = lowering.argsort %x along 0 : (tensor<4xf32>) -> tensor<4xi64> {
+  ^bb0(%a: f32, %b: f32):
+    lowering.yield %a : f32
+  }
+  return
+}

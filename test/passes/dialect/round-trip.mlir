@@ -26,6 +26,14 @@
 // RUN: %{check}
 // REDEFINE: %{file} = schedule/outline-kernels
 // RUN: %{check}
+// REDEFINE: %{file} = graph/lower-sorts
+// RUN: %{check}
+// REDEFINE: %{file} = cpu/emit-kernels/scan
+// RUN: %{check}
+// REDEFINE: %{file} = schedule/predict-capacities
+// RUN: %{check}
+// REDEFINE: %{file} = graph/form-appends
+// RUN: %{check}
 // REDEFINE: %{file} = abi/apply-abi
 // RUN: %{check}
 

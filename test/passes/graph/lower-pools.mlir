@@ -32,3 +32,22 @@ func.func @dynamic(%x: tensor<?xf32>, %init: tensor<f32>) -> tensor<?xf32> {
       low = array<i64: 0>, high = array<i64: 0>, dilations = array<i64: 1>} : (tensor<?xf32>, tensor<f32>) -> tensor<?xf32>
   return %0 : tensor<?xf32>
 }
+
+// Windows that are prefixes take linear time. Floats add up in f64.
+// CHECK-LABEL: func @prefixes
+// CHECK: lowering.scan {{.*}} along 1 : (tensor<4x10xf64>, f64) -> tensor<4x10xf64>
+// CHECK: arith.addf
+// CHECK: arith.truncf
+func.func @prefixes(%x: tensor<4x10xf32>, %init: tensor<f32>) -> tensor<4x10xf32> {
+  %0 = lowering.pool %x, %init {combiner = "arith.addf", window = array<i64: 1, 10>, strides = array<i64: 1, 1>,
+      low = array<i64: 0, 9>, high = array<i64: 0, 0>, dilations = array<i64: 1, 1>} : (tensor<4x10xf32>, tensor<f32>) -> tensor<4x10xf32>
+  return %0 : tensor<4x10xf32>
+}
+
+// CHECK-LABEL: func @trailing_window
+// CHECK-NOT: lowering.scan
+func.func @trailing_window(%x: tensor<10xf32>, %init: tensor<f32>) -> tensor<10xf32> {
+  %0 = lowering.pool %x, %init {combiner = "arith.addf", window = array<i64: 9>, strides = array<i64: 1>,
+      low = array<i64: 8>, high = array<i64: 0>, dilations = array<i64: 1>} : (tensor<10xf32>, tensor<f32>) -> tensor<10xf32>
+  return %0 : tensor<10xf32>
+}

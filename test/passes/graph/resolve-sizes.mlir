@@ -65,3 +65,26 @@ func.func @data_is_still_read(%x: tensor<i64>) -> i64 {
   %0 = tensor.extract %x[] : tensor<i64>
   return %0 : i64
 }
+
+// 32 bits may wrap where an index would not.
+// CHECK-LABEL: func @narrow_arithmetic
+// CHECK: arith.muli %arg0, %arg0 : i32
+func.func @narrow_arithmetic(%n: i32) -> index {
+  %square = arith.muli %n, %n : i32
+  %size = arith.index_cast %square : i32 to index
+  return %size : index
+}
+
+// A size that no turn changes is not carried, so it stays equal to others.
+// CHECK-LABEL: func @same_size_each_turn
+// CHECK: lowering.loop %arg0(%{{[a-z0-9]*}}) : (tensor<?xf32>) -> tensor<?xf32>
+// CHECK: return %{{.*}}, %arg2
+func.func @same_size_each_turn(%go: i1, %x: tensor<?xf32>, %n: index) -> (tensor<?xf32>, index) {
+  %0:2 = lowering.loop %go(%x, %n) : (tensor<?xf32>, index) -> (tensor<?xf32>, index) {
+  ^bb0(%carry: tensor<?xf32>, %size: index):
+    %y = lowering.bind_sizes %carry sizes[%size] : tensor<?xf32>
+    %next = lowering.softmax %y sizes[%size] : (tensor<?xf32>, index) -> tensor<?xf32>
+    lowering.yield %next, %size, %go : tensor<?xf32>, index, i1
+  }
+  return %0#0, %0#1 : tensor<?xf32>, index
+}
