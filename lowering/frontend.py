@@ -18,6 +18,7 @@ from lowering.capture import (
     outcomes,
     size_one,
     source,
+    view_writes,
     writes,
 )
 from lowering.capture.custom_ops import BODY_KEY
@@ -56,6 +57,7 @@ class _Capture:
         self._selection, self.opaque = selection, dict(opaque)
         edited = source.flat_copy(traced.program)
         self._sources = outcomes.source_nodes(edited.graph_module)
+        view_writes.redirect(edited.graph_module)
         self.layouts = layouts.pin(edited)
         written = writes.prepare(edited, traced)
         modules.mark_recorded_calls(edited, selection.modules)

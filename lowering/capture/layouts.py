@@ -1,83 +1,150 @@
 """Keeps eager's memory layout for the few ops that can see it, such as `as_strided`."""
 
 import operator
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
 from torch import fx
 from torch._prims_common import is_contiguous_or_false
+from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind
 
+from lowering.capture import source
 from lowering.capture.origin import Origin
+from lowering.capture.training import named_arguments
+from lowering.capture.writes import memories
+from lowering.errors import UnsupportedError
+from lowering.input_layout import InputLayout
 
 aten = torch.ops.aten
 
 _READS = (aten.as_strided, aten.as_strided_copy)
 _SEE_LAYOUT = (*_READS, aten.as_strided_, aten.as_strided_scatter, aten.resize_, aten.resize_as_)
+_OFFSET = "storage_offset"
 
 
 def memory_order(fake: torch.Tensor) -> list[int] | None:
     """The axes from outermost to innermost, or None if elements overlap or have gaps."""
     if is_contiguous_or_false(fake):
         return list(range(fake.ndim))
-    shape, strides = (
-        [n.node.hint if isinstance(n, torch.SymInt) else n for n in numbers]
-        for numbers in (fake.shape, fake.stride())
-    )
+    shape, strides = hints(fake.shape), hints(fake.stride())
     if None in (*shape, *strides):
         return None
-    order = sorted(range(fake.ndim), key=lambda axis: -strides[axis])
-    like = torch.empty_strided(shape, strides, device="meta")
+    order, like = _by_stride(fake), torch.empty_strided(shape, strides, device="meta")
     return order if like.permute(order).is_contiguous() else None
 
 
-def pin(graph: fx.Graph) -> None:
-    """Makes such ops read the tensor that owns the memory, laid out as it is in eager.
+def hints(numbers: Iterable[Any]) -> list[Any]:
+    """Their values in the example, or None for one that depends on the data."""
+    return [n.node.hint if isinstance(n, torch.SymInt) else n for n in numbers]
+
+
+def _by_stride(fake: torch.Tensor) -> list[int]:
+    strides = hints(fake.stride())
+    return sorted(range(fake.ndim), key=lambda axis: -strides[axis])
+
+
+def pin(program: ExportedProgram) -> tuple[InputLayout, ...]:
+    """Edits a `source.flat_copy`, and says what it then assumes about its inputs."""
+    if not any(map(_sees_layout, source.all_nodes(program.graph_module))):
+        return ()
+    layouts = tuple(_assumptions(program))
+    for module in source.graph_modules(program.graph_module):
+        for node in filter(_sees_layout, list(module.graph.nodes)):
+            _read_from_owner(node)
+    for node in program.graph.find_nodes(op="placeholder"):
+        _drop_offset(node)
+    return layouts
+
+
+def _assumptions(program: ExportedProgram) -> Iterator[InputLayout]:
+    users = [
+        node
+        for node in program.graph.nodes
+        if _sees_layout(node)
+        or any(any(map(_sees_layout, source.all_nodes(x))) for x in source.subgraphs(node))
+    ]
+    seen = [(user, x) for user in users for x in _tensors_seen(user)]
+    owners = {_owner(x) for _, x in seen}
+    placed = {_owner(x) for user, x in seen if not _sees_layout(user) or _offset(user) is not None}
+    # Most ops lay out their result as their operands are.
+    reached = {x for _, x in seen}
+    for node in reversed(program.graph.nodes):
+        if node in reached:
+            reached.update(node.all_input_nodes)
+    specs = program.graph_signature.input_specs
+    inputs = [
+        node
+        for spec, node in zip(specs, program.graph.find_nodes(op="placeholder"), strict=True)
+        if spec.kind == InputKind.USER_INPUT
+        and isinstance(node.meta.get("val"), (torch.Tensor, *torch.types.py_sym_types))
+    ]
+    for position, node in enumerate(inputs):
+        if node in reached and memories(node):
+            fake = node.meta["val"]
+            order = memory_order(fake)
+            offset = hints([fake.storage_offset()])[0] if node in placed else None
+            is_dense = node in owners and order is not None
+            yield InputLayout(position, order or _by_stride(fake), is_dense, offset)
+
+
+def _tensors_seen(user: fx.Node) -> list[fx.Node]:
+    return user.all_input_nodes[:1] if _sees_layout(user) else user.all_input_nodes
+
+
+def _offset(node: fx.Node) -> Any:
+    return named_arguments(node).get(_OFFSET)
+
+
+def _edit(node: fx.Node, **changes: Any) -> None:
+    node.args, node.kwargs = tuple((named_arguments(node) | changes).values()), {}
+
+
+def _read_from_owner(node: fx.Node) -> None:
+    """Makes the op read the tensor that owns the memory, laid out as it is in eager.
 
     A decomposition may give its result other strides than the op that it replaces.
     """
-    for node in filter(_sees_layout, list(graph.nodes)):
-        view: Any = node.args[0]
-        owner, offset = _owner(view), view.meta["val"].storage_offset()
-        if owner is not view and node.target.overloadpacket in _READS and isinstance(offset, int):
-            given = node.args[3] if len(node.args) > 3 else node.kwargs.get("storage_offset")
-            node.args = (owner, *node.args[1:3], offset if given is None else given)
-            node.kwargs = {}
-        if _is_fresh(owner) and (order := memory_order(owner.meta["val"])) is not None:
-            _lay_out(owner, order)
+    view, target = node.all_input_nodes[0], getattr(node.target, "overloadpacket", None)
+    owner, offset = _owner(view), _offset(node)
+    offset = view.meta["val"].storage_offset() if offset is None else offset
+    if owner is not view and target in _READS and not isinstance(offset, torch.SymInt):
+        _edit(node, self=owner, storage_offset=offset)
+    if _is_fresh(owner) and (order := memory_order(owner.meta["val"])) is not None:
+        _lay_out(owner, order)
 
 
-def inputs_seen(module: fx.GraphModule) -> Iterator[tuple[fx.Node, bool]]:
-    """The placeholders whose strides reach such an op, and whether it sees their memory itself."""
-    users = [node for node in module.graph.nodes if _sees_layout(node)]
-    owners = {_owner(node.all_input_nodes[0]) for node in users}
-    reached = {node.all_input_nodes[0] for node in users}
-    for node in module.graph.find_nodes(op="get_attr"):
-        inner = operator.attrgetter(node.target)(module)
-        if isinstance(inner, fx.GraphModule) and any(inputs_seen(inner)):
-            reached.update(node.users)
-            owners.update(_owner(x) for user in node.users for x in user.all_input_nodes)
-    for node in reversed(module.graph.nodes):
-        if node in reached:
-            reached.update(x for x in node.all_input_nodes if _storage(x) or x.op != "placeholder")
-            if node.op == "placeholder":
-                yield node, node in owners
+def _drop_offset(tensor: fx.Node) -> None:
+    """Counts offsets from the first element of an input, which is all that compiled code gets."""
+    users = [
+        node
+        for node in tensor.graph.nodes
+        if _sees_layout(node) and _offset(node) is not None
+        if _owner(node.all_input_nodes[0]) is tensor
+    ]
+    fake = tensor.meta["val"] if users else None
+    if fake is None or not (start := hints([fake.storage_offset()])[0]):
+        return
+    for node in users:
+        if not isinstance(offset := _offset(node), int) or offset < start:
+            raise UnsupportedError(
+                f"cannot lower {Origin.op_name(node)}{Origin.of(node).place}: it may reach memory "
+                f"before '{tensor.name}', which is a part of a larger tensor; pass the whole one in"
+            )
+        _edit(node, storage_offset=offset - start)
+    with fake.fake_mode:
+        tensor.meta["val"] = torch.empty_strided(fake.shape, fake.stride(), dtype=fake.dtype)
 
 
 def _sees_layout(node: fx.Node) -> bool:
     return getattr(node.target, "overloadpacket", None) in _SEE_LAYOUT
 
 
-def _storage(node: fx.Node) -> set[int]:
-    fakes = node.meta.get("val")
-    listed = fakes if isinstance(fakes, list | tuple) else [fakes]
-    return {x.untyped_storage()._cdata for x in listed if isinstance(x, torch.Tensor)}
-
-
 def _owner(node: fx.Node) -> fx.Node:
     """The earliest tensor of the same dtype that `node` is a view of."""
     owner = node
-    while node.all_input_nodes and _storage(node) & _storage(node.all_input_nodes[0]):
+    while node.all_input_nodes and memories(node) & memories(node.all_input_nodes[0]):
         node = node.all_input_nodes[0]
         if getattr(node.meta["val"], "dtype", None) == owner.meta["val"].dtype:
             owner = node
@@ -97,7 +164,8 @@ def _lay_out(node: fx.Node, order: list[int]) -> None:
         (aten.clone.default, (), {"memory_format": torch.contiguous_format}),
         (aten.permute.default, ([order.index(axis) for axis in range(len(order))],), {}),
     ]
-    for target, args, kwargs in steps:
+    # Functionalization allows a write through `as_strided` only where that views no other view.
+    for target, args, kwargs in steps[1:2] if order == sorted(order) else steps:
         fake = target(last.meta["val"], *args, **kwargs)
         with node.graph.inserting_after(last):
             last = node.graph.call_function(target, (last, *args), kwargs)

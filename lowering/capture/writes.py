@@ -32,7 +32,7 @@ MUTATIONS = (
     OutputKind.PARAMETER_MUTATION,
 )
 _HARMLESS = (aten.detach_.default, aten.requires_grad_.default)
-_CASTS = (aten.to.dtype, aten.to.device, aten.to.dtype_layout, aten.type_as.default)
+CASTS = (aten.to.dtype, aten.to.device, aten.to.dtype_layout, aten.type_as.default)
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ class _Uses:
             late = getattr(node.target, "namespace", None) != "aten"
             for root in set().union(*(roots[read] for read in node.all_input_nodes)):
                 self.last_reads[root] = time + late
-            for root in set().union(*(roots[written] for written in _written(node))):
+            for root in set().union(*(roots[written] for written in written_by(node))):
                 self.first_writes.setdefault(root, time)
 
     def of(self, nodes: Sequence[fx.Node]) -> Sharing:
@@ -85,7 +85,7 @@ def _annotated(node: fx.Node, wanted: Callable[[Any], bool]) -> list[fx.Node]:
     return [value for value in values if isinstance(value, fx.Node)]
 
 
-def _written(node: fx.Node) -> list[fx.Node]:
+def written_by(node: fx.Node) -> list[fx.Node]:
     if torch.Tag.inplace_view in getattr(node.target, "tags", ()):
         changed: Any = node.args[0]
         if changed.op == "placeholder" and node.target not in _HARMLESS:
@@ -101,16 +101,22 @@ def _viewed(node: fx.Node) -> list[fx.Node]:
     """The arguments whose memory the result may share. A few ops do so without declaring it."""
     if node.target is operator.getitem:
         return node.all_input_nodes
-    own = _memories(node)
-    shared = [read for read in node.all_input_nodes if own & _memories(read)]
+    own = memories(node)
+    shared = [read for read in node.all_input_nodes if own & memories(read)]
     return shared + _annotated(node, lambda alias: True)
 
 
-def _memories(node: fx.Node) -> set[int]:
+def memories(node: fx.Node) -> set[int]:
     value = node.meta.get("val")
     values = value if isinstance(value, tuple | list) else [value]
     dense = [x for x in values if isinstance(x, torch.Tensor) and x.layout == torch.strided]
-    return {tensor.untyped_storage()._cdata for tensor in dense}
+    return {_unbatched(tensor).untyped_storage()._cdata for tensor in dense}
+
+
+def _unbatched(tensor: torch.Tensor) -> torch.Tensor:
+    while torch._C._functorch.is_functorch_wrapped_tensor(tensor):
+        tensor = torch._C._functorch.get_unwrapped(tensor)
+    return tensor
 
 
 def _weights(program: ExportedProgram) -> Iterator[tuple[fx.Node, Any, torch.Tensor]]:
@@ -168,9 +174,9 @@ def _returned_inputs(program: ExportedProgram, inputs: list[fx.Node]) -> Iterato
 
 
 def _returned_argument(node: fx.Node) -> Any:
-    if node.target in _CASTS:
-        return node.args[0] if _memories(node) & _memories(node.all_input_nodes[0]) else None
-    written = _written(node)
+    if node.target in CASTS:
+        return node.args[0] if memories(node) & memories(node.all_input_nodes[0]) else None
+    written = written_by(node)
     is_in_place = len(written) == 1 and isinstance(node.meta.get("val"), torch.Tensor)
     returns: Any = is_in_place and node.target._schema.returns  # type: ignore[union-attr]
     return written[0] if returns and returns[0].alias_info else None

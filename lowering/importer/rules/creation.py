@@ -4,15 +4,24 @@ from typing import Any
 
 import torch
 
-from lowering.importer import sizes
-from lowering.importer.registry import Call, rule
-from lowering.importer.rules.arithmetic import scaled
+from lowering.importer.registry import Call, Refusal, rule
 from lowering.importer.tensor import Tensor
 
 
+def fitting(value: Any, dtype: torch.dtype) -> Any:
+    """Eager raises where a number is out of an integer dtype's range. Tracing does not."""
+    if isinstance(value, int | float) and not dtype.is_floating_point:
+        try:
+            torch.full((2,), value, dtype=dtype)
+        except RuntimeError:
+            raise Refusal(f"{value} does not fit in {dtype}", "use a wider dtype") from None
+    return value
+
+
 # Uninitialised tensors are zeros, so that old memory is never exposed.
-@rule("zeros", "zeros_like", "new_zeros", "zero")
-@rule("empty.memory_format", "empty_like", "empty_permuted", "empty_strided", "new_empty")
+@rule("zeros", "zeros_like", "new_zeros", "zero", "_efficientzerotensor")
+@rule("empty.memory_format", "empty_like", "empty_permuted", "empty_strided")
+@rule("new_empty", "new_empty_strided")
 def zeros(op: Call, *_: Any) -> Tensor:
     return op.builder.full(op.shape, 0, op.dtype)
 
@@ -24,12 +33,12 @@ def ones(op: Call, *_: Any) -> Tensor:
 
 @rule("full", "full_like", "fill.Scalar", "fill.Tensor", "copy")
 def full(op: Call, _shape: Any, value: Any, *_: Any) -> Tensor:
-    return op.builder.full(op.shape, value, op.dtype)
+    return op.builder.full(op.shape, fitting(value, op.dtype), op.dtype)
 
 
 @rule("new_full")
 def new_full(op: Call, _like: Tensor, _shape: Any, value: Any, *_: Any) -> Tensor:
-    return op.builder.full(op.shape, value, op.dtype)
+    return op.builder.full(op.shape, fitting(value, op.dtype), op.dtype)
 
 
 @rule("scalar_tensor")
@@ -40,32 +49,3 @@ def scalar(op: Call, value: Any, *_: Any) -> Tensor:
 @rule("_to_copy", "clone", "alias", "detach", "lift_fresh_copy", "prims::convert_element_type")
 def convert(op: Call, x: Any, *_: Any) -> Tensor:
     return op.builder.tensor(x, op.dtype)
-
-
-@rule("arange")
-def count(op: Call, *_: Any) -> Tensor:
-    return _progression(op, 0, 1)
-
-
-@rule("arange.start")
-def count_from(op: Call, start: Any, *_: Any) -> Tensor:
-    return _progression(op, start, 1)
-
-
-@rule("arange.start_step")
-def count_by(op: Call, start: Any, _end: Any, step: Any, *_: Any) -> Tensor:
-    return _progression(op, start, step)
-
-
-@rule("prims::iota")
-def iota(op: Call, _length: Any, start: Any, step: Any, *_: Any) -> Tensor:
-    return _progression(op, start, step)
-
-
-def _progression(op: Call, start: Any, step: Any) -> Tensor:
-    # Eager accumulates in 64 bits and rounds once.
-    is_exact = sizes.is_static((start, step)) or not op.dtype.is_floating_point
-    steps = scaled(
-        op.builder.iota(op.shape[0]).to(torch.int64 if is_exact else torch.float64), step
-    )
-    return steps if start == 0 else steps + start

@@ -5,6 +5,7 @@ from typing import Any
 
 from lowering.importer import hlo
 from lowering.importer.registry import Call, rule
+from lowering.importer.rules.creation import fitting
 from lowering.importer.sizes import Size
 from lowering.importer.tensor import Tensor
 
@@ -21,7 +22,7 @@ def constant_pad(op: Call, x: Tensor, amounts: list[Size], value: Any) -> Tensor
     facts = op.builder.facts
     edges = list(_edges(x, amounts))
     grown = {axis: (facts.maximum(low, 0), facts.maximum(high, 0), 0) for axis, low, high in edges}
-    x = hlo.pad(x, value, grown)
+    x = hlo.pad(x, fitting(value, x.dtype), grown)
     # A negative amount crops.
     for axis, low, high in edges:
         if not (facts.holds(low >= 0) and facts.holds(high >= 0)):

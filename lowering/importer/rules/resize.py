@@ -5,6 +5,7 @@ from typing import Any
 import sympy
 import torch
 
+from lowering.capture.layouts import hints
 from lowering.importer import hlo, sizes
 from lowering.importer.registry import Call, rule
 from lowering.importer.rules import resize_filters
@@ -21,10 +22,7 @@ def is_channels_last_nearest(op: Call) -> bool:
     """Whether eager gives this call to the kernel for small outputs because of its strides."""
     if "upsample_nearest" not in op.name or len(op.shape) < 4:
         return False
-    shape, strides = (
-        [size.node.hint if isinstance(size, torch.SymInt) else size for size in sizes]
-        for sizes in (op.example.shape, op.example.stride())
-    )
+    shape, strides = hints(op.example.shape), hints(op.example.stride())
     layout = torch.channels_last if len(shape) == 4 else torch.channels_last_3d
     like = torch.empty_strided(shape, strides, device="meta")
     return shape[1] > _FEW_CHANNELS and like.is_contiguous(memory_format=layout)

@@ -7,6 +7,7 @@ import torch
 
 from lowering.importer import hlo
 from lowering.importer.registry import Call, rule
+from lowering.importer.rules.arithmetic import scaled
 from lowering.importer.rules.indexing import (
     at_least_1d,
     checked,
@@ -32,7 +33,9 @@ def _write(
     source: Tensor,
     reduce: str | None,
     include_self: bool,
+    total_dtype: torch.dtype,
 ) -> Tensor:
+    """Some of eager's kernels round halves after each update, and others once at the end."""
     if reduce is None:
         return hlo.scatter(x, indices, position, source)
 
@@ -42,8 +45,8 @@ def _write(
         return hlo.scatter(x, indices, position, x.builder.tensor(value, x.dtype))
 
     combiner = COMBINERS[reduce]
-    start = start_from(x, hlo.identity(combiner, x.dtype))
-    total = hlo.scatter(start, indices, position, source, combiner)
+    start = start_from(x.to(total_dtype), hlo.identity(combiner, total_dtype))
+    total = hlo.scatter(start, indices, position, source, combiner).to(x.dtype)
     if reduce != "mean":
         return total
     counts = start_from(x.builder.full(x.shape, 1, torch.int64), 0)
@@ -72,7 +75,7 @@ def scatter(
         op.builder.facts.require(size <= source.shape[axis])
         source = hlo.narrow(source, axis, 0, size)
     indices = elementwise_indices(op, x, x.axis(dim), index)
-    return _write(x, indices, 0, source, reduce, include_self).reshape(op.shape)
+    return _write(x, indices, 0, source, reduce, include_self, op.math_dtype).reshape(op.shape)
 
 
 @rule("scatter_add")
@@ -89,17 +92,22 @@ def write_slices(
     source: Any,
     reduce: str | None = None,
     include_self: bool = True,
+    total_dtype: torch.dtype | None = None,
 ) -> Tensor:
     x, axis = at_least_1d(x), x.axis(dim)
     # Of these ops, eager lets only index_fill count from the end.
     index = checked_for(op, at_least_1d(index), x, axis, wraps="fill" in op.name)
     source = op.builder.tensor(source, x.dtype)
-    return _write(x, {axis: index}, axis, source, reduce, include_self).reshape(op.shape)
+    result = _write(x, {axis: index}, axis, source, reduce, include_self, total_dtype or x.dtype)
+    return result.reshape(op.shape)
 
 
 @rule("index_add")
 def index_add(op: Call, x: Tensor, dim: int, index: Tensor, source: Tensor, alpha: Any) -> Tensor:
-    return write_slices(op, x, dim, index, source if alpha == 1 else source * alpha, "sum")
+    # Where eager hands the call to scatter_add.
+    is_scatter = x.rank > 1 and x.axis(dim) in (0, x.rank - 1) and index.dtype == torch.int64
+    dtype = op.math_dtype if is_scatter and alpha == 1 else None
+    return write_slices(op, x, dim, index, scaled(source, alpha), "sum", total_dtype=dtype)
 
 
 @rule("put")

@@ -10,6 +10,9 @@ from lowering.importer.registry import Call, math_dtype, rule
 from lowering.importer.rules.indexing import elementwise_indices, flat
 from lowering.importer.tensor import Tensor, where
 
+# Up to this many, comparing with each costs less than a sort and a search.
+_FEW_MEMBERS = 32
+
 
 @rule("searchsorted.Tensor", "searchsorted.Scalar")
 def search(
@@ -21,22 +24,30 @@ def search(
     side: str | None = None,
     sorter: Tensor | None = None,
 ) -> Tensor:
-    last, size = rows.rank - 1, rows.shape[-1]
     if sorter is not None:
-        rows = hlo.gather(rows, elementwise_indices(op, rows, last, sorter), 0)
-    dtype = torch.result_type(_stand_in(rows), _stand_in(values))
-    rows, values = (op.builder.tensor(x, dtype).to(math_dtype(dtype)) for x in (rows, values))
+        rows = hlo.gather(rows, elementwise_indices(op, rows, rows.rank - 1, sorter), 0)
+    return _bisect(*_comparable(op, rows, values), right=right or side == "right")
+
+
+def _bisect(rows: Tensor, values: Tensor, *, right: bool) -> Tensor:
+    """Where in its row each value would go: before the elements that equal it, or after them."""
+    last, size = rows.rank - 1, rows.shape[-1]
 
     def halve(_power: Any, start: Tensor, end: Tensor) -> list[Tensor]:
         middle = (start + end) / 2
         at = middle.minimum(size - 1)
         probe = hlo.take_along(rows, last, at) if last else hlo.take(rows, 0, at)
         # As in eager, a comparison with NaN moves to the right.
-        is_left = (probe > values if right or side == "right" else probe >= values) | start.eq(end)
+        is_left = (probe > values if right else probe >= values) | start.eq(end)
         return [where(is_left, start, middle + 1), where(is_left, middle, end)]
 
-    bounds = [op.builder.full(op.shape, bound, torch.int64) for bound in (0, size)]
+    bounds = [rows.builder.full(values.shape, bound, torch.int64) for bound in (0, size)]
     return prefixes.for_powers_of_two(size + 1, bounds, halve)[0]
+
+
+def _comparable(op: Call, *operands: Any) -> list[Tensor]:
+    dtype = torch.result_type(*map(_stand_in, operands))
+    return [op.builder.tensor(x, dtype).to(math_dtype(dtype)) for x in operands]
 
 
 def _stand_in(x: Any) -> Any:
@@ -51,6 +62,24 @@ def _stand_in(x: Any) -> Any:
 @rule("bucketize.Tensor", "bucketize.Scalar")
 def bucketize(op: Call, values: Any, boundaries: Tensor, int32: bool, right: bool) -> Tensor:
     return search(op, boundaries, values, int32, right)
+
+
+@rule("isin.Tensor_Tensor", "isin.Tensor_Scalar", "isin.Scalar_Tensor")
+def is_member(op: Call, values: Any, members: Any, _unique: bool, invert: bool) -> Tensor:
+    values, members = _comparable(op, values, members)
+    members = flat(members)
+    count = members.shape[0]
+    if isinstance(count, int) and count <= _FEW_MEMBERS:
+        pairs = values.broadcast((*values.shape, count), range(values.rank))
+        found = hlo.reduce("or", pairs.eq(members), [values.rank])
+    else:
+        (members,) = hlo.sort([members], 0, hlo.is_less)
+        # One more, for a value that is past them all. The search needs NaN out of the way.
+        members = hlo.pad(members, 0, {0: (0, 1, 0)})
+        keys = where(members.eq(members), members, hlo.identity("minimum", members.dtype))
+        at = _bisect(hlo.narrow(keys, 0, 0, count), values, right=False)
+        found = (at < count) & hlo.take(members, 0, at).eq(values)
+    return ~found if invert else found
 
 
 @rule("histc")

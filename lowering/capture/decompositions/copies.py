@@ -1,0 +1,35 @@
+"""Ops that copy a view or a whole tensor, where PyTorch has no decomposition for export."""
+
+from typing import Any
+
+import torch
+from torch.utils import _pytree as pytree
+
+from lowering.capture.decompositions.registry import decomposition
+
+aten = torch.ops.aten
+
+_VIEWS = {
+    aten._lazy_clone.default: aten.alias.default,
+    aten._reshape_copy.default: aten.reshape.default,
+    aten.detach_copy.default: aten.alias.default,
+    aten.narrow_copy.default: aten.narrow.default,
+    aten.permute_copy.default: aten.permute.default,
+    aten.select_copy.int: aten.select.int,
+    aten.slice_copy.Tensor: aten.slice.Tensor,
+    aten.split_copy.Tensor: aten.split.Tensor,
+    aten.unbind_copy.int: aten.unbind.int,
+    aten.view_copy.default: aten.reshape.default,
+}
+
+
+def _copy_of(view: Any) -> Any:
+    def copy(*args: Any, **kwargs: Any) -> Any:
+        views = view(*args, **kwargs)
+        return pytree.tree_map(lambda x: x.clone(memory_format=torch.contiguous_format), views)
+
+    return copy
+
+
+for _copy, _view in _VIEWS.items():
+    decomposition(_copy)(_copy_of(_view))
