@@ -4,6 +4,7 @@ A tensor that replaces one of its own shape becomes a write to the old one. Any 
 refused if a later call is known to depend on it, and otherwise noted.
 """
 
+import collections
 import contextlib
 import inspect
 import sys
@@ -26,6 +27,7 @@ _ABSENT = object()
 _MODULE_TABLES = ("_buffers", "_parameters", "_modules")
 _MODULE_INTERNALS = frozenset(vars(torch.nn.Module()))
 _LIBRARIES = sys.stdlib_module_names | {"torch", "numpy"}
+_Pair = tuple[torch.Tensor, torch.Tensor]
 _NUMBERS = (int, float, torch.SymInt, torch.SymFloat)
 
 
@@ -33,7 +35,6 @@ _NUMBERS = (int, float, torch.SymInt, torch.SymFloat)
 class Change:
     path: str
     table: Any  # A dict, or a list.
-    key: Any
     old: Any
     new: Any
     is_in_cache: bool
@@ -44,9 +45,11 @@ class Snapshot:
 
     def __init__(self, roots: dict[str, Any]) -> None:
         self.paths: dict[int, str] = {}  # By the id of each tensor and container.
+        self.holders: collections.Counter[int] = collections.Counter()  # Places that hold each id.
         self._tables: list[tuple[str, Any, dict[Any, Any], bool]] = []
         pending = [(name, root, False) for name, root in roots.items()]
         for path, value, is_in_cache in pending:
+            self.holders[id(value)] += 1
             if id(value) in self.paths or isinstance(value, str | int | float | None):
                 continue
             self.paths[id(value)] = path
@@ -81,7 +84,7 @@ class Snapshot:
                 old, new = before.get(key, _ABSENT), after.get(key, _ABSENT)
                 is_equal = type(old) is type(new) and type(old) in (int, float) and old == new
                 if old is not new and not is_equal:
-                    yield Change(_join(path, key), table, key, old, new, is_in_cache)
+                    yield Change(_join(path, key), table, old, new, is_in_cache)
 
     def restore(self) -> None:
         changed = {id(change.table) for change in self.changes()}
@@ -130,10 +133,10 @@ class Assignments:
         read = {spec.target for spec, node in nodes if node.users}
         constants = {id(x) for name, x in program.constants.items() if name in read}
         for change in self.resized:
-            if change.path in read or id(change.old) in constants:
+            if change.path in read or constants & {*map(id, _tensors(change.old))}:
                 raise ExportError(
-                    f"the model reads '{change.path}', a {_describe(change.old)}, and replaces "
-                    f"it with a {_describe(change.new)}; state must keep its shape and dtype, so "
+                    f"the model reads '{change.path}', which is {_describe(change.old)}, and "
+                    f"makes it {_describe(change.new)}; state must keep its shape and dtype, so "
                     "write into a buffer of the full size, or pass it in and return it"
                 )
 
@@ -148,8 +151,7 @@ def watching(model: torch.nn.Module) -> Iterator[Assignments]:
     def before(_: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         arguments: dict[Any, Any] = {**dict(enumerate(args)), **kwargs}
         given = {key: (x, Snapshot({f"argument {key!r}": x})) for key, x in arguments.items()}
-        tensors = [x for x in pytree.tree_leaves(arguments) if isinstance(x, torch.Tensor)]
-        calls.append((Snapshot.of(model), given, [(x, x.dim()) for x in tensors]))
+        calls.append((Snapshot.of(model), given, [(x, x.dim()) for x in _tensors(arguments)]))
 
     def after(_: Any, _args: Any, output: Any) -> Any:
         held, given, ranks = calls.pop()
@@ -162,7 +164,7 @@ def watching(model: torch.nn.Module) -> Iterator[Assignments]:
             )
         for key, (argument, snapshot) in given.items():
             _follow_argument(seen, key, argument, snapshot, output)
-        return _write_back(_replacements(seen, held), output)
+        return _write_back(_replacements(seen, held), held, output)
 
     is_foldable = fake_tensor.should_allow_numbers_as_tensors
     with (
@@ -204,20 +206,20 @@ def _follow_argument(
         )
 
 
-def _replacements(seen: Assignments, held: Snapshot) -> list[Change]:
+def _replacements(seen: Assignments, held: Snapshot) -> list[_Pair]:
     """The assignments that can become writes."""
-    found, lost = [], []
+    found: list[_Pair] = []
+    lost = []
     for change in held.changes():
         old, new = change.old, change.new
-        are_tensors = isinstance(old, torch.Tensor) and isinstance(new, torch.Tensor)
-        if are_tensors and fits(new, old):
-            found.append(change)
+        if (pairs := _pairs(old, new)) is not None:
+            found += pairs
         elif change.is_in_cache:
             raise ExportError(
                 f"the model holds a cache that grows or counts in Python ('{change.path}'); use a "
                 "StaticCache without sliding windows, and call its early_initialization first"
             )
-        elif are_tensors:
+        elif isinstance(old, torch.Tensor) or (_tensors(old) and _may_be_state(old, new)):
             seen.resized.append(change)
         elif _may_be_state(old, new):
             lost.append(f"'{change.path}'")
@@ -229,26 +231,51 @@ def _replacements(seen: Assignments, held: Snapshot) -> list[Change]:
     return found
 
 
+def _pairs(old: Any, new: Any) -> list[_Pair] | None:
+    """Each old tensor with its replacement, if the two values have one form."""
+    (olds, form), (news, new_form) = pytree.tree_flatten(old), pytree.tree_flatten(new)
+    if form != new_form:
+        return None
+    pairs = [(a, b) for a, b in zip(olds, news, strict=True) if a is not b]
+    are_tensors = all(isinstance(x, torch.Tensor) for pair in pairs for x in pair)
+    if not are_tensors or not all(fits(b, a) for a, b in pairs):
+        return None
+    return [(a, b) for a, b in pairs if not isinstance(b, torch.nn.Parameter)]
+
+
 def _may_be_state(old: Any, new: Any) -> bool:
     """A new attribute cannot have been read, but a counter or a tensor in place of None can."""
     if isinstance(old, _NUMBERS) and not isinstance(old, bool):
         return isinstance(new, (*_NUMBERS, torch.Tensor))
-    return old is not _ABSENT and pytree.tree_any(lambda x: isinstance(x, torch.Tensor), new)
+    # PyTorch's recurrent layers make a new list of their parameters.
+    computed = [x for x in _tensors(new) if not isinstance(x, torch.nn.Parameter)]
+    return old is not _ABSENT and bool(computed)
 
 
-def _write_back(changes: list[Change], output: Any) -> Any:
-    changes = [change for change in changes if not _is_same_view(change.new, change.old)]
-    if not changes:
+def _tensors(value: Any) -> list[torch.Tensor]:
+    return [x for x in pytree.tree_leaves(value) if isinstance(x, torch.Tensor)]
+
+
+def _write_back(pairs: list[_Pair], held: Snapshot, output: Any) -> Any:
+    pairs = [(old, new) for old, new in pairs if not _is_same_view(new, old)]
+    if not pairs:
         return output
-    overwritten = {_memory(change.old) for change in changes}
+    overwritten = {_memory(old) for old, _ in pairs}
+    replaced = collections.Counter((id(old), id(new)) for old, new in pairs)
+    for (old_id, _), count in replaced.items():
+        if count < held.holders[old_id]:
+            raise ExportError(
+                f"the model holds '{held.paths[old_id]}' in several places, and assigns to only "
+                "some, or other values to each; start each from a tensor of its own"
+            )
 
     def kept(tensor: torch.Tensor) -> torch.Tensor:
         return tensor.clone() if _memory(tensor) in overwritten else tensor
 
     leaves, structure = pytree.tree_flatten(output)
     output = structure.unflatten(pytree.tree_map_only(torch.Tensor, kept, leaves))
-    for change, value in [(change, kept(change.new)) for change in changes]:
-        change.old.detach().copy_(value.detach())
+    for old, value in [(old, kept(new)) for old, new in pairs]:
+        old.detach().copy_(value.detach())
     return output
 
 
@@ -273,5 +300,6 @@ def _is_same_view(a: torch.Tensor, b: torch.Tensor) -> bool:
     return _memory(a) == _memory(b) and statically_known_true(sym_eq(*layouts))
 
 
-def _describe(tensor: torch.Tensor) -> str:
-    return f"{str(tensor.dtype).removeprefix('torch.')}{list(tensor.shape)}"
+def _describe(value: Any) -> str:
+    types = [f"{str(x.dtype).removeprefix('torch.')}{list(x.shape)}" for x in _tensors(value)]
+    return ", ".join(types) or "no tensor"

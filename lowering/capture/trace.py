@@ -18,6 +18,7 @@ from torch.export import ExportedProgram
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.utils import _pytree as pytree
 
+from lowering.capture import keywords
 from lowering.capture.assignments import Assignments, watching
 from lowering.capture.origin import is_generated, is_user_file, replayed_frames
 from lowering.errors import ArgumentError, Error, ExportError, FormatError
@@ -115,8 +116,9 @@ def _export(
     args, kwargs = _without_repeats((args, kwargs))
     try:
         # PyTorch records only frames named `forward`, which hides the helper that holds the op.
-        with mock.patch.object(
-            torch.fx.proxy.TracerBase, "_filter_traceback_frames", _model_frames
+        with (
+            mock.patch.object(torch.fx.proxy.TracerBase, "_filter_traceback_frames", _model_frames),
+            keywords.listed_once(module, args, kwargs),
         ):
             return torch.export.export(module, args, kwargs, dynamic_shapes=dynamic_shapes)
     except Error:

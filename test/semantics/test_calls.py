@@ -94,6 +94,17 @@ def test_nested_arguments_and_results_that_are_not_tensors():
     assert repr(actual) == repr(expected)
 
 
+@pytest.mark.parametrize("by_name", [False, True])
+def test_dynamic_sizes_of_arguments_that_go_through_kwargs(by_name):
+    def model(x, **named):
+        return x[:, None] + named["y"] * named["scale"]
+
+    shapes = {"x": None, "named": {"scale": None, "y": {0: torch.export.Dim("n")}}}
+    shapes = shapes if by_name else tuple(shapes.values())
+    fast = lowering.compile(model, (ramp(2),), {"y": ramp(3), "scale": 2}, dynamic_shapes=shapes)
+    assert_close(fast(ramp(2), scale=2, y=ramp(5)), model(ramp(2), scale=2, y=ramp(5)))
+
+
 @pytest.mark.parametrize("result", [None, 3, ()])
 def test_a_model_that_returns_no_tensor(result):
     assert lowering.compile(lambda x: result, (ramp(2),))(ramp(2)) == result

@@ -74,6 +74,7 @@ TRAPS = {
     "nested_composite": (Outer(), [Residual, nn.LayerNorm]),
     "keep_aliasing_op": (lambda x: torch.mul(*x.split([1, 3], dim=1)), ["aten.split_with_sizes"]),
     "pt2e_folded_weight": (FoldedWeight(), []),
+    "vmap": (lambda x: torch.vmap(torch.dot)(x, x + 1), []),
     "custom_op": (lambda x: soft_clip(x, 2.0) + 1, []),
 }
 

@@ -173,11 +173,11 @@ def test_stablehlo_returns_the_new_state(memory):
 
 
 def test_wrong_state_is_named(fast):
-    with pytest.raises(lowering.ArgumentError, match="'linear.weight' is not state"):
+    with pytest.raises(lowering.ArgumentError, match=r"'linear.weight' is not state"):
         fast.state.update({"linear.weight": torch.zeros(3, 3)})
     with pytest.raises(lowering.ArgumentError, match=r"'assigned': expected .*float32\[3\]"):
         fast.state.update({"calls": torch.tensor(1), "assigned": torch.zeros(4)})
-    with pytest.raises(lowering.ArgumentError, match="state.update"):
+    with pytest.raises(lowering.ArgumentError, match=r"state.update"):
         fast.state = {}
     assert fast.state["calls"] == 0
 
@@ -223,8 +223,28 @@ def count(self, x):
     return x * self.count
 
 
+class Streaming(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.lstm, self.carry = nn.LSTM(3, 2), (torch.zeros(1, 2), torch.zeros(1, 2))
+
+    def forward(self, x):
+        y, self.carry = self.lstm(x, self.carry)
+        return y
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_a_tuple_of_tensors_is_state_if_they_are_distinct():
+    model = Streaming().requires_grad_(False)
+    fast = lowering.compile(model, (ramp(1, 3),))
+    assert_close([fast(x[None]) for x in STEPS], [model(x[None]) for x in STEPS])
+    model.carry = (torch.zeros(1, 2),) * 2
+    with pytest.raises(lowering.ExportError, match=r"'carry.0' in several places"):
+        lowering.export(model, (ramp(1, 3),))
+
+
 def test_state_that_cannot_be_kept_is_named():
-    with pytest.raises(lowering.ExportError, match="'seen'.*must keep its shape"):
+    with pytest.raises(lowering.ExportError, match=r"'seen'.*must keep its shape"):
         lowering.export(Holder(grow), (ramp(2),))
     with pytest.warns(UserWarning, match="assigns to 'count'"):
         lowering.export(Holder(count), (ramp(2),))

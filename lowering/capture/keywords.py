@@ -1,0 +1,33 @@
+"""Lets `dynamic_shapes` be used where `forward` takes some arguments through `**kwargs`.
+
+PyTorch's last step lists those twice, in their dict and on their own, and then finds no match.
+"""
+
+import contextlib
+import inspect
+from collections.abc import Mapping, Sequence
+from typing import Any
+from unittest import mock
+
+import torch
+from torch._export.non_strict_utils import make_constraints
+
+
+def listed_once(
+    module: torch.nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> contextlib.AbstractContextManager[Any]:
+    signature = inspect.signature(module.forward)
+    given = signature.bind(*args, **kwargs).arguments
+    kinds = {signature.parameters[name].kind: name for name in given}
+    packed = kinds.get(inspect.Parameter.VAR_KEYWORD)
+    if packed is None:
+        return contextlib.nullcontext()
+
+    def unpacked(mode: Any, graph: Any, arguments: Any, shapes: Any, lifted: int) -> Any:
+        if shapes:
+            shapes = dict(shapes if isinstance(shapes, dict) else zip(given, shapes, strict=True))
+            shapes |= shapes.pop(packed) or dict.fromkeys(given[packed])
+            arguments = {name: value for name, value in arguments.items() if name in shapes}
+        return make_constraints(mode, graph, arguments, shapes, lifted)
+
+    return mock.patch("torch.export._trace.make_constraints", unpacked)

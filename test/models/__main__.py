@@ -1,0 +1,59 @@
+"""Compares whole models with eager, and prints the largest difference. Some are downloaded."""
+
+import argparse
+import functools
+import sys
+from pathlib import Path
+
+import torch
+
+ROOT = Path(__file__).resolve().parents[2]
+sys.path[:0] = [str(ROOT / "test"), str(ROOT / "bench")]
+
+import workloads  # noqa: E402
+from models import architectures, pretrained  # noqa: E402
+from models.outputs import assert_same_output  # noqa: E402
+
+import lowering  # noqa: E402
+
+
+def check_workload(name):
+    model, inputs = workloads.load(name)
+    return f"{assert_same_output(lowering.compile(model, inputs)(*inputs), model(*inputs)):.1e}"
+
+
+def each(check, names):
+    return {name: functools.partial(check, name) for name in names}
+
+
+GROUPS = {
+    "architectures": each(architectures.check, architectures.COMMON | architectures.OTHERS),
+    "workloads": each(check_workload, workloads.MODELS | workloads.OPS),
+    "pretrained": pretrained.CHECKS,
+}
+CHECKS = {name: check for group in GROUPS.values() for name, check in group.items()}
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python test/models", description=__doc__)
+    parser.add_argument("names", nargs="*", help=f"models, or any of {', '.join(GROUPS)}")
+    names = [
+        one for name in parser.parse_args().names or GROUPS for one in GROUPS.get(name, [name])
+    ]
+    if unknown := [name for name in names if name not in CHECKS]:
+        parser.error(f"no model is named {unknown[0]}; there are {', '.join(CHECKS)}")
+    failures = 0
+    for name in names:
+        torch.manual_seed(0)
+        try:
+            with torch.no_grad():
+                result = CHECKS[name]()
+        except (AssertionError, lowering.Error) as error:
+            result = f"FAILED: {type(error).__name__}: {error}"
+            failures += 1
+        print(f"{name:40} {result}", flush=True)
+    return 1 if failures else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,59 @@
+"""Pretrained models, loaded the ordinary way. Each check gives words for its result."""
+
+import torch
+import transformers
+from models import generation
+from models.outputs import assert_same_output
+
+import lowering
+
+NEW_TOKENS = 32
+
+
+def compare(model, make_inputs, dynamic_shapes=None):
+    """`make_inputs(0)` is the example, and the two are compared on `make_inputs(1)` as well."""
+    fast = lowering.compile(model, (), make_inputs(0), dynamic_shapes=dynamic_shapes)
+    calls = [make_inputs(0), make_inputs(1)]
+    return f"{max(assert_same_output(fast(**call), model(**call)) for call in calls):.1e}"
+
+
+def bert():
+    name = "google-bert/bert-base-uncased"
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    texts = [["Paris is the capital of France.", "Hello."], ["One", "more batch", "of other sizes"]]
+    sizes = {0: torch.export.Dim.DYNAMIC, 1: torch.export.Dim.DYNAMIC}
+    calls = [dict(tokenizer(batch, padding=True, return_tensors="pt")) for batch in texts]
+    model = transformers.AutoModel.from_pretrained(name)
+    return compare(model, calls.__getitem__, dict.fromkeys(calls[0], sizes))
+
+
+def detr():
+    def inputs(call):
+        mask = torch.ones(1, 256, 320, dtype=torch.int64)
+        mask[..., 320 - 64 * call :] = 0
+        blobs = torch.nn.functional.interpolate(torch.randn(1, 3, 8, 10), (256, 320))
+        return {"pixel_values": blobs, "pixel_mask": mask}
+
+    model = transformers.AutoModelForObjectDetection.from_pretrained("facebook/detr-resnet-50")
+    return compare(model, inputs)
+
+
+def wav2vec2():
+    model = transformers.AutoModelForCTC.from_pretrained("facebook/wav2vec2-base-960h")
+    return compare(model, lambda _: {"input_values": torch.randn(1, 32000)})
+
+
+def smollm2():
+    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+    fast = generation.compile_decoder(model, 128)
+    for text in ("The capital of France is", "def fibonacci(n):"):
+        prompt = tokenizer(text, return_tensors="pt").input_ids
+        fast.state.reset()
+        expected = generation.generate_eagerly(model, prompt, NEW_TOKENS)
+        torch.testing.assert_close(generation.generate(fast, prompt, NEW_TOKENS), expected)
+    return f"the same {NEW_TOKENS} tokens after each prompt"
+
+
+CHECKS = {check.__name__: check for check in (bert, detr, wav2vec2, smollm2)}

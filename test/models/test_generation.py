@@ -1,0 +1,67 @@
+"""A Llama with each way of keeping a KV cache generates the tokens that eager does."""
+
+import pytest
+import torch
+import transformers
+from models import architectures, generation
+from torch.export import Dim
+from torch.testing import assert_close
+
+import lowering
+
+PROMPT = torch.tensor([[1, 7, 30, 12, 44]])
+COUNT, LENGTH = 8, 16
+
+
+@pytest.fixture(scope="module")
+def llama():
+    model = architectures.build("LlamaForCausalLM", initializer_range=0.5, **architectures.DECODER)
+    expected = generation.generate_eagerly(model, PROMPT, COUNT)
+    assert expected[0, -COUNT:].unique().numel() > 2
+    return model, expected
+
+
+def test_a_static_cache_as_state(llama, tmp_path):
+    model, expected = llama
+    fast = generation.compile_decoder(model, LENGTH)
+    assert_close(generation.generate(fast, PROMPT, COUNT), expected)
+    assert fast.state["cache.layers.0.cumulative_length"] == expected.numel() - 1
+    with pytest.raises(lowering.CheckError):
+        fast(PROMPT)
+
+    fast.state.reset()
+    fast(PROMPT[:, :2])
+    fast.save(tmp_path / "halfway")
+    resumed = generation.generate(lowering.load(tmp_path / "halfway"), PROMPT[:, 2:], COUNT)
+    assert_close(resumed, expected[:, 2:])
+
+
+def test_a_static_cache_as_an_argument(llama, tmp_path):
+    model, expected = llama
+    cache, shapes = generation.static_cache(model, LENGTH), torch.export.ShapesCollection()
+    shapes[PROMPT] = {1: Dim("tokens", max=LENGTH - 1)}
+    given = {"cache": cache}
+    lowering.compile(model, (PROMPT,), given, dynamic_shapes=shapes).save(tmp_path / "llama")
+    fast = lowering.load(tmp_path / "llama")
+    assert_close(generation.generate(lambda x: fast(x, **given).logits, PROMPT, COUNT), expected)
+    assert fast(PROMPT[:, :1], **given).cache is cache
+    assert cache.get_seq_length() == expected.numel()
+
+
+def test_a_growing_cache_as_an_argument(llama):
+    model, expected = llama
+    cache, shapes = model(PROMPT).cache, torch.export.ShapesCollection()
+    for layer in cache.layers:
+        shapes[layer.keys] = shapes[layer.values] = {2: Dim.DYNAMIC}
+    first, given = expected[:, 5:6], {"cache": cache}
+    fast = lowering.compile(model, (first,), given, dynamic_shapes=shapes)
+    actual = generation.generate(lambda x: fast(x, **given).logits, first, COUNT - 1)
+    assert_close(actual, expected[:, 5:])
+
+
+def test_a_growing_cache_cannot_be_state(llama):
+    decoder = generation.Decoder(llama[0], LENGTH)
+    decoder.cache = transformers.DynamicCache()
+    with pytest.raises(lowering.ExportError, match="use a StaticCache"):
+        lowering.export(decoder, (PROMPT,))
+    assert not decoder.cache.layers
