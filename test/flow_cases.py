@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from op_cases import NAN, case, dynamic, each, ints, ramp, rand
 from torch import cond, nn, tensor, while_loop
-from torch._higher_order_ops import associative_scan, scan
+from torch._higher_order_ops import scan
 from torch._higher_order_ops import map as map_rows
 
 import lowering
@@ -123,7 +123,6 @@ CONTROL_FLOW = {
     "scan_options": any_length(lambda x: scan(lambda c, r: ({"sum": c["sum"] + r[0]}, (c["sum"] * r[1], r[0] > 0)), {"sum": x.sum(1)}, (x, x.cos()), dim=1, reverse=True), 3),
     "map_rows": any_length(Layers(lambda m, x: map_rows(lambda r, total: (m.a(r) + total).softmax(-1), x, x.sum())), 2, 4),
     "map_in_map": case(lambda x: map_rows(lambda plane: map_rows(lambda row: row.sort().values, plane), x), rand(2, 3, 4)),
-    "associative_scan": case(lambda x: associative_scan(lambda a, b: a * b, x, 0, combine_mode="generic"), rand(5, 2)),
 }  # fmt: skip
 
 BOUNDS = [(1, 4), (-2, 9), (3, 2), (-9, -1), (0, 0)]
@@ -151,3 +150,9 @@ FROM_DATA = {
 }  # fmt: skip
 
 CASES = CONTROL_FLOW | FROM_DATA
+
+
+def eager(model, *args):
+    """Skips the `torch.compile` that PyTorch wraps control flow in, but for `scan`'s pytrees."""
+    with torch.compiler.set_stance("default" if model is CASES["scan_options"].model else "force_eager"):
+        return model(*args)

@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 from unittest import mock
 
@@ -11,7 +11,7 @@ import torch
 from torch import fx, nn
 from torch.export import ExportedProgram
 
-from lowering.capture import contract, markers
+from lowering.capture import contract, markers, source
 from lowering.capture.markers import Region
 from lowering.capture.origin import Origin
 from lowering.capture.selection import Request
@@ -71,19 +71,27 @@ def marking_calls(model: Any, requests: Sequence[Request]) -> Iterator[None]:
 
 def mark_recorded_calls(program: ExportedProgram, requests: Sequence[Request]) -> None:
     """Marks the calls that were made before we saw the model, from what their nodes recall."""
-    if not requests:
-        return
+    signature = program.graph_signature
+    weights = {spec.arg.name for spec in signature.input_specs} - set(signature.user_inputs)
+    if requests:
+        _mark_recorded(program.graph, requests, weights, ())
+
+
+def _mark_recorded(
+    graph: fx.Graph, requests: Sequence[Request], weights: set[str], around: Collection[str]
+) -> None:
+    """`around` has the calls that hold the whole of this graph."""
     calls: dict[tuple[str, str, str], list[fx.Node]] = {}
     marked = set()
-    for node in program.graph.nodes:
+    for node in graph.nodes:
         if node.op == "call_function" and not _is_number(node):
-            stack = [(key, path, kind) for key, (path, kind) in _stack(node).items()]
+            stack = [(key, *call) for key, call in _stack(node).items() if key not in around]
             for call in stack:
                 calls.setdefault(call, []).append(node)
             if node.target is markers.BEGIN and Region.of(node).kind == "module":
                 marked.update(stack[-1:])
-    signature = program.graph_signature
-    weights = {spec.arg.name for spec in signature.input_specs} - set(signature.user_inputs)
+            for subgraph in source.subgraphs(node):
+                _mark_recorded(subgraph.graph, requests, weights, {*around, *_stack(node)})
     wanted = [(request, _class_names(request.module)) for request in requests]
     for call, nodes in calls.items():
         _, path, kind = call

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from torch_mlir import ir
 
 from lowering.errors import ToolError
+from lowering.importer import printing
 from lowering.importer.torch_mlir_api import new_context
 from lowering.rewrites import blocks
 from lowering.toolchain import run_tool
@@ -35,9 +36,10 @@ def read_stablehlo(text: str) -> tuple[list[str], dict[str, Counter[str]]]:
         functions = blocks.functions_of(module)
         first_copies: dict[str, object] = {}
         for name, function in functions.items():
-            for op in blocks.operations(function)[:-1]:
+            for op in printing.operations(function):
                 # Constants are shared, so they belong to no one node.
-                for mark in () if op.name == "stablehlo.constant" else _marks(op.location):
+                is_counted = op.name != "stablehlo.constant" and not op.name.endswith(".return")
+                for mark in _marks(op.location) if is_counted else ():
                     # Inlining and specializing copy a shared body, and one copy is counted.
                     copy = name, op.location
                     if first_copies.setdefault(mark.node, copy) == copy:

@@ -43,7 +43,7 @@ def tidy(module: ir.Module) -> None:
 
 def remove_checks(module: ir.Module) -> None:
     for function in module.body.operations:
-        for op in _operations(function):
+        for op in operations(function):
             if is_check(op):
                 op.erase()
     tidy(module)
@@ -64,7 +64,7 @@ def composites_of(module: ir.Module) -> list[Composite]:
 
 def node_names(function: ir.Operation) -> list[str]:
     """The source node of each op, or "" where its location names none."""
-    locations = (op.location for op in _operations(function))
+    locations = (op.location for op in operations(function))
     return [loc.name_str if isinstance(loc, ir.NameLoc) else "" for loc in locations]
 
 
@@ -93,16 +93,16 @@ def _children(parent: ir.Operation) -> list[ir.Operation]:
     return [op.operation for region in parent.regions for op in region.blocks[0].operations]
 
 
-def _operations(parent: ir.Operation) -> list[ir.Operation]:
+def operations(parent: ir.Operation) -> list[ir.Operation]:
     """Every op in order, each followed by those in its branches or its loop."""
     found = []
     for op in _children(parent):
-        found += [op, *_operations(op)] if op.name in _CONTROL_FLOW else [op]
+        found += [op, *operations(op)] if op.name in _CONTROL_FLOW else [op]
     return found
 
 
 def _composite_ops(function: ir.Operation) -> list[ir.Operation]:
-    return [op for op in _operations(function) if op.name == "stablehlo.composite"]
+    return [op for op in operations(function) if op.name == "stablehlo.composite"]
 
 
 def to_python(attribute: ir.Attribute) -> Any:

@@ -10,6 +10,7 @@ from lowering.importer.registry import Call, rule
 from lowering.importer.sizes import Size
 from lowering.importer.tensor import Tensor, elementwise
 
+_OTHER_RANK = "the result's rank is fixed, so name only static dimensions in squeeze"
 _INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
@@ -23,7 +24,7 @@ def squeeze(op: Call, x: Tensor, dim: Any = None) -> Tensor:
     for axis in x.axes(dim):
         if not isinstance(x.shape[axis], int):
             # At size 1 eager would drop this axis too.
-            op.builder.facts.require(sympy.Ne(x.shape[axis], 1))
+            op.require(sympy.Ne(x.shape[axis], 1), f"dimension {axis} has size 1; {_OTHER_RANK}")
     return x.reshape(op.shape)
 
 

@@ -1,0 +1,60 @@
+"""Dynamic dimensions of size 1, in a call and in the example."""
+
+import pytest
+import torch
+from op_cases import rand
+from torch import tensor
+from torch.export import Dim
+
+import lowering
+
+BATCH = Dim("batch", max=3)
+
+
+@pytest.mark.parametrize("dim", [BATCH, Dim.DYNAMIC, Dim.AUTO], ids=["named", "dynamic", "auto"])
+def test_an_example_of_size_one_is_widened(dim):
+    def model(x, *, gain):
+        return (x * gain).softmax(0)
+
+    shapes = {"x": {0: dim}, "gain": {0: dim}}
+    program = lowering.export(model, (rand(1, 4),), {"gain": rand(1, 1)}, dynamic_shapes=shapes)
+    assert [tuple(x.shape) for x in program._example_inputs] == [(1, 4), (1, 1)]
+    fast = lowering.compile(program)
+    for size in (1, 2, 3):
+        x, gain = rand(size, 4), rand(size, 1)
+        torch.testing.assert_close(fast(x, gain=gain), model(x, gain=gain))
+
+
+def test_a_derived_dimension_is_widened_with_its_root():
+    shapes = ({0: BATCH}, {0: 2 * BATCH})
+    fast = lowering.compile(lambda a, b: a.repeat(2) + b, (rand(1), rand(2)), dynamic_shapes=shapes)
+    a, b = rand(3), rand(6)
+    torch.testing.assert_close(fast(a, b), a.repeat(2) + b)
+
+
+def test_an_example_that_cannot_be_widened_is_refused_with_that_reason():
+    with pytest.raises(lowering.ExportError, match="dimension 0 of 'x' has size 1 in the example"):
+        lowering.export(lambda x: x.squeeze(), (rand(1, 4),), dynamic_shapes=({0: BATCH},))
+
+
+def test_an_automatic_dimension_that_broadcasts_stays_static_with_a_warning():
+    shapes = ({0: Dim.AUTO}, None)
+    with pytest.warns(UserWarning, match="dimension 0 of 'a' stays static: it has size 1"):
+        fast = lowering.compile(lambda a, b: a + b, (rand(1), rand(3)), dynamic_shapes=shapes)
+    a, b = rand(1), rand(3)
+    torch.testing.assert_close(fast(a, b), a + b)
+
+
+def test_size_one_works_where_it_leaves_a_slice_empty():
+    def model(x):
+        return x[1:] - x[:-1], x[1:].sum(0), torch.cat([x[:1], x[1:] * 2])
+
+    fast = lowering.compile(model, (rand(5, 3),), dynamic_shapes=({0: Dim.DYNAMIC},))
+    for x in (rand(1, 3), rand(2, 3), rand(4, 3)):
+        torch.testing.assert_close(fast(x), model(x))
+
+
+def test_size_one_works_though_the_examples_index_is_too_large_for_it():
+    shapes = ({0: Dim.DYNAMIC}, None)
+    fast = lowering.compile(lambda x, i: x[i], (rand(5), tensor([4])), dynamic_shapes=shapes)
+    assert fast(tensor([7.0]), tensor([0])).tolist() == [7]
