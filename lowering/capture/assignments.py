@@ -257,7 +257,7 @@ def _tensors(value: Any) -> list[torch.Tensor]:
 
 
 def _write_back(pairs: list[_Pair], held: Snapshot, output: Any) -> Any:
-    pairs = [(old, new) for old, new in pairs if not _is_same_view(new, old)]
+    pairs = [(old, new) for old, new in pairs if not is_same_view(new, old)]
     if not pairs:
         return output
     overwritten = {_memory(old) for old, _ in pairs}
@@ -295,9 +295,10 @@ def fits(new: torch.Tensor, old: torch.Tensor) -> bool:
     return is_alike and statically_known_true(sym_eq(new.shape, old.shape))
 
 
-def _is_same_view(a: torch.Tensor, b: torch.Tensor) -> bool:
-    layouts = [(*x.stride(), x.storage_offset()) for x in (a, b)]
-    return _memory(a) == _memory(b) and statically_known_true(sym_eq(*layouts))
+def is_same_view(a: torch.Tensor, b: torch.Tensor) -> bool:
+    if _memory(a) != _memory(b) or not fits(a, b):
+        return False
+    return statically_known_true(sym_eq(*((*x.stride(), x.storage_offset()) for x in (a, b))))
 
 
 def _describe(value: Any) -> str:

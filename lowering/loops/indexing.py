@@ -14,7 +14,7 @@ _SUBSCRIPTS = (torch.Tensor.__getitem__, torch.Tensor.__setitem__)
 class ScalarIndices(TorchFunctionMode):
     """Turns an index that is a symbolic integer or a 0-d tensor into the `select` that it means."""
 
-    def __init__(self, counter: torch.Tensor) -> None:
+    def __init__(self, counter: torch.Tensor | None = None) -> None:
         super().__init__()
         self._counter = counter
 

@@ -46,6 +46,24 @@ def test_inputs_are_written_and_returned_as_in_eager():
     assert actual[0] is args[0] and actual[3] is kwargs["out"]
 
 
+def write_at(cache, position, x):
+    cache[0, position] = x[0]
+    cache[1, position : position + 2] = x
+    cache[2, ..., position.item() - 1] = 7
+    cache.data.mul_(2)
+    position += 1
+
+
+def test_writes_at_a_position_that_a_tensor_holds():
+    actual, expected = ((torch.zeros(3, 4, 3), torch.tensor(0), ramp(2, 3)) for _ in "ae")
+    fast = lowering.compile(write_at, actual)
+    for _ in range(3):
+        assert fast(*actual) is write_at(*expected)
+        assert_close(actual, expected)
+    with pytest.raises(lowering.CheckError):
+        fast(*actual)
+
+
 def test_a_model_may_only_write_and_have_dynamic_sizes():
     def double(x):
         x[:, 1:] *= 2
@@ -108,7 +126,7 @@ class Memory(nn.Module):
         self.history = [torch.zeros(3), torch.zeros(3)]
 
     def forward(self, x):
-        self.rows.index_copy_(0, self.calls[None], self.linear(x)[None])
+        self.rows[self.calls] = self.linear(x)
         self.calls += 1
         self.broadcast.copy_(x * 1.7)
         previous, self.assigned = self.assigned, self.assigned * 0.5 + x
@@ -126,8 +144,8 @@ STEPS = list(ramp(4, 3))
 @pytest.fixture(scope="module")
 def memory():
     torch.manual_seed(0)
-    model = Memory().eval().requires_grad_(False)
-    eager = copy.deepcopy(model)
+    model = Memory().eval()
+    eager = copy.deepcopy(model).requires_grad_(False)
     program = lowering.export(model, (STEPS[0],))
     return model, program, lowering.compile(program), [eager(x) for x in STEPS]
 
@@ -252,5 +270,7 @@ def test_state_that_cannot_be_kept_is_named():
         lowering.export(lambda x: x.t_(), (ramp(2, 2),))
     with pytest.raises(lowering.ExportError, match="rank of an input"):
         lowering.export(lambda x: x.unsqueeze_(0), (ramp(2),))
+    with pytest.raises(lowering.ExportError, match=r"assigns to a tensor's \.data at "):
+        lowering.export(lambda x: setattr(x, "data", x * 2), (ramp(2),))
     with pytest.warns(UserWarning, match="changes a list"):
         lowering.export(lambda items: items.append(items[0] + 1) or items[1], ([ramp(2)],))

@@ -1,0 +1,55 @@
+"""Ways of writing to a tensor that export does not trace, or silently leaves out."""
+
+import contextlib
+from typing import Any
+from unittest import mock
+
+import torch
+from torch._export.non_strict_utils import _NonStrictTorchFunctionHandler
+from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
+
+from lowering.capture.assignments import is_same_view
+from lowering.capture.origin import current_place
+from lowering.errors import ExportError
+from lowering.loops.indexing import ScalarIndices
+
+_DATA = vars(torch._C.TensorBase)["data"]
+
+
+def traced() -> contextlib.AbstractContextManager[Any]:
+    override = _NonStrictTorchFunctionHandler._override
+
+    def extended(handler: Any, function: Any, args: Any, kwargs: Any) -> Any:
+        if function is torch.Tensor.__setitem__ and _has_position_from_data(args[1]):
+            return _write_at, args, kwargs
+        if getattr(function, "__self__", None) is _DATA:
+            return (_rebind if function.__name__ == "__set__" else torch.detach), args, kwargs
+        return override(handler, function, args, kwargs)
+
+    return mock.patch.object(_NonStrictTorchFunctionHandler, "_override", extended)
+
+
+def _has_position_from_data(index: Any) -> bool:
+    """As in `cache[:, position] = value`."""
+    if isinstance(index, tuple):
+        return any(map(_has_position_from_data, index))
+    if isinstance(index, slice):
+        return _has_position_from_data((index.start, index.stop))
+    if isinstance(index, torch.SymInt):
+        return has_free_unbacked_symbols(index)
+    return isinstance(index, torch.Tensor) and not index.dim()
+
+
+def _write_at(tensor: torch.Tensor, index: Any, value: Any) -> None:
+    # Autograd would take the view again, with a symbol of its own for the offset.
+    value = value.detach() if isinstance(value, torch.Tensor) else value
+    arguments = tensor.detach(), index, value
+    ScalarIndices().__torch_function__(torch.Tensor.__setitem__, (), arguments)
+
+
+def _rebind(tensor: torch.Tensor, value: torch.Tensor) -> None:
+    if not is_same_view(tensor, value):
+        raise ExportError(
+            f"the model assigns to a tensor's .data{current_place()}, which cannot be traced; "
+            "write with .copy_(), or assign the new tensor to the variable or attribute"
+        )
