@@ -16,6 +16,7 @@ from lowering.capture.trace import failure
 from lowering.capture.training import named_arguments
 
 aten = torch.ops.aten
+_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 
 # PyTorch has decompositions for these, which export leaves out.
 _ALSO_DECOMPOSED = (
@@ -74,7 +75,7 @@ def decompose(
 
     The ops in `as_written` are not turned into their public forms.
     """
-    result = run_decompositions(program, table)
+    result = run_decompositions(program, {**table, aten.instance_norm.default: _expose_writes})
     record_origins(program.graph_module, result.graph_module)
     for node in list(source.all_nodes(result.graph_module)):
         node.meta.pop("tensor_meta", None)
@@ -84,6 +85,14 @@ def decompose(
             # torch-mlir would rewrite this one from the example's strides.
             node.target = aten.as_strided_copy.default
     return result
+
+
+def _expose_writes(x: torch.Tensor, *rest: Any) -> Any:
+    """Expands an instance norm only if it updates its statistics, which its schema does not say."""
+    _, _, running_mean, _, uses_input_statistics, *_ = rest
+    if running_mean is None or not uses_input_statistics:
+        return NotImplemented
+    return aten.instance_norm.default._op_dk(_COMPOSITE, x, *rest)
 
 
 def record_origins(before: fx.GraphModule, after: fx.GraphModule) -> None:

@@ -15,7 +15,7 @@ def linear(op: Call, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     return product if bias is None else product + bias.to(op.math_dtype)
 
 
-@rule("matmul", "mm", "bmm", "mv", "dot")
+@rule("matmul", "mm", "bmm", "mv", "dot", "_int_mm")
 def matmul(op: Call, a: Tensor, b: Tensor) -> Tensor:
     a, b = a.to(op.math_dtype), b.to(op.math_dtype)
     if b.rank <= 2 or a.rank == 1:

@@ -46,11 +46,11 @@ for _combiner, (_whole, _along) in {
     rule(_along)(_reduction(_combiner, has_dim=True))
 
 
-@rule("any", "any.dim", "any.dims", "all", "all.dim", "all.dims")
+@rule("any", "any.dim", "any.dims", "all", "all.dim", "all.dims", "_is_any_true", "_is_all_true")
 def quantify(op: Call, x: Tensor, dim: Any = None, *_: Any) -> Tensor:
     # Here, unlike in sum, an empty list reduces nothing.
     axes = [] if dim == [] else x.axes(dim)
-    combiner = "or" if op.name.startswith("aten.any") else "and"
+    combiner = "or" if "any" in op.name else "and"
     return hlo.reduce(combiner, x.to(torch.bool), axes).reshape(op.shape)
 
 
