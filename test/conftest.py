@@ -2,6 +2,8 @@ from pathlib import Path
 
 import pytest
 
+from lowering import guard_pages, stages
+
 collect_ignore = [str(config.parent) for config in Path(__file__).parent.glob("*/lit.local.cfg")]
 
 
@@ -20,3 +22,23 @@ def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("LOWERING_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture
+def guarded(monkeypatch):
+    """Puts guard pages around every tensor of the code that the test compiles."""
+    monkeypatch.setenv(guard_pages.VARIABLE, guard_pages.mode() or "tensors")
+
+
+@pytest.fixture
+def tamper(monkeypatch):
+    """`tamper(stage, edit)` passes the text of that stage through `edit`."""
+    right = stages.Compilation._run_stage
+
+    def plant(stage, edit):
+        def run(self, name):
+            return edit(right(self, name)) if name == stage else right(self, name)
+
+        monkeypatch.setattr(stages.Compilation, "_run_stage", run)
+
+    return plant

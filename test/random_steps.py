@@ -192,7 +192,7 @@ def block(rng, x, depth):
         (f"softmax {dim}", lambda x: x.softmax(dim)),
         (f"center {dim}", lambda x: x - x.mean(dim, keepdim=True)),
         (f"flip {dim}", lambda x: x.flip(dim)),
-        ("gram", lambda x: (x @ x.mT).tanh() @ x / x.shape[-2]),
+        ("gram", lambda x: (x @ x.transpose(-1, -2)).tanh() @ x / x.shape[-2]),
         ("same", lambda x: x),
     ]
     makers = [order, write, write, select, *[lambda *_: rng.choice(own)] * 4]

@@ -6,6 +6,8 @@ from op_cases import CASES
 
 import lowering
 
+pytestmark = pytest.mark.usefixtures("guarded")
+
 
 @pytest.mark.parametrize("name", CASES)
 def test_case_matches_eager(name):

@@ -10,6 +10,8 @@ from torch.export import Dim
 
 import lowering
 
+pytestmark = pytest.mark.usefixtures("guarded")
+
 
 @pytest.fixture(autouse=True)
 def seeded():

@@ -1,7 +1,7 @@
 import pytest
 import torch
 from driver.c_libraries import build, stray
-from guarded import Crash, in_child
+from guarded import Crash, in_child, run_guarded
 
 import lowering
 
@@ -40,6 +40,18 @@ def test_writing_to_an_argument_is_a_fault(buffer):
 def test_reading_what_was_never_written_is_an_error(buffer):
     with pytest.raises(lowering.ToolError, match="memory that it had not written"):
         touch(buffer, 0, is_write=False)
+
+
+def test_an_overrun_of_a_tensor_between_kernels_is_a_fault(tamper):
+    def model(x):
+        return x.softmax(0)[3:].softmax(0)
+
+    x = torch.randn(40)
+    program = lowering.export(model, (x,))
+    torch.testing.assert_close(run_guarded("tensors", program, [(x,)]), [model(x)])
+    tamper("kernels", lambda text: text.replace("constant 3 : index", "constant 4 : index"))
+    with pytest.raises(Crash, match="SIGSEGV"):
+        run_guarded("tensors", program, [(x,)])
 
 
 def test_an_unknown_mode_is_refused():
