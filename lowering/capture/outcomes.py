@@ -147,6 +147,8 @@ def unhonoured(requests: Sequence[Request], ops: Sequence[SourceOp]) -> Iterator
         for op in () if request.is_default else map(by_node.__getitem__, request.nodes):
             if op.outcome == "removed":
                 reason = _UNUSED
+            elif op.outcome == "lowered":
+                reason = "it has no result, or works on complex tensors"
             elif op.outcome != "preserved":
                 reason = f"PyTorch rewrites this call as {', '.join(op.into)}"
             else:

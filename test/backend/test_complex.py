@@ -74,7 +74,8 @@ def test_zeros_infinities_and_the_branch_cut():
 
 def test_a_complex_product_is_not_passed_off_as_a_real_composite():
     model, z = torch.nn.Linear(4, 3, dtype=torch.complex64).eval(), numbers(2, 4)
-    program = lowering.export(model, (z,), preserve=["linear"])
+    with pytest.warns(UserWarning, match="not preserved.*complex"):
+        program = lowering.export(model, (z,), preserve=["linear"])
     assert not program.composites
     assert_close(lowering.compile(program)(z), model(z))
 

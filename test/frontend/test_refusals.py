@@ -48,8 +48,7 @@ REFUSED = {
     "nonzero": (lambda x: x.nonzero() + 1, "1 op:\n.*nonzero.*depends on the data"),
     "mask": (lambda x: x[x > 3].sum(), "1 op:\n.*depends on the data"),
     "item": (lambda x: x * x.sum().item(), "1 op:\n.*depends on the data"),
-    "complex": (lambda x: torch.complex(x, x).abs(), "complex numbers"),
-    "complex_scalar": (lambda x: x * 1j, "complex numbers"),
+    "complex": (lambda x: (x * 1j).cumprod(0), "cumprod.*on complex numbers"),
     "float8": (lambda x: x.to(torch.float8_e4m3fn), "float8"),
     "as_strided": (lambda x: x.as_strided((2, 2), (1, 3)), "memory"),
 }
