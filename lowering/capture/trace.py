@@ -139,7 +139,8 @@ def _advice(error: Exception) -> str:
     if isinstance(error, GuardOnDataDependentSymNode | DataDependentOutputException):
         return (
             "Python needs a value that depends on the data in a tensor. Write a loop over such "
-            "values with lowering.loop_for or torch.while_loop, and a branch with torch.cond.\n"
+            "values with lowering.loop_for or torch.while_loop, and a branch with torch.cond. "
+            "Read a size with .item(), and not with int().\n"
         )
     if "specialized it to be a constant" in str(error):
         return (

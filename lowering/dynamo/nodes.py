@@ -127,7 +127,7 @@ def is_tensor_code(node: fx.Node) -> bool:
         return isinstance(fx.node.map_arg(node.args[0], example_of), torch.Tensor)
     results = leaves(example_of(node))
     if all(isinstance(result, _NUMBERS) for result in results):
-        return node.target is torch.Size or name_of(node) in _SIZE_QUERIES or _is_arithmetic(node)
+        return node.target is torch.Size or name in _SIZE_QUERIES or _is_arithmetic(node)
     return all(isinstance(result, torch.Tensor) for result in results)
 
 

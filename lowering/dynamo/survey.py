@@ -47,6 +47,7 @@ class Placement:
     def __init__(self, node: fx.Node, fakes: nodes.Values) -> None:
         self._node = node
         self.is_alias = is_alias(node, fakes)
+        self.has_gradient = has_gradient(node, fakes)
         self._tests = [layout.prediction(fake) for fake in nodes.tensors_in(fakes[node])]
 
     def has_strides_of(self, values: nodes.Values) -> bool:
@@ -57,6 +58,10 @@ class Placement:
 def is_alias(node: fx.Node, values: nodes.Values) -> bool:
     inputs = nodes.tensors_in([values[source] for source in node.all_input_nodes])
     return bool(_memory(nodes.tensors_in(values[node])) & _memory(inputs))
+
+
+def has_gradient(node: fx.Node, values: nodes.Values) -> bool:
+    return any(result.requires_grad for result in nodes.tensors_in(values[node]))
 
 
 class Survey:

@@ -11,7 +11,7 @@ from lowering.capture import training
 from lowering.capture.selection import Selection
 from lowering.capture.trace import quietly
 from lowering.dynamo import arguments, layout, nodes
-from lowering.dynamo.survey import Placement, Refusal, Results, Survey, is_alias
+from lowering.dynamo.survey import Placement, Refusal, Results, Survey, has_gradient, is_alias
 
 _SOURCE_KEY = "lowering_dynamo_node"
 _LIBRARIES = ("aten", "prims", "quantized_decomposed")
@@ -73,7 +73,8 @@ class Trace:
     def refuse_mispredicted_op(self) -> None:
         """Runs the nodes in eager, since fake tensors get the strides of a few ops wrong.
 
-        A difference counts if it reaches a result, or turns a view into a copy.
+        A difference counts if it reaches a result, or turns a view into a copy. They also lose
+        the gradient of `scan`.
         """
         assert self.results is not None
         values, first = self._signature.scatter(self._operands), None
@@ -81,6 +82,9 @@ class Trace:
         for node in self._body:
             values[node] = nodes.evaluate(node, values)
             expected = self._placements[node]
+            if has_gradient(node, values) and not expected.has_gradient:
+                self.refused[node] = Refusal("tracing loses its gradient")
+                return
             aliases_otherwise = is_alias(node, values) != expected.is_alias
             if aliases_otherwise or not expected.has_strides_of(values):
                 first = first or node

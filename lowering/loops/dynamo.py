@@ -51,7 +51,11 @@ def _trace_body(tx: Any, body: VariableTracker, operands: list[VariableTracker])
     """Its graph, and the proxies of what that reads besides `i` and `operands`."""
     with higher_order_ops.discard_graph_changes(tx):
         i = _call(tx, torch.empty, (), dtype=torch.int64)
-    with ScalarIndices(_example_of(i.as_proxy().node)):
+    # A float that varies would be read from a tensor inside the body, where few ops accept it.
+    with (
+        torch._dynamo.config.patch(specialize_float=True),
+        ScalarIndices(_example_of(i.as_proxy().node)),
+    ):
         _, graph, lifted = higher_order_ops.speculate_subgraph(
             tx,
             body,

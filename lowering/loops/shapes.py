@@ -88,11 +88,12 @@ def joined(
             symbolic_shapes._constrain_range_for_size(made[key])
         return made[key]
 
+    def result(piece: torch.Tensor, dim: int) -> torch.Tensor:
+        x = piece.new_empty([result_size(n, axis == dim) for axis, n in enumerate(piece.shape)])
+        return x.requires_grad_().clone() if piece.requires_grad else x
+
     with mode:
-        return tuple(
-            piece.new_empty([result_size(n, axis == dim) for axis, n in enumerate(piece.shape)])
-            for piece, dim in zip(pieces, layout.dims, strict=True)
-        )
+        return tuple(map(result, pieces, layout.dims))
 
 
 def _is_proven(condition: Any) -> bool:

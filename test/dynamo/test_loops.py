@@ -3,6 +3,7 @@
 import pytest
 import torch
 from loop_cases import CASES, inputs, prefixes, sample
+from torch._higher_order_ops import scan
 from torch.testing import assert_close
 
 import lowering
@@ -35,7 +36,7 @@ def test_one_compile_serves_every_count_without_fullgraph_too(spy):
 def test_weights_in_a_body_get_gradients(spy):
     model, args = CASES["layers"].model, inputs(3, 5)
     weights = list(model.parameters())
-    results = compiled(model)(*args), model(*args)
+    results = compiled(model, dynamic=True)(*args), model(*args)
     assert_close(*results)
     assert_close(*(torch.autograd.grad(result.square().sum(), weights) for result in results))
     assert len(spy.runs) == 1
@@ -51,3 +52,13 @@ def test_pytorchs_control_flow_and_masks(spy):
     for count in (3, 0):
         assert_close(fast(*inputs(count, 7)), function(*inputs(count, 7)))
     assert (len(spy.programs), len(spy.runs)) == (1, 2)
+
+
+def test_scan_keeps_its_gradient():
+    def function(x):
+        return scan(lambda total, row: (total + row, total * row), x.new_zeros(()), x)[1]
+
+    x = torch.arange(4.0, requires_grad=True)
+    with pytest.warns(UserWarning, match="scan at .* loses its gradient"):
+        compiled(function)(x).sum().backward()
+    assert x.grad.tolist() == [6, 5, 4, 3]

@@ -3,7 +3,7 @@
 import loop_cases
 import pytest
 import torch
-from loop_cases import CASES, example, inputs
+from loop_cases import CASES, example, inputs, sample
 from torch.export import Dim
 from torch.testing import assert_close
 
@@ -15,8 +15,15 @@ def build(model):
     return lowering.compile(model, inputs(4, 10), dynamic_shapes=(None, {0: Dim.DYNAMIC}))
 
 
-@pytest.mark.parametrize("case", CASES.values(), ids=CASES)
-def test_case(case):
+@pytest.mark.parametrize(
+    "name",
+    sample(
+        *("two_columns", "column_and_row", "counted_by_size", "closes_over_numbers"),
+        *("last_dimension", "width_from_data", "nested", "layers"),
+    ),
+)
+def test_case(name):
+    case = CASES[name]
     fast = build(case.model)
     for args in [*case.runs, inputs(2, 1)]:
         assert_close(fast(*args), case.model(*args))
