@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+import torch
 from torch import fx
 
 from lowering import caches
@@ -25,6 +26,7 @@ from lowering.capture.custom_ops import BODY_KEY
 from lowering.capture.decompose import decompose, decompositions
 from lowering.capture.op_regions import mark_ops
 from lowering.capture.origin import Origin
+from lowering.capture.probes import Probe
 from lowering.capture.selection import Selection, functional_form
 from lowering.capture.trace import Traced, opened, quietly, trace
 from lowering.capture.training import check_inference_mode
@@ -86,6 +88,19 @@ class _Capture:
             self.interface.problems,
         )
 
+    def probe(self, traced: Traced, model: torch.nn.Module) -> Probe:
+        """The graph that it tries has the bodies of custom ops, which may ask for sizes too."""
+        program = traced.program if self.edited is None else self.edited
+        return Probe(Traced(program, model, traced.example), self.interface.inputs, self._run)
+
+    def _run(self, leaves: list[Any]) -> dict[int, Any]:
+        tensors = [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
+        interpreter = fx.Interpreter(self.program.graph_module)
+        results = interpreter.run(*self.interface.weights.values(), *tensors)
+        computed = (torch.Tensor, *torch.types.py_sym_types)
+        outputs = enumerate(self.interface.outputs)
+        return dict(zip((i for i, x in outputs if isinstance(x, computed)), results, strict=False))
+
     def _is_preserved(self, node: fx.Node) -> bool:
         if complex_ops.are_involved_in(node):
             return False
@@ -125,6 +140,30 @@ def _lower(
     return _lower(traced, selection, dynamic_shapes, {**opaque, **refused})
 
 
+def _sizes_served(
+    traced: Traced, capture: _Capture, ranges: constraints.Ranges, conditions: Sequence[Any]
+) -> tuple[constraints.Ranges, list[str]]:
+    """The ranges and guards that a call is checked against."""
+    if not ranges:
+        return ranges, []
+    inputs, model = capture.interface.inputs, traced.module
+    guards = constraints.recorded_guards(inputs, ranges)
+    if model is not None:
+        probe = capture.probe(traced, model)
+        ranges = size_one.narrow(probe, ranges, conditions)
+        needed = size_one.needed_guards(probe, ranges, guards, conditions)
+        return ranges, constraints.to_guards([*needed, *conditions], ranges)
+    # Without the model, only the bodies of custom ops can be asked about size 1.
+    if capture.edited is not None and traced.example is None:
+        ranges = {symbol: (max(low, 2), high) for symbol, (low, high) in ranges.items()}
+    elif capture.edited is not None:
+        model = traced.program.module(check_guards=False)
+        model.validate_inputs = False  # type: ignore[assignment]
+        ranges = size_one.narrow(capture.probe(traced, model), ranges, conditions)
+    saved = constraints.saved_guards(traced.program, inputs, ranges)
+    return ranges, [*constraints.to_guards([*guards, *conditions], ranges), *saved]
+
+
 def export(
     model: Any,
     args: Sequence[Any] | None = None,
@@ -159,10 +198,7 @@ def _export(model: Any, args: Any, kwargs: Any, dynamic_shapes: Any, preserve: A
     traced, selection = _trace(model, args, kwargs, dynamic_shapes, preserve)
     dynamic = constraints.dynamic_inputs(traced.program)
     capture, ranges, converted = _lower(traced, selection, dynamic_shapes, {})
-    inputs = capture.interface.inputs
-    ranges = size_one.narrow(traced, inputs, ranges, converted.conditions, capture.edited)
-    guards = constraints.guards_of(traced, inputs, ranges)
-    guards += constraints.to_guards(converted.conditions, ranges)
+    ranges, guards = _sizes_served(traced, capture, ranges, converted.conditions)
     signature = interface.describe(traced, capture.interface, ranges, guards)
     signature = dataclasses.replace(signature, layouts=capture.layouts)
     source_ops, notes = capture.report(converted.trail)

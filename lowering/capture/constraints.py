@@ -12,7 +12,6 @@ from torch.utils import _pytree as pytree
 from torch.utils._sympy.printers import PythonPrinter
 
 from lowering import formula
-from lowering.capture.trace import Traced
 from lowering.errors import UnsupportedError
 
 Ranges = dict[sympy.Symbol, tuple[int, int | None]]
@@ -67,27 +66,27 @@ def ranges_of(program: ExportedProgram, fakes: Sequence[Any]) -> Ranges:
     return ranges
 
 
-def guards_of(traced: Traced, fakes: Sequence[Any], ranges: Ranges) -> list[str]:
-    """`fakes` has an entry for each leaf of the model's arguments."""
+def recorded_guards(fakes: Sequence[Any], ranges: Ranges) -> dict[Any, str]:
+    """Each with the place in PyTorch that asked. `fakes` has the leaves of the model's arguments.
+
+    Conditions on other symbols concern the strides of the example, which do not matter, or sizes
+    from the data, which the graph asserts.
+    """
     if not ranges:
-        return []
+        return {}
     environment = next(fake for fake in fakes if dynamic_sizes(fake)).fake_mode.shape_env
     deferred = itertools.chain.from_iterable(environment.deferred_runtime_asserts.values())
-    conditions = [environment.replace(guard.expr) for guard in (*environment.guards, *deferred)]
-    guards = to_guards(conditions, ranges)
-    if traced.module is None:
-        # A program read from a file has its guards only as text.
-        guards += _parse_guards(traced.program, fakes, ranges)
-    return guards
+    places = {environment.replace(x.expr): str(x.sloc.framework_loc) for x in environment.guards}
+    places |= {environment.replace(assertion.expr): "" for assertion in deferred}
+    return {
+        guard: place
+        for guard, place in places.items()
+        if guard != sympy.true and guard.free_symbols <= ranges.keys()
+    }
 
 
 def to_guards(conditions: Iterable[Any], ranges: Ranges) -> list[str]:
-    """Conditions on other symbols concern the strides of the example, which do not matter."""
-    return [
-        _checked(to_formula(condition), ranges)
-        for condition in conditions
-        if condition != sympy.true and condition.free_symbols <= ranges.keys()
-    ]
+    return [_checked(to_formula(condition), ranges) for condition in conditions]
 
 
 def _checked(guard: str, ranges: Ranges) -> str:
@@ -102,7 +101,8 @@ def _checked(guard: str, ranges: Ranges) -> str:
     )
 
 
-def _parse_guards(program: ExportedProgram, fakes: Sequence[Any], ranges: Ranges) -> list[str]:
+def saved_guards(program: ExportedProgram, fakes: Sequence[Any], ranges: Ranges) -> list[str]:
+    """A program read from a file has its guards only as text."""
     inputs = _inputs_by_source(program, fakes)
 
     def size(match: re.Match[str]) -> str:

@@ -46,7 +46,7 @@ GOOD = {
 HERE = r" at .*test_bad_input\.py:\d+"
 Check = lowering.CheckError
 BAD = {
-    "size_out_of_range": ({"x": rand(9, 512)}, lowering.ArgumentError, "1 to 8, got 9"),
+    "size_out_of_range": ({"x": rand(9, 512)}, lowering.ArgumentError, "to 8, got 9"),
     "sizes_disagree": ({"x": X[:3]}, lowering.ArgumentError, "to agree with"),
     "index": ({"index": tensor([4, 3])}, Check, f"select.*{HERE}: index out of bounds"),
     "negative_index": ({"index": tensor([-5, 3])}, Check, "index out of bounds"),
@@ -61,7 +61,11 @@ BAD = {
     "sum_wraps_to_zero": ({"repeats": tensor([2**62] * 4)}, MemoryError, "cannot allocate"),
     "negative_repeats": ({"repeats": tensor([1, -1, 0, 0])}, Check, "repeats is negative"),
     "split": ({"lengths": tensor([2, 3])}, Check, "n.* == .*, where"),
-    "maximum_of_nothing": ({"x": -X, "other": ~GOOD["other"]}, Check, "empty dimension"),
+    "maximum_of_nothing": (
+        {"x": -X, "other": ~GOOD["other"]},
+        Check,
+        "it needs n >= 1, where n is size 0",
+    ),
     "counts_disagree": ({"other": tensor([True, True, False, True])}, Check, "it needs n == n1"),
 }
 

@@ -2,8 +2,10 @@
 
 import pytest
 import torch
+import torch.nn.functional as F
+from flow_cases import Layers
 from op_cases import rand
-from torch import tensor
+from torch import nn, tensor
 from torch.export import Dim
 
 import lowering
@@ -47,7 +49,12 @@ def test_an_automatic_dimension_that_broadcasts_stays_static_with_a_warning():
 
 def test_size_one_works_where_it_leaves_a_slice_empty():
     def model(x):
-        return x[1:] - x[:-1], x[1:].sum(0), torch.cat([x[:1], x[1:] * 2])
+        return (
+            x[1:] - x[:-1],
+            x[1:, 0].contiguous().sum(),
+            x.sum(1)[1:] * 2,
+            torch.cat([x[:1], x[1:] * 2]),
+        )
 
     fast = lowering.compile(model, (rand(5, 3),), dynamic_shapes=({0: Dim.DYNAMIC},))
     for x in (rand(1, 3), rand(2, 3), rand(4, 3)):
@@ -58,3 +65,25 @@ def test_size_one_works_though_the_examples_index_is_too_large_for_it():
     shapes = ({0: Dim.DYNAMIC}, None)
     fast = lowering.compile(lambda x, i: x[i], (rand(5), tensor([4])), dynamic_shapes=shapes)
     assert fast(tensor([7.0]), tensor([0])).tolist() == [7]
+
+
+def test_size_one_works_at_the_bottom_of_a_u_net():
+    def u_net(m, x):
+        low = m.inner(F.max_pool2d(m.outer(x), 2))
+        return torch.cat([x, F.interpolate(low.relu(), scale_factor=2.0, mode="bilinear")], 1)
+
+    model = Layers(u_net)
+    model.outer, model.inner = nn.Conv2d(2, 3, 3, padding=1), nn.Conv2d(3, 3, 3, padding=1)
+    shapes = ({2: 2 * Dim("rows", min=1, max=64), 3: 2 * Dim("columns", min=1, max=64)},)
+    fast = lowering.compile(model.eval(), (rand(1, 2, 8, 12),), dynamic_shapes=shapes)
+    for x in (rand(1, 2, 2, 2), rand(1, 2, 38, 2), rand(1, 2, 2, 6), rand(1, 2, 10, 34)):
+        torch.testing.assert_close(fast(x), model(x))
+
+
+def test_a_derived_size_of_one_is_refused_where_the_model_asks_for_it():
+    def model(x):
+        return x[1:] * (3 if x[1:].shape[0] == 1 else 2)
+
+    program = lowering.export(model, (rand(5),), dynamic_shapes=({0: Dim.DYNAMIC},))
+    with pytest.raises(lowering.ArgumentError, match="!= 1"):
+        program.specialize([(2,)])
