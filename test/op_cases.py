@@ -106,6 +106,14 @@ def write_masked(x):
     return y
 
 
+def fake_quantize(x, scales, zeros):
+    return (
+        torch.fake_quantize_per_tensor_affine(x, 0.1, 3, -20, 30),
+        torch.fake_quantize_per_tensor_affine(x, scales[:1], zeros[:1], -20, 30),
+        torch.fake_quantize_per_channel_affine(x.nan_to_num(0, 99, -99), scales, zeros, 0, -20, 30),
+    )
+
+
 def without_grad(x):
     with torch.no_grad():
         return x.sin() + 1
@@ -220,7 +228,13 @@ STATIC = {
     "running_totals": case(lambda x: (x.cumsum(1), x.cumprod(0)), rand(3, 11)),
     "softmax": case(lambda x: (x.softmax(-1), x.softmax(0), x.log_softmax(1)), rand(3, 4, 5) * 30),
     "softmax_dtype": case(lambda x: x.softmax(1, dtype=torch.float64), rand(3, 4)),
+    "variance_of_large_values": case(lambda x: ((x + 1e6).var(1), (x * 1e25).std()), ints(-9, 9, 3, 7).float()),
+    "running_extremes": case(lambda x: (*x.cummax(1), *x.cummin(0), x.logcumsumexp(1)), TIES),
+    "distances": case(lambda a, b: (torch.cdist(a, b, 1), torch.cdist(a[:0], b, INF), F.pdist(a, 3), a.dist(b[0])), rand(3, 4), rand(2, 4)),
+    "fake_quantize": case(fake_quantize, torch.cat([FINITE, SPECIAL]).view(3, -1), torch.tensor([0.1, 0.5, 0.03]), ints(-5, 5, 3, dtype=torch.int32)),
+    "histogram": case(lambda x, edges: (*x.histogram(5), *x.histogram(edges, density=True)), FINITE, torch.tensor([-3.0, 0.0, 0.5, 9.0])),
     # Products
+    "8_bit_products": case(lambda x, w, s: (torch._int_mm(w, w.T), torch._weight_int8pack_mm(x, w, s)), rand(3, 32) / 99, ints(-128, 128, 4, 32, dtype=torch.int8), rand(4)),
     "linear": case(nn.Linear(5, 3), rand(2, 4, 5)),
     "matmul": case(lambda a, m, v: (a @ m, a @ v, v @ m, v @ v, m.T @ a.mT, a[:, None] @ a.mT), rand(2, 3, 4), rand(4, 5), rand(4)),
     "addmm": case(lambda c, a, b: (torch.addmm(c, a, b, beta=0.5, alpha=2), torch.addmm(c * NAN, a, b, beta=0)), rand(4), rand(2, 3), rand(3, 4)),

@@ -16,6 +16,14 @@ def _chosen(results, x, dim):
     return values, x.gather(dim, indices), indices.sort(dim).values.diff(dim=dim).ne(0)
 
 
+def _sort(results, x, dim=-1, descending=False, stable=False):
+    return results if stable else _chosen(results, x, dim)
+
+
+def _argsort(results, x, dim=-1, descending=False, stable=False):
+    return results if stable else _chosen((None, results), x, dim)
+
+
 def _topk(results, x, k, dim=-1, largest=True, sorted=True):
     return _chosen(results, x, dim)
 
@@ -58,6 +66,8 @@ INVARIANTS = {
     "linalg.eigh": _eigh,
     "linalg.svd": _linalg_svd,
     "svd": _svd,
+    "argsort": _argsort,
+    "sort": _sort,
     "kthvalue": _kthvalue,
     "median": _median,
     "mode": _mode,

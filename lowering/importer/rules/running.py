@@ -31,10 +31,10 @@ def running_extreme(op: Call, x: Tensor, dim: int) -> list[Tensor]:
 
 @rule("logcumsumexp", "_logcumsumexp")
 def running_log_sum_exp(op: Call, x: Tensor, dim: int) -> Tensor:
-    return prefixes.scan(log_add_exp, x.to(op.math_dtype), x.axis(dim)) if x.rank else x
+    return prefixes.scan(_log_add_exp, x.to(op.math_dtype), x.axis(dim)) if x.rank else x
 
 
-def log_add_exp(a: Tensor, b: Tensor) -> Tensor:
+def _log_add_exp(a: Tensor, b: Tensor) -> Tensor:
     # Two equal infinities would otherwise differ by NaN.
     gap = where(a.eq(b), 0, -(a - b).apply("abs"))
     return a.maximum(b) + gap.apply("exponential").apply("log_plus_one")

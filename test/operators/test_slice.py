@@ -1,0 +1,37 @@
+"""A seeded part of what `python test/operators` runs."""
+
+import random
+
+import pytest
+from operators import samples, table
+from operators.results import DTYPES
+from operators.trial import Trial
+
+OPERATORS_FOR_EACH_DTYPE = 6
+# Each of these has a formula of its own, or a special case at zero, infinity or NaN.
+EDGE_CASES = {
+    "float32": "acosh asinh copysign digamma div.floor_rounding erfc erfinv fmax frexp hypot igamma"
+    " lgamma nextafter pow remainder sinh special.bessel_y1 special.legendre_polynomial_p"
+    " special.log_ndtr special.zeta",
+    "int64": "bitwise_left_shift bitwise_right_shift floor_divide fmod lcm pow remainder",
+    "uint8": "abs floor_divide neg sign",
+}
+
+
+def assert_all_pass(groups):
+    trial = Trial()
+    trial.settle(groups)
+    assert trial.failures() == []
+    assert len(trial.outcomes) >= len(groups) > 0
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_operators_that_the_manual_lists_pass(dtype):
+    listed = [name for name in table.always_passing() if samples.supported(name, [dtype])]
+    names = random.Random(dtype).sample(listed, OPERATORS_FOR_EACH_DTYPE)
+    assert_all_pass([samples.choose(name, dtype)[-2:] for name in names])
+
+
+@pytest.mark.parametrize("dtype", EDGE_CASES)
+def test_extreme_values_match_eager(dtype):
+    assert_all_pass([samples.extremes(name, dtype) for name in EDGE_CASES[dtype].split()])
