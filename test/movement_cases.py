@@ -7,7 +7,7 @@ OpInfo has the plain calls. These are what it lacks: dynamic shapes, ties, NaN a
 
 import torch
 import torch.nn.functional as F
-from op_cases import INF, NAN, TIES, case, dynamic, ints, ramp, rand
+from op_cases import INF, NAN, TIES, Case, case, dynamic, ints, ramp, rand
 
 import lowering
 
@@ -41,6 +41,16 @@ def sampled(x, grid, *modes):
     return [F.grid_sample(x, grid, m, p, align_corners=p != "border") for m in modes for p in paddings]
 
 
+def on_selected(x, table):
+    """The number of elements depends on the data, and may be 0."""
+    y = x[x > 0]
+    index = y.long() % 4
+    bags = [F.embedding_bag(index, table, x.new_zeros(2).long(), mode=m) for m in BAG_MODES]
+    ranked = y.sort(descending=True), y.median(), torch.searchsorted(y, x), torch.isin(x, y)
+    moved = table[index], table.index_fill(0, index, 1), F.pad(y, (1, 2)), y.flip(0), y.repeat(2)
+    return bags, ranked, moved, y.histc(3), y.new_ones(y.shape), torch.empty_like(y).fill_(2)
+
+
 def distinct(*shape):
     return rand(*shape).flatten().argsort().view(shape).float()
 
@@ -66,6 +76,8 @@ STATIC = {
     "empty_bags": case(lambda w, i, o: [F.embedding_bag(i, w, o, mode=m, **how) for m in BAG_MODES for how in ({}, {"padding_idx": 1}, {"include_last_offset": True})], rand(4, 3), torch.tensor([1, 1, 3, 0, 1]), OFFSETS),
     "integer_linspace": case(lambda x: [f(a, b, n, dtype=x.dtype) for f in (torch.linspace, torch.logspace) for a, b, n in ((0, 10, 7), (-2.5, 4.3, 50), (5, 1, 13), (3, 0, 1))], ints(0, 1, 1)),
     "linspace": case(lambda x: [f(x[0], 3, 25, dtype=t) for f in (torch.linspace, torch.logspace) for t in (torch.float32, torch.float64, torch.bfloat16)], rand(1)),
+    "frequencies": case(lambda x: (torch.fft.fftfreq(5), torch.fft.fftfreq(4, 0.1), torch.fft.rfftfreq(6, 2.0), aten.range.step(1, 4, 0.5)), rand(1)),
+    "rare_convolutions": case(lambda x, w, b: (F.conv_tbc(x, w, b, 1), torch._convolution(x, w, None, [1], [1], [1], False, [0], 1, False, False, False, False)), rand(5, 3, 3), rand(2, 3, 4), rand(4)),
     "windows": case(lambda x: [f(n, periodic) for f in (torch.hann_window, torch.hamming_window, torch.bartlett_window, torch.blackman_window, torch.kaiser_window) for n, periodic in ((6, True), (5, False), (1, False), (0, True))], rand(1)),
     "reinterpret": case(lambda x: (x.view(torch.int32), x.view(torch.uint8), x.view(torch.int64), x.view(torch.int16).view(torch.float32), x.half().view(torch.int16)), rand(3, 4)),
     "fold": case(lambda x: (F.fold(x, (4, 5), 2), F.fold(x[0], (4, 6), 2, padding=1, stride=2)), rand(2, 8, 12)),
@@ -90,6 +102,7 @@ DYNAMIC = {
     "dynamic_grid_sample": dynamic(lambda x, grid: sampled(x, grid, "bilinear"), lambda b, h, n: (rand(b, 2, h, 4), rand(b, n, 3, 2)), (2, 3, 5), (3, 6, 2)),
     "dynamic_convolutions": dynamic(lambda x, w: (F.conv3d(x, w, padding="same"), F.conv_transpose3d(x, w, stride=2, padding=1), F.conv1d(x[:, :, 0, 0], w[:, :, 0, 0])), lambda b, n: (rand(b, 2, 3, 3, n), ramp(2, 2, 2, 1, 3).sin()), (2, 5), (3, 8)),
     "dynamic_ranges": dynamic(lambda x: (torch.arange(1, x.shape[0], 2), torch.arange(0, x.shape[0], 0.5), torch.tril_indices(3, 4)), lambda n: (rand(n),), (5,), (8,)),
+    "selected": Case(on_selected, (ramp(6), rand(4, 3)), None, ((-ramp(6), rand(4, 3)), (ramp(6) - 4, rand(4, 3)))),
 }
 # fmt: on
 

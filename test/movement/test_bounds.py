@@ -69,9 +69,29 @@ def test_a_mask_must_select_as_many_elements_as_it_is_given():
         fast(x, two, three)
 
 
-@pytest.mark.parametrize("offsets", [[1, 2], [0, 4], [0, -1]])
-def test_offsets_of_bags_are_checked(offsets):
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda y: y.topk(2),
+        lambda y: y.median(0),
+        lambda y: F.pad(y[None], (1, 1), "replicate"),
+        lambda y: F.interpolate(y[None, None], 3),
+    ],
+)
+def test_too_few_elements_at_run_time_raise_an_exception(use):
+    def model(x):
+        y = x[x > 0]
+        return use(y)
+
+    fast = lowering.compile(model, (ramp(5),))
+    torch.testing.assert_close(fast(ramp(5)), model(ramp(5)))
+    with pytest.raises(lowering.CheckError):
+        fast(-ramp(5))
+
+
+def test_offsets_of_bags_are_checked():
     args = torch.tensor([0, 1, 2]), ramp(4, 4)
     fast = lowering.compile(F.embedding_bag, (*args, torch.tensor([0, 2])))
-    with pytest.raises(lowering.CheckError, match="offset"):
-        fast(*args, torch.tensor(offsets))
+    for offsets in ([1, 2], [0, 4], [0, -1]):
+        with pytest.raises(lowering.CheckError, match="offset"):
+            fast(*args, torch.tensor(offsets))

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import torch
 
 from lowering.importer import hlo, prefixes, sizes
+from lowering.importer.masks import true_positions, unravel
 from lowering.importer.registry import Call, rule
 from lowering.importer.rules.indexing import by_first_axis, checked_for, flat, position_of
 from lowering.importer.sizes import Size
@@ -75,30 +76,19 @@ def _mask_indices(
     slots = op.builder.iota(length)
     for (first, mask), count in zip(masks.items(), counts, strict=True):
         op.check(count.eq(writes) | count.eq(1), rule_)
-        total = sizes.product(mask.shape)
-        room = op.builder.full((length,), total, torch.int64)
-        targets = where(flat(mask), _ranks(mask), length)
-        found = hlo.scatter(room, {0: targets}, 0, op.builder.iota(total))
-        found = where(slots < writes, hlo.take(found, 0, where(count.eq(1), 0, slots)), total)
-        for axis in range(mask.rank - 1, 0, -1):
-            yield first + axis, elementwise("remainder", found, mask.shape[axis])
-            found = found / mask.shape[axis]
-        yield first, found
+        found = hlo.take(true_positions(mask, length), 0, where(count.eq(1), 0, slots))
+        yield from enumerate(unravel(where(slots < writes, found, -1), mask.shape), first)
 
 
 def _count(mask: Tensor) -> Tensor:
     return hlo.reduce("add", mask.to(torch.int64), range(mask.rank))
 
 
-def _ranks(mask: Tensor) -> Tensor:
-    """For each true element of the flattened mask, how many come before it."""
-    return prefixes.cumulative("add", flat(mask).to(torch.int64), 0) - 1
-
-
 @rule("masked_scatter")
 def masked_scatter(op: Call, x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     mask, source = mask.broadcast(op.shape), flat(source)
     op.check(_count(mask) <= source.shape[0], "the mask selects more elements than the source has")
-    # One more element, so that an empty source can be read too.
-    values = hlo.take(hlo.pad(source, 0, {0: (1, 0, 0)}), 0, _ranks(mask) + 1)
+    ranks = prefixes.cumulative("add", flat(mask).to(torch.int64), 0)
+    # They count from 1, which leaves an element to read even if the source is empty.
+    values = hlo.take(hlo.pad(source, 0, {0: (1, 0, 0)}), 0, ranks)
     return where(mask, values.reshape(op.shape), x)

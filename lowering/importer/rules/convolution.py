@@ -30,7 +30,7 @@ def plain_convolution(
     return convolution(op, x, weight, bias, stride, padding, dilation, False, [0], groups)
 
 
-@rule("convolution")
+@rule("convolution", "_convolution")
 def convolution(
     op: Call,
     x: Tensor,
@@ -42,6 +42,7 @@ def convolution(
     transposed: bool,
     output_padding: list[int],
     groups: int,
+    *_backend_switches: bool,
 ) -> Tensor:
     count = weight.rank - 2
     stride, padding, dilation, output_padding, window = (
@@ -65,6 +66,13 @@ def convolution(
     if bias is not None:
         result = result + bias.to(op.math_dtype).broadcast(shape, [1])
     return result.reshape(op.shape)
+
+
+@rule("conv_tbc")
+def time_first_convolution(op: Call, x: Tensor, weight: Tensor, bias: Tensor, pad: int) -> Tensor:
+    x, weight = (y.to(op.math_dtype) for y in (x.transpose([1, 2, 0]), weight.transpose([2, 1, 0])))
+    result = _convolve(x, weight, (*op.shape[1:], op.shape[0]), [1], [(pad, pad)], [1], [1], 1)
+    return result.transpose([2, 0, 1]) + bias.to(op.math_dtype)
 
 
 def _flipped(weight: Tensor, groups: int) -> Tensor:

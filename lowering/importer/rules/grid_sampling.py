@@ -9,6 +9,7 @@ import torch
 
 from lowering.importer import hlo
 from lowering.importer.registry import Call, rule
+from lowering.importer.rules.indexing import require_elements
 from lowering.importer.rules.resize import cubic_weights
 from lowering.importer.rules.resize_axes import Tap
 from lowering.importer.sizes import Size
@@ -58,6 +59,7 @@ def grid_sample(
     op: Call, x: Tensor, grid: Tensor, mode: int, padding: int, align_corners: bool
 ) -> Tensor:
     x, grid, last = x.to(op.math_dtype), grid.to(op.math_dtype), grid.rank - 1
+    require_elements(op, x, range(2, x.rank))
     points = grid.shape[:last]
     taps = []
     for axis in range(2, x.rank):

@@ -1,6 +1,6 @@
 """Ops that read at positions held in tensors. Indices are checked at run time."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -27,6 +27,12 @@ def checked(op: Call, index: Tensor, size: Size, what: str, *, wraps: bool = Fal
 
 def checked_for(op: Call, index: Tensor, x: Tensor, axis: int, *, wraps: bool = False) -> Tensor:
     return checked(op, index, x.shape[axis], f"dimension {axis}", wraps=wraps)
+
+
+def require_elements(op: Call, x: Tensor, axes: Iterable[int]) -> None:
+    """For an op that brings its own positions into range, which an empty axis does not have."""
+    for axis in axes:
+        op.require(x.shape[axis] >= 1, f"dimension {axis} of its input must not be empty")
 
 
 def at_least_1d(x: Tensor) -> Tensor:

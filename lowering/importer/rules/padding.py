@@ -6,6 +6,7 @@ from typing import Any
 from lowering.importer import hlo
 from lowering.importer.registry import Call, rule
 from lowering.importer.rules.creation import fitting
+from lowering.importer.rules.indexing import require_elements
 from lowering.importer.sizes import Size
 from lowering.importer.tensor import Tensor
 
@@ -34,8 +35,8 @@ def constant_pad(op: Call, x: Tensor, amounts: list[Size], value: Any) -> Tensor
 def reflection_pad(op: Call, x: Tensor, amounts: list[Size]) -> Tensor:
     for axis, low, high in _edges(x, amounts):
         last = x.shape[axis] - 1
-        op.builder.facts.require(low <= last)
-        op.builder.facts.require(high <= last)
+        for amount in (low, high):
+            op.require(amount <= last, "the padding must be smaller than the padded dimension")
         distance = (op.builder.iota(op.shape[axis]) - low).apply("abs")
         x = hlo.take(
             x, axis, op.builder.tensor(last, distance.dtype) - (distance - last).apply("abs")
@@ -46,6 +47,7 @@ def reflection_pad(op: Call, x: Tensor, amounts: list[Size]) -> Tensor:
 @rule("replication_pad1d", "replication_pad2d", "replication_pad3d")
 def replication_pad(op: Call, x: Tensor, amounts: list[Size]) -> Tensor:
     for axis, low, _ in _edges(x, amounts):
+        require_elements(op, x, [axis])
         position = op.builder.iota(op.shape[axis]) - low
         x = hlo.take(x, axis, position.maximum(0).minimum(x.shape[axis] - 1))
     return x

@@ -7,6 +7,7 @@ from typing import Any
 from lowering.importer import hlo, sizes
 from lowering.importer.registry import Call, rule
 from lowering.importer.rules.convolution import per_axis
+from lowering.importer.rules.indexing import require_elements
 from lowering.importer.rules.pool_indices import indices_of_maxima, spatial_rank
 from lowering.importer.sizes import Size
 from lowering.importer.tensor import Tensor, where
@@ -107,6 +108,7 @@ def adaptive_max_pool(op: Call, x: Tensor, _size: Any) -> list[Tensor]:
 def _adaptive(combiner: str, op: Call, x: Tensor) -> Tensor:
     x = x.to(op.math_dtype)
     axes = [axis for axis in range(x.rank) if x.shape[axis] != op.shape[axis]]
+    require_elements(op, x, axes)
     before, after = ([shape[axis] for axis in axes] for shape in (x.shape, op.shape))
     if all(size == 1 for size in after):
         result, count = hlo.reduce(combiner, x, axes), sizes.product(before)

@@ -17,12 +17,12 @@ def count(op: Call, *_: Any) -> Tensor:
     return _progression(op, 0, 1)
 
 
-@rule("arange.start")
+@rule("arange.start", "range")
 def count_from(op: Call, start: Any, *_: Any) -> Tensor:
     return _progression(op, start, 1)
 
 
-@rule("arange.start_step")
+@rule("arange.start_step", "range.step")
 def count_by(op: Call, start: Any, _end: Any, step: Any, *_: Any) -> Tensor:
     return _progression(op, start, step)
 
@@ -39,6 +39,15 @@ def _progression(op: Call, start: Any, step: Any) -> Tensor:
         op.builder.iota(op.shape[0]).to(torch.int64 if is_exact else torch.float64), step
     )
     return steps if start == 0 else steps + start
+
+
+@rule("fft_fftfreq", "fft_rfftfreq")
+def frequencies(op: Call, count: int, spacing: float, *_: Any) -> Tensor:
+    steps = op.builder.iota(op.shape[0])
+    if "rfft" not in op.name:
+        steps = where(steps < (count + 1) // 2, steps, steps - count)
+    unit = 1 / op.builder.tensor(count * spacing, torch.float64)
+    return steps.to(op.math_dtype) * unit.to(op.math_dtype)
 
 
 @rule(*(f"linspace.{overload}" for overload in _OVERLOADS))

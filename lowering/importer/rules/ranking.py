@@ -13,6 +13,7 @@ from lowering.importer.tensor import Tensor, where
 
 # Up to this `k`, one pass over the axis for each result costs less than a sort.
 _MOST_PASSES = 8
+_OUT_OF_RANGE = "k is out of range for the size of the dimension"
 
 
 def _sorted(op: Call, x: Tensor, axis: int, descending: bool = False) -> list[Tensor]:
@@ -38,7 +39,7 @@ def topk(op: Call, x: Tensor, k: Size, dim: int, largest: bool, *_: Any) -> list
     if not x.rank:
         return sort(op, x, dim, largest)
     axis = x.axis(dim)
-    op.builder.facts.require(k <= x.shape[axis])
+    op.require(k <= x.shape[axis], _OUT_OF_RANGE)
     if isinstance(k, int) and k <= _MOST_PASSES:
         indices = _by_passes(x.to(op.math_dtype), axis, k, largest)
         return [hlo.take_along(x, axis, indices), indices]
@@ -68,43 +69,44 @@ def _reduced(combiner: str, x: Tensor, axis: int) -> Tensor:
 @rule("kthvalue")
 def kth_smallest(op: Call, x: Tensor, k: Size, dim: int, *_: Any) -> list[Tensor]:
     x, axis = at_least_1d(x), x.axis(dim)
-    op.builder.facts.require(k >= 1)
-    op.builder.facts.require(k <= x.shape[axis])
+    op.require(k >= 1, _OUT_OF_RANGE)
+    op.require(k <= x.shape[axis], _OUT_OF_RANGE)
     return _shaped(op, [hlo.narrow(result, axis, k - 1, 1) for result in _sorted(op, x, axis)])
 
 
 def _pick(op: Call, x: Tensor, axis: int, rank: Callable[[Tensor], Tensor]) -> list[Tensor]:
     """The element of each sorted row at the position that `rank` finds in it, and its index."""
     results = _sorted(op, x, axis)
+    op.require(results[0].shape[axis] >= 1, "it cannot pick from an empty dimension")
     chosen = rank(results[0])
     return _shaped(op, [hlo.take_along(result, axis, chosen) for result in results])
 
 
+def _lower_middle(op: Call, rows: Tensor, axis: int) -> Tensor:
+    """Of sorted rows. Only `nanmedian` passes over NaN."""
+    numbers = _reduced("add", rows.eq(rows).to(torch.int64), axis)
+    middle = (numbers - 1).maximum(0) / 2
+    return middle if "nan" in op.name else where(numbers < rows.shape[axis], numbers, middle)
+
+
 @rule("median.dim", "nanmedian.dim")
 def median(op: Call, x: Tensor, dim: int, *_: Any) -> list[Tensor]:
-    axis = x.axis(dim)
-    op.builder.facts.require(at_least_1d(x).shape[axis] >= 1)
-
-    def lower_middle(rows: Tensor) -> Tensor:
-        numbers = _reduced("add", rows.eq(rows).to(torch.int64), axis)
-        middle = (numbers - 1).maximum(0) / 2
-        return middle if "nan" in op.name else where(numbers < rows.shape[axis], numbers, middle)
-
-    return _pick(op, x, axis, lower_middle)
+    return _pick(op, x, x.axis(dim), lambda rows: _lower_middle(op, rows, x.axis(dim)))
 
 
 @rule("median", "nanmedian")
 def median_of_all(op: Call, x: Tensor) -> Tensor:
-    if 0 in x.shape:
-        return op.builder.tensor(torch.tensor(torch.nan).to(op.dtype).item(), op.dtype)
-    return median(op, flat(x), 0)[0]
+    (row,) = hlo.sort([flat(x).to(op.math_dtype)], 0, hlo.is_less)
+    if_empty = torch.tensor(torch.nan).to(op.dtype).item()
+    return hlo.take(hlo.pad(row, if_empty, {0: (0, 1, 0)}), 0, _lower_middle(op, row, 0)).reshape(
+        ()
+    )
 
 
 @rule("mode")
 def mode(op: Call, x: Tensor, dim: int, *_: Any) -> list[Tensor]:
     """The last occurrence of the smallest of the most frequent values."""
     axis = x.axis(dim)
-    op.builder.facts.require(at_least_1d(x).shape[axis] >= 1)
 
     def end_of_longest_run(rows: Tensor) -> Tensor:
         size, positions = rows.shape[axis], hlo.positions(rows, axis)

@@ -10,6 +10,7 @@ import torch
 from lowering.importer import hlo, sizes
 from lowering.importer.builder import Builder
 from lowering.importer.registry import Call
+from lowering.importer.rules.indexing import require_elements
 from lowering.importer.sizes import Size
 from lowering.importer.tensor import Tensor, where
 
@@ -66,6 +67,7 @@ class Axis:
 
 def axes_of(op: Call, x: Tensor, scales: tuple[Any, ...]) -> list[Axis]:
     """Last axis first. `.vec` overloads have one list of scales; the others, one scale an axis."""
+    require_elements(op, x, range(2, x.rank))
     listed = (scales[0] if op.name.endswith(".vec") else scales) or [None] * (x.rank - 2)
     return [
         Axis(op.builder, axis, x.shape[axis], op.shape[axis], listed[axis - 2] or None)

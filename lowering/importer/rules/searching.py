@@ -86,8 +86,12 @@ def is_member(op: Call, values: Any, members: Any, _unique: bool, invert: bool) 
 def histogram(op: Call, x: Tensor, bins: Any, lowest: Any, highest: Any) -> Tensor:
     x = flat(x)
     low, high = (op.builder.tensor(bound, torch.float64) for bound in (lowest, highest))
-    if lowest == highest and 0 not in x.shape:
-        low, high = (hlo.reduce(name, x, [0]).to(torch.float64) for name in ("minimum", "maximum"))
+    if lowest == highest:
+        is_empty = op.builder.tensor(x.shape[0], torch.int64).eq(0)
+        low, high = (
+            where(is_empty, low, hlo.reduce(name, x, [0]).to(torch.float64))
+            for name in ("minimum", "maximum")
+        )
     op.check((low > -math.inf) & (high < math.inf), "the range of the bins is not finite")
     op.check(low <= high, "max must be larger than min")
     margin = low.eq(high).to(torch.float64)

@@ -1,6 +1,7 @@
 """Reductions over consecutive runs of rows: `embedding_bag` and `segment_reduce`."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -44,7 +45,7 @@ def embedding_bag(
 ) -> list[Tensor]:
     """The bags, then what a gradient would need: each index's bag, sizes, and the rows that won."""
     reduce, length, offsets = _BAG_MODES[mode], index.shape[0], offsets.to(torch.int64)
-    op.check(hlo.narrow(offsets, 0, 0, 1).eq(0), "the first offset must be 0")
+    op.check(offsets.eq(0) | (hlo.positions(offsets, 0) > 0), "the first offset must be 0")
     index = checked(op, index, table.shape[0], "the embedding table")
     owners = _segment_of_each(op, offsets, length)
     bags = where(index.eq(padding), -1, owners)
@@ -58,28 +59,34 @@ def embedding_bag(
     if weights is not None:
         rows = rows * weights.to(rows.dtype).broadcast(rows.shape, [0])
     counts = collect(op.builder.full(index.shape, 1, torch.int64), "add")
-    divisors = counts.broadcast(op.shape, [0])
     if reduce == "max":
-        # Eager passes over a NaN, unless that is the first of its bag.
-        steps = hlo.positions(rows, 0)
+        op.require(op.shape[0] >= 1, "it needs at least one bag")
         own = owners.minimum(op.shape[0] - 1)
-        is_first = steps.eq(hlo.take(collect(steps, "minimum"), 0, own))
-        keys = where(
-            rows.eq(rows), rows, where(is_first, op.builder.tensor(math.inf, rows.dtype), -math.inf)
-        )
-        is_best = keys.eq(hlo.take(collect(keys, "maximum"), 0, own))
-        chosen = collect(where(is_best, steps, length), "minimum").minimum(length - 1)
-        result = where(divisors > 0, hlo.take_along(rows, 0, chosen), 0)
-        winners = where(divisors > 0, hlo.take(index, 0, chosen), 0)
+        # An empty bag chooses the row past the last, which is zeros.
+        chosen = _rows_of_maxima(rows, lambda *how: hlo.take(collect(*how), 0, own))
+        chosen = collect(chosen, "minimum").minimum(length)
+        rows, index = (hlo.pad(x, 0, {0: (0, 1, 0)}) for x in (rows, index))
+        result, winners = hlo.take_along(rows, 0, chosen), hlo.take(index, 0, chosen)
     else:
         result = collect(rows, "add")
         if reduce == "mean":
-            result, winners = result / divisors.maximum(1).to(rows.dtype), counts
+            divisors = counts.maximum(1).to(rows.dtype).broadcast(op.shape, [0])
+            result, winners = result / divisors, counts
         else:
             counts = winners = op.builder.full(counts.shape, 0, counts.dtype)
     owners = hlo.narrow(owners, 0, 0, op.results[1].shape[0])
     counts = hlo.pad(counts, 0, {0: (0, op.results[2].shape[0] - op.shape[0], 0)})
     return [result, owners, counts, winners]
+
+
+def _rows_of_maxima(rows: Tensor, over_own_bag: Callable[[Tensor, str], Tensor]) -> Tensor:
+    """An element's row if it is a maximum of its bag, and otherwise the number of rows."""
+    steps = hlo.positions(rows, 0)
+    # Eager passes over a NaN, unless that is the first of its bag.
+    is_first = steps.eq(over_own_bag(steps, "minimum"))
+    for_nan = where(is_first, rows.builder.tensor(math.inf, rows.dtype), -math.inf)
+    keys = where(rows.eq(rows), rows, for_nan)
+    return where(keys.eq(over_own_bag(keys, "maximum")), steps, rows.shape[0])
 
 
 @rule("segment_reduce")
