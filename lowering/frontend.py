@@ -85,7 +85,6 @@ class _Capture:
             len(self.interface.weights),
             set(filter(self._is_preserved, source.all_nodes(self.program.graph_module))),
             Facts(ranges),
-            self.interface.problems,
         )
 
     def probe(self, traced: Traced, model: torch.nn.Module) -> Probe:

@@ -13,7 +13,7 @@ from torch.export.graph_signature import InputKind, OutputKind
 from lowering import caches, structure
 from lowering.capture import constraints, origin
 from lowering.capture.assignments import fits
-from lowering.capture.origin import Origin, Problem
+from lowering.capture.origin import Origin
 from lowering.capture.trace import Traced
 from lowering.capture.writes import MUTATIONS, Writes
 from lowering.errors import UnsupportedError
@@ -36,7 +36,6 @@ class Interface:
     weights: dict[str, torch.Tensor]
     inputs: list[Any]  # A fake tensor or a constant for each leaf of the model's arguments.
     outputs: list[Any]  # The same for its results, which may also be symbolic numbers.
-    problems: list[Problem]
     written: tuple[int, ...]  # Positions among the tensor inputs.
     state: tuple[str, ...]  # The last weights.
     sharing: Sharing | None
@@ -101,7 +100,7 @@ def extract(program: ExportedProgram, writes: Writes) -> Interface:
     written = tuple(i for i, node in enumerate(tensor_inputs) if _NEW_VALUE in node.meta)
     same = {leaf: written.index(i) for leaf, i in writes.returned_inputs.items() if i in written}
     outputs = _trim_outputs(program, same, [*(tensor_inputs[i] for i in written), *state.values()])
-    return Interface(weights, inputs, outputs, [], written, tuple(state), writes.sharing(written))
+    return Interface(weights, inputs, outputs, written, tuple(state), writes.sharing(written))
 
 
 def _first_op(graph: fx.Graph) -> fx.Node:

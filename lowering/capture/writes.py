@@ -15,10 +15,10 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.utils import _pytree as pytree
 
-from lowering import sharing
-from lowering.capture import constraints, source
-from lowering.capture.assignments import Snapshot
+from lowering.capture import source
 from lowering.capture.origin import Origin
+from lowering.capture.overlaps import join_conflicts
+from lowering.capture.snapshot import Snapshot
 from lowering.capture.trace import Traced
 from lowering.capture.training import named_arguments
 from lowering.errors import UnsupportedError
@@ -141,7 +141,8 @@ def prepare(program: ExportedProgram, traced: Traced) -> Writes:
     if not uses.first_writes:
         return Writes(order, returned, {})
     examples = [x for x in pytree.tree_leaves(traced.example) if isinstance(x, torch.Tensor)]
-    ties = list(_join_conflicts(order, inputs, examples)) if len(examples) == len(inputs) else []
+    ties = join_conflicts(order, inputs, examples) if len(examples) == len(inputs) else []
+    # Functionalization must not see which inputs shared memory in the example.
     for node in inputs if order.first_writes else ():
         fake = node.meta["val"]
         with fake.fake_mode:
@@ -191,7 +192,7 @@ def _prepare_weights(
     # What one call writes, the next reads, whatever the order within a call.
     forever = len(program.graph.nodes)
     order = Sharing(order.first_writes, [forever * bool(node.users) for node in nodes])
-    joined = {i for group, _ in _join_conflicts(order, nodes, tensors) for i in group}
+    joined = {i for group, _ in join_conflicts(order, nodes, tensors) for i in group}
     written = {tensors[i].untyped_storage()._cdata for i in order.first_writes}
     program._state_dict = dict(program.state_dict)
     names = {}
@@ -229,55 +230,6 @@ def _refuse_baked_values(constant: fx.Node, name: str) -> None:
                 f"{Origin.op_name(node)}{Origin.of(node).place}: it reads '{name}', which the "
                 "model writes to, as a fixed number; make that tensor a buffer"
             )
-
-
-def _join_conflicts(
-    order: Sharing, nodes: Sequence[fx.Node], tensors: Sequence[torch.Tensor]
-) -> list[tuple[tuple[int, ...], Any]]:
-    groups: list[set[int]] = []
-    for pair in order.conflicts(tensors):
-        linked = [group for group in groups if group & {*pair}]
-        groups = [group for group in groups if group not in linked] + [{*pair}.union(*linked)]
-    ties = []
-    for group in map(sorted, groups):
-        members = [tensors[index] for index in group]
-        _join([nodes[index] for index in group], members)
-        reals = [torch.view_as_real(x) if x.is_complex() else x for x in members]
-        ties.append((tuple(group), sharing.placement(reals)))
-    return ties
-
-
-def _join(nodes: list[fx.Node], tensors: list[torch.Tensor]) -> None:
-    """Makes the graph show a write to one of these through the others."""
-    first, graph = nodes[0], nodes[0].graph
-    if sharing.placement(tensors) is None:
-        for node in nodes[1:]:
-            node.replace_all_uses_with(first)
-        return
-    is_dynamic = any(constraints.dynamic_sizes(node.meta["val"]) for node in nodes)
-    if is_dynamic or len({tensor.dtype for tensor in tensors}) > 1:
-        raise UnsupportedError(
-            f"{' and '.join(repr(node.name) for node in nodes)} overlap and the model writes to "
-            "them, which needs static shapes and one dtype; pass one tensor and slice it inside"
-        )
-    lowest = min(tensor.data_ptr() for tensor in tensors)
-    offsets = [(tensor.data_ptr() - lowest) // tensor.itemsize for tensor in tensors]
-    size = max(at + sharing.span(tensor) for at, tensor in zip(offsets, tensors, strict=True))
-    start = next(node for node in graph.nodes if node.op != "placeholder")
-    with graph.inserting_before(start):
-        memory = graph.call_function(aten.new_zeros.default, (first, [size]))
-    views = []
-    for node, tensor, offset in zip(nodes, tensors, offsets, strict=True):
-        with graph.inserting_before(start):
-            layout = (list(tensor.shape), list(tensor.stride()), offset)
-            view = graph.call_function(aten.as_strided.default, (memory, *layout))
-            view.meta["val"] = node.meta["val"]
-            node.replace_all_uses_with(view, lambda user: user is not memory)
-            graph.call_function(aten.copy_.default, (view, node))
-        views.append(view)
-    with graph.inserting_before(graph.output_node()):
-        for node, view in zip(nodes, views, strict=True):
-            graph.call_function(aten.copy_.default, (node, view))
 
 
 def rehearse(traced: Traced, function: Callable[..., Any], example: Any) -> list[Any]:

@@ -51,7 +51,6 @@ def convert(
     weight_count: int,
     preserved: Collection[fx.Node],
     facts: Facts,
-    known_problems: Sequence[Problem],
 ) -> Converted:
     with source.module.context, ir.Location.unknown():
         weights = [Origin.of(node).node for node in placeholders[:weight_count]]
@@ -59,8 +58,8 @@ def convert(
         for node in placeholders:
             converter.check_argument(node)
         converter.run()
-        if found := [*converter.problems, *known_problems]:
-            raise problems.report(found)
+        if converter.problems:
+            raise problems.report(converter.problems)
         module = converter.module
         printing.tidy(module)
         try:

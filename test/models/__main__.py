@@ -12,14 +12,14 @@ sys.path[:0] = [str(ROOT / "test"), str(ROOT / "bench")]
 
 import workloads  # noqa: E402
 from models import architectures, pretrained  # noqa: E402
-from models.outputs import assert_same_output  # noqa: E402
+from models.outputs import compare  # noqa: E402
 
 import lowering  # noqa: E402
 
 
 def check_workload(name):
     model, inputs = workloads.load(name)
-    return f"{assert_same_output(lowering.compile(model, inputs)(*inputs), model(*inputs)):.1e}"
+    return compare(lowering.compile(model, inputs)(*inputs), model(*inputs))
 
 
 def each(check, names):
@@ -48,7 +48,7 @@ def main():
         try:
             with torch.no_grad():
                 result = CHECKS[name]()
-        except (AssertionError, lowering.Error) as error:
+        except (AssertionError, ImportError, lowering.Error) as error:
             result = f"FAILED: {type(error).__name__}: {error}"
             failures += 1
         print(f"{name:40} {result}", flush=True)

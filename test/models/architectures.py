@@ -4,7 +4,7 @@
 
 import torch
 import transformers
-from models.outputs import assert_same_output
+from models.outputs import compare
 
 import lowering
 
@@ -126,4 +126,4 @@ def check(name):
     make_inputs, settings = (COMMON | OTHERS)[name]
     model = build(name, **settings)
     fast, inputs = lowering.compile(model, (), make_inputs()), make_inputs()
-    return f"{assert_same_output(fast(**inputs), model(**inputs)):.1e}"
+    return compare(fast(**inputs), model(**inputs))

@@ -3,7 +3,7 @@
 import torch
 import transformers
 from models import generation
-from models.outputs import assert_same_output
+from models.outputs import compare_call
 
 import lowering
 
@@ -13,8 +13,7 @@ NEW_TOKENS = 32
 def compare(model, make_inputs, dynamic_shapes=None):
     """`make_inputs(0)` is the example, and the two are compared on `make_inputs(1)` as well."""
     fast = lowering.compile(model, (), make_inputs(0), dynamic_shapes=dynamic_shapes)
-    calls = [make_inputs(0), make_inputs(1)]
-    return f"{max(assert_same_output(fast(**call), model(**call)) for call in calls):.1e}"
+    return "; ".join(compare_call(fast, model, **make_inputs(call)) for call in (0, 1))
 
 
 def bert():
