@@ -1,5 +1,6 @@
 """Builds the bodies of composites, shares equal ones, and writes the composites that call them."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -25,6 +26,15 @@ class Body(Function):
         self.builder.runtime_sizes.ask_caller = lambda symbol: self.take_number(
             "captured_size", symbol
         )
+
+    def leave_size_checks_to_caller(self) -> None:
+        """For the body of one op, which a kernel may replace along with any check in it."""
+        own, outer = self.builder.facts, self.caller.facts
+
+        def check(condition: Any, rule: str) -> None:
+            (outer if outer.knows(condition) else own).require(condition, rule)
+
+        self.builder.state = dataclasses.replace(self.builder.state, facts=own.fork(check))
 
     def take(self, name: str, operand: Tensor) -> Tensor:
         self.operands.append(operand)

@@ -58,7 +58,9 @@ def write_composite(bodies: Bodies, call: Call, node: fx.Node, values: list[Any]
     tensors, numbers, settings = _split(node, arguments)
     if is_channels_last_nearest(call):
         settings["channels_last"] = True
+    call.builder.subject = call.subject
     body = Body(bodies.module, call.builder)
+    body.leave_size_checks_to_caller()
     try:
         parameters = [body.take(key, tensor) for key, tensor in tensors]
         for key, number in numbers:

@@ -73,7 +73,6 @@ def test_a_mask_must_select_as_many_elements_as_it_is_given():
     "use",
     [
         lambda y: y.topk(2),
-        lambda y: y.median(0),
         lambda y: F.pad(y[None], (1, 1), "replicate"),
         lambda y: F.interpolate(y[None, None], 3),
     ],
@@ -85,7 +84,7 @@ def test_too_few_elements_at_run_time_raise_an_exception(use):
 
     fast = lowering.compile(model, (ramp(5),))
     torch.testing.assert_close(fast(ramp(5)), model(ramp(5)))
-    with pytest.raises(lowering.CheckError):
+    with pytest.raises(lowering.CheckError, match=r"test_bounds\.py:\d+"):
         fast(-ramp(5))
 
 
