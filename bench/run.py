@@ -48,8 +48,11 @@ def measure(name: str, is_dynamic: bool, rounds: int) -> Result:
         shapes = ({1: torch.export.Dim("length", min=min(LENGTHS), max=max(LENGTHS))},)
         checked = [(workloads.tokens(length),) for length in LENGTHS]
 
-    # No system compiler may help.
-    with tempfile.TemporaryDirectory() as empty, mock.patch.dict(os.environ, PATH=empty):
+    # No system compiler may help, and no earlier compile.
+    with (
+        tempfile.TemporaryDirectory() as empty,
+        mock.patch.dict(os.environ, PATH=empty, LOWERING_CACHE_DIR=empty),
+    ):
         start = time.perf_counter()
         fast = lowering.compile(model, inputs, dynamic_shapes=shapes, threads=THREADS)
         compile_seconds = time.perf_counter() - start

@@ -24,7 +24,9 @@ if TYPE_CHECKING:
     from lowering.onnx_export import to_onnx
     from lowering.preserve import DEFAULT_PRESERVE, Preserve
     from lowering.program import Program
+    from lowering.schedules import Schedules
     from lowering.target import Target
+    from lowering.tuning.tuner import tune
     from lowering.verification.verifier import verify
 
 __all__ = [
@@ -37,6 +39,7 @@ __all__ = [
     "FormatError",
     "Preserve",
     "Program",
+    "Schedules",
     "Target",
     "ToolError",
     "UnsupportedError",
@@ -47,6 +50,7 @@ __all__ = [
     "load",
     "loop_for",
     "to_onnx",
+    "tune",
     "verify",
 ]
 
@@ -56,6 +60,7 @@ _MODULE_OF = {
     "Executable": "executable",
     "Preserve": "preserve",
     "Program": "program",
+    "Schedules": "schedules",
     "Target": "target",
     "compile": "driver",
     "composite": "marking",
@@ -64,6 +69,7 @@ _MODULE_OF = {
     "load": "executable",
     "loop_for": "loops.function",
     "to_onnx": "onnx_export",
+    "tune": "tuning.tuner",
     "verify": "verification.verifier",
 }
 

@@ -26,6 +26,11 @@ def bind(
 def call(function: Function, trailing_slots: list[int], /) -> list[Any] | int:
     """Runs without the GIL. Returns a DLPack capsule for each result, or a check's status."""
 
+def call_profiled(
+    function: Function, trailing_slots: list[int], slot_count: int, /
+) -> tuple[list[Any] | int, bytes]:
+    """Like `call`, and also the int64 records of runtime/ProfiledCall.h."""
+
 def call_guarded(
     function: Function,
     trailing_slots: list[int],

@@ -1,6 +1,7 @@
 """`lowering.compile`: from a model to an executable."""
 
 import logging
+import os
 import warnings
 from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Any
@@ -9,9 +10,11 @@ import torch
 
 from lowering.artifact import Artifact, WeightSpec
 from lowering.executable import Executable
+from lowering.manifest import Manifest
 from lowering.options import Options
 from lowering.preserve import DEFAULT_PRESERVE, FAST_KERNELS, Preserve
 from lowering.program import Program
+from lowering.schedules import Schedules, as_schedules
 from lowering.stages import Compilation, Source
 from lowering.state import State
 from lowering.target import Target, resolve_target
@@ -28,14 +31,16 @@ def compile(
     preserve: Iterable[Any] = DEFAULT_PRESERVE,
     target: str | Target = "cpu",
     threads: int | None = None,
+    schedules: Schedules | str | os.PathLike[str] | None = None,
 ) -> Executable:
     """Compiles `model` to native code, to be called with the model's own signature.
 
     `model` is a `Program` or anything that `lowering.export` takes, with the same `args`,
     `kwargs`, `dynamic_shapes` and `preserve`. The weights are read now: later changes to the model
     take effect only through `update_weights`. `threads` defaults to the CPUs this process may use.
+    `schedules`, or the file that holds them, take the place of the compiler's own.
     """
-    options = Options(preserve, resolve_target(target), threads)
+    options = Options(preserve, resolve_target(target), threads, as_schedules(schedules))
     compilation = Compilation(Source(model, args, kwargs, dynamic_shapes), options)
     return build_executable(compilation)
 
@@ -43,7 +48,8 @@ def compile(
 def build_executable(compilation: Compilation) -> Executable:
     program = compilation.program()
     _warn_of_lost_kernels(program, compilation.options.preserve)
-    library, manifest = compilation.library()
+    build = compilation.build()
+    _warn_of_unused_schedules(build.manifest, compilation.options.schedules)
     updatable = _state_dict_names(compilation.source.model, program)
     specs = [
         WeightSpec(name, str(weight.dtype), list(weight.shape), is_kept=name not in updatable)
@@ -52,8 +58,10 @@ def build_executable(compilation: Compilation) -> Executable:
     weights = {name: weight.cpu() for name, weight in program.weights.items()}
     _log.info("preparing the weights")
     state = {spec.name: weights.pop(spec.name) for spec in program._signature.state}
-    artifact = Artifact(library, manifest, program._signature, specs, weights, None, State(state))
-    return Executable(artifact, compilation.options.threads)
+    artifact = Artifact(
+        build.library, build.manifest, program._signature, specs, weights, None, State(state)
+    )
+    return Executable(artifact, compilation.options.threads, build.report)
 
 
 def _warn_of_lost_kernels(program: Program, preserve: Iterable[Any]) -> None:
@@ -69,6 +77,16 @@ def _warn_of_lost_kernels(program: Program, preserve: Iterable[Any]) -> None:
         warnings.warn(
             f"preserve replaces the defaults and leaves out {', '.join(sorted(lost))}, which will "
             "run without a fast kernel; pass [*lowering.DEFAULT_PRESERVE, ...] to add to them",
+            stacklevel=4,
+        )
+
+
+def _warn_of_unused_schedules(manifest: Manifest, schedules: Schedules | None) -> None:
+    """One file may serve many models and machines, so only a total miss is suspect."""
+    if schedules and manifest.kernels and not any(map(schedules.__contains__, manifest.kernels)):
+        warnings.warn(
+            "none of the given schedules is for a kernel of this model on the target "
+            f"'{manifest.kernels[0].target}'; other shapes give other kernels",
             stacklevel=4,
         )
 

@@ -10,6 +10,7 @@ import torch
 from lowering import native
 from lowering.artifact import Artifact, read_artifact, write_artifact
 from lowering.errors import ArgumentError, FormatError, ToolError, UnsupportedError
+from lowering.kernel_cache import CacheReport
 from lowering.manifest import Kernel
 from lowering.options import check_threads
 from lowering.state import State, check_weight, snapshot
@@ -21,7 +22,10 @@ _NAMES_LISTED = 5
 class Executable:
     """What `lowering.compile` and `lowering.load` return. Many threads may call it at once."""
 
-    def __init__(self, artifact: Artifact, threads: int | None) -> None:
+    def __init__(
+        self, artifact: Artifact, threads: int | None, cache_report: CacheReport | None = None
+    ) -> None:
+        self.cache_report = cache_report or CacheReport()
         self._artifact = artifact
         self._main: native.Main | None = None
         self._obstacle = why_not_runnable(artifact.manifest.target)
@@ -98,12 +102,15 @@ class Executable:
 
     def _run(self, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         """All of `main`'s results. It advances the state, and leaves the inputs as they are."""
-        main = self._main
-        if main is None:
-            raise UnsupportedError(f"this model cannot run here: {self._obstacle}")
+        main = self._runnable_main()
         if names := [spec.name for spec in self._artifact.signature.state]:
             return self.state._step(names, lambda state: main([*state, *inputs]))
         return main(inputs)
+
+    def _runnable_main(self) -> native.Main:
+        if self._main is None:
+            raise UnsupportedError(f"this model cannot run here: {self._obstacle}")
+        return self._main
 
     def _set_weights(self, weights: Mapping[str, torch.Tensor]) -> None:
         specs = self._artifact.weight_specs

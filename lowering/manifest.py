@@ -1,6 +1,6 @@
 """What `lowering-codegen` says about the library that it built."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,9 +13,21 @@ class Kernel:
 
     name: str
     structure: str  # A hash that equal kernels share.
-    schedule: str
+    schedule: Mapping[str, Any]  # Its fields, as in docs/schedules.md.
     calls: int
     function: str  # "main" or "prepare".
+    target: str  # What a saved schedule calls the machine.
+
+
+@dataclass(frozen=True)
+class Site:
+    """One call of a kernel in `main`. Its costs are sums of terms, as in passes/cpu/Costs.h."""
+
+    kernel: str
+    node: str
+    module: str
+    flops: Sequence[Sequence[int]]
+    bytes: Sequence[Sequence[int]]
 
 
 @dataclass(frozen=True)
@@ -24,6 +36,7 @@ class Manifest:
     constants: tuple[int, ...]  # The bytes in each result of `lowering_prepare`.
     checks: tuple[str, ...]  # The message for status 1, 2, ...
     kernels: tuple[Kernel, ...]
+    sites: tuple[Site, ...] = ()
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Manifest":
@@ -32,4 +45,5 @@ class Manifest:
             constants=tuple(data["constants"]),
             checks=tuple(data["checks"]),
             kernels=tuple(Kernel(**kernel) for kernel in data["kernels"]),
+            sites=tuple(Site(**site) for site in data["sites"]),
         )

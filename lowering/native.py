@@ -9,6 +9,7 @@ import tempfile
 import weakref
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -68,6 +69,9 @@ class Library:
             results = guard_pages.call(guarded, itertools.chain(*arguments))
         else:
             results = runtime.call(function, slots)
+        return self.unpack(results)
+
+    def unpack(self, results: Sequence[Any] | int) -> list[torch.Tensor]:
         if isinstance(results, int):
             message = self.manifest.checks[results - 1]
             raise (MemoryError if message.endswith(TOO_LARGE) else CheckError)(message)
@@ -94,11 +98,22 @@ class Main:
 
     def __call__(self, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         dense = [_dense(tensor) for tensor in inputs]
+        return self._library.call(self._function, self._slots(dense), self._constants, dense)
+
+    def profile(
+        self, inputs: Sequence[torch.Tensor], slot_count: int
+    ) -> tuple[list[torch.Tensor], bytes]:
+        """The results, and the records of runtime/ProfiledCall.h."""
+        dense = [_dense(tensor) for tensor in inputs]
+        results, records = runtime.call_profiled(self._function, self._slots(dense), slot_count)
+        return self._library.unpack(results), records
+
+    def _slots(self, dense: Sequence[torch.Tensor]) -> list[int]:
         slots = []
         for tensor, dims in zip(dense, self._dynamic_dims, strict=True):
             slots.append(tensor.data_ptr())
             slots += map(tensor.size, dims)
-        return self._library.call(self._function, slots, self._constants, dense)
+        return slots
 
 
 def _dense(tensor: torch.Tensor) -> torch.Tensor:

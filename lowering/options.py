@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from lowering.errors import ArgumentError
+from lowering.schedules import Schedules
 from lowering.target import Target
 
 _MAX_THREADS = 256  # kMaxThreads in runtime/ThreadPool.h.
@@ -15,6 +16,7 @@ class Options:
     preserve: Iterable[Any]
     target: Target | None  # None is this machine.
     threads: int | None  # None is as many as the process may use.
+    schedules: Schedules | None = None
 
     def __post_init__(self) -> None:
         check_threads(self.threads)

@@ -3,26 +3,25 @@
 A stage that needs torch-mlir imports it when it runs, so that running an artifact never does.
 """
 
-import json
 import logging
 import os
+import weakref
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from lowering import guard_pages
-from lowering.errors import ArgumentError, ToolError, UnsupportedError
-from lowering.manifest import Manifest
+from lowering import back_end
+from lowering.errors import ArgumentError, UnsupportedError
 from lowering.options import Options
 from lowering.preserve import DEFAULT_PRESERVE
 from lowering.program import Program, is_saved_program, load_program
 from lowering.report import CUSTOM_CALL
 from lowering.stage_names import STAGES
-from lowering.target import Target
-from lowering.toolchain import run_tool
 
 _log = logging.getLogger(__name__)
+# The `kernels` stage depends on no option, so trying another schedule starts from there.
+_FUSED: "weakref.WeakKeyDictionary[Program, str]" = weakref.WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -68,15 +67,14 @@ class Compilation:
                 (self._dump / name).write_text(self._texts[stage], encoding="utf-8")
         return self._texts[stage]
 
-    def library(self) -> tuple[bytes, Manifest]:
-        llvm = self.text("llvm")
+    def build(self) -> back_end.Build:
+        scheduled = self.text("scheduled")
+        if self._dump:
+            self.text("llvm")
         _log.info("generating and linking machine code")
-        outputs = {"-o": "model.so", "--manifest": "manifest.json"}
-        code, manifest = run_tool("lowering-codegen", llvm, [], outputs)
-        try:
-            return code, Manifest.from_json(json.loads(manifest))
-        except (KeyError, TypeError, ValueError) as error:
-            raise ToolError(f"lowering-codegen wrote a malformed manifest: {error!r}") from error
+        build = back_end.build(scheduled)
+        _log.info("%s", build.report)
+        return build
 
     def _run_stage(self, stage: str) -> str:
         if stage == "torch":
@@ -88,6 +86,8 @@ class Compilation:
             return self._call_frontend(import_torch)
         if stage == "stablehlo":
             return str(self.program())
+        if stage == "kernels" and self.program() in _FUSED and not self._dump:
+            return _FUSED[self.program()]
         previous = self.text(STAGES[STAGES.index(stage) - 1])
         _log.info("lowering to %s", stage)
         if stage == "linalg":
@@ -95,12 +95,10 @@ class Compilation:
 
             _refuse_custom_calls(self.program())
             return hand_over(self.program())
-        if stage == "asm":
-            (output,) = run_tool("lowering-codegen", previous, ["--emit=asm"], {"-o": "model.s"})
-        else:
-            flags = [_pipeline_flag(stage, self.options.target), "--mlir-print-debuginfo"]
-            (output,) = run_tool("lowering-opt", previous, flags, {"-o": "output.mlir"})
-        return output.decode()
+        text = back_end.lower(stage, previous, self.options.target, self.options.schedules)
+        if stage == "kernels" and self._starts_from_program:
+            _FUSED[self.program()] = text
+        return text
 
     def _call_frontend(self, function: Any) -> Any:
         source = self.source
@@ -122,17 +120,6 @@ def _refuse_custom_calls(program: Program) -> None:
     ]
     if problems:
         raise UnsupportedError("\n  ".join(["the program cannot be compiled:", *problems]))
-
-
-def _pipeline_flag(stage: str, target: Target | None) -> str:
-    name = {"kernels": "graph", "scheduled": "schedule", "vector": "cpu", "llvm": "llvm"}[stage]
-    flag = f"--lowering-{name}-pipeline"
-    if stage == "vector" and guard_pages.mode() == "tensors":
-        return f"{flag}=separate-buffers=true"
-    if stage != "scheduled" or target is None:
-        return flag
-    features = f" features={target.features}" if target.features else ""
-    return f"{flag}=triple={target.triple} chip={target.chip}{features}"
 
 
 def _existing_program(source: Source, options: Options) -> Program | None:

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import lowering
+from lowering import kernel_cache
 from lowering.errors import ToolError, UnsupportedError
 
 _INPUT = "input.mlir"
@@ -48,30 +49,42 @@ class _Invocation:
     text: str
     flags: Sequence[str]
     outputs: Mapping[str, str]
+    files: Mapping[str, str]
 
     def set_up_in(self, folder: Path) -> list[str]:
-        """Writes the input, and returns the command that reads it."""
-        (folder / _INPUT).write_text(self.text, encoding="utf-8")
+        """Writes the inputs, and returns the command that reads them when run in `folder`."""
+        for name, text in {_INPUT: self.text, **self.files}.items():
+            (folder / name).write_text(text, encoding="utf-8")
         outputs = [word for flag, name in self.outputs.items() for word in (flag, folder / name)]
         return [str(word) for word in (self.tool, folder / _INPUT, *self.flags, *outputs)]
 
 
-def run_tool(name: str, text: str, flags: Sequence[str], outputs: Mapping[str, str]) -> list[bytes]:
-    """Runs a tool on `text` and returns the files it wrote. `outputs` maps flags to file names."""
-    invocation = _Invocation(find_tool(name), text, flags, outputs)
+def run_tool(
+    name: str,
+    text: str,
+    flags: Sequence[str],
+    outputs: Mapping[str, str],
+    files: Mapping[str, str] | None = None,
+) -> list[bytes]:
+    """Runs a tool on `text` and returns the files it wrote. `outputs` maps flags to file names.
+
+    `files` has the name and the text of each further input. The flags can refer to it by that name.
+    """
+    invocation = _Invocation(find_tool(name), text, flags, outputs, files or {})
     try:
         with tempfile.TemporaryDirectory(prefix="lowering-") as folder:
             process = subprocess.run(
                 invocation.set_up_in(Path(folder)),
+                cwd=folder,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
                 encoding="utf-8",
                 errors="replace",
             )
-            files = [Path(folder, file) for file in outputs.values()]
-            if process.returncode == 0 and all(file.exists() for file in files):
-                return [file.read_bytes() for file in files]
+            written = [Path(folder, file) for file in outputs.values()]
+            if process.returncode == 0 and all(file.exists() for file in written):
+                return [file.read_bytes() for file in written]
     except OSError as error:
         raise ToolError(f"cannot run {name}: {error}") from error
 
@@ -93,20 +106,16 @@ def _describe_exit(status: int) -> str:
 def _leave_reproducer(invocation: _Invocation, log: str) -> str:
     # Named by content, so that repeating a failure does not fill the disk.
     key = hashlib.sha256(repr(invocation).encode()).hexdigest()[:16]
-    folder = _cache_folder() / "reproducers" / key
+    folder = kernel_cache.root() / kernel_cache.REPRODUCERS / key
     try:
         try:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         except OSError:
             folder = Path(tempfile.mkdtemp(prefix="lowering-reproducer-"))
         command = invocation.set_up_in(folder)
+        if invocation.files:
+            command = ["env", "-C", str(folder), *command]
         (folder / "log.txt").write_text(log, encoding="utf-8")
     except OSError as error:
         return f"No reproducer could be written: {error}"
     return f"Reproducer: {folder / _INPUT}\nReplay it with: {shlex.join(command)}"
-
-
-def _cache_folder() -> Path:
-    if chosen := os.environ.get("LOWERING_CACHE_DIR"):
-        return Path(chosen).absolute()
-    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "lowering")

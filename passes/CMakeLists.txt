@@ -27,13 +27,14 @@ add_public_tablegen_target(LoweringTableGen)
 
 list(TRANSFORM phases APPEND /*.cpp OUTPUT_VARIABLE phase_patterns)
 file(GLOB sources CONFIGURE_DEPENDS dialect/*.cpp support/*.cpp ${phase_patterns})
-add_library(LoweringPasses OBJECT ${sources})
+add_library(LoweringPasses OBJECT ${sources} tools/Pipelines.cpp)
 add_dependencies(LoweringPasses LoweringTableGen)
 target_precompile_headers(LoweringPasses PRIVATE Precompiled.h)
 target_link_libraries(LoweringPasses PUBLIC MLIR LLVM)
 
-add_executable(lowering-opt tools/Opt.cpp tools/Pipelines.cpp)
-add_executable(lowering-codegen tools/Codegen.cpp tools/Objects.cpp tools/Manifest.cpp)
+add_executable(lowering-opt tools/Opt.cpp)
+add_executable(lowering-codegen
+  tools/Cache.cpp tools/Codegen.cpp tools/Manifest.cpp tools/Objects.cpp tools/Pieces.cpp)
 
 find_program(LOWERING_LLD ld.lld HINTS ${LLVM_TOOLS_BINARY_DIR} NO_DEFAULT_PATH REQUIRED)
 set_source_files_properties(tools/Codegen.cpp PROPERTIES

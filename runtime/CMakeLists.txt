@@ -6,6 +6,7 @@ add_library(lowering-runtime STATIC
   Library.cpp
   Limits.cpp
   Memory.cpp
+  ProfiledCall.cpp
   ThreadPool.cpp)
 target_include_directories(lowering-runtime PUBLIC "${CMAKE_CURRENT_SOURCE_DIR}")
 target_compile_options(lowering-runtime PUBLIC -Wall -Wextra)

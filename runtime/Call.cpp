@@ -10,7 +10,7 @@ using namespace lowering;
 static const int64_t memoryLimit = usableMemoryBytes();
 
 Call::Call(int threads, Demand demand)
-    : LoweringRuntime{onAllocate, onParallelFor}, threads(threads),
+    : LoweringRuntime{onAllocate, onParallelFor, 0}, threads(threads),
       demand(demand) {}
 
 Block Call::takeResult(const void *data) {

@@ -38,6 +38,11 @@ typedef struct LoweringRuntime {
   int32_t (*parallel_for)(struct LoweringRuntime *self, LoweringTasks tasks,
                           const LoweringSlot *arguments, int64_t count,
                           int64_t scratch_bytes);
+
+  /* Before `lowering_main` runs a kernel, it writes here the position of that
+     call among the manifest's sites. A profiler reads it in `parallel_for`,
+     whose `arguments` are then the kernel's. */
+  int64_t site;
 } LoweringRuntime;
 
 /* A library exports two functions of this type:

@@ -29,7 +29,9 @@ def signs(model, *shape):
 
 def any_length(model, *rest):
     found = dynamic(model, lambda n: (rand(n, *rest),), (5,), (1,), (2,), (19,))
-    return replace(found, other_args=(*found.other_args, (-rand(3, *rest).abs(),), (rand(3, *rest).abs(),)))
+    return replace(
+        found, other_args=(*found.other_args, (-rand(3, *rest).abs(),), (rand(3, *rest).abs(),))
+    )
 
 
 def positions(model, x, *rows):
@@ -39,7 +41,12 @@ def positions(model, x, *rows):
 class Layers(nn.Module):
     def __init__(self, function):
         super().__init__()
-        self.a, self.b, self.norm, self.function = nn.Linear(4, 4), nn.Linear(4, 4), nn.LayerNorm(4), function
+        self.a, self.b, self.norm, self.function = (
+            nn.Linear(4, 4),
+            nn.Linear(4, 4),
+            nn.LayerNorm(4),
+            function,
+        )
 
     def forward(self, x):
         return self.function(self, x)
@@ -62,7 +69,11 @@ def either(x, y):
 
 def nested(m, x):
     def step(i, v):
-        return i + 1, cond(v.sum() > 0, lambda: m.a(v).tanh(), lambda: scan(lambda c, r: (m.b(c + r).tanh(), c * r), v[0], v)[1])
+        return i + 1, cond(
+            v.sum() > 0,
+            lambda: m.a(v).tanh(),
+            lambda: scan(lambda c, r: (m.b(c + r).tanh(), c * r), v[0], v)[1],
+        )
 
     return while_loop(lambda i, v: i < 3, step, (tensor(0), x))
 
@@ -154,5 +165,7 @@ CASES = CONTROL_FLOW | FROM_DATA
 
 def eager(model, *args):
     """Skips the `torch.compile` that PyTorch wraps control flow in, but for `scan`'s pytrees."""
-    with torch.compiler.set_stance("default" if model is CASES["scan_options"].model else "force_eager"):
+    with torch.compiler.set_stance(
+        "default" if model is CASES["scan_options"].model else "force_eager"
+    ):
         return model(*args)

@@ -38,7 +38,9 @@ def unpooled(x, size):
 
 def sampled(x, grid, *modes):
     paddings = ("zeros", "border", "reflection")
-    return [F.grid_sample(x, grid, m, p, align_corners=p != "border") for m in modes for p in paddings]
+    return [
+        F.grid_sample(x, grid, m, p, align_corners=p != "border") for m in modes for p in paddings
+    ]
 
 
 def on_selected(x, table):

@@ -4,6 +4,7 @@ import sys
 from argparse import Namespace
 from pathlib import Path
 
+from lowering import kernel_cache, profiling
 from lowering.artifact import is_artifact
 from lowering.cli import tensors
 from lowering.cli.sources import read_preserve, read_source
@@ -11,6 +12,7 @@ from lowering.driver import build_executable
 from lowering.errors import ArgumentError
 from lowering.executable import load
 from lowering.options import Options
+from lowering.schedules import Schedules, as_schedules, spell
 from lowering.stages import Compilation
 from lowering.target import Target, resolve_target
 
@@ -38,19 +40,22 @@ def compile(arguments: Namespace) -> None:
         _write_text(compilation.text(arguments.to), arguments.output)
         return
     executable = build_executable(compilation)
+    if arguments.save_schedules:
+        Schedules(executable.kernels).save(arguments.save_schedules)
     if arguments.output:
         executable.save(arguments.output)
         return
     for kernel in executable.kernels:
-        print(f"{kernel.calls:3} x {kernel.name}  {kernel.schedule}")
+        print(f"{kernel.calls:3} x {kernel.name}  {spell(kernel.schedule)}")
 
 
 def run(arguments: Namespace) -> None:
     if is_artifact(arguments.model):
-        if arguments.preserve or arguments.dump or arguments.triple or arguments.target != "cpu":
+        given = arguments.preserve, arguments.dump, arguments.schedules, arguments.triple
+        if any(given) or arguments.target != "cpu":
             raise ArgumentError(
-                f"{arguments.model} is compiled already: --preserve, --dump and the target "
-                "options do not apply"
+                f"{arguments.model} is compiled already: --preserve, --dump, --schedules and the "
+                "target options do not apply"
             )
         executable = load(arguments.model, threads=arguments.threads)
         signature = executable._artifact.signature
@@ -62,12 +67,36 @@ def run(arguments: Namespace) -> None:
         # Before compiling, so that a mistake in them shows at once.
         inputs = tensors.read_inputs(arguments.inputs, signature, program._example_inputs)
         executable = build_executable(compilation)
+    state = [executable.state[spec.name] for spec in signature.state]
     names = [spec.name for spec in signature.results]
     outputs = dict(zip(names, executable._run(inputs), strict=True))
     for name, tensor in outputs.items():
         print(f"{name}: {tensors.describe(tensor)}")
     if arguments.output:
         tensors.write_outputs(arguments.output, outputs)
+    if arguments.profile or arguments.trace:
+        main, manifest = executable._runnable_main(), executable._artifact.manifest
+        profile = profiling.record_typical(main, manifest, [*state, *inputs])
+        if arguments.profile:
+            print(profiling.as_table(profile))
+        if arguments.trace:
+            arguments.trace.write_text(profiling.as_trace(profile))
+
+
+def tune(arguments: Namespace) -> None:
+    from lowering.tuning import tuner
+
+    plan = tuner.Plan(arguments.seconds, arguments.output, None, 1, not arguments.quiet)
+    compilation = _compilation(arguments)
+    program = compilation.program()
+    inputs = tensors.read_inputs(arguments.inputs, program._signature, program._example_inputs)
+    print(tuner.run_search(compilation, inputs, plan))
+
+
+def cache(arguments: Namespace) -> None:
+    if arguments.action == "clear":
+        kernel_cache.clear()
+    print(kernel_cache.describe())
 
 
 def explain(arguments: Namespace) -> None:
@@ -100,7 +129,8 @@ def _compilation(arguments: Namespace) -> Compilation:
     target = arguments.target
     if arguments.triple is not None:
         target = Target(arguments.triple, arguments.chip or Target.chip, arguments.features or "")
-    options = Options(read_preserve(arguments.preserve), resolve_target(target), arguments.threads)
+    preserve, schedules = read_preserve(arguments.preserve), as_schedules(arguments.schedules)
+    options = Options(preserve, resolve_target(target), arguments.threads, schedules)
     return Compilation(read_source(arguments.model), options, arguments.dump)
 
 

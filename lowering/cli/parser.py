@@ -19,6 +19,7 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     )
     parser.add_argument("--version", action="version", version=_version())
     parser.set_defaults(target="cpu", triple=None, chip=None, features=None, threads=None, to=None)
+    parser.set_defaults(schedules=None)
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def add_command(name: str, summary: str, models: str) -> argparse.ArgumentParser:
@@ -59,6 +60,9 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     compile.add_argument(
         "-o", "--output", metavar="PATH", help="a folder for the artifact, or a file for the text"
     )
+    compile.add_argument(
+        "--save-schedules", metavar="FILE", help="write every kernel's schedule, to edit"
+    )
     _add_machine_options(compile)
 
     run = add_command("run", "run a model and describe its outputs", f"an artifact, {_MODELS}")
@@ -69,6 +73,8 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
         help="a safetensors file with a tensor for each input (default: the example's)",
     )
     run.add_argument("-o", "--output", metavar="FILE", help="save the outputs as safetensors")
+    run.add_argument("--profile", action="store_true", help="also time each kernel")
+    run.add_argument("--trace", type=Path, metavar="FILE", help="write those times for Perfetto")
     _add_machine_options(run)
 
     explain = add_command("explain", "say what became of each op, and its kernel", _MODELS)
@@ -81,13 +87,22 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
 
     _add_verify_options(add_command("verify", "compare a model with eager PyTorch", _SOURCES))
 
+    _add_tune_options(add_command("tune", "search for faster schedules", _MODELS))
+
+    cache = commands.add_parser("cache", help="show or clear the cache of compiled kernels")
+    cache.add_argument("action", nargs="?", choices=("show", "clear"), default="show")
+    cache.set_defaults(output=None, quiet=False)
+
     arguments = parser.parse_args(argv)
     if arguments.command == "export":
         _check_export(export, arguments)
+    if arguments.command == "compile" and arguments.save_schedules and arguments.to != "library":
+        parser.error("--save-schedules needs the whole compile: leave out --to")
     if arguments.triple is None and (arguments.chip or arguments.features):
         parser.error("--chip and --features need --triple")
     if arguments.output == "-" and (
-        arguments.command == "run" or (arguments.command, arguments.to) == ("compile", "library")
+        arguments.command in ("run", "tune")
+        or (arguments.command, arguments.to) == ("compile", "library")
     ):
         parser.error("only a stage's text can go to standard output")
     return arguments
@@ -113,6 +128,24 @@ def _add_verify_options(verify: argparse.ArgumentParser) -> None:
         help="leave the StableHLO stage unchecked if it takes longer (default: 30)",
     )
     _add_machine_options(verify)
+
+
+def _add_tune_options(tune: argparse.ArgumentParser) -> None:
+    tune.add_argument(
+        "-o",
+        "--output",
+        required=True,
+        metavar="FILE",
+        help="for the schedules; a search resumes from it",
+    )
+    tune.add_argument("--seconds", type=float, default=60, help="the time budget (default: 60)")
+    tune.add_argument(
+        "--inputs",
+        type=Path,
+        metavar="FILE",
+        help="a safetensors file with a tensor for each input (default: the example's)",
+    )
+    _add_code_options(tune)
 
 
 def _check_export(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> None:
@@ -150,7 +183,12 @@ def _add_machine_options(command: argparse.ArgumentParser) -> None:
     machine.add_argument("--triple", help="build for another CPU, such as aarch64-linux-gnu")
     command.add_argument("--chip", help="LLVM's name for that CPU, such as znver3")
     command.add_argument("--features", help="its features, such as +avx2,+fma")
+    _add_code_options(command)
+
+
+def _add_code_options(command: argparse.ArgumentParser) -> None:
     command.add_argument("--threads", type=int, help="default: the CPUs this process may use")
+    command.add_argument("--schedules", metavar="FILE", help="use these in place of the defaults")
 
 
 def _version() -> str:

@@ -55,6 +55,13 @@ def _check(op: ir.Operation) -> ir.Operation | None:
     return create("assert", op, [condition], message=op.attributes["backend_config"])
 
 
+@moves("optimization_barrier")
+def _barrier(op: ir.Operation) -> ir.Operation | None:
+    if len(op.operands) != 1:
+        return None
+    return create("barrier", op, [op.operands[0], *indices.dynamic_sizes(op.operands[0])])
+
+
 @moves("get_dimension_size")
 def _dimension_size(op: ir.Operation) -> ir.Operation:
     size = indices.size(op.operands[0], op.attributes["dimension"].value)

@@ -11,6 +11,7 @@ from lowering.errors import ArgumentError
 from lowering.options import Options
 from lowering.preserve import DEFAULT_PRESERVE
 from lowering.program import Program, is_saved_program
+from lowering.schedules import Schedules, as_schedules
 from lowering.stages import Compilation, Source
 from lowering.target import Target, resolve_target
 from lowering.verification.report import Report
@@ -29,6 +30,7 @@ def verify(
     preserve: Iterable[Any] = DEFAULT_PRESERVE,
     target: str | Target = "cpu",
     threads: int | None = None,
+    schedules: Schedules | str | os.PathLike[str] | None = None,
     more_calls: Sequence[Sequence[Any] | Mapping[str, Any]] = (),
     tolerance: float | None = None,
     interpreter_seconds: float = INTERPRETER_SECONDS,
@@ -47,7 +49,7 @@ def verify(
             "argument 'more_calls': expected a list of tuples of arguments or dicts of keywords, "
             "such as [(x,), (y,)]"
         )
-    options = Options(preserve, resolve_target(target), threads)
+    options = Options(preserve, resolve_target(target), threads, as_schedules(schedules))
     compilation = Compilation(Source(model, args, kwargs, dynamic_shapes), options)
     trial = start_trial(compilation, tolerance, interpreter_seconds)
     calls = [Call((), call) if isinstance(call, Mapping) else Call(call) for call in more_calls]

@@ -21,6 +21,7 @@ namespace mlir::lowering {
 #include "abi/Passes.h.inc"
 
 constexpr int kAllocateSlot = offsetof(LoweringRuntime, allocate) / 8;
+constexpr int kSiteSlot = offsetof(LoweringRuntime, site) / 8;
 constexpr int kParallelForSlot = offsetof(LoweringRuntime, parallel_for) / 8;
 
 /// Turns loops and branches into blocks, from any of which a failure can
@@ -141,6 +142,8 @@ public:
             LLVM::Linkage::External);
       function.setVisibility_(LLVM::Visibility::Hidden);
     }
+    if (original.isExternal())
+      return function.getBody().front().erase();
     runtime = function.getArgument(0);
     loadArguments(function.getArgument(1));
     reserveCallSlots();
@@ -261,6 +264,10 @@ private:
       return;
     }
     fillSlots(callSlots, op.getOperands());
+    if (auto site = op->getAttrOfType<IntegerAttr>(kSiteAttr)) {
+      Value number = integer(i64, site.getInt());
+      LLVM::StoreOp::create(b, number, getSlot(runtime, kSiteSlot));
+    }
     returnOnFailure(LLVM::CallOp::create(b, i32, op.getCalleeAttr(),
                                          ValueRange{runtime, callSlots})
                         .getResult());
@@ -288,15 +295,18 @@ struct ApplyAbi : impl::ApplyAbiBase<ApplyAbi> {
       return signalPassFailure();
     }
 
+    bool hasMain = module.lookupSymbol("main");
     LLVMTypeConverter types(&getContext());
     for (auto function : llvm::to_vector(module.getOps<func::FuncOp>())) {
-      if (function.isExternal())
+      if (function.isExternal() && !function->hasAttr(kScheduleAttr))
         continue;
       if (function.isPublic() && failed(flatten(function)))
         return signalPassFailure();
       EntryFunction(function, types, checks.getValue()).build();
       function.erase();
     }
+    if (!hasMain)
+      return;
     auto b =
         ImplicitLocOpBuilder::atBlockEnd(module.getLoc(), module.getBody());
     LLVM::GlobalOp::create(b, b.getI32Type(), /*isConstant=*/true,

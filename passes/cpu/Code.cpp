@@ -7,23 +7,31 @@
 
 namespace mlir::lowering {
 
+SmallVector<int64_t> getLoopOrder(DenseI64ArrayAttr order, int64_t loops) {
+  return order ? llvm::to_vector(order.asArrayRef())
+               : llvm::to_vector(llvm::seq(loops));
+}
+
 void Code::parallel(ArrayRef<Index> grid, const Index &scratch,
-                    function_ref<void(ArrayRef<Index>, Address)> task) {
+                    function_ref<void(ArrayRef<Index>, Address)> task,
+                    DenseI64ArrayAttr order) {
   if (product(grid) == 0)
     return;
+  SmallVector<int64_t> dims = getLoopOrder(order, int64_t(grid.size()));
   Indices counts;
-  for (const Index &count : grid)
-    counts.push_back(indices.getSize(indices.emit(count)));
+  for (int64_t dim : dims)
+    counts.push_back(indices.getSize(indices.emit(grid[dim])));
   Value tasks = indices.emit(product(counts));
   auto op = ParallelOp::create(b, tasks, indices.emit(scratch));
   OpBuilder::InsertionGuard guard(b);
   Block *body = b.createBlock(&op.getBody(), {},
                               {b.getIndexType(), getBufferType(b.getF32Type())},
                               {b.getLoc(), b.getLoc()});
-  Indices point = indices.delinearize(
+  Indices digits = indices.delinearize(
       indices.getBounded(body->getArgument(0), product(counts)), counts);
-  for (auto [coordinate, count] : llvm::zip_equal(point, grid))
-    coordinate = indices.pin(coordinate, count);
+  Indices point(grid.size());
+  for (auto [digit, dim] : llvm::zip_equal(digits, dims))
+    point[dim] = indices.pin(digit, grid[dim]);
   task(point, {body->getArgument(1), 0});
   YieldOp::create(b, ValueRange());
 }

@@ -23,6 +23,9 @@ struct Span {
   static Span whole(const Index &size) { return {0, size, size}; }
 };
 
+/// `order`, or else the natural order of `loops` loops.
+SmallVector<int64_t> getLoopOrder(DenseI64ArrayAttr order, int64_t loops);
+
 /// Writes loops, branches, loads and stores in terms of `Index`.
 class Code {
 public:
@@ -33,9 +36,11 @@ public:
   explicit Code(ImplicitLocOpBuilder &b) : b(b), indices(b) {}
 
   /// Runs `task` on the thread pool for each point of `grid`. It gets a buffer
-  /// of `scratch` floats.
+  /// of `scratch` floats. `order` lists the grid's dimensions from the
+  /// outermost.
   void parallel(ArrayRef<Index> grid, const Index &scratch,
-                function_ref<void(ArrayRef<Index>, Address)> task);
+                function_ref<void(ArrayRef<Index>, Address)> task,
+                DenseI64ArrayAttr order = {});
 
   /// The `number`th piece of `length` elements of a dimension.
   Span getPiece(const Index &number, int64_t length, const Index &size);

@@ -112,6 +112,7 @@ Value Elements::compute(Value tensor, ArrayRef<Index> index) {
           source[dim] = source[dim] + index[dim] * strides[dim];
         return get(op.getSource(), source);
       })
+      .Case([&](MatmulOp op) { return computeProduct(op, index); })
       .Case([&](PadOp op) { return computePad(op, index); })
       .Case([&](linalg::GenericOp op) {
         Values elements = computeGeneric(op, index);

@@ -60,6 +60,7 @@ private:
   Value computeFromElements(Operation *op, ArrayRef<Index> index);
   Value computePad(PadOp op, ArrayRef<Index> index);
   Value computePadByLane(PadOp op, ArrayRef<Index> index, int64_t lanes);
+  Value computeProduct(MatmulOp op, ArrayRef<Index> index);
   Values computeReduction(linalg::GenericOp op, ArrayRef<Index> index);
 
   Value load(const Address &from, Type element);

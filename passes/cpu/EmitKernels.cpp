@@ -6,6 +6,7 @@
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "support/Kernels.h"
+#include "support/Schedules.h"
 #include "support/Sizes.h"
 
 namespace mlir::lowering {
@@ -13,34 +14,16 @@ namespace mlir::lowering {
 #define GEN_PASS_DEF_EMITKERNELS
 #include "cpu/Passes.h.inc"
 
-/// Why `schedule` cannot be applied to `root`, or nothing if it can.
-static StringRef findMisfit(Operation *root, Attribute schedule) {
-  SmallVector<PanelOperand> operands = getPanelOperands(root);
-  if (isa<SoftmaxOp, NormalizeOp>(root))
-    return isa<RowScheduleAttr>(schedule) ? "" : "it needs #lowering.rows";
-  if (operands.empty()) {
-    auto loops = dyn_cast<LoopScheduleAttr>(schedule);
-    if (!loops)
-      return "it needs #lowering.loops";
-    if (isa<ArgsortOp>(root) && loops.getLanes() > 1)
-      return "a sort has one lane";
-    if (needsOneTask(root) &&
-        llvm::any_of(loops.getTile().asArrayRef(),
-                     [](int64_t length) { return length != 0; }))
-      return "windows that may overlap must be written by one task";
-    int64_t rank = std::max<int64_t>(typeOf(root->getResult(0)).getRank(), 1);
-    return loops.getTile().size() <= rank
-               ? ""
-               : "the tile has more dimensions than the result";
-  }
+/// Why `root` is not packed as `schedule` needs, or nothing if it is.
+static StringRef findWrongPacking(Operation *root, Attribute schedule) {
   auto tiles = dyn_cast<TileScheduleAttr>(schedule);
   if (!tiles)
-    return "it needs #lowering.tiles";
-  for (PanelOperand panels : operands)
+    return root->hasAttr("packed") ? "only tiles read packed operands" : "";
+  for (PanelOperand panels : getPanelOperands(root))
     if (!root->hasAttr("packed") ||
         typeOf(panels.operand->get()).getShape().back() != tiles.getColumns())
       return "its operands are not packed in panels as wide as the tile";
-  return tiles.getLanes() > 1 ? "" : "a tile needs at least two lanes";
+  return "";
 }
 
 static void emitBody(Code &code, Elements &elements, Operation *root,
@@ -64,21 +47,32 @@ static void emitBody(Code &code, Elements &elements, Operation *root,
   emitAttention(code, elements, cast<AttentionOp>(root), tiles);
 }
 
-static LogicalResult emitKernel(func::FuncOp kernel) {
-  Attribute schedule = kernel->getAttr(kScheduleAttr);
-  Operation *root = getRoot(kernel.front());
-  if (StringRef misfit = findMisfit(root, schedule); !misfit.empty())
-    return emitError(kernel.getLoc())
-           << "the schedule " << schedule << " does not fit the kernel "
-           << kernel.getName() << ": " << misfit;
-
+static FunctionType getEmittedType(func::FuncOp kernel) {
   SmallVector<Type> types;
   for (Type type : llvm::concat<const Type>(kernel.getArgumentTypes(),
                                             kernel.getResultTypes()))
     types.push_back(isa<TensorType>(type) ? getBufferType(type) : type);
+  return FunctionType::get(kernel.getContext(), types, {});
+}
+
+static LogicalResult emitKernel(func::FuncOp kernel) {
+  if (kernel.isExternal()) {
+    kernel.setType(getEmittedType(kernel));
+    return success();
+  }
+  Attribute schedule = kernel->getAttr(kScheduleAttr);
+  Operation *root = getRoot(kernel.front());
+  std::string misfit = findMisfit(root, schedule);
+  if (misfit.empty())
+    misfit = findWrongPacking(root, schedule);
+  if (!misfit.empty())
+    return emitError(kernel.getLoc())
+           << "the schedule " << schedule << " does not fit the kernel "
+           << kernel.getName() << ": " << misfit;
+
   ImplicitLocOpBuilder b(root->getLoc(), kernel);
   auto emitted = cast<func::FuncOp>(b.cloneWithoutRegions(*kernel));
-  emitted.setType(b.getFunctionType(types, {}));
+  emitted.setType(getEmittedType(kernel));
   b.setInsertionPointToStart(emitted.addEntryBlock());
 
   Code code(b);

@@ -2,13 +2,18 @@
 
 namespace mlir::lowering {
 
+/// Runs the loops in `order`. The last of `spans` has the lanes, wherever it
+/// is.
 static void visitTile(Code &code, ArrayRef<Span> spans, int64_t lanes,
-                      ArrayRef<Index> outer, VisitPoint visit) {
-  if (spans.empty())
-    return visit(outer);
+                      ArrayRef<int64_t> order, Indices &point,
+                      VisitPoint visit) {
+  if (order.empty())
+    return visit(point);
+  size_t dim = order.front();
   code.vectorLoop(
-      spans.front(), spans.size() == 1 ? lanes : 1, [&](const Index &index) {
-        visitTile(code, spans.drop_front(), lanes, join(outer, index), visit);
+      spans[dim], dim + 1 == spans.size() ? lanes : 1, [&](const Index &index) {
+        point[dim] = index;
+        visitTile(code, spans, lanes, order.drop_front(), point, visit);
       });
 }
 
@@ -24,21 +29,25 @@ void shareOut(Code &code, ArrayRef<Index> shape, LoopScheduleAttr schedule,
   for (auto [size, length] : llvm::zip_equal(loops, tile))
     grid.push_back(length == 0 ? 1 : code.indices.divideCeil(size, length));
 
-  code.parallel(grid, scratch, [&](ArrayRef<Index> place, const Address &own) {
+  SmallVector<int64_t> order =
+      getLoopOrder(schedule.getOrder(), int64_t(tile.size()));
+  auto runShare = [&](ArrayRef<Index> place, const Address &own) {
     SmallVector<Span, 4> spans;
     for (auto [number, size, length] : llvm::zip_equal(place, loops, tile))
       spans.push_back(length == 0   ? Span::whole(size)
                       : length == 1 ? Span{number, number + 1, size}
                                     : code.getPiece(number, length, size));
     auto visitShare = [&](VisitPoint visit) {
-      visitTile(code, spans, schedule.getLanes(), {},
+      Indices current(spans.size());
+      visitTile(code, spans, schedule.getLanes(), order, current,
                 [&](ArrayRef<Index> point) {
                   visit(join(point.drop_back(),
                              code.indices.delinearize(point.back(), merged)));
                 });
     };
     task(visitShare, own);
-  });
+  };
+  code.parallel(grid, scratch, runShare, schedule.getOrder());
 }
 
 void visitAll(Code &code, ArrayRef<Index> shape, LoopScheduleAttr schedule,

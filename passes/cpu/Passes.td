@@ -15,7 +15,8 @@ def RecordManifest : CpuPass<"record-manifest"> {
   let summary = "Record on the module what a caller of the library must know";
   let description = [{
     That is the target, the size of each constant, the message of each check,
-    and the kernels. `lowering-codegen` writes it as JSON.
+    the kernels, and the origin and cost of each call of one. `lowering-codegen`
+    writes it as JSON.
   }];
 }
 

@@ -228,7 +228,8 @@ private:
       operands.push_back(place(tensor, call));
       values.map(tensor, operands.back());
     }
-    func::CallOp::create(b, call.getCallee(), TypeRange(), operands);
+    func::CallOp::create(b, call.getCallee(), TypeRange(), operands)
+        ->setDiscardableAttrs(call->getDiscardableAttrDictionary());
   }
 
   void rewriteOp(scf::IfOp op) {

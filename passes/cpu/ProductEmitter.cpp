@@ -25,7 +25,8 @@ struct Products {
 static void emitProducts(Code &code, Elements &elements, Operation *root,
                          Tile &tile, const Products &products) {
   Index panels = code.indices.divideCeil(products.width, tile.columns);
-  // Neighbouring tasks have the same rows, which then stay in the cache.
+  // In this order, neighbouring tasks have the same rows, which stay in the
+  // cache.
   Indices grid = {products.count, tile.countBlocks(products.height), panels};
   auto task = [&](ArrayRef<Index> point, const Address &scratch) {
     const Index &which = point[0], &block = point[1], &panel = point[2];
@@ -42,7 +43,7 @@ static void emitProducts(Code &code, Elements &elements, Operation *root,
                  });
     });
   };
-  code.parallel(grid, tile.rows * tile.columns, task);
+  code.parallel(grid, tile.rows * tile.columns, task, tile.getOrder());
 }
 
 /// Sums a tile of a matrix whose rows are `rowStride` elements apart.

@@ -1,10 +1,12 @@
 #include "cpu/Passes.h"
 
 #include "cpu/Buffers.h"
+#include "cpu/Costs.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "support/Schedules.h"
 #include "support/Target.h"
 #include "llvm/ADT/MapVector.h"
 
@@ -13,7 +15,8 @@ namespace mlir::lowering {
 #define GEN_PASS_DEF_RECORDMANIFEST
 #include "cpu/Passes.h.inc"
 
-static SmallVector<Attribute> listKernels(Builder &b, ModuleOp module) {
+static SmallVector<Attribute> listKernels(Builder &b, ModuleOp module,
+                                          TargetAttr target) {
   SymbolTable symbols(module);
   SmallVector<Attribute> kernels;
   for (auto function : module.getOps<func::FuncOp>()) {
@@ -24,16 +27,52 @@ static SmallVector<Attribute> listKernels(Builder &b, ModuleOp module) {
       SmallVector<NamedAttribute> entry = {
           {"name", name},
           {"calls", b.getI64IntegerAttr(count)},
-          {"function", function.getNameAttr()}};
+          {"function", function.getNameAttr()},
+          {"target", b.getStringAttr(nameTarget(target))}};
       Operation *kernel = symbols.lookup(name);
       if (Attribute structure = kernel->getAttr(kStructureAttr))
         entry.emplace_back("structure", structure);
       if (Attribute schedule = kernel->getAttr(kScheduleAttr))
-        entry.emplace_back("schedule", schedule);
+        entry.emplace_back("schedule", describeSchedule(schedule));
       kernels.push_back(b.getDictionaryAttr(entry));
     }
   }
   return kernels;
+}
+
+/// `"node"("module"("file":line))` of the root op, or of the composite that it
+/// was in.
+static void describeOrigin(Builder &b, Location location, NamedAttrList &site) {
+  if (auto fused = dyn_cast<FusedLoc>(location))
+    return describeOrigin(b, fused.getLocations().front(), site);
+  if (auto inlined = dyn_cast<CallSiteLoc>(location))
+    return describeOrigin(b, inlined.getCaller(), site);
+  auto node = dyn_cast<NameLoc>(location);
+  auto module = node ? dyn_cast<NameLoc>(node.getChildLoc()) : nullptr;
+  site.set("node", node ? node.getName() : b.getStringAttr(""));
+  site.set("module", module ? module.getName() : b.getStringAttr(""));
+}
+
+/// Lists the calls in `main`, and marks each with its position in the list.
+static SmallVector<Attribute> numberSites(Builder &b, ModuleOp module) {
+  SymbolTable symbols(module);
+  SmallVector<Attribute> sites;
+  auto main = symbols.lookup<func::FuncOp>("main");
+  if (!main)
+    return sites;
+  main.walk([&](CallOp call) {
+    auto kernel = symbols.lookup<func::FuncOp>(call.getCallee());
+    if (kernel.isExternal())
+      return;
+    NamedAttrList site;
+    site.set("kernel", kernel.getNameAttr());
+    site.set("flops", countFlops(kernel));
+    site.set("bytes", countBytes(kernel));
+    describeOrigin(b, call.getLoc(), site);
+    call->setAttr(kSiteAttr, b.getI64IntegerAttr(int64_t(sites.size())));
+    sites.push_back(site.getDictionary(b.getContext()));
+  });
+  return sites;
 }
 
 namespace {
@@ -61,7 +100,8 @@ struct RecordManifest : impl::RecordManifestBase<RecordManifest> {
         {"target", b.getDictionaryAttr(chip)},
         {"constants", b.getI64ArrayAttr(constants)},
         {"checks", b.getArrayAttr(checks.getArrayRef())},
-        {"kernels", b.getArrayAttr(listKernels(b, module))}};
+        {"kernels", b.getArrayAttr(listKernels(b, module, *target))},
+        {"sites", b.getArrayAttr(numberSites(b, module))}};
     module->setAttr(kManifestAttr, b.getDictionaryAttr(manifest));
   }
 };

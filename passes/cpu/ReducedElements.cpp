@@ -20,6 +20,28 @@ matchTerm(linalg::GenericOp op) {
   return std::pair(combiner->getOperand(other), *Reducer::classify(combiner));
 }
 
+/// A matmul with no register tile, which needs no packing.
+Value Elements::computeProduct(MatmulOp op, ArrayRef<Index> index) {
+  Index depth = getShape(op.getLhs()).back();
+  auto term = [&](const Index &k) {
+    Value lhs = get(op.getLhs(), join(index.drop_back(), k));
+    Value rhs = get(op.getRhs(), join(index.take_front(op.getBatchRank()),
+                                      {k, index.back()}));
+    return combine<arith::MulFOp>(b, lhs, rhs);
+  };
+  int64_t lanes = countLanes(index);
+  Reducer::Kind sum = Reducer::Kind::addf;
+  Reducer reducer(code, sum, b.getF32Type(), lanes > 1 ? lanes : reductionLanes,
+                  Reducer::needsMoreBits(sum, b.getF32Type(), depth));
+  if (lanes == 1)
+    return reducer.reduceRow(depth, term);
+  auto step = [&](const Index &k, ValueRange carried) -> Values {
+    return {reducer.add(carried[0], term(k), lanes)};
+  };
+  return reducer.finishLanes(
+      code.loop(Span::whole(depth), reducer.start(), step)[0]);
+}
+
 Values Elements::computeReduction(linalg::GenericOp op, ArrayRef<Index> index) {
   Indices ranges;
   // The verifier ensures that each loop runs along some operand's dimension.

@@ -14,6 +14,8 @@ public:
       : code(code), schedule(schedule), rows(schedule.getRows()),
         columns(schedule.getColumns()), perTask(schedule.getTilesPerTask()) {}
 
+  DenseI64ArrayAttr getOrder() const { return schedule.getOrder(); }
+
   /// The accumulators, all zero.
   Values start();
 

@@ -29,12 +29,14 @@ def Lowering_LoopScheduleAttr : Lowering_Attr<"LoopSchedule", "loops"> {
     The trailing dimensions are merged until one is left per entry of `tile`.
     A task covers one tile, where 0 stands for a whole dimension. The last loop
     handles `lanes` elements at a time. If it handles one, the innermost loop of
-    a reduction may handle `reduction_lanes`.
+    a reduction may handle `reduction_lanes`. `order` lists the loops from the
+    outermost, both among tasks and within one.
   }];
   let parameters = (ins
     "::mlir::DenseI64ArrayAttr":$tile,
     "int64_t":$lanes,
-    "int64_t":$reduction_lanes
+    "int64_t":$reduction_lanes,
+    OptionalParameter<"::mlir::DenseI64ArrayAttr">:$order
   );
   let genVerifyDecl = 1;
 }
@@ -51,7 +53,8 @@ def Lowering_TileScheduleAttr : Lowering_Attr<"TileSchedule", "tiles"> {
     The tile keeps `rows` by `vectors` accumulators of `lanes` elements in
     registers, and its inner loop takes `unroll` steps at a time. A task covers
     `tiles_per_task` tiles, one below the other. Each step also asks the cache
-    for `prefetch` elements of the next task's panel.
+    for `prefetch` elements of the next task's panel. `order` lists the loops
+    over tasks from the outermost: 0 is the batch, 1 the rows, 2 the panels.
   }];
   let parameters = (ins
     "int64_t":$rows,
@@ -59,7 +62,8 @@ def Lowering_TileScheduleAttr : Lowering_Attr<"TileSchedule", "tiles"> {
     "int64_t":$lanes,
     "int64_t":$unroll,
     "int64_t":$tiles_per_task,
-    DefaultValuedParameter<"int64_t", "0">:$prefetch
+    DefaultValuedParameter<"int64_t", "0">:$prefetch,
+    OptionalParameter<"::mlir::DenseI64ArrayAttr">:$order
   );
   let genVerifyDecl = 1;
   let extraClassDeclaration = [{

@@ -21,6 +21,9 @@ constexpr llvm::StringLiteral kManifestAttr = "lowering.manifest";
 constexpr llvm::StringLiteral kStructureAttr = "lowering.structure";
 constexpr llvm::StringLiteral kScheduleAttr = "lowering.schedule";
 
+/// On a call of a kernel: its position among the manifest's sites.
+constexpr llvm::StringLiteral kSiteAttr = "lowering.site";
+
 } // namespace mlir::lowering
 
 #include "dialect/Dialect.h.inc"

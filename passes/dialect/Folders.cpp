@@ -11,8 +11,11 @@ OpFoldResult BindSizesOp::fold(FoldAdaptor) {
 OpFoldResult ReshapeOp::fold(FoldAdaptor) {
   RankedTensorType type = getType();
   // With two dynamic sizes, equal types do not mean equal shapes.
-  if (getSource().getType() == type && type.getNumDynamicDims() <= 1 &&
-      !llvm::is_contained(type.getShape(), 0))
+  bool typeIsEnough =
+      type.getNumDynamicDims() <= 1 && !llvm::is_contained(type.getShape(), 0);
+  std::optional<ValueRange> stated = getStatedSizes(getSource());
+  if (getSource().getType() == type &&
+      (typeIsEnough || (stated && llvm::equal(*stated, getSizes()))))
     return getSource();
   if (auto earlier = getSource().getDefiningOp<ReshapeOp>()) {
     getSourceMutable().assign(earlier.getSource());

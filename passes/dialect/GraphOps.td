@@ -19,6 +19,13 @@ def Lowering_BindSizesOp : Lowering_SizedOp<"bind_sizes",
   let hasFolder = 1;
 }
 
+def Lowering_BarrierOp : Lowering_SizedOp<"barrier",
+    (ins AnyRankedTensor:$source), "$source",
+    [AllTypesMatch<["source", "result"]>]> {
+  let summary = "Has a tensor stored as it is: no layout or fusion passes this";
+  let hasVerifier = 0;
+}
+
 def Lowering_ReshapeOp : Lowering_SizedOp<"reshape",
     (ins AnyRankedTensor:$source), "$source",
     [AllElementTypesMatch<["source", "result"]>]> {

@@ -53,7 +53,7 @@ static bool isFusable(Operation *op) {
   if (isLiteral(op))
     return true;
   return op->getNumResults() > 0 && isTensor(op->getResult(0)) &&
-         !isa<arith::ConstantOp, BindSizesOp, KernelOp>(op) &&
+         !isa<arith::ConstantOp, BarrierOp, BindSizesOp, KernelOp>(op) &&
          !isControlFlow(op);
 }
 
@@ -189,6 +189,7 @@ struct FormKernels : impl::FormKernelsBase<FormKernels> {
       ImplicitLocOpBuilder b(op->getLoc(), op);
       op->replaceAllUsesWith(createKernel(b, op->getResults(), isFusable));
     }
+    function.walk([](BarrierOp op) { op.replaceAllUsesWith(op.getSource()); });
     eraseDeadOps(function.front());
   }
 };

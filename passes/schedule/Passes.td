@@ -26,6 +26,10 @@ def SelectSchedules : SchedulePass<"select-schedules"> {
   let description = [{
     The choice depends on the kernel's shapes and the module's target alone.
   }];
+  let options = [
+    Option<"overrides", "overrides", "std::string", "",
+           "A schedule file, whose fields take the place of the defaults">
+  ];
 }
 
 def PackPanels : SchedulePass<"pack-panels"> {

@@ -1,8 +1,11 @@
 #include "schedule/Passes.h"
 
+#include "schedule/Overrides.h"
 #include "support/Builders.h"
 #include "support/Kernels.h"
+#include "support/Schedules.h"
 #include "support/Target.h"
+#include "llvm/ADT/StringExtras.h"
 
 namespace mlir::lowering {
 
@@ -122,7 +125,8 @@ static TileScheduleAttr selectTiles(Operation *root, TargetAttr target) {
                          ? llvm::divideCeilSigned(vectors * lanes, tilesPerTask)
                          : 0;
   return TileScheduleAttr::get(root->getContext(), rows, vectors, lanes,
-                               /*unroll=*/4, tilesPerTask, prefetch);
+                               /*unroll=*/4, tilesPerTask, prefetch,
+                               /*order=*/{});
 }
 
 //===----------------------------------------------------------------------===//
@@ -249,6 +253,9 @@ static LoopScheduleAttr selectLoops(Block &body, Operation *root,
       lanes = 1;
     }
   }
+  if (auto matmul = dyn_cast<MatmulOp>(root))
+    work = std::max<int64_t>(
+        estimateElements(matmul.getLhs().getType().getShape().back()), 1);
   if (std::optional<int64_t> axis = getSerialAxis(root)) {
     work = std::max<int64_t>(
         estimateElements(typeOf(root->getResult(0)).getDimSize(*axis)), 1);
@@ -271,28 +278,69 @@ static LoopScheduleAttr selectLoops(Block &body, Operation *root,
   }
   MLIRContext *context = root->getContext();
   return LoopScheduleAttr::get(context, DenseI64ArrayAttr::get(context, tile),
-                               lanes, reductionLanes);
+                               lanes, reductionLanes, /*order=*/{});
 }
 
-static Attribute selectSchedule(KernelOp kernel, TargetAttr target) {
+static Attribute selectDefault(KernelOp kernel, StringRef algorithm,
+                               TargetAttr target) {
   Block &body = kernel.getBody().front();
   Operation *root = getRoot(body);
-  if (!getPanelOperands(root).empty())
+  if (algorithm == TileScheduleAttr::getMnemonic())
     return selectTiles(root, target);
-  if (isa<SoftmaxOp, NormalizeOp>(root))
+  if (algorithm == RowScheduleAttr::getMnemonic())
     return selectRows(root, target);
   return selectLoops(body, root, target);
 }
 
+/// Null after an error.
+static Attribute selectSchedule(KernelOp kernel, DictionaryAttr changes,
+                                TargetAttr target) {
+  Operation *root = getRoot(kernel.getBody().front());
+  SmallVector<StringRef> algorithms = getAlgorithms(root);
+  if (!changes)
+    return selectDefault(kernel, algorithms.front(), target);
+
+  auto refuse = [&] {
+    return emitError(kernel.getLoc()) << "the schedule for the kernel "
+                                      << kernel.getName() << " is illegal: ";
+  };
+  StringRef algorithm = algorithms.front();
+  if (Attribute chosen = changes.get(kAlgorithmField))
+    algorithm =
+        isa<StringAttr>(chosen) ? cast<StringAttr>(chosen).strref() : "";
+  if (!llvm::is_contained(algorithms, algorithm)) {
+    refuse() << "its algorithm must be " << llvm::join(algorithms, " or ");
+    return {};
+  }
+  Attribute schedule =
+      changeSchedule(selectDefault(kernel, algorithm, target), changes, refuse);
+  std::string misfit = schedule ? findMisfit(root, schedule) : "";
+  if (misfit.empty())
+    return schedule;
+  refuse() << misfit;
+  return {};
+}
+
 namespace {
 struct SelectSchedules : impl::SelectSchedulesBase<SelectSchedules> {
+  using Base::Base;
+
   void runOnOperation() override {
     FailureOr<TargetAttr> target = getTarget(getOperation());
     if (failed(target))
       return signalPassFailure();
+    FailureOr<Overrides> chosen =
+        overrides.empty() ? Overrides() : readOverrides(overrides, *target);
+    if (failed(chosen))
+      return signalPassFailure();
     getOperation().walk([&](KernelOp kernel) {
-      if (!kernel.getSchedule())
-        kernel.setScheduleAttr(selectSchedule(kernel, *target));
+      if (kernel.getSchedule())
+        return;
+      DictionaryAttr changes = chosen->lookup(kernel.getStructure());
+      if (Attribute schedule = selectSchedule(kernel, changes, *target))
+        kernel.setScheduleAttr(schedule);
+      else
+        signalPassFailure();
     });
   }
 };

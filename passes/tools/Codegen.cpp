@@ -1,14 +1,14 @@
-// lowering-codegen: turns the output of lowering-llvm-pipeline into a shared
-// library, assembly or LLVM IR.
+// lowering-codegen: turns a scheduled module into a shared library, assembly or
+// LLVM IR. It also takes one that is in the LLVM dialect already.
 
 #include "dialect/Dialect.h"
-#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/IR/Diagnostics.h"
 #include "mlir/Parser/Parser.h"
 #include "mlir/Target/LLVMIR/Dialect/Builtin/BuiltinToLLVMIRTranslation.h"
 #include "mlir/Target/LLVMIR/Dialect/LLVMIR/LLVMToLLVMIRTranslation.h"
 #include "tools/Manifest.h"
-#include "tools/Objects.h"
+#include "tools/Pieces.h"
+#include "tools/Pipelines.h"
 #include "llvm/ADT/ScopeExit.h"
 #include "llvm/Support/CommandLine.h"
 #include "llvm/Support/FileSystem.h"
@@ -36,7 +36,7 @@ static llvm::Error writeFile(StringRef path, StringRef contents) {
 
 /// Calls of libm and libc stay undefined: the process that loads the library
 /// has both, and so linking needs no sysroot.
-static llvm::Error link(ArrayRef<std::string> objects, StringRef library) {
+static llvm::Error link(ArrayRef<StringRef> objects, StringRef library) {
   SmallString<128> folder;
   if (std::error_code error = fs::createUniqueDirectory("lowering", folder))
     return llvm::createFileError(folder, error);
@@ -57,6 +57,25 @@ static llvm::Error link(ArrayRef<std::string> objects, StringRef library) {
   return llvm::Error::success();
 }
 
+static FailureOr<SmallVector<Piece>> compileWhole(ModuleOp module,
+                                                  CodeFormat format) {
+  FailureOr<std::string> code = generateCode(module, format);
+  if (failed(code))
+    return failure();
+  return SmallVector<Piece>{{nullptr, *code}};
+}
+
+static DictionaryAttr completeManifest(ModuleOp module,
+                                       ArrayRef<Piece> pieces) {
+  SmallVector<Attribute> reused;
+  for (const Piece &piece : pieces)
+    if (piece.isReused)
+      reused.push_back(piece.name);
+  NamedAttrList manifest = module->getAttrOfType<DictionaryAttr>(kManifestAttr);
+  manifest.set("reused", ArrayAttr::get(module.getContext(), reused));
+  return manifest.getDictionary(module.getContext());
+}
+
 int main(int argc, char **argv) {
   llvm::InitLLVM init(argc, argv);
   llvm::setBugReportMsg(
@@ -74,29 +93,44 @@ int main(int argc, char **argv) {
                  clEnumValN(CodeFormat::Assembly, "asm", "Assembly"),
                  clEnumValN(CodeFormat::LlvmIr, "llvm", "Optimised LLVM IR")),
       cl::cat(ours));
+  cl::opt<std::string> cacheFolder(
+      "cache", cl::desc("Reuse and keep kernels' code in this folder"),
+      cl::cat(ours));
+  cl::opt<bool> separateBuffers("separate-buffers",
+                                cl::desc("As lowering-plan-memory's option"),
+                                cl::cat(ours));
   cl::HideUnrelatedOptions(ours);
   cl::ParseCommandLineOptions(argc, argv, "The lowering code generator\n");
 
   DialectRegistry registry;
-  registry.insert<LLVM::LLVMDialect, LoweringDialect>();
+  registerDialects(registry);
   registerBuiltinDialectTranslation(registry);
   registerLLVMDialectTranslation(registry);
   MLIRContext context(registry);
   context.loadAllAvailableDialects();
+  context.printOpOnDiagnostic(false);
   llvm::SourceMgr sources;
   SourceMgrDiagnosticHandler diagnostics(sources, &context);
   auto module = parseSourceFile<ModuleOp>(input, sources, &context);
   if (!module)
     return kRefused;
-  FailureOr<SmallVector<std::string>> pieces = compilePieces(*module, format);
+  Cache cache(cacheFolder, fs::getMainExecutable(
+                               argv[0], reinterpret_cast<void *>(&writeFile)));
+  FailureOr<SmallVector<Piece>> pieces =
+      module.get()->hasAttr(kManifestAttr)
+          ? compileWhole(*module, format)
+          : compilePieces(*module, {format, separateBuffers}, cache);
   if (failed(pieces))
     return kRefused;
+  auto code = llvm::map_to_vector(
+      *pieces, [](const Piece &piece) { return StringRef(piece.code); });
 
   llvm::Error error = format == CodeFormat::Object
-                          ? link(*pieces, output)
-                          : writeFile(output, llvm::join(*pieces, "\n"));
+                          ? link(code, output)
+                          : writeFile(output, llvm::join(code, "\n"));
   if (!error && !manifest.empty())
-    error = writeFile(manifest, formatManifest(*module));
+    error =
+        writeFile(manifest, formatManifest(completeManifest(*module, *pieces)));
   if (!error)
     return 0;
   llvm::WithColor::defaultErrorHandler(std::move(error));

@@ -15,6 +15,8 @@ static llvm::json::Value toJson(Attribute attribute) {
     return llvm::json::isUTF8(text) ? text.str() : llvm::json::fixUTF8(text);
   if (auto array = dyn_cast<ArrayAttr>(attribute))
     return llvm::json::Array(llvm::map_range(array, toJson));
+  if (auto integers = dyn_cast<DenseI64ArrayAttr>(attribute))
+    return llvm::json::Array(integers.asArrayRef());
   if (auto dictionary = dyn_cast<DictionaryAttr>(attribute)) {
     llvm::json::Object object;
     for (NamedAttribute entry : dictionary)
@@ -24,8 +26,8 @@ static llvm::json::Value toJson(Attribute attribute) {
   return llvm::formatv("{0}", attribute).str();
 }
 
-std::string formatManifest(ModuleOp module) {
-  return llvm::formatv("{0:2}\n", toJson(module->getAttr(kManifestAttr))).str();
+std::string formatManifest(DictionaryAttr manifest) {
+  return llvm::formatv("{0:2}\n", toJson(manifest)).str();
 }
 
 } // namespace mlir::lowering

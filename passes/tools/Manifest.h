@@ -5,8 +5,8 @@
 
 namespace mlir::lowering {
 
-/// What `record-manifest` left on `module`, as JSON.
-std::string formatManifest(ModuleOp module);
+/// What `record-manifest` left on a module, as JSON.
+std::string formatManifest(DictionaryAttr manifest);
 
 } // namespace mlir::lowering
 

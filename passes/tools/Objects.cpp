@@ -1,7 +1,5 @@
 #include "tools/Objects.h"
 
-#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
-#include "mlir/IR/Threading.h"
 #include "mlir/Target/LLVMIR/Export.h"
 #include "support/Target.h"
 #include "llvm/IR/LegacyPassManager.h"
@@ -9,35 +7,6 @@
 #include "llvm/Passes/PassBuilder.h"
 
 namespace mlir::lowering {
-
-/// True for a definition that the linker sees.
-static bool startsPiece(Operation *op) {
-  if (auto function = dyn_cast<LLVM::LLVMFuncOp>(op))
-    return !function.isExternal() &&
-           function.getLinkage() == LLVM::Linkage::External;
-  auto global = dyn_cast<LLVM::GlobalOp>(op);
-  return global && global.getLinkage() == LLVM::Linkage::External;
-}
-
-static OwningOpRef<ModuleOp> extractPiece(Operation *root,
-                                          const SymbolTable &symbols) {
-  OwningOpRef<ModuleOp> piece = ModuleOp::create(root->getLoc());
-  auto b = OpBuilder::atBlockEnd(piece->getBody());
-  SetVector<Operation *> needed;
-  needed.insert(root);
-  for (size_t next = 0; next < needed.size(); ++next) {
-    Operation *op = needed[next];
-    if (op != root && startsPiece(op)) {
-      b.cloneWithoutRegions(*op);
-      continue;
-    }
-    b.clone(*op);
-    if (auto uses = SymbolTable::getSymbolUses(op))
-      for (const SymbolTable::SymbolUse &use : *uses)
-        needed.insert(symbols.lookup(use.getSymbolRef().getRootReference()));
-  }
-  return piece;
-}
 
 static void optimize(llvm::Module &module, llvm::TargetMachine &machine) {
   // The schedules have already vectorised and unrolled what is worth it.
@@ -58,8 +27,10 @@ static void optimize(llvm::Module &module, llvm::TargetMachine &machine) {
       .run(module, modules);
 }
 
-static LogicalResult compilePiece(ModuleOp piece, TargetAttr target,
-                                  CodeFormat format, std::string &code) {
+FailureOr<std::string> generateCode(ModuleOp piece, CodeFormat format) {
+  TargetAttr target = getTarget(piece).value_or(nullptr);
+  if (!target)
+    return failure();
   std::unique_ptr<llvm::TargetMachine> machine =
       createTargetMachine(piece.getLoc(), target.getTriple(), target.getChip(),
                           target.getFeatures());
@@ -92,28 +63,7 @@ static LogicalResult compilePiece(ModuleOp piece, TargetAttr target,
       return emitError(piece.getLoc(), "the target cannot write this format");
     passes.run(*module);
   }
-  code = buffer.str();
-  return success();
-}
-
-FailureOr<SmallVector<std::string>> compilePieces(ModuleOp module,
-                                                  CodeFormat format) {
-  FailureOr<TargetAttr> target = getTarget(module);
-  if (failed(target))
-    return failure();
-  SymbolTable symbols(module);
-  SmallVector<OwningOpRef<ModuleOp>> pieces;
-  for (Operation &op : module.getOps())
-    if (startsPiece(&op))
-      pieces.push_back(extractPiece(&op, symbols));
-
-  SmallVector<std::string> code(pieces.size());
-  if (failed(failableParallelForEachN(
-          module.getContext(), 0, pieces.size(), [&](size_t i) {
-            return compilePiece(*pieces[i], *target, format, code[i]);
-          })))
-    return failure();
-  return code;
+  return buffer.str().str();
 }
 
 } // namespace mlir::lowering

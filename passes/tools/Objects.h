@@ -7,11 +7,8 @@ namespace mlir::lowering {
 
 enum class CodeFormat : uint8_t { Object, Assembly, LlvmIr };
 
-/// Compiles a module in the LLVM dialect for its target, in parallel. Each
-/// kernel and entry point gives one piece, which holds all that is private to
-/// it and so depends on no other.
-FailureOr<SmallVector<std::string>> compilePieces(ModuleOp module,
-                                                  CodeFormat format);
+/// Optimises and compiles a module in the LLVM dialect for its target.
+FailureOr<std::string> generateCode(ModuleOp piece, CodeFormat format);
 
 } // namespace mlir::lowering
 

@@ -14,7 +14,15 @@
 #include "mlir/Conversion/SCFToControlFlow/SCFToControlFlow.h"
 #include "mlir/Conversion/UBToLLVM/UBToLLVM.h"
 #include "mlir/Conversion/VectorToLLVM/ConvertVectorToLLVMPass.h"
-#include "mlir/Pass/PassManager.h"
+#include "mlir/Dialect/Affine/IR/AffineOps.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Dialect/UB/IR/UBOps.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "mlir/Transforms/Passes.h"
 #include "schedule/Passes.h"
 
@@ -46,10 +54,11 @@ static void buildGraphPipeline(OpPassManager &module) {
 }
 
 namespace {
-struct TargetFlags : PassPipelineOptions<TargetFlags> {
+struct ScheduleFlags : PassPipelineOptions<ScheduleFlags> {
   Option<std::string> triple{*this, "triple"};
   Option<std::string> chip{*this, "chip"};
   Option<std::string> features{*this, "features"};
+  Option<std::string> overrides{*this, "overrides"};
 };
 
 struct MemoryFlags : PassPipelineOptions<MemoryFlags> {
@@ -58,13 +67,13 @@ struct MemoryFlags : PassPipelineOptions<MemoryFlags> {
 } // namespace
 
 static void buildSchedulePipeline(OpPassManager &module,
-                                  const TargetFlags &flags) {
+                                  const ScheduleFlags &flags) {
   module.addPass(
       createAttachTarget({flags.triple, flags.chip, flags.features}));
-  module.addPass(createSelectSchedules());
+  module.addPass(createSelectSchedules({flags.overrides}));
   // Packing follows from a schedule, and adds kernels that need their own.
   module.addPass(createPackPanels());
-  module.addPass(createSelectSchedules());
+  module.addPass(createSelectSchedules({flags.overrides}));
   module.addPass(createOutlineKernels());
   // A weight that two kernels pack alike is then packed once.
   module.addPass(createCSEPass());
@@ -72,12 +81,16 @@ static void buildSchedulePipeline(OpPassManager &module,
   module.addPass(createPredictCapacities());
 }
 
-static void buildCpuPipeline(OpPassManager &module, const MemoryFlags &flags) {
-  module.addPass(createRecordManifest());
+static void buildEmission(OpPassManager &module, bool separateBuffers) {
   module.addPass(createEmitKernels());
-  module.addPass(createPlanMemory({flags.separateBuffers}));
+  module.addPass(createPlanMemory({separateBuffers}));
   module.addPass(createLowerMath());
   module.addNestedPass<func::FuncOp>(createCSEPass());
+}
+
+static void buildCpuPipeline(OpPassManager &module, const MemoryFlags &flags) {
+  module.addPass(createRecordManifest());
+  buildEmission(module, flags.separateBuffers);
 }
 
 static void buildLlvmPipeline(OpPassManager &module) {
@@ -93,6 +106,19 @@ static void buildLlvmPipeline(OpPassManager &module) {
   module.addPass(createReconcileUnrealizedCastsPass());
 }
 
+void buildPiecePipeline(OpPassManager &module, bool separateBuffers) {
+  buildEmission(module, separateBuffers);
+  buildLlvmPipeline(module);
+}
+
+void registerDialects(DialectRegistry &registry) {
+  registry
+      .insert<affine::AffineDialect, arith::ArithDialect, func::FuncDialect,
+              linalg::LinalgDialect, LLVM::LLVMDialect, LoweringDialect,
+              math::MathDialect, memref::MemRefDialect, scf::SCFDialect,
+              tensor::TensorDialect, ub::UBDialect, vector::VectorDialect>();
+}
+
 void registerPipelines() {
   registerGraphPasses();
   registerSchedulePasses();
@@ -105,7 +131,7 @@ void registerPipelines() {
   PassPipelineRegistration<>("lowering-graph-pipeline",
                              "From the handed-over program to fused kernels",
                              buildGraphPipeline);
-  PassPipelineRegistration<TargetFlags>(
+  PassPipelineRegistration<ScheduleFlags>(
       "lowering-schedule-pipeline",
       "Schedule and outline the kernels, and split off the work on weights",
       buildSchedulePipeline);

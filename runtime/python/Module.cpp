@@ -5,6 +5,7 @@
 #include "GuardedCall.h"
 #include "Library.h"
 #include "Limits.h"
+#include "ProfiledCall.h"
 #include "ThreadPool.h"
 
 #include <algorithm>
@@ -154,14 +155,35 @@ static PyObject *run(const Function &function, Call &call,
   return collectResults(function, call, results.data());
 }
 
+static std::vector<LoweringSlot> joinSlots(const Function &function,
+                                           PyObject *trailingSlots) {
+  std::vector<LoweringSlot> slots = function.leadingSlots;
+  appendSlots(trailingSlots, slots);
+  return slots;
+}
+
 static PyObject *callFunction(PyObject *arguments) {
   PyObject *capsule = nullptr, *trailingSlots = nullptr;
   checked(PyArg_ParseTuple(arguments, "OO", &capsule, &trailingSlots));
   const auto &function = fromCapsule<Function>(capsule, kFunctionCapsule);
-  std::vector<LoweringSlot> slots = function.leadingSlots;
-  appendSlots(trailingSlots, slots);
   Call call(function.threads, function.demand);
-  return run(function, call, slots);
+  return run(function, call, joinSlots(function, trailingSlots));
+}
+
+static PyObject *callProfiled(PyObject *arguments) {
+  PyObject *capsule = nullptr, *trailingSlots = nullptr;
+  int slotCount = 0;
+  checked(
+      PyArg_ParseTuple(arguments, "OOi", &capsule, &trailingSlots, &slotCount));
+  const auto &function = fromCapsule<Function>(capsule, kFunctionCapsule);
+  ProfiledCall call(function.threads, function.demand, slotCount);
+  Reference outcome(
+      checked(run(function, call, joinSlots(function, trailingSlots))));
+  const std::vector<int64_t> &records = call.getRecords();
+  return Py_BuildValue("ON", outcome.get(),
+                       checked(PyBytes_FromStringAndSize(
+                           reinterpret_cast<const char *>(records.data()),
+                           Py_ssize_t(records.size() * sizeof(int64_t)))));
 }
 
 static PyObject *callGuarded(PyObject *arguments) {
@@ -170,8 +192,7 @@ static PyObject *callGuarded(PyObject *arguments) {
   checked(PyArg_ParseTuple(arguments, "OOOp", &capsule, &trailingSlots,
                            &buffers, &guardsEnd));
   const auto &function = fromCapsule<Function>(capsule, kFunctionCapsule);
-  std::vector<LoweringSlot> slots = function.leadingSlots;
-  appendSlots(trailingSlots, slots);
+  std::vector<LoweringSlot> slots = joinSlots(function, trailingSlots);
   GuardedCall call(function.threads,
                    guardsEnd ? GuardedEdge::End : GuardedEdge::Start);
   auto slot = slots.begin();
@@ -223,6 +244,7 @@ static PyMethodDef methods[] = {
     {"open_library", catching<openLibrary>, METH_VARARGS, nullptr},
     {"bind", catching<bindFunction>, METH_VARARGS, nullptr},
     {"call", catching<callFunction>, METH_VARARGS, nullptr},
+    {"call_profiled", catching<callProfiled>, METH_VARARGS, nullptr},
     {"call_guarded", catching<callGuarded>, METH_VARARGS, nullptr},
     {"usable_memory", catching<countUsableMemory>, METH_VARARGS, nullptr},
     {"usable_cpu_count", catching<countUsableCpus>, METH_VARARGS, nullptr},

@@ -2,21 +2,21 @@
 
 # ruff: noqa: E501
 
-import json
 from types import SimpleNamespace
 
 import pytest
 import torch
 from torch_mlir import ir
 
+from lowering import back_end
 from lowering.errors import CheckError
 from lowering.handover import convert
 from lowering.importer.torch_mlir_api import new_context
-from lowering.manifest import Manifest
 from lowering.native import Library, Main
 from lowering.signature import TensorSpec
-from lowering.toolchain import run_tool
 from lowering.verification.interpreter import DTYPES
+
+pytestmark = pytest.mark.usefixtures("guarded")
 
 
 def specs(types):
@@ -35,11 +35,10 @@ def build(text):
             state=(), inputs=specs(type_.inputs), results=specs(type_.results)
         )
         text = convert(module)
-    flags = [f"--lowering-{name}-pipeline" for name in ("graph", "schedule", "cpu", "llvm")]
-    (llvm,) = run_tool("lowering-opt", text, flags, {"-o": "llvm.mlir"})
-    outputs = {"-o": "model.so", "--manifest": "manifest.json"}
-    code, manifest = run_tool("lowering-codegen", llvm.decode(), [], outputs)
-    library = Library(code, Manifest.from_json(json.loads(manifest)), threads=2)
+    for stage in ("kernels", "scheduled"):
+        text = back_end.lower(stage, text, target=None, schedules=None)
+    built = back_end.build(text)
+    library = Library(built.library, built.manifest, threads=2)
     main = Main(library, signature, library.prepare([]))
 
     def call(*inputs):

@@ -59,7 +59,7 @@ def lookup_reference(weights, ids):
 
 def lookup(weights, target=HOST, flags=()):
     """`offset` plays a weight that no state_dict has."""
-    kernels = (Kernel("erf", "a", "", 1, "prepare"), Kernel("gather", "b", "", 1, "main"))
+    kernels = (Kernel("erf", "a", {}, 1, "prepare", ""), Kernel("gather", "b", {}, 1, "main", ""))
     manifest = Manifest(target, (128, 0), ("unaligned constant", "id out of bounds"), kernels)
     outputs = [TensorSpec("rows", torch.float32, (N, 4)), TensorSpec("address", torch.int64, ())]
     signature = signature_of(TensorSpec("ids", torch.int64, (N,)), outputs)

@@ -32,22 +32,22 @@ func.func @wrong_yield(%x: tensor<2x8xf32>) {
 
 // -----
 
-// expected-error @+1 {{must be at least 1}}
+// expected-error @+1 {{rows_per_task must be from 1}}
 module attributes {lowering.schedule = #lowering.rows<rows_per_task = 0, lanes = 8>} {}
 
 // -----
 
-// expected-error @+1 {{none below 0}}
+// expected-error @+1 {{each size in tile must be from 0}}
 module attributes {lowering.schedule = #lowering.loops<tile = [-1], lanes = 1, reduction_lanes = 1>} {}
 
 // -----
 
-// expected-error @+1 {{a multiple of the lanes}}
+// expected-error @+1 {{a multiple of lanes}}
 module attributes {lowering.schedule = #lowering.loops<tile = [12], lanes = 8, reduction_lanes = 1>} {}
 
 // -----
 
-// expected-error @+1 {{prefetch must not be negative}}
+// expected-error @+1 {{prefetch must be from 0}}
 module attributes {lowering.schedule = #lowering.tiles<rows = 1, vectors = 1, lanes = 8, unroll = 1, tiles_per_task = 1, prefetch = -1>} {}
 
 // -----

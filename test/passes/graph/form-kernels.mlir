@@ -145,3 +145,16 @@ func.func @structure_ignores_which_values_are_read(%x: tensor<2x8xf32>) -> tenso
   %2 = lowering.softmax %1 {log} : (tensor<2x8xf32>) -> tensor<2x8xf32>
   return %2 : tensor<2x8xf32>
 }
+
+// Nothing fuses across a barrier, which itself costs nothing.
+// CHECK-LABEL: func @barrier
+// CHECK: %[[STORED:.*]] = lowering.kernel "slice_4"
+// CHECK-NOT: lowering.barrier
+// CHECK: lowering.kernel "softmax_4"
+// CHECK-NEXT: lowering.softmax %[[STORED]]
+func.func @barrier(%x: tensor<8xf32>, %n: index) -> tensor<4xf32> {
+  %0 = lowering.slice %x from [%n] by [%n] : tensor<8xf32> -> tensor<4xf32>
+  %1 = lowering.barrier %0 : (tensor<4xf32>) -> tensor<4xf32>
+  %2 = lowering.softmax %1 : (tensor<4xf32>) -> tensor<4xf32>
+  return %2 : tensor<4xf32>
+}

@@ -18,7 +18,7 @@ func.func private @attention(%q: tensor<4x16xf32>, %k: tensor<2x16x16xf32>, %v: 
 
 // -----
 
-// expected-error @+1 {{it needs #lowering.tiles}}
+// expected-error @+1 {{its algorithm must be tiles}}
 func.func private @misfit(%q: tensor<4x16xf32>, %k: tensor<2x16x16xf32>, %v: tensor<1x32x16xf32>) -> tensor<4x16xf32>
     attributes {lowering.schedule = #lowering.rows<rows_per_task = 1, lanes = 8>} {
   %y = lowering.attention %q, %k, %v {scale = 0.25, packed} : (tensor<4x16xf32>, tensor<2x16x16xf32>, tensor<1x32x16xf32>) -> tensor<4x16xf32>

@@ -21,7 +21,7 @@ func.func private @conv(%x: tensor<1x8x4xf32>, %w: tensor<1x1x3x4x16xf32>) -> te
 
 // -----
 
-// expected-error @+1 {{it needs #lowering.tiles}}
+// expected-error @+1 {{its algorithm must be tiles}}
 func.func private @misfit(%x: tensor<1x8x4xf32>, %w: tensor<1x1x3x4x16xf32>) -> tensor<1x8x16xf32>
     attributes {lowering.schedule = #lowering.rows<rows_per_task = 1, lanes = 8>} {
   %y = lowering.conv %x, %w {strides = array<i64: 1>, dilations = array<i64: 1>, low = array<i64: 1>, packed}

@@ -26,7 +26,7 @@ func.func private @reductions(%x: tensor<4x64xf32>) -> tensor<4xf32>
 #id = affine_map<(i, j) -> (i, j)>
 #row_sums = {indexing_maps = [#id, affine_map<(i, j) -> (i)>], iterator_types = ["parallel", "reduction"]}
 
-// expected-error @+1 {{it needs #lowering.loops}}
+// expected-error @+1 {{its algorithm must be loops}}
 func.func private @misfit(%x: tensor<4x64xf32>) -> tensor<4xf32>
     attributes {lowering.schedule = #lowering.rows<rows_per_task = 1, lanes = 8>} {
   %zero = arith.constant 0.0 : f32

@@ -15,7 +15,7 @@ func.func private @rows(%x: tensor<2x64xf32>) -> tensor<2x64xf32>
 
 // -----
 
-// expected-error @+1 {{it needs #lowering.rows}}
+// expected-error @+1 {{its algorithm must be rows}}
 func.func private @misfit(%x: tensor<2x64xf32>) -> tensor<2x64xf32>
     attributes {lowering.schedule = #lowering.tiles<rows = 2, vectors = 2, lanes = 8, unroll = 1, tiles_per_task = 1>} {
   %y = lowering.softmax %x : (tensor<2x64xf32>) -> tensor<2x64xf32>

@@ -1,0 +1,1 @@
+"""`lowering.tune`: a search for faster schedules."""

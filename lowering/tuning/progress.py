@@ -1,0 +1,40 @@
+"""What a search has found and tried so far, kept in a schedule file."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from lowering.errors import FormatError
+from lowering.manifest import Kernel
+from lowering.schedules import Schedules, read_file, write_atomically
+
+
+@dataclass
+class Progress:
+    path: Path | None
+    found: Schedules = field(default_factory=Schedules)
+    tried: set[str] = field(default_factory=set)
+
+    @classmethod
+    def resume(cls, path: Path | None) -> "Progress":
+        if path is None or not path.exists():
+            return cls(path)
+        found, data = read_file(path)
+        tried = data.get("tried", "")
+        if not isinstance(tried, str):
+            raise FormatError(f'{path}: "tried" must be as tune wrote it; remove it to try again')
+        return cls(path, found, set(tried.split()))
+
+    def save(self) -> None:
+        if self.path:
+            write_atomically(self.path, self.found._to_text(tried=" ".join(sorted(self.tried))))
+
+
+def fingerprint(kernel: Kernel, fields: Mapping[str, Any]) -> str:
+    """Stands for `kernel`'s schedule with these fields changed, however it was reached."""
+    schedule = Schedules().changed(kernel, **fields)[kernel]
+    text = json.dumps([kernel.structure, kernel.target, schedule], sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()[:10]

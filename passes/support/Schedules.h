@@ -1,0 +1,31 @@
+// Schedules as named fields, which is how users read and write them.
+
+#ifndef LOWERING_SUPPORT_SCHEDULES_H
+#define LOWERING_SUPPORT_SCHEDULES_H
+
+#include "dialect/Dialect.h"
+
+namespace mlir::lowering {
+
+/// The field that names the kind of schedule: "tiles", "rows" or "loops".
+constexpr llvm::StringLiteral kAlgorithmField = "algorithm";
+
+/// The algorithms that can compute `root`, the default first.
+SmallVector<StringRef> getAlgorithms(Operation *root);
+
+/// Every field of `schedule`.
+DictionaryAttr describeSchedule(Attribute schedule);
+
+/// `schedule` with other values for some fields. Null after an error.
+Attribute changeSchedule(Attribute schedule, DictionaryAttr changes,
+                         function_ref<InFlightDiagnostic()> emitError);
+
+/// Why `schedule` cannot be applied to `root`, or nothing if it can.
+std::string findMisfit(Operation *root, Attribute schedule);
+
+/// What a saved schedule calls the target that it was found for.
+std::string nameTarget(TargetAttr target);
+
+} // namespace mlir::lowering
+
+#endif

@@ -1,0 +1,82 @@
+// An entry is a checksum of its key and its code, followed by the code.
+
+#include "tools/Cache.h"
+
+#include "llvm-c/Core.h"
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/BLAKE3.h"
+#include "llvm/Support/FileSystem.h"
+#include "llvm/Support/FormatVariadic.h"
+#include "llvm/Support/MemoryBuffer.h"
+
+#include <sys/time.h>
+
+namespace mlir::lowering {
+
+using llvm::StringRef;
+
+constexpr size_t kDigestLength = 64;
+
+/// `first` must have a fixed length, or two pairs could run together.
+static std::string digest(StringRef first, StringRef second) {
+  llvm::BLAKE3 hasher;
+  hasher.update(first);
+  hasher.update(second);
+  return llvm::toHex(hasher.final(), /*LowerCase=*/true);
+}
+
+Cache::Cache(StringRef folder, StringRef tool) {
+  if (folder.empty())
+    return;
+  auto program = llvm::MemoryBuffer::getFile(tool);
+  if (!program)
+    return;
+  // LLVM is a shared library, which can change under this program.
+  unsigned major = 0, minor = 0, patch = 0;
+  LLVMGetVersion(&major, &minor, &patch);
+  compiler = digest(digest("", (*program)->getBuffer()),
+                    llvm::formatv("{0}.{1}.{2}", major, minor, patch).str());
+  this->folder = folder.str() + "/";
+}
+
+std::string Cache::getKey(StringRef recipe) const {
+  return digest(compiler, recipe);
+}
+
+std::optional<std::string> Cache::find(StringRef recipe) const {
+  std::string key = getKey(recipe), path = folder + key;
+  if (folder.empty() || !llvm::sys::fs::is_regular_file(path))
+    return std::nullopt;
+  // Volatile, and so read and not mapped: another process may cut it short.
+  auto entry = llvm::MemoryBuffer::getFile(path, /*IsText=*/false,
+                                           /*RequiresNullTerminator=*/true,
+                                           /*IsVolatile=*/true);
+  if (!entry)
+    return std::nullopt;
+  StringRef contents = (*entry)->getBuffer(),
+            code = contents.substr(kDigestLength);
+  if (contents.take_front(kDigestLength) != digest(key, code))
+    return std::nullopt;
+  (void)utimes(path.c_str(), nullptr);
+  return code.str();
+}
+
+void Cache::store(StringRef recipe, StringRef code) const {
+  if (folder.empty())
+    return;
+  namespace fs = llvm::sys::fs;
+  std::string key = getKey(recipe);
+  llvm::SmallString<128> draft;
+  int descriptor = -1;
+  if (fs::createUniqueFile(folder + "draft-%%%%%%%%%%%%", descriptor, draft,
+                           fs::OF_None, fs::owner_read | fs::owner_write))
+    return;
+  llvm::raw_fd_ostream stream(descriptor, /*shouldClose=*/true);
+  stream << digest(key, code) << code;
+  stream.close();
+  if (stream.has_error() || fs::rename(draft, folder + key))
+    (void)fs::remove(draft);
+  stream.clear_error();
+}
+
+} // namespace mlir::lowering
