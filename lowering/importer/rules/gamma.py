@@ -143,7 +143,8 @@ def _incomplete_gamma(a: Tensor, x: Tensor, *, upper: bool) -> Tensor:
     result = where(is_lower ^ upper, tail, 1 - tail)
     is_none, is_all = x.eq(0) | a.eq(math.inf), a.eq(0) | x.eq(math.inf)
     result = where(is_none, int(upper), where(is_all, int(not upper), result))
-    return where((is_none & is_all) | (a < 0) | (x < 0), math.nan, result)
+    is_undefined = (is_none & is_all) | (a < 0) | (x < 0) | (a.eq(0) & x.ne(x))
+    return where(is_undefined, math.nan, result)
 
 
 in_float64(
