@@ -92,6 +92,10 @@ def indexes_by_i(n, x):
     return loop_for(n, body, ())
 
 
+def sized_by_i(n, x):
+    return loop_for(n, lambda i: (torch.arange(i), torch.ones(i.item(), 2), x.repeat(i.item())), ())
+
+
 def masks(n, x):
     return loop_for(n, lambda i, x: x[x > i], (x,))
 
@@ -168,7 +172,7 @@ FUNCTIONS = [
     *EXAMPLES,
     *(counted_by_size, counted_by_int, counted_by_item, closes_over_numbers, last_dimension),
     *(masks, width_from_data, nested, returns_its_operand, writes_to_its_own),
-    *(indexes_by_i, branches, in_a_branch),
+    *(indexes_by_i, sized_by_i, branches, in_a_branch),
 ]
 CASES = {function.__name__: Case(Function(function)) for function in FUNCTIONS}
 CASES["layers"] = Case(Layers().eval())

@@ -12,6 +12,7 @@ import torch
 from torch import fx
 from torch._higher_order_ops.utils import _maybe_run_with_interpreter, reenter_make_fx
 from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.export import _trace  # Its names may not exist yet: importing it imports this module.
 from torch.fx.experimental import proxy_tensor
 from torch.utils import _pytree as pytree
 
@@ -38,12 +39,20 @@ def trace_body(
     with _outer_tracing_paused(), mode, shapes.own_scope(mode):
         module = reenter_make_fx(run)(shapes.unknown_index())
     operands = lifted.finish(module)
+    _name_modules_as_export_does(module.graph)
     if _writes_to_operand(module):
         raise contract.misuse(
             "body_fn writes to i or to a tensor from outside, which only eager can do; "
             "write to a clone, and return the pieces"
         )
     return module, operands, returned[0]
+
+
+def _name_modules_as_export_does(graph: fx.Graph) -> None:
+    """Export wraps the model, and takes the wrapper out of module paths only in its main graph."""
+    for node in graph.nodes:
+        if stack := node.meta.get("nn_module_stack"):
+            node.meta["nn_module_stack"] = pytree.tree_map(_trace._strip_root, stack)
 
 
 def _writes_to_operand(body: fx.GraphModule) -> bool:

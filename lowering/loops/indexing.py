@@ -57,7 +57,8 @@ class ScalarIndices(TorchFunctionMode):
             return self._item(entry)
 
     def _item(self, x: torch.Tensor) -> Any:
-        value = x.item()
+        # Without autograd, PyTorch's own `item` fails on a fake view at a symbolic offset.
+        value = x.item() if x.dim() else torch.ops.aten._local_scalar_dense.default(x)
         if x is self._counter:  # Many ops would otherwise stop at the question of its sign.
             torch._check(value >= 0)
         return value

@@ -43,18 +43,13 @@ def fake_results(
     contract.check_count(n_iter)
     outer = symbols_so_far(mode)
     sizes: Any = mode.shape_env
-    with mode, own_scope(mode), sizes.ignore_fresh_unbacked_symbols(), _above_autograd():
+    with mode, own_scope(mode), sizes.ignore_fresh_unbacked_symbols():
         i = unknown_index()
         with ScalarIndices(i):
             returned = body(i, *operands)
     pieces = contract.pieces_of(returned)
     layout = Layout.of(pieces, dims, max_sizes)
     return contract.shaped_like(returned, joined(mode, pieces, n_iter, layout, outer))
-
-
-def _above_autograd() -> contextlib.AbstractContextManager[Any]:
-    """Below it, fake tensors get some composite ops wrong, such as `item` of a symbolic view."""
-    return torch._C._SetExcludeDispatchKeyGuard(torch._C.DispatchKey.AutogradFunctionality, False)
 
 
 def symbols_so_far(mode: FakeTensorMode) -> set[Any]:

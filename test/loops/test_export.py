@@ -37,19 +37,28 @@ def test_one_node_survives_a_new_process(tmp_path):
     torch.export.save(program, tmp_path / "model.pt2")
     torch.save([(args, case.model(*args)) for args in case.runs], tmp_path / "runs.pt")
     script = (
-        "import lowering, torch\n"
+        "assert 'lowering.loops.op' not in sys.modules\n"
         "module = torch.export.load('model.pt2').module()\n"
         "for args, expected in torch.load('runs.pt'):\n"
         "    torch.testing.assert_close(module(*args), expected)\n"
     )
-    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+    for imports in ("lowering, torch.export._trace", "torch.export._trace, lowering"):
+        command = [sys.executable, "-c", f"import sys, {imports}\n{script}"]
+        subprocess.run(command, cwd=tmp_path, check=True)
 
     lowered = lowering.export(tmp_path / "model.pt2")
     inside = ["aten.layer_norm.default", "aten.softmax.int", "test.scale"]
     assert [composite.name for composite in lowered.composites] == ["lowering.loop_for", *inside]
+    assert '"norm"(' in str(lowered)
     main, *bodies = str(lowered).split("func.func")[1:]
     assert "stablehlo.while" not in main
     assert ["@lowering.loop_for.impl(" in body for body in bodies if "while" in body] == [True]
+
+
+def test_export_in_inference_mode():
+    with torch.inference_mode():
+        program = lowering.export(loop_cases.indexes_by_i, inputs(4, 10))
+    assert [composite.name for composite in program.composites] == ["lowering.loop_for"]
 
 
 def ranges_over_a_tensor(n, x):
