@@ -78,6 +78,7 @@ STATIC = {
     "empty_bags": case(lambda w, i, o: [F.embedding_bag(i, w, o, mode=m, **how) for m in BAG_MODES for how in ({}, {"padding_idx": 1}, {"include_last_offset": True})], rand(4, 3), torch.tensor([1, 1, 3, 0, 1]), OFFSETS),
     "integer_linspace": case(lambda x: [f(a, b, n, dtype=x.dtype) for f in (torch.linspace, torch.logspace) for a, b, n in ((0, 10, 7), (-2.5, 4.3, 50), (5, 1, 13), (3, 0, 1))], ints(0, 1, 1)),
     "linspace": case(lambda x: [f(x[0], 3, 25, dtype=t) for f in (torch.linspace, torch.logspace) for t in (torch.float32, torch.float64, torch.bfloat16)], rand(1)),
+    "view_copies": case(lambda x: (torch.view_copy(x.t(), [6]), torch.permute_copy(x, [1, 0]), torch.unbind_copy(x), x.narrow_copy(1, -2, 1), torch.split_copy(x, 2, 1), torch.select_copy(x, 0, -1), torch.slice_copy(x, 1, 1)), rand(2, 3)),
     "frequencies": case(lambda x: (torch.fft.fftfreq(5), torch.fft.fftfreq(4, 0.1), torch.fft.rfftfreq(6, 2.0), aten.range.step(1, 4, 0.5)), rand(1)),
     "rare_convolutions": case(lambda x, w, b: (F.conv_tbc(x, w, b, 1), torch._convolution(x, w, None, [1], [1], [1], False, [0], 1, False, False, False, False)), rand(5, 3, 3), rand(2, 3, 4), rand(4)),
     "windows": case(lambda x: [f(n, periodic) for f in (torch.hann_window, torch.hamming_window, torch.bartlett_window, torch.blackman_window, torch.kaiser_window) for n, periodic in ((6, True), (5, False), (1, False), (0, True))], rand(1)),
