@@ -4,7 +4,7 @@ import random
 
 import pytest
 from operators import samples, table
-from operators.results import DTYPES
+from operators.results import DTYPES, NOT_COUNTED, PASS
 from operators.trial import Trial
 
 OPERATORS_FOR_EACH_DTYPE = 6
@@ -21,8 +21,8 @@ EDGE_CASES = {
 def assert_all_pass(groups):
     trial = Trial()
     trial.settle(groups)
-    assert trial.failures() == []
-    assert len(trial.outcomes) >= len(groups) > 0
+    assert [line for line in trial.failures() if not line.startswith(NOT_COUNTED)] == []
+    assert [outcome for outcome, _ in trial.outcomes.values()].count(PASS) >= len(groups) > 0
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
