@@ -8,7 +8,7 @@ import torch
 from torch import fx
 from torch.export import ExportedProgram
 
-from lowering.capture import origin, source
+from lowering.capture import many_weights, origin, source
 from lowering.capture.decompositions import DECOMPOSITIONS
 from lowering.capture.decompositions.linear_algebra import checks_as_assertions
 from lowering.capture.origin import Origin
@@ -58,6 +58,7 @@ def run_decompositions(program: ExportedProgram, table: Mapping[Any, Any]) -> Ex
         with (
             torch.autocast("cpu", enabled=torch.is_autocast_enabled("cpu")),
             checks_as_assertions(),
+            many_weights.in_linear_time(),
             # This pass drops a copy into a buffer even where it broadcasts or converts.
             mock.patch.object(
                 torch.export.exported_program, "_remove_unnecessary_copy_op_pass", lambda *x: x

@@ -18,7 +18,7 @@ from torch.export import ExportedProgram
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.utils import _pytree as pytree
 
-from lowering.capture import idioms, keywords
+from lowering.capture import idioms, keywords, many_weights
 from lowering.capture.assignments import Assignments, watching
 from lowering.capture.origin import is_generated, is_user_file, replayed_frames
 from lowering.errors import ArgumentError, Error, ExportError, FormatError
@@ -120,6 +120,7 @@ def _export(
             mock.patch.object(torch.fx.proxy.TracerBase, "_filter_traceback_frames", _model_frames),
             keywords.listed_once(module, args, kwargs),
             idioms.traced(),
+            many_weights.in_linear_time(),
         ):
             return torch.export.export(module, args, kwargs, dynamic_shapes=dynamic_shapes)
     except Error:
