@@ -14,6 +14,8 @@ from torch.export import Dim
 import lowering
 from lowering import loop_for
 
+RUNS_ALL = bool(os.environ.get("LOWERING_ALL_LOOPS"))
+
 
 def example(name):
     return SimpleNamespace(**runpy.run_path(Path(__file__).parents[1] / "examples" / f"{name}.py"))
@@ -179,5 +181,5 @@ CASES["layers"] = Case(Layers().eval())
 
 
 def sample(*names):
-    """The cases that a slow path runs by default. `LOWERING_ALL_LOOPS=1` runs all of them."""
-    return list(CASES if os.environ.get("LOWERING_ALL_LOOPS") else names)
+    """The cases that a slow path runs by default."""
+    return list(CASES if RUNS_ALL else names)

@@ -13,7 +13,7 @@ def compiled(model, **options):
     return torch.compile(model, backend="lowering", **{"fullgraph": True, **options})
 
 
-@pytest.mark.parametrize("name", sample("two_columns", "column_and_row"))
+@pytest.mark.parametrize("name", sample("column_and_row"))
 def test_case(spy, name):
     case = CASES[name]
     fast = compiled(case.model, dynamic=True)

@@ -17,9 +17,12 @@ import lowering
 from lowering import loop_for
 
 VERSION = "1.15.0"
+BOTH = (on_xla, on_iree)
+# IREE takes seconds to compile each program.
+CONSUMERS = BOTH if loop_cases.RUNS_ALL else (on_xla,)
 
 
-def check(program, model, runs, folder, consumers=(on_xla, on_iree)):
+def check(program, model, runs, folder, consumers=CONSUMERS):
     """Reads the results as the manual tells a consumer to."""
     artifact = program.portable(VERSION, folder, embed_weights=True)
     signature = json.loads((folder / "signature.json").read_text())
@@ -40,7 +43,7 @@ def test_one_artifact_serves_every_count(function, tmp_path):
     model = Function(functools.partial(function, max_sizes=15))
     program = lowering.export(model, inputs(4, 10), dynamic_shapes=(None, {0: Dim.DYNAMIC}))
     runs = [inputs(4, 6), inputs(0, 6), inputs(5, 6)]
-    lengths = check(program.specialize(runs[0]), model, runs, tmp_path)
+    lengths = check(program.specialize(runs[0]), model, runs, tmp_path, BOTH)
     assert lengths == [{"result": 0, "dim": 0, "buffer": 15}]
 
 

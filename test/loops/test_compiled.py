@@ -16,11 +16,7 @@ def build(model):
 
 
 @pytest.mark.parametrize(
-    "name",
-    sample(
-        *("two_columns", "column_and_row", "counted_by_size", "closes_over_numbers"),
-        *("last_dimension", "width_from_data", "nested", "layers"),
-    ),
+    "name", sample("column_and_row", "counted_by_size", "last_dimension", "nested", "layers")
 )
 def test_case(name):
     case = CASES[name]
