@@ -1,5 +1,6 @@
 """Runs a model and the graphs made from it on a smaller example, to see whether they agree."""
 
+import copy
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -43,7 +44,8 @@ class Probe:
         return verdict
 
     def _agrees_on(self, leaves: list[Any]) -> bool | None:
-        traced, model, program = self.traced, self.traced.module, self.traced.program
+        traced, model, program = self.traced, self.traced.module, copy.copy(self.traced.program)
+        program._range_constraints = {}  # They are what is in question.
         assert model is not None
         example = pytree.tree_structure(traced.example).unflatten(leaves)
 

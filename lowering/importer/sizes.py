@@ -146,7 +146,9 @@ class Facts:
 
     def _narrow(self, symbol: sympy.Symbol, condition: sympy.Rel) -> None:
         solved = try_solve(condition, symbol)
-        if solved is None or (limit := self._bounds(solved[1])) is None or not limit.is_int:
+        if solved is None or solved[1].has(sympy.Pow):  # A division has no bounds in PyTorch.
+            return
+        if (limit := self._bounds(solved[1])) is None or not limit.is_int:
             return
         known, relation = self._ranges[symbol], solved[0].rel_op
         low, high = known.lower, known.upper
@@ -163,7 +165,7 @@ class Facts:
             return None
         try:
             return bound_sympy(expr, self._ranges)
-        except (AssertionError, KeyError, NotImplementedError, TypeError, ValueError):
+        except (AssertionError, KeyError, NotImplementedError, TypeError):
             return None
 
     def upper_bound(self, size: Size) -> int | None:
