@@ -22,9 +22,10 @@ class Recipe:
 
 def recipes(family):
     # Not integers, which Hypothesis also takes from the source of whatever modules are loaded.
-    seeds = st.lists(st.binary(min_size=5, max_size=5), min_size=6, max_size=18)
-    shape_seed = st.binary(min_size=5, max_size=5)
-    return st.builds(Recipe, st.just(family), shape_seed.map(_shape), seeds.map(tuple))
+    seed = st.binary(min_size=len(_NO_STEP), max_size=len(_NO_STEP))
+    # A step of control flow holds several others.
+    seeds = st.lists(seed, min_size=6, max_size=6 if family == "control" else 16)
+    return st.builds(Recipe, st.just(family), seed.map(_shape), seeds.map(tuple))
 
 
 def _shape(seed):

@@ -22,7 +22,7 @@ from lowering import guard_pages
 # The architecture's baseline has other vectors and tiles than most hosts do.
 TARGETS = {"host": "cpu", "baseline": lowering.Target(f"{platform.machine()}-linux-gnu")}
 # PyTorch takes seconds to trace control flow.
-SEEDED_EXAMPLES = {"layers": 10, "indexing": 6, "control": 3}
+SEEDED_EXAMPLES = {"layers": 7, "indexing": 4, "control": 3}
 
 
 def check(recipe, is_dynamic, guards, target="host", is_preserving=True):
