@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from lowering.capture.partial import decompose
     from lowering.driver import compile
     from lowering.executable import Executable, load
+    from lowering.extraction.extractor import extract
     from lowering.frontend import export
     from lowering.loops.function import loop_for
     from lowering.marking import composite
@@ -47,6 +48,7 @@ __all__ = [
     "composite",
     "decompose",
     "export",
+    "extract",
     "load",
     "loop_for",
     "to_onnx",
@@ -66,6 +68,7 @@ _MODULE_OF = {
     "composite": "marking",
     "decompose": "capture.partial",
     "export": "frontend",
+    "extract": "extraction.extractor",
     "load": "executable",
     "loop_for": "loops.function",
     "to_onnx": "onnx_export",

@@ -147,6 +147,12 @@ class Program:
         except (OSError, safetensors.SafetensorError) as error:
             raise ArgumentError(f"cannot save the program to {folder}: {error}") from error
 
+    def save_test(self, path: str | os.PathLike[str]) -> None:
+        """Writes a lit test: one `.mlir` file with the program, its example and their results."""
+        from lowering.verification.verifier import save_test
+
+        save_test(self, Path(path))
+
     def _constants(self) -> dict[str, torch.Tensor]:
         """The weights that the model does not write to. They come first."""
         count = len(self.weights) - len(self._signature.state)

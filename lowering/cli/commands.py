@@ -3,6 +3,7 @@
 import sys
 from argparse import Namespace
 from pathlib import Path
+from typing import Any
 
 from lowering import kernel_cache, profiling
 from lowering.artifact import is_artifact
@@ -13,7 +14,8 @@ from lowering.errors import ArgumentError
 from lowering.executable import load
 from lowering.options import Options
 from lowering.schedules import Schedules, as_schedules, spell
-from lowering.stages import Compilation
+from lowering.signature import Signature
+from lowering.stages import Compilation, Source
 from lowering.target import Target, resolve_target
 
 
@@ -114,15 +116,33 @@ def verify(arguments: Namespace) -> int:
 
     compilation, seconds = _compilation(arguments), arguments.interpreter_seconds
     seconds = verifier.INTERPRETER_SECONDS if seconds is None else seconds
-    trial = verifier.start_trial(compilation, arguments.tolerance, seconds)
-    signature = compilation.program()._signature
-    calls = [
-        Call(*tensors.as_call(signature, tensors.read_inputs(path, signature, example=None)))
-        for path in arguments.inputs
-    ]
-    report = verifier.compare(trial, calls)
+
+    def more_calls(signature: Signature) -> list[Call]:
+        read = (tensors.read_inputs(path, signature, example=None) for path in arguments.inputs)
+        return [Call(*tensors.as_call(signature, inputs)) for inputs in read]
+
+    report = verifier.compare(compilation, arguments.tolerance, seconds, more_calls)
     print(report)
     return 0 if report else 1
+
+
+def extract(arguments: Namespace) -> None:
+    from lowering.extraction import extractor
+
+    program, output = _compilation(arguments).program(), arguments.output
+    record: Any = arguments.record or arguments.test is not None
+    if arguments.record_from:
+        inputs = tensors.read_inputs(arguments.record_from, program._signature, example=None)
+        args, kwargs = tensors.as_call(program._signature, inputs)
+        record = dict(zip(program._signature.positional, args, strict=False)) | kwargs
+    choice = ("inputs", "outputs", "module", "composite", "kernel", "occurrence")
+    piece = extractor.extract(program, **{x: getattr(arguments, x) for x in choice}, record=record)
+    if arguments.test is not None:
+        piece.save_test(arguments.test)
+    if output not in (None, "-") and not output.endswith(".mlir"):
+        piece.save(output)
+    elif output is not None or arguments.test is None:
+        _write_text(str(piece), output)
 
 
 def _compilation(arguments: Namespace) -> Compilation:
@@ -131,7 +151,9 @@ def _compilation(arguments: Namespace) -> Compilation:
         target = Target(arguments.triple, arguments.chip or Target.chip, arguments.features or "")
     preserve, schedules = read_preserve(arguments.preserve), as_schedules(arguments.schedules)
     options = Options(preserve, resolve_target(target), arguments.threads, schedules)
-    return Compilation(read_source(arguments.model), options, arguments.dump)
+    is_test = arguments.command == "verify" and arguments.model.endswith(".mlir")
+    source = Source(arguments.model) if is_test else read_source(arguments.model)
+    return Compilation(source, options, arguments.dump)
 
 
 def _write_text(text: str, output: str | None) -> None:

@@ -9,7 +9,6 @@ from pathlib import Path
 from lowering.stage_names import EXPORT_STAGES, STAGES
 
 _MODELS = "model.pt2, file.py:factory or a saved program"
-_SOURCES = "model.pt2 or file.py:factory"
 _FACTORY = "factory() returns (model, args) or (model, args, dynamic_shapes)."
 
 
@@ -85,7 +84,9 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     )
     explain.add_argument("-o", "--output", metavar="FILE", help="default: standard output")
 
-    _add_verify_options(add_command("verify", "compare a model with eager PyTorch", _SOURCES))
+    summary = "compare a model with eager PyTorch, or a program with its StableHLO"
+    _add_verify_options(add_command("verify", summary, f"a lit test, {_MODELS}"))
+    _add_extract_options(add_command("extract", "cut a smaller program out of a model", _MODELS))
 
     _add_tune_options(add_command("tune", "search for faster schedules", _MODELS))
 
@@ -128,6 +129,40 @@ def _add_verify_options(verify: argparse.ArgumentParser) -> None:
         help="leave the StableHLO stage unchecked if it takes longer (default: 30)",
     )
     _add_machine_options(verify)
+
+
+def _add_extract_options(extract: argparse.ArgumentParser) -> None:
+    choice = extract.add_argument_group("which piece (by values, module, composite or kernel)")
+    for option, verb in (("--inputs", "enter"), ("--outputs", "leave")):
+        choice.add_argument(
+            option,
+            action="extend",
+            type=lambda text: [name.strip() for name in text.split(",")],
+            metavar="NAMES",
+            help=f"the values that {verb} it, with commas, as `lowering explain` names them",
+        )
+    choice.add_argument("--module", metavar="PATH", help="such as layers.0")
+    choice.add_argument("--composite", metavar="NAME", help="such as aten.softmax.int")
+    choice.add_argument("--kernel", metavar="NAME", help="a kernel's name or its structure")
+    choice.add_argument("--occurrence", type=int, metavar="N", help="which of several, from 0")
+    extract.add_argument(
+        "--record", action="store_true", help="run the example, and keep what enters the piece"
+    )
+    extract.add_argument(
+        "--record-from",
+        type=Path,
+        metavar="FILE",
+        help="likewise, from a safetensors file with a tensor for each of the model's inputs",
+    )
+    extract.add_argument(
+        "--test", metavar="FILE.mlir", help="write the piece as a lit test; implies --record"
+    )
+    extract.add_argument(
+        "-o",
+        "--output",
+        metavar="PATH",
+        help="a folder for the program; with a name in .mlir, a file for the text",
+    )
 
 
 def _add_tune_options(tune: argparse.ArgumentParser) -> None:

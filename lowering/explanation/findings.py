@@ -1,6 +1,7 @@
 """Joins what export recorded about each op with the kernels that the back end put it in."""
 
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 
 from lowering.errors import ToolError, UnsupportedError
@@ -24,6 +25,20 @@ class Findings:
     backend_error: str | None  # Why the kernels are not known.
 
 
+def calls_by_node(ops: Sequence[SourceOp], calls: Sequence[KernelCall]) -> dict[str, list[int]]:
+    """For each op, the positions of the calls that hold it."""
+    marked = defaultdict(list)
+    for position, call in enumerate(calls):
+        for mark in call.marks:
+            marked[mark.node].append((position, mark))
+    positions = {}
+    for op in ops:
+        named = [entry for node in op.nodes for entry in marked[node]]
+        own = [entry for entry in named if entry[1].is_in(op.module)]
+        positions[op.node] = sorted(position for position, _ in own or named)
+    return positions
+
+
 def gather(compilation: Compilation) -> Findings:
     program = compilation.program()
     arguments, counts = read_stablehlo(str(program))
@@ -33,15 +48,10 @@ def gather(compilation: Compilation) -> Findings:
         calls = read_kernel_calls(compilation.text("scheduled"))
     except (ToolError, UnsupportedError) as refusal:
         error = str(refusal)
-    positions = defaultdict(list)
-    for position, call in enumerate(calls):
-        for mark in call.marks:
-            positions[mark.node].append((position, mark.caller))
+    positions = calls_by_node(program._source_ops, calls)
 
     def kernels(op: SourceOp, function: str) -> tuple[str, ...] | None:
-        named = [entry for node in op.nodes for entry in positions[node]]
-        own = [entry for entry in named if f"{op.module}.".startswith(f"{entry[1]}.")]
-        found = [calls[position] for position, _ in sorted(own or named)]
+        found = [calls[position] for position in positions[op.node]]
         names = dict.fromkeys(call.kernel for call in found if call.function == function)
         return tuple(names) if error is None else None
 

@@ -20,12 +20,17 @@ class Mark:
     node: str
     caller: str  # The path of the module whose inlined body holds the op, if there is one.
 
+    def is_in(self, module: str) -> bool:
+        """Whether this is the copy that runs for an op of `module`."""
+        return f"{module}.".startswith(f"{self.caller}.")
+
 
 @dataclass(frozen=True)
 class KernelCall:
     kernel: str
+    structure: str
     function: str  # "main" or "prepare".
-    marks: frozenset[Mark]
+    marks: tuple[Mark, ...]  # The root's comes first.
 
 
 def read_stablehlo(text: str) -> tuple[list[str], dict[str, Counter[str]]]:
@@ -39,7 +44,7 @@ def read_stablehlo(text: str) -> tuple[list[str], dict[str, Counter[str]]]:
             for op in printing.operations(function):
                 # Constants are shared, so they belong to no one node.
                 is_counted = op.name != "stablehlo.constant" and not op.name.endswith(".return")
-                for mark in _marks(op.location) if is_counted else ():
+                for mark in marks_in(op.location) if is_counted else ():
                     # Inlining and specializing copy a shared body, and one copy is counted.
                     copy = name, op.location
                     if first_copies.setdefault(mark.node, copy) == copy:
@@ -58,26 +63,32 @@ def read_kernel_calls(scheduled: str) -> list[KernelCall]:
             module = ir.Module.parse(generic.decode())
         except ir.MLIRError as error:
             raise ToolError(f"the scheduled stage cannot be read: {error}") from error
+        functions = blocks.functions_of(module)
         return [
-            KernelCall(op.attributes["callee"].value, name, frozenset(_marks(op.location)))
-            for name, function in blocks.functions_of(module).items()
+            KernelCall(
+                kernel := op.attributes["callee"].value,
+                functions[kernel].attributes["lowering.structure"].value,
+                name,
+                tuple(dict.fromkeys(marks_in(op.location))),
+            )
+            for name, function in functions.items()
             if name in ("main", "prepare")
             for op in blocks.nested_operations(function)
             if op.name == "lowering.call"
         ]
 
 
-def _marks(location: ir.Location, caller: str = "") -> Iterator[Mark]:
+def marks_in(location: ir.Location, caller: str = "") -> Iterator[Mark]:
     if isinstance(location, ir.FusedLoc):
         for part in location.locations:
-            yield from _marks(part, caller)
+            yield from marks_in(part, caller)
     elif isinstance(location, ir.CallSiteLoc):
-        yield from _marks(location.callee, caller or _outermost_module(location))
+        yield from marks_in(location.callee, caller or outermost_module(location))
     elif isinstance(location, ir.NameLoc):
         yield Mark(location.name_str, caller)
 
 
-def _outermost_module(location: ir.Location) -> str:
+def outermost_module(location: ir.Location) -> str:
     while isinstance(location, ir.CallSiteLoc):
         location = location.caller
     if isinstance(location, ir.NameLoc) and isinstance(location.child_loc, ir.NameLoc):

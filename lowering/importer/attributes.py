@@ -21,6 +21,7 @@ ELEMENT_TYPES = {
     torch.float32: "f32",
     torch.float64: "f64",
 }
+DTYPES = {name: dtype for dtype, name in ELEMENT_TYPES.items()}
 
 
 def element_type(dtype: torch.dtype) -> ir.Type:

@@ -9,7 +9,7 @@ from torch_mlir import ir
 from lowering.importer.builder import CHECK_TARGET
 from lowering.program import Composite
 
-_CONTROL_FLOW = ("stablehlo.if", "stablehlo.while")
+CONTROL_FLOW = ("stablehlo.if", "stablehlo.while")
 
 
 def text_of(module: ir.Module) -> str:
@@ -23,7 +23,7 @@ def remove_dead_ops(function: ir.Operation) -> None:
             is_used = op.name.endswith(".return") or any(next(iter(r.uses), 0) for r in op.results)
             if not (is_used or _has_checks(op, function.parent)):
                 op.erase()
-            elif op.name in _CONTROL_FLOW:
+            elif op.name in CONTROL_FLOW:
                 sweep(op)
 
     sweep(function)
@@ -76,7 +76,7 @@ def is_check(op: ir.Operation) -> bool:
 def _has_checks(op: ir.Operation, module: ir.Operation) -> bool:
     if op.name == "stablehlo.composite":
         op = _functions(module)[_callee(op)]
-    elif op.name not in _CONTROL_FLOW:
+    elif op.name not in CONTROL_FLOW:
         return is_check(op)
     return any(_has_checks(inner, module) for inner in _children(op))
 
@@ -97,7 +97,7 @@ def operations(parent: ir.Operation) -> list[ir.Operation]:
     """Every op in order, each followed by those in its branches or its loop."""
     found = []
     for op in _children(parent):
-        found += [op, *operations(op)] if op.name in _CONTROL_FLOW else [op]
+        found += [op, *operations(op)] if op.name in CONTROL_FLOW else [op]
     return found
 
 

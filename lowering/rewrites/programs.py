@@ -16,10 +16,13 @@ from lowering.capture.selection import find_op
 from lowering.errors import ArgumentError, UnsupportedError
 from lowering.importer import printing
 from lowering.importer.torch_mlir_api import new_context, serialize
+from lowering.portable_folder import PaddedSize
 from lowering.preserve import DEFAULT_PRESERVE
 from lowering.program import Program
 from lowering.report import SourceOp
 from lowering.rewrites import inlining, shapes, weights
+from lowering.rewrites.padding.functions import has_dynamic_sizes, pad_module
+from lowering.signature import TensorSpec
 
 
 def specialize(program: Program, given: Any) -> Program:
@@ -28,10 +31,12 @@ def specialize(program: Program, given: Any) -> Program:
     if not signature.ranges:
         return program._replace()
     with _parsed(program._checked_text) as module:
-        outputs = shapes.fix_shapes(module, [*(w.shape for w in program.weights.values()), *inputs])
+        specs = [TensorSpec(name, x.dtype, tuple(x.shape)) for name, x in program.weights.items()]
+        specs += signature.with_shapes(inputs, [x.shape for x in signature.outputs]).inputs
+        outputs = shapes.fix_shapes(module, [spec.real_shape for spec in specs])
         examples = program._example_inputs
         examples_fit = examples is not None and [tuple(x.shape) for x in examples] == inputs
-        return _finish(
+        return finish(
             program,
             module,
             signature=signature.with_shapes(inputs, outputs),
@@ -46,16 +51,32 @@ def inline(program: Program, keep: Any) -> Program:
             warnings.warn(note, stacklevel=3)
         inlining.inline_composites(module, kept)
         source_ops = [_after_inlining(op, kept) for op in program._source_ops]
-        return _finish(program, module, source_ops=source_ops, notes=(*program._notes, *notes))
+        return finish(program, module, source_ops=source_ops, notes=(*program._notes, *notes))
 
 
-def portable(program: Program, version: str, embed_weights: bool) -> bytes:
-    text = str(program)
+def portable(program: Program, version: str, embed_weights: bool) -> tuple[bytes, list[PaddedSize]]:
+    text, padded = _with_static_buffers(program)
     if embed_weights:
         with _parsed(text) as module:
-            weights.embed_weights(module, list(program.weights.values()))
+            weights.embed_weights(module, list(program._constants().values()))
             text = printing.text_of(module)
-    return serialize(text, version)
+    return serialize(text, version), padded
+
+
+def _with_static_buffers(program: Program) -> tuple[str, list[PaddedSize]]:
+    if not program._signature.ranges:
+        with _parsed(program._checked_text) as module:
+            try:
+                if has_dynamic_sizes(module.operation):
+                    padded = pad_module(module)
+                    return printing.text_of(module), padded
+            except UnsupportedError as error:
+                warnings.warn(
+                    "the artifact keeps sizes that depend on data, which XLA and IREE refuse, "
+                    f"because of {error}",
+                    stacklevel=4,
+                )
+    return str(program), []
 
 
 @contextmanager
@@ -67,7 +88,7 @@ def _parsed(text: str) -> Iterator[ir.Module]:
             raise UnsupportedError(f"StableHLO refuses the rewritten program: {error}") from error
 
 
-def _finish(program: Program, module: ir.Module, **changes: Any) -> Program:
+def finish(program: Program, module: ir.Module, **changes: Any) -> Program:
     printing.tidy(module)
     module.operation.verify()
     checked_text = printing.text_of(module)
@@ -96,9 +117,8 @@ def _select(keep: Any, present: Collection[str]) -> tuple[set[str], list[str]]:
     kept: set[str] = set()
     notes = []
     for entry in keep:
-        name = _name_of(entry)
+        name, matches = composites_named(entry, present, "keep")
         spellings = {name, f"aten.{name}"}
-        matches = {one for one in present if spellings & {one, _packet_of(one)}}
         kept |= matches
         # A back end lists the defaults that it has kernels for, whatever the model holds.
         if matches or any(spellings & {one, _packet_of(one)} for one in DEFAULT_PRESERVE):
@@ -111,7 +131,13 @@ def _select(keep: Any, present: Collection[str]) -> tuple[set[str], list[str]]:
     return kept, notes
 
 
-def _name_of(entry: Any) -> str:
+def composites_named(entry: Any, present: Collection[str], argument: str) -> tuple[str, set[str]]:
+    """The name that an op, a module class or a string stands for, and the composites it covers."""
+    name = _name_of(entry, argument)
+    return name, {one for one in present if {name, f"aten.{name}"} & {one, _packet_of(one)}}
+
+
+def _name_of(entry: Any, argument: str) -> str:
     if isinstance(entry, type) and issubclass(entry, torch.nn.Module):
         return contract.valid_name(f"module.{entry.__name__}")
     if isinstance(entry, torch.library.CustomOpDef):
@@ -119,8 +145,8 @@ def _name_of(entry: Any) -> str:
     if isinstance(entry, str | torch._ops.OpOverload | torch._ops.OpOverloadPacket):
         return str(entry).removeprefix("torch.ops.").replace("::", ".")
     raise ArgumentError(
-        "argument 'keep': expected an op, a module class or a name as in program.composites, "
-        f"got {entry!r}"
+        f"argument '{argument}': expected an op, a module class or a name as in "
+        f"program.composites, got {entry!r}"
     )
 
 

@@ -16,8 +16,6 @@ from lowering.importer import attributes
 from lowering.importer.printing import to_python
 from lowering.rewrites import blocks
 
-_DTYPES = {name: dtype for dtype, name in attributes.ELEMENT_TYPES.items()}
-
 
 def operand_names(settings: ir.DictAttr) -> list[str]:
     return list(to_python(settings).get(OPERAND_NAMES, ()))
@@ -78,4 +76,4 @@ def _arguments(call: ir.Operation, target: Any) -> dict[str, Any]:
 
 
 def _like(type_: ir.Type) -> torch.Tensor:
-    return torch.empty(type_.shape, dtype=_DTYPES[str(type_.element_type)])
+    return torch.empty(type_.shape, dtype=attributes.DTYPES[str(type_.element_type)])

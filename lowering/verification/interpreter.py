@@ -11,13 +11,12 @@ import torch
 from torch_mlir import ir
 
 from lowering.errors import CheckError
-from lowering.importer.attributes import ELEMENT_TYPES
+from lowering.importer.attributes import DTYPES
 from lowering.importer.torch_mlir_api import new_context
 from lowering.program import Program
 from lowering.rewrites.weights import to_attribute
 from lowering.verification import stepper
 
-DTYPES = {name: dtype for dtype, name in ELEMENT_TYPES.items()}
 # More than the interpreter manages. It only spares a wait that is sure to be in vain.
 _ELEMENTS_PER_SECOND = 500_000
 

@@ -51,7 +51,7 @@ def judge(trial: Trial, calls: Sequence[Call]) -> Report:
             continue
         case, wrong = failed
         stages[stage] = "differs"
-        lines += [f"{stage}: differs from eager{case.label}", *_list_values(wrong)]
+        lines += [f"{stage}: differs from eager{case.label}", *list_values(wrong)]
         # A later stage inherits the fault.
         if mismatch is None:
             mismatch, blame = _blame(trial, stage, case.call, wrong)
@@ -79,7 +79,7 @@ def _first_failure(
     return None
 
 
-def _list_values(wrong: Mapping[str, Difference]) -> list[str]:
+def list_values(wrong: Mapping[str, Difference]) -> list[str]:
     lines = [f"  {name} {difference.text}" for name, difference in wrong.items()]
     if len(lines) > _VALUES_LISTED:
         lines[_VALUES_LISTED:] = [f"  and {len(lines) - _VALUES_LISTED} more"]

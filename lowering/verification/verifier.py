@@ -1,8 +1,10 @@
 """`lowering.verify`."""
 
+import dataclasses
 import math
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from torch.export import ExportedProgram
@@ -10,10 +12,13 @@ from torch.export import ExportedProgram
 from lowering.errors import ArgumentError
 from lowering.options import Options
 from lowering.preserve import DEFAULT_PRESERVE
-from lowering.program import Program, is_saved_program
+from lowering.program import Program
 from lowering.schedules import Schedules, as_schedules
+from lowering.signature import Signature
 from lowering.stages import Compilation, Source
 from lowering.target import Target, resolve_target
+from lowering.verification.lit_tests import is_test, read_test, write_test
+from lowering.verification.programs import Tensors, compare_program, example_of, reference_results
 from lowering.verification.report import Report
 from lowering.verification.trial import Call, Limits, Trial
 from lowering.verification.verdicts import judge
@@ -41,6 +46,8 @@ def verify(
     The arguments are those of `lowering.compile`. The example is tried, then each of `more_calls`:
     a tuple of arguments or a dict of keywords. `tolerance` is relative, and by default follows the
     dtypes. The StableHLO stage is left unchecked if it needs more than `interpreter_seconds`.
+
+    A `Program` has no model, so its compiled code is compared with its own StableHLO.
     """
     if not isinstance(more_calls, tuple | list) or not all(
         isinstance(call, tuple | list | Mapping) for call in more_calls
@@ -51,33 +58,51 @@ def verify(
         )
     options = Options(preserve, resolve_target(target), threads, as_schedules(schedules))
     compilation = Compilation(Source(model, args, kwargs, dynamic_shapes), options)
-    trial = start_trial(compilation, tolerance, interpreter_seconds)
     calls = [Call((), call) if isinstance(call, Mapping) else Call(call) for call in more_calls]
-    return compare(trial, calls)
+    return compare(compilation, tolerance, interpreter_seconds, lambda _: calls)
 
 
-def start_trial(compilation: Compilation, tolerance: float | None, seconds: float) -> Trial:
-    model = compilation.source.model
-    is_saved = isinstance(model, str | os.PathLike) and is_saved_program(model)
-    if is_saved or isinstance(model, Program):
-        raise ArgumentError(
-            "a program no longer has the PyTorch model to compare with; pass the module, the "
-            "function, the ExportedProgram or the .pt2 file"
-        )
+def compare(
+    compilation: Compilation,
+    tolerance: float | None,
+    seconds: float,
+    more_calls: Callable[[Signature], Sequence[Call]],
+) -> Report:
+    """The signature is known only once the model is exported."""
     if tolerance is not None:
         _check_amount("tolerance", tolerance)
     _check_amount("interpreter_seconds", seconds)
-    return Trial(compilation, Limits(tolerance, seconds))
-
-
-def compare(trial: Trial, more_calls: Sequence[Call]) -> Report:
-    source = trial.compilation.source
+    limits, source, stored = Limits(tolerance, seconds), compilation.source, None
+    if is_test(source.model):
+        if source.args is not None or source.kwargs is not None:
+            raise ArgumentError("a test has its own arguments; give others as more_calls")
+        program, stored = read_test(Path(source.model))
+        compilation = Compilation(dataclasses.replace(source, model=program), compilation.options)
+    calls = more_calls(compilation.program()._signature)
+    if compilation._starts_from_program:
+        return compare_program(compilation, limits, _as_tensors(compilation, calls), stored)
+    trial = Trial(compilation, limits)
     example: Any = source.args or (), source.kwargs or {}
     if isinstance(trial.model, ExportedProgram):
         example = trial.traced.example
-    if example is None and not more_calls:
+    if example is None and not calls:
         raise ArgumentError("the exported program has no example to run: pass its arguments")
-    return judge(trial, [Call(*example), *more_calls] if example else more_calls)
+    return judge(trial, [Call(*example), *calls] if example else calls)
+
+
+def _as_tensors(compilation: Compilation, more_calls: Sequence[Call]) -> list[Tensors]:
+    source, program = compilation.source, compilation.program()
+    flatten, first = program._signature.flatten, program._example_inputs
+    if source.args is not None or source.kwargs is not None:
+        first = tuple(flatten(source.args or (), source.kwargs))
+    calls: list[Tensors] = [flatten(call.args, call.kwargs) for call in more_calls]
+    return calls if first is None and calls else [first or example_of(program), *calls]
+
+
+def save_test(program: Program, path: Path) -> None:
+    if not is_test(path):
+        raise ArgumentError(f"cannot save the test to {path}: its name must end in .mlir")
+    write_test(program, reference_results(program, example_of(program), INTERPRETER_SECONDS), path)
 
 
 def _check_amount(name: str, value: object) -> None:

@@ -11,10 +11,10 @@ from torch_mlir import ir
 from lowering import back_end
 from lowering.errors import CheckError
 from lowering.handover import convert
+from lowering.importer.attributes import DTYPES
 from lowering.importer.torch_mlir_api import new_context
 from lowering.native import Library, Main
 from lowering.signature import TensorSpec
-from lowering.verification.interpreter import DTYPES
 
 pytestmark = pytest.mark.usefixtures("guarded")
 

@@ -129,5 +129,5 @@ def test_bad_arguments(options, words):
 
 
 def test_a_program_has_no_eager():
-    with pytest.raises(lowering.ArgumentError, match="no longer has the PyTorch model"):
-        lowering.verify(lowering.export(torch.neg, (X,)))
+    report = lowering.verify(lowering.export(torch.neg, (X,)))
+    assert repr(report) == "compiled: matches the program's StableHLO"

@@ -14,11 +14,9 @@ from lowering.importer.tensor import Tensor
 from lowering.rewrites.padding.bounds import Bounds, Integer, Interval, producer
 from lowering.rewrites.padding.padded import Length, Padded, Unbounded
 
-_DTYPES = {name: dtype for dtype, name in attributes.ELEMENT_TYPES.items()}
-
 
 def dtype_of(value: ir.Value) -> torch.dtype:
-    return _DTYPES[str(value.type.element_type)]
+    return attributes.DTYPES[str(value.type.element_type)]
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""Cuts a smaller program out of a program."""

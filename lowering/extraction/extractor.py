@@ -1,0 +1,135 @@
+"""`lowering.extract`."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch_mlir import ir
+
+from lowering.driver import build_executable
+from lowering.errors import ArgumentError
+from lowering.extraction import selection
+from lowering.extraction.graph import Graph
+from lowering.extraction.kernels import piece_with_kernel
+from lowering.extraction.piece import Piece
+from lowering.importer.torch_mlir_api import new_context
+from lowering.manifest import Kernel
+from lowering.options import Options
+from lowering.preserve import DEFAULT_PRESERVE
+from lowering.program import Program
+from lowering.stages import Compilation, Source
+
+_log = logging.getLogger(__name__)
+
+
+def extract(
+    program: Any,
+    *,
+    inputs: Sequence[str] | None = None,
+    outputs: Sequence[str] | None = None,
+    module: str | None = None,
+    composite: Any = None,
+    kernel: str | Kernel | None = None,
+    occurrence: int | None = None,
+    record: bool | Sequence[Any] | Mapping[str, Any] = False,
+) -> Program:
+    """Cuts a smaller program out of `program`: a `Program`, an `ExportedProgram` or a path.
+
+    Choose it in one way: by the values at its edge (`inputs` and `outputs`, named as `explain`
+    shows them), by `module` path, by `composite`, or by `kernel`. `occurrence` picks among several
+    uses, from 0. What enters the cut becomes an argument, and the weights it needs are shared.
+
+    `record` runs the model up to the cut, and keeps what enters as the piece's example. It is True
+    for the model's own example, or else a tuple of arguments or a dict of keywords.
+    """
+    _check_choice(inputs, outputs, module, composite, kernel, occurrence)
+    whole = Compilation(Source(program), Options(DEFAULT_PRESERVE, None, None)).program()
+    call = _call_to_record(whole, record)
+    _log.info("extracting")
+    with new_context(), ir.Location.unknown():
+        graph = Graph(whole)
+        if kernel is not None:
+            name = kernel.structure if isinstance(kernel, Kernel) else kernel
+            piece = piece_with_kernel(graph, name, occurrence or 0)
+        elif module is not None:
+            piece = Piece(graph, selection.of_module(graph, module, occurrence))
+        elif composite is not None:
+            piece = Piece(graph, selection.of_composite(graph, composite, occurrence or 0))
+        else:
+            piece = Piece(graph, selection.between(graph, inputs, outputs))
+        return piece.program()._replace(example_inputs=_example(graph, piece.inputs, call))
+
+
+def _example(
+    graph: Graph, values: Sequence[ir.Value], call: Sequence[torch.Tensor] | None
+) -> list[torch.Tensor] | None:
+    """Without a call to record, there is one only if the model's own example has it all."""
+    whole = graph.program
+    known = {value: whole.weights[name] for value, name in graph.weights.items()}
+    state = [whole.weights[spec.name].clone() for spec in whole._signature.state]
+    given = (whole._example_inputs or ()) if call is None else call
+    known |= zip(graph.specs, [*state, *given], strict=False)
+    if computed := [value for value in values if value not in known]:
+        if call is None:
+            return None
+        _log.info("running the model up to the cut")
+        start = Piece(graph, selection.Cut(set(graph.ops), computed))
+        executable = build_executable(Compilation.of(start.program()))
+        results = executable._run([known[value].detach() for value in start.inputs])
+        known |= zip(computed, results, strict=True)
+    return [known[value].detach() for value in values]
+
+
+def _call_to_record(program: Program, record: Any) -> Sequence[torch.Tensor] | None:
+    if record is False:
+        return None
+    if record is True:
+        if program._example_inputs is None:
+            raise ArgumentError(
+                "argument 'record': the program has no example to run; give the arguments of a "
+                "call, as in record=(x,)"
+            )
+        return program._example_inputs
+    if isinstance(record, Mapping):
+        return program._signature.flatten((), record)
+    if isinstance(record, tuple | list):
+        return program._signature.flatten(record)
+    raise ArgumentError(
+        "argument 'record': expected True, False, a tuple of arguments or a dict of keywords, got "
+        f"{type(record).__name__}"
+    )
+
+
+def _check_choice(
+    inputs: Any, outputs: Any, module: Any, composite: Any, kernel: Any, occurrence: Any
+) -> None:
+    is_by_values = inputs is not None or outputs is not None
+    if is_by_values + sum(one is not None for one in (module, composite, kernel)) != 1:
+        raise ArgumentError(
+            "choose the piece in exactly one way: by inputs and outputs, by module, by composite "
+            "or by kernel"
+        )
+    for argument, names in (("inputs", inputs), ("outputs", outputs)):
+        is_list = isinstance(names, tuple | list) and all(isinstance(x, str) for x in names)
+        if names is not None and not is_list:
+            raise ArgumentError(f"argument '{argument}': expected a list of names, got {names!r}")
+    if outputs is not None and not outputs:
+        raise ArgumentError("argument 'outputs': expected at least one name")
+    if not isinstance(module, str | None):
+        raise ArgumentError(
+            f"argument 'module': expected a path such as 'layers.0', got {type(module).__name__}"
+        )
+    if not isinstance(kernel, str | Kernel | None):
+        raise ArgumentError(
+            "argument 'kernel': expected a kernel's name, its structure or an entry of "
+            f"Executable.kernels, got {kernel!r}"
+        )
+    if occurrence is not None and is_by_values:
+        raise ArgumentError(
+            "argument 'occurrence': it applies to a module, a composite or a kernel"
+        )
+    if occurrence is not None and not (type(occurrence) is int and occurrence >= 0):
+        raise ArgumentError(
+            f"argument 'occurrence': expected an integer from 0 up, got {occurrence!r}"
+        )

@@ -1,0 +1,90 @@
+"""Compares a program's compiled code with its StableHLO, since it has no model to run in eager."""
+
+import logging
+import math
+import re
+from collections.abc import Sequence
+
+import torch
+
+from lowering.driver import build_executable
+from lowering.errors import ArgumentError, CheckError, UnsupportedError
+from lowering.importer.attributes import DTYPES
+from lowering.program import Program
+from lowering.stages import Compilation
+from lowering.verification import comparison, verdicts
+from lowering.verification.comparison import TOLERANCES, Difference, Expected
+from lowering.verification.evaluator import evaluate
+from lowering.verification.interpreter import NotInterpreted, interpret
+from lowering.verification.report import Mismatch, Report
+from lowering.verification.trial import Limits
+
+_log = logging.getLogger(__name__)
+
+Tensors = Sequence[torch.Tensor]
+
+
+def example_of(program: Program) -> Tensors:
+    if program._example_inputs is None and program._signature.inputs:
+        raise ArgumentError(
+            "the program has no example to run: extract it with record=True, or --record"
+        )
+    return program._example_inputs or ()
+
+
+def reference_results(program: Program, inputs: Tensors, seconds: float) -> Tensors:
+    """What the program's StableHLO gives, without the back end."""
+    try:
+        return evaluate(program, inputs)
+    except NotInterpreted as first:
+        try:
+            return interpret(program, inputs, seconds)
+        except NotInterpreted as second:
+            raise UnsupportedError(
+                f"there is nothing to compare the program with: {first}, and {second}; extract a "
+                "smaller piece, or verify the PyTorch model"
+            ) from second
+
+
+def compare_program(
+    compilation: Compilation, limits: Limits, calls: Sequence[Tensors], stored: Tensors | None
+) -> Report:
+    """`stored` is what a test expects of the first call."""
+    program = compilation.program()
+    executable = build_executable(compilation)
+    tolerance = _tolerance(program) if limits.tolerance is None else limits.tolerance
+    subject = "the program's StableHLO" if stored is None else "the expected results"
+    for number, inputs in enumerate(calls, 1):
+        _log.info("comparing call %d", number)
+        expected = stored if number == 1 else None
+        try:
+            expected = expected or reference_results(program, inputs, limits.interpreter_seconds)
+        except CheckError as error:
+            raise ArgumentError(f"the program fails on these arguments: {error}") from error
+        executable.state.reset()
+        try:
+            wrong = _differences(program, executable._run(inputs), expected, tolerance)
+        except CheckError as error:
+            wrong = {"the call": Difference(math.inf, f"fails where it should not: {error}")}
+        if wrong:
+            label = f" on call {number}" * (len(calls) > 1)
+            lines = [f"compiled: differs from {subject}{label}", *verdicts.list_values(wrong)]
+            mismatch = Mismatch("compiled", max(found.error for found in wrong.values()))
+            return Report({"compiled": "differs"}, mismatch, "\n".join(lines))
+    return Report({"compiled": "matches"}, None, f"compiled: matches {subject}")
+
+
+def _differences(
+    program: Program, actual: Tensors, expected: Tensors, tolerance: float
+) -> dict[str, Difference]:
+    found = {
+        spec.name: comparison.difference(got, Expected(want, tolerance, torch.tensor(False)))
+        for spec, got, want in zip(program._signature.results, actual, expected, strict=True)
+    }
+    return {name: difference for name, difference in found.items() if difference}
+
+
+def _tolerance(program: Program) -> float:
+    """That of the coarsest type that the program computes with."""
+    used = set(re.findall(r"[<x](b?f\d\d)>", program._checked_text))
+    return max((TOLERANCES[DTYPES[name]] for name in used & DTYPES.keys()), default=0.0)
