@@ -59,7 +59,7 @@ static llvm::Error link(ArrayRef<StringRef> objects, StringRef library) {
 
 static FailureOr<SmallVector<Piece>> compileWhole(ModuleOp module,
                                                   CodeFormat format) {
-  FailureOr<std::string> code = generateCode(module, format);
+  FailureOr<std::string> code = generateCode(module, format, Effort::Full);
   if (failed(code))
     return failure();
   return SmallVector<Piece>{{nullptr, *code}};

@@ -8,7 +8,8 @@
 
 namespace mlir::lowering {
 
-static void optimize(llvm::Module &module, llvm::TargetMachine &machine) {
+static void optimize(llvm::Module &module, llvm::TargetMachine &machine,
+                     Effort effort) {
   // The schedules have already vectorised and unrolled what is worth it.
   llvm::PipelineTuningOptions tuning;
   tuning.LoopVectorization = tuning.SLPVectorization = false;
@@ -23,11 +24,19 @@ static void optimize(llvm::Module &module, llvm::TargetMachine &machine) {
   builder.registerFunctionAnalyses(functions);
   builder.registerLoopAnalyses(loops);
   builder.crossRegisterProxies(loops, functions, calls, modules);
-  builder.buildPerModuleDefaultPipeline(llvm::OptimizationLevel::O2)
-      .run(module, modules);
+  llvm::ModulePassManager passes;
+  if (effort == Effort::Full) {
+    passes = builder.buildPerModuleDefaultPipeline(llvm::OptimizationLevel::O2);
+  } else {
+    llvm::cantFail(builder.parsePassPipeline(
+        passes, "function(sroa,early-cse,instcombine<no-verify-fixpoint>)"));
+    machine.setOptLevel(llvm::CodeGenOptLevel::None);
+  }
+  passes.run(module, modules);
 }
 
-FailureOr<std::string> generateCode(ModuleOp piece, CodeFormat format) {
+FailureOr<std::string> generateCode(ModuleOp piece, CodeFormat format,
+                                    Effort effort) {
   TargetAttr target = getTarget(piece).value_or(nullptr);
   if (!target)
     return failure();
@@ -48,7 +57,7 @@ FailureOr<std::string> generateCode(ModuleOp piece, CodeFormat format) {
       function.addFnAttr("prefer-vector-width",
                          std::to_string(target.getVectorBits()));
   }
-  optimize(*module, *machine);
+  optimize(*module, *machine, effort);
 
   SmallString<0> buffer;
   llvm::raw_svector_ostream stream(buffer);

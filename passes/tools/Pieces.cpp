@@ -43,6 +43,7 @@ compilePieces(ModuleOp module, PieceOptions options, const Cache &cache) {
     size_t position;
     ModuleOp module;
     std::string recipe;
+    Effort effort;
   };
   OwningOpRef<ModuleOp> batch = ModuleOp::create(module.getLoc());
   auto b = OpBuilder::atBlockEnd(batch->getBody());
@@ -61,7 +62,8 @@ compilePieces(ModuleOp module, PieceOptions options, const Cache &cache) {
     if (code)
       found.push_back(alone);
     else
-      missing.push_back({pieces.size(), alone, recipe});
+      missing.push_back({pieces.size(), alone, recipe,
+                         function.isPublic() ? Effort::Light : Effort::Full});
     pieces.push_back(
         {function.getNameAttr(), code.value_or(""), code.has_value()});
   }
@@ -75,7 +77,8 @@ compilePieces(ModuleOp module, PieceOptions options, const Cache &cache) {
   auto generate = [&](const Missing &piece) {
     if (failed(verify(piece.module)))
       return failure();
-    FailureOr<std::string> code = generateCode(piece.module, options.format);
+    FailureOr<std::string> code =
+        generateCode(piece.module, options.format, piece.effort);
     if (succeeded(code))
       cache.store(piece.recipe, pieces[piece.position].code = *code);
     return LogicalResult(code);
