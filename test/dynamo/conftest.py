@@ -22,10 +22,10 @@ class Spy:
 @pytest.fixture
 def spy(monkeypatch):
     seen = Spy()
-    library, call, prepare = stages.Compilation.library, Executable.__call__, native.Library.prepare
+    build, call, prepare = stages.Compilation.build, Executable.__call__, native.Library.prepare
 
     def compiling(self):
-        result = library(self)
+        result = build(self)
         seen.programs.append(self.program())
         return result
 
@@ -38,7 +38,7 @@ def spy(monkeypatch):
         seen.packings += 1
         return prepare(self, weights)
 
-    monkeypatch.setattr(stages.Compilation, "library", compiling)
+    monkeypatch.setattr(stages.Compilation, "build", compiling)
     monkeypatch.setattr(Executable, "__call__", calling)
     monkeypatch.setattr(native.Library, "prepare", packing)
     return seen

@@ -128,14 +128,14 @@ def test_custom_op_is_opaque_unless_named(spy, monkeypatch):
 
 
 def test_failure_that_names_no_op_is_narrowed_down(spy, monkeypatch):
-    library = stages.Compilation.library
+    build = stages.Compilation.build
 
     def without_cosine(self):
         if "stablehlo.cosine" in str(self.program()):
             raise lowering.UnsupportedError("no cosine today")
-        return library(self)
+        return build(self)
 
-    monkeypatch.setattr(stages.Compilation, "library", without_cosine)
+    monkeypatch.setattr(stages.Compilation, "build", without_cosine)
     x = torch.randn(4)
     with pytest.warns(UserWarning, match="lowering: cos at .* no cosine today"):
         result = torch.compile(lambda x: x.sin().exp().cos(), backend="lowering")(x)
