@@ -12,13 +12,13 @@ from pathlib import Path
 from typing import Any
 
 import safetensors
-import safetensors.torch
 import torch
 
 from lowering.errors import ArgumentError, FormatError
 from lowering.manifest import Manifest
 from lowering.signature import Signature
 from lowering.state import State
+from lowering.tensor_files import write_file
 
 _FORMAT = "lowering.artifact"
 _FORMAT_VERSION = 1
@@ -86,7 +86,7 @@ def _write_files(artifact: Artifact, folder: Path) -> None:
     tensors |= {f"weight.{name}": x for name, x in artifact.weights.items()}
     tensors |= {f"initial.{name}": x for name, x in artifact.state._initial.items()}
     tensors |= {f"state.{name}": x for name, x in artifact.state._values.items()}
-    safetensors.torch.save_file(tensors, folder / _TENSORS)
+    write_file(tensors, folder / _TENSORS)
     (folder / _LIBRARY).write_bytes(artifact.library)
     # safetensors makes its file private, whatever the umask.
     shutil.copymode(folder / _LIBRARY, folder / _TENSORS)

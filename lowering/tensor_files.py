@@ -7,6 +7,17 @@ import safetensors.torch
 import torch
 
 
+def write_file(tensors: dict[str, torch.Tensor], path: str | Path) -> None:
+    """The tensors are dense, and share no memory."""
+    for name, tensor in tensors.items():
+        if tensor.is_complex() and tensor.dtype != torch.complex64:
+            raise safetensors.SafetensorError(
+                f"safetensors cannot hold '{name}', which is {tensor.dtype}; use complex64, or "
+                "the pairs that torch.view_as_real gives"
+            )
+    safetensors.torch.save_file(tensors, path)
+
+
 def save_tensors(tensors: Mapping[str, torch.Tensor], path: Path) -> None:
     # safetensors refuses tensors that share memory, so only those are copied.
     storages = set()
@@ -20,7 +31,7 @@ def save_tensors(tensors: Mapping[str, torch.Tensor], path: Path) -> None:
     partial = path.with_suffix(".partial")
     partial.touch()
     mode = partial.stat().st_mode
-    safetensors.torch.save_file(separate, partial)
+    write_file(separate, partial)
     # safetensors makes its file private, whatever the umask.
     partial.chmod(mode)
     partial.replace(path)

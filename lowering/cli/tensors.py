@@ -11,6 +11,7 @@ import torch
 
 from lowering.errors import ArgumentError, FormatError
 from lowering.signature import Signature
+from lowering.tensor_files import write_file
 
 _VALUES_SHOWN = 6
 
@@ -36,7 +37,7 @@ def read_inputs(
 
 def write_outputs(path: str, outputs: dict[str, torch.Tensor]) -> None:
     try:
-        safetensors.torch.save_file(outputs, path)
+        write_file(outputs, path)
     except safetensors.SafetensorError as error:
         raise ArgumentError(f"cannot write {path}: {error}") from error
 
