@@ -27,7 +27,7 @@ _UNDONE_WRONGLY = (
 )
 # Only these give the same result in whichever order they reach the copies of one element.
 _UNIFORM = (aten.fill_, aten.zero_)
-_FOR_ANY_STRIDES = {
+_FOR_ANY_STRIDES: dict[Any, Any] = {
     aten.view.default: aten.reshape.default,
     aten.view_as.default: aten.reshape_as.default,
 }

@@ -92,7 +92,7 @@ def by_first_axis(entries: Sequence[Tensor | None]) -> Iterator[tuple[int, Tenso
 
 @rule("index.Tensor", "_unsafe_index.Tensor")
 def index(op: Call, x: Tensor, entries: list[Tensor | None]) -> Tensor:
-    indices = {}
+    indices: dict[int, Tensor] = {}
     for first, entry in by_first_axis(entries):
         if entry.dtype == torch.bool:
             mask = entry.assume_shape(x.shape[first : first + entry.rank])
