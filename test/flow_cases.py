@@ -11,8 +11,8 @@ import torch
 import torch.nn.functional as F
 from op_cases import NAN, case, dynamic, each, ints, ramp, rand
 from torch import cond, nn, tensor, while_loop
-from torch._higher_order_ops import scan
 from torch._higher_order_ops import map as map_rows
+from torch._higher_order_ops import scan
 
 import lowering
 
@@ -140,7 +140,7 @@ BOUNDS = [(1, 4), (-2, 9), (3, 2), (-9, -1), (0, 0)]
 
 FROM_DATA = {
     "nonzero": signs(each(lambda x: (x > 0).nonzero(), lambda x: torch.where(x.relu()), lambda x: x[0, 0, 0].relu().nonzero(), lambda x: x.relu().nonzero_static(size=5, fill_value=-7)), 2, 3, 4),
-    "masks": signs(each(lambda x: x[x > 0], lambda x: x[x[:, 0, 0] > 0], lambda x: x[:, x[0] > 0], lambda x: x[1, :, x[0, 0] > 0], lambda x: x.masked_select(x[0] > 0), assign_masked), 2, 3, 4),
+    "masks": signs(each(lambda x: x[x > 0], lambda x: x[x[:, 0, 0] > 0], lambda x: x[:, x[0] > 0], lambda x: x[1, :, x[0, 0] > 0], lambda x: x.masked_select(x[0] > 0), lambda x: x[0, 0].masked_select(x > 0), assign_masked), 2, 3, 4),
     "masks_dynamic": any_length(each(lambda x: x[x > 0], lambda x: x[x[:, 0] > 0], lambda x: x.relu().nonzero(), assign_masked), 3),
     "mask_and_index": calls(lambda x, m, i: x[m, i], (rand(3, 4), tensor([True, False, True]), tensor([-1]))),
     "layers_after_mask": any_length(Layers(lambda m, x: (lambda y: (m.norm(m.a(y)), y.mean(0), (y @ y.T).softmax(-1), torch.cat([y, x]), y.shape[0], y[1:], y[::2]))(x[x[:, 0] > 0])), 4),
@@ -155,7 +155,7 @@ FROM_DATA = {
     "split_by_data": calls(lambda x, n: x.split(n.tolist()), (rand(6, 2), tensor([1, 2, 3])), (rand(6, 2), tensor([0, 6, 0]))),
     "repeat_interleave": calls(lambda x, n: (x.repeat_interleave(n, 0), torch.repeat_interleave(n.int()), x.repeat_interleave(n[:1]), x.repeat_interleave(2, 1)), (rand(4, 2), tensor([2, 0, 3, 1])), (rand(4, 2), tensor([0, 0, 0, 0]))),
     "repeat_interleave_sized": calls(lambda x, n: x.repeat_interleave(n, output_size=5), (rand(3), tensor([2, 0, 3])), (rand(3), tensor([0, 5, 0]))),
-    "unique": dynamic(lambda x: (x.unique(return_inverse=True, return_counts=True), x.unique_consecutive(return_inverse=True, return_counts=True), x.unique(dim=0, return_inverse=True, return_counts=True), x.unique_consecutive(dim=1)), lambda n: (ints(0, 2, n, 3),), (9,), (1,), (4,)),
+    "unique": dynamic(lambda x: (x.unique(return_inverse=True, return_counts=True), x.unique_consecutive(return_inverse=True, return_counts=True), x.unique(dim=0, return_inverse=True, return_counts=True), x.unique_consecutive(dim=-1)), lambda n: (ints(0, 2, n, 3),), (9,), (1,), (4,)),
     "unique_floats": case(lambda x: x.unique(return_counts=True), tensor([2.0, NAN, -1.0, 2.0, NAN])),
     "bincount": dynamic(lambda x, w: (x.bincount(), x.bincount(w), x.bincount(minlength=5), x[x > 9].bincount()), lambda n: (ints(0, 7, n), rand(n)), (9,), (1,)),
 }  # fmt: skip

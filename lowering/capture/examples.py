@@ -4,7 +4,7 @@ Export takes such a dimension to be static.
 """
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -79,9 +79,11 @@ def with_wide_example(
 
     `export` raises `ExportError` or `ArgumentError` if it cannot serve the given example.
     """
-    example = args or (), kwargs or {}
+    if not (isinstance(args, tuple | list | None) and isinstance(kwargs, Mapping | None)):
+        return export(args, kwargs, dynamic_shapes), []  # It says what is wrong with them.
+    example = tuple(args or ()), dict(kwargs or {})
     wanted = _too_narrow(model, example, dynamic_shapes)
-    notes = []
+    notes: list[str] = []
     while wanted:
         shapes = resolved(as_module(model), example, dynamic_shapes)
         try:

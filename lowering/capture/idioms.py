@@ -1,4 +1,4 @@
-"""Ways of writing to a tensor that export does not trace, or silently leaves out."""
+"""Idioms that export does not trace, silently leaves out, or gets wrong."""
 
 import contextlib
 from typing import Any
@@ -24,6 +24,12 @@ def traced() -> contextlib.AbstractContextManager[Any]:
             return _write_at, args, kwargs
         if getattr(function, "__self__", None) is _DATA:
             return (_rebind if function.__name__ == "__set__" else torch.detach), args, kwargs
+        if function in (torch.masked_select, torch.Tensor.masked_select):
+            return _masked_select, args, kwargs
+        is_runs = function in (torch.unique_consecutive, torch.Tensor.unique_consecutive)
+        if is_runs and kwargs.get("dim") == -1:
+            # Export would give the result too many dimensions.
+            kwargs = {**kwargs, "dim": max(args[0].dim() - 1, 0)}
         return override(handler, function, args, kwargs)
 
     return mock.patch.object(_NonStrictTorchFunctionHandler, "_override", extended)
@@ -45,6 +51,13 @@ def _write_at(tensor: torch.Tensor, index: Any, value: Any) -> None:
     value = value.detach() if isinstance(value, torch.Tensor) else value
     arguments = tensor.detach(), index, value
     ScalarIndices().__torch_function__(torch.Tensor.__setitem__, (), arguments)
+
+
+def _masked_select(input: torch.Tensor, mask: torch.Tensor, **rest: Any) -> torch.Tensor:
+    """Export asserts that the result is no larger than `input`, though the mask may widen that."""
+    if input.dim() < mask.dim() or any(type(size) is int and size == 1 for size in input.shape):
+        input, mask = torch.broadcast_tensors(input, mask)
+    return torch.masked_select(input, mask, **rest)
 
 
 def _rebind(tensor: torch.Tensor, value: torch.Tensor) -> None:

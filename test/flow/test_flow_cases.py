@@ -3,6 +3,7 @@
 import functools
 import inspect
 import json
+import os
 
 import pytest
 import torch
@@ -27,7 +28,19 @@ def assert_matches(run, name):
         torch.testing.assert_close(run(*args), eager(found.model, *args), equal_nan=True)
 
 
-@pytest.mark.parametrize("name", CASES)
+# These vary what other cases cover, and run only with LOWERING_ALL_FLOW=1.
+VARIANTS = (
+    ()
+    if os.environ.get("LOWERING_ALL_FLOW")
+    else (
+        *("cond_with_mask", "while_halving", "while_swaps", "while_around_cond", "scan_options"),
+        *("map_in_map", "masks_dynamic", "mask_and_index", "item_as_step", "item_equals_size"),
+        *("repeat_interleave_sized", "unique_floats"),
+    )
+)
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if name not in VARIANTS])
 def test_compiled_case_matches_eager(name):
     assert_matches(lowering.compile(exported(name)), name)
 

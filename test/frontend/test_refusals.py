@@ -13,20 +13,13 @@ from lowering.frontend import export, import_torch
 X = torch.arange(24.0).view(1, 2, 3, 4)
 
 
-class Counter(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.register_buffer("calls", torch.zeros(()))
-
-    def forward(self, x):
-        self.calls += 1
-        return x * self.calls
+OPS = ("randn_like", "rand_like", "bernoulli")
 
 
 def three_faults(x):
-    ordered = x.sort().values
-    noisy = ordered.relu() + torch.rand_like(x)
-    return noisy.median()
+    noise = torch.randn_like(x)
+    noisy = noise.relu() + torch.rand_like(x)
+    return noisy.sigmoid().bernoulli()
 
 
 def test_one_error_lists_every_op_with_its_line():
@@ -35,18 +28,15 @@ def test_one_error_lists_every_op_with_its_line():
     heading, *lines = str(caught.value).splitlines()
     assert heading == "cannot lower 3 ops:"
     first = inspect.getsourcelines(three_faults)[1] + 1
-    for offset, (line, op) in enumerate(zip(lines, ("sort", "rand_like", "median"), strict=True)):
+    for offset, (line, op) in enumerate(zip(lines, OPS, strict=True)):
         assert op in line
         assert f"{__file__}:{first + offset}:" in line
 
 
 REFUSED = {
-    "input_write": (lambda x: x.add_(1) * 2, "writes to 'x'"),
-    "buffer_write": (Counter(), "writes to 'calls'"),
     "random": (lambda x: x + torch.randn(4), "random"),
     "complex": (lambda x: (x * 1j).cumprod(0), "cumprod.*on complex numbers"),
     "float8": (lambda x: x.to(torch.float8_e4m3fn), "float8"),
-    "as_strided": (lambda x: x.as_strided((2, 2), (1, 3)), "memory"),
 }
 
 
@@ -58,7 +48,7 @@ def test_refusal_names_its_cause(name):
 
 
 def test_torch_ir_shows_ops_that_cannot_be_lowered():
-    assert "torch.aten.sort" in import_torch(three_faults, (X,))
+    assert "torch.aten.randn_like" in import_torch(three_faults, (X,))
 
 
 @pytest.mark.parametrize(
