@@ -151,7 +151,7 @@ def matmul(op: Call, a: Tensor, b: Tensor) -> Complex:
 @complex_rule("addmm", "baddbmm", "addmv")
 def add_product(op: Call, addend: Tensor, a: Tensor, b: Tensor, beta: Any, alpha: Any) -> Complex:
     product = _scaled(op, matmul(op, a, b), alpha)
-    return product if beta == 0 else product + _scaled(op, *promoted(op, addend), beta)
+    return product if beta == 0 else product + _scaled(op, promoted(op, addend)[0], beta)
 
 
 @complex_rule("linear")

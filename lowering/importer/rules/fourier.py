@@ -41,13 +41,13 @@ def _is_own_mirror(z: Complex, axis: int, length: Size) -> Tensor:
 def between_complex(
     op: Call, x: Tensor, axes: list[int], normalization: int, forward: bool
 ) -> Complex:
-    return _normalized(_along(*promoted(op, x), axes, forward=forward), axes, normalization)
+    return _normalized(_along(promoted(op, x)[0], axes, forward=forward), axes, normalization)
 
 
 @complex_only("_fft_r2c")
 def from_real(op: Call, x: Tensor, axes: list[int], normalization: int, _half: bool) -> Complex:
     *others, last = axes
-    z = _normalized(_along(*promoted(op, x), [last], forward=True), axes, normalization)
+    z = _normalized(_along(promoted(op, x)[0], [last], forward=True), axes, normalization)
     z = z.each(lambda part: hlo.narrow(part, last, 0, op.shape[last]))
     # Rounding noise here would send a phase to either side of the cut at pi.
     z = Complex(z.real, where(_is_own_mirror(z, last, x.shape[last]), 0, z.imag))

@@ -137,8 +137,8 @@ def solve(op: Call, a: Tensor, b: Tensor, left: bool, check_errors: bool) -> lis
     if len(op.shape) < a.rank:
         b = b.reshape((*b.shape, 1))
     batch = broadcast_shape([a.shape[:-2], b.shape[:-2]])
-    shared = (stack(x.reshape((*a.shape[:-2], *x.shape[1:])), batch) for x in (factors, pivots))
-    x = elimination.solve_lu(*shared, transposed(stack(b, batch), not left), transpose=not left)
+    lu, swaps = (stack(x.reshape((*a.shape[:-2], *x.shape[1:])), batch) for x in (factors, pivots))
+    x = elimination.solve_lu(lu, swaps, transposed(stack(b, batch), not left), transpose=not left)
     return shaped(op, transposed(x, not left), factors, pivots, info)
 
 

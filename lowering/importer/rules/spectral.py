@@ -39,7 +39,7 @@ def _is_tall(a: Tensor) -> bool:
 @rule("_linalg_svd")
 def svd(op: Call, a: Tensor, _full: bool, with_vectors: bool, *_: Any) -> list[Tensor]:
     a = stack(a)
-    u, _, vh = op.results
+    u, vh = op.results[::2]
     is_tall, with_vectors = _is_tall(a), with_vectors and (u.is_used or vh.is_used)
     values, *vectors = jacobi.singular(op, transposed(a, is_tall), with_vectors=with_vectors)
     values = hlo.narrow(values, ROWS, 0, matrices.shorter_side(a))
