@@ -50,6 +50,9 @@ class _Batch(torch.nn.Module):
                 results.append(call(tensors))
             except Exception as error:
                 errors[number] = error
+                # Export would blame the next sample for the sizes that this one left unbound.
+                if mode := torch._guards.detect_fake_mode(tensors):
+                    mode.shape_env.pending_fresh_unbacked_symbols.clear()
         if errors:
             raise _Untraceable(errors) from next(iter(errors.values()))
         return results
