@@ -99,7 +99,7 @@ class Tensor:
         self.builder.facts.require_equal(sizes.product(self.shape), sizes.product(shape))
         if sizes.is_static((*shape, *self.shape)):
             return self.builder.emit("reshape", [self], shape, self.dtype)
-        operands = [self, self.builder.vector(shape)]
+        operands = [self, self.builder.vector((*shape, 2) if self.dtype.is_complex else shape)]
         return self.builder.emit("dynamic_reshape", operands, shape, self.dtype)
 
     def assume_shape(self, shape: Shape) -> "Tensor":
