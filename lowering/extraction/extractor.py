@@ -1,6 +1,7 @@
 """`lowering.extract`."""
 
 import logging
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -43,6 +44,11 @@ def extract(
     `record` runs the model up to the cut, and keeps what enters as the piece's example. It is True
     for the model's own example, or else a tuple of arguments or a dict of keywords.
     """
+    if not isinstance(program, Program | torch.export.ExportedProgram | str | os.PathLike):
+        raise ArgumentError(
+            "argument 'program': expected a Program, an ExportedProgram or a path, got "
+            f"{type(program).__name__}; pass a model through lowering.export first"
+        )
     _check_choice(inputs, outputs, module, composite, kernel, occurrence)
     whole = Compilation(Source(program), Options(DEFAULT_PRESERVE, None, None)).program()
     call = _call_to_record(whole, record)

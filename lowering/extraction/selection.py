@@ -48,6 +48,12 @@ def between(graph: Graph, inputs: Sequence[str] | None, outputs: Sequence[str] |
             reached.update(op.results)
     if outputs is None and not (ends := [x for x in graph.results if x in reached]):
         raise ArgumentError("argument 'inputs': no result of the program depends on these values")
+    # An output that no input leads to lacks the model's own inputs.
+    apart = set(ends) - reached
+    for op in reversed(graph.ops):
+        if not apart.isdisjoint(op.results):
+            ops.add(op)
+            apart.update(filter(graph.is_data, graph.reads[op]))
     return Cut(ops, ends, starts)
 
 

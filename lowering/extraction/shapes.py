@@ -78,7 +78,8 @@ class Shapes:
 
     def _parse(self, size: int | SymbolicSize) -> Size:
         names: dict[str, Any] = {str(symbol): symbol for symbol in self.ranges}
-        expr = formula.evaluate(str(size), names | {"max": functions.Max, "min": functions.Min})
+        names.update(max=functions.Max, min=functions.Min)
+        expr = formula.evaluate(str(size), names)
         return sympy.sympify(expr).replace(sympy.floor, lambda x: floor_divide(*x.as_numer_denom()))
 
     def _infer(self, op: ir.Operation) -> None:

@@ -105,7 +105,7 @@ class Symbols:
             {str(symbol): low + step for symbol, (low, _) in self.ranges.items()}
             for step in range(_SIZES_TRIED)
         ]
-        texts = []
+        texts: list[str] = []
         for values in itertools.product(*(by_name[name] for name in names)):
             spelt = [str(x) if x.is_Symbol else f"({to_formula(x)})" for x in values]
             text = formula.rename(guard, dict(zip(names, spelt, strict=True)))

@@ -98,8 +98,8 @@ def _read(path: Path, text: str, footer: str) -> tuple[Program, list[torch.Tenso
         main = blocks.functions_of(module)["main"]
         # The text invites edits, and compiled code trusts its types.
         values = [*blocks.entry_block(main).arguments, *blocks.returned(main)]
-        specs = (*signature.inputs, *signature.results)
-        types = [attributes.tensor_type(x.shape, x.dtype) for x in (*weights.values(), *specs)]
+        typed: list[Any] = [*weights.values(), *signature.inputs, *signature.results]
+        types = [attributes.tensor_type(x.shape, x.dtype) for x in typed]
         if [value.type for value in values] != types or len(expected) != len(signature.results):
             raise ValueError("the type of main is not that of the stored tensors")
         return programs.finish(program, module), expected

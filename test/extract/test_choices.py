@@ -152,7 +152,7 @@ def test_complex_values_keep_their_type_at_the_models_edge():
         ),
         (
             {"inputs": ["linear"], "outputs": ["mean"]},
-            "not closed: it needs 'mean', which is an output",
+            "not closed: it needs 'image', which 'conv2d' reads",
         ),
         ({"inputs": ["mean", "dropout"]}, "'mean' is given twice"),
         ({"module": "drop"}, "computes nothing"),
@@ -173,6 +173,11 @@ def test_complex_values_keep_their_type_at_the_models_edge():
 def test_bad_choices(choice, words):
     with pytest.raises(lowering.ArgumentError, match=words):
         lowering.extract(program_of(ResNet), **choice)
+
+
+def test_a_model_is_exported_first():
+    with pytest.raises(lowering.ArgumentError, match=r"through lowering\.export first"):
+        lowering.extract(Counter(), module="")
 
 
 def test_what_has_no_value_outside():
