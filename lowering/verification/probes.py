@@ -84,9 +84,10 @@ class Probe(torch.nn.Module):
         return (list(map(dims, self._graph.inputs)),)
 
     def forward(self, inputs: list[torch.Tensor]) -> dict[str, torch.Tensor]:
-        graph, copies = self._graph, {}
-        values = {n: self._buffers.get(f"weight_{n.name}", x) for n, x in graph.weights.items()}
-        values.update(zip(graph.inputs, inputs, strict=True))
+        graph = self._graph
+        copies: dict[str, torch.Tensor] = {}
+        values: dict[fx.Node, Any] = dict(zip(graph.inputs, inputs, strict=True))
+        values |= {n: self._buffers.get(f"weight_{n.name}", x) for n, x in graph.weights.items()}
         for node in graph.module.graph.nodes:
             if node.op == "get_attr":
                 values[node] = operator.attrgetter(node.target)(graph.module)

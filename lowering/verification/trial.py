@@ -10,7 +10,7 @@ import torch
 from torch.export import ExportedProgram
 
 from lowering import structure
-from lowering.capture.assignments import Snapshot
+from lowering.capture.snapshot import Snapshot
 from lowering.capture.trace import Traced, as_module, failure, opened, quietly, trace
 from lowering.driver import build_executable
 from lowering.errors import ArgumentError
