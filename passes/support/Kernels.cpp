@@ -111,6 +111,21 @@ static std::string getLabel(Block &body) {
   return prefix + (isRoot(root) ? "reduce" : "map");
 }
 
+/// Gives each use of a scalar literal its own copy. Which uses share one
+/// depends on the rest of the program, and a kernel's text must not.
+static void unshareLiterals(Block &body) {
+  SmallVector<Operation *> ops;
+  body.walk([&](Operation *op) { ops.push_back(op); });
+  for (Operation *op : ops)
+    for (OpOperand &operand : op->getOpOperands())
+      if (auto literal = operand.get().getDefiningOp<arith::ConstantOp>();
+          literal && !isTensor(literal))
+        operand.set(OpBuilder(op).clone(*literal)->getResult(0));
+  for (Operation *op : ops)
+    if (isa<arith::ConstantOp>(op) && op->use_empty())
+      op->erase();
+}
+
 KernelOp createKernel(ImplicitLocOpBuilder &b, ValueRange results,
                       function_ref<bool(Operation *)> belongs,
                       StringRef label) {
@@ -143,6 +158,8 @@ KernelOp createKernel(ImplicitLocOpBuilder &b, ValueRange results,
   YieldOp::create(b, llvm::map_to_vector(results, [&](Value result) {
                     return copies.lookup(result);
                   }));
+
+  unshareLiterals(*body);
 
   Operation *root = getRoot(*body);
   locations.insert(locations.begin(), root->getLoc());
