@@ -12,7 +12,8 @@ from pathlib import Path
 from lowering.errors import ArgumentError
 
 _LIMIT_VARIABLE = "LOWERING_CACHE_MB"
-_DEFAULT_MEGABYTES = 256
+# Room for about a hundred models. More would cost time, since trimming lists every entry.
+_DEFAULT_MEGABYTES = 64
 _BLOCK_BYTES = 4096
 # What the cache's folder may hold. Nothing else in it is ours to remove.
 KERNELS, REPRODUCERS, SEARCHES = "kernels-v1", "reproducers", "searches"
