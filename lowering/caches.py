@@ -75,7 +75,7 @@ def _flatten_with_keys(cache: Any) -> tuple[list[tuple[Any, Any]], list[Any]]:
 
 def _unflatten(values: Iterable[Any], context: list[Any]) -> Any:
     name, fields, settings = context
-    cache = object.__new__(class_named(name))
+    cache: Any = object.__new__(class_named(name))
     vars(cache).update(zip(fields, values, strict=True))
     vars(cache).update({field: _READERS[kind](text) for field, kind, text in settings})
     return cache

@@ -84,7 +84,6 @@ COMMON = {
     "BertForMaskedLM": (text, TEXT),
     "DetrForObjectDetection": (padded_image, SEQ2SEQ | {"backbone_config": backbone(), "num_queries": 5}),
     "Wav2Vec2ForCTC": (audio, SPEECH),
-    "T5ForConditionalGeneration": (translation, {"vocab_size": 50, "d_model": 16, "d_kv": 4, "d_ff": 24, "num_layers": 1, "num_heads": 2}),
 }
 
 OTHERS = {
@@ -113,6 +112,7 @@ OTHERS = {
     "RobertaForTokenClassification": (text, TEXT),
     "SiglipVisionModel": (image, VISION),
     "SwinForImageClassification": (large_image, {"image_size": 32, "embed_dim": 8, "depths": [2, 1], "num_heads": [2, 2], "window_size": 4}),
+    "T5ForConditionalGeneration": (translation, {"vocab_size": 50, "d_model": 16, "d_kv": 4, "d_ff": 24, "num_layers": 1, "num_heads": 2}),
     "ViTForImageClassification": (image, VISION),
     "WavLMModel": (audio, SPEECH),
     "WhisperForConditionalGeneration": (spectrogram, SEQ2SEQ | {"num_mel_bins": 8, "max_source_positions": 10, "max_target_positions": 8}),
