@@ -163,14 +163,14 @@ class Signature:
         return shapes
 
     def with_shapes(
-        self, inputs: Sequence[tuple[int, ...]], outputs: Sequence[tuple[int, ...]]
+        self, inputs: Sequence[tuple[int, ...]], outputs: Sequence[tuple[Any, ...]]
     ) -> "Signature":
         """A size that is None stays as it is."""
 
         def known(size: int | None, before: int | SymbolicSize) -> int | SymbolicSize:
             return before if size is None else size
 
-        def fix(specs: Sequence[TensorSpec], shapes: Sequence[tuple[int, ...]]) -> Any:
+        def fix(specs: Sequence[TensorSpec], shapes: Sequence[tuple[Any, ...]]) -> Any:
             pairs = zip(specs, shapes, strict=True)
             return tuple(
                 dataclasses.replace(x, shape=tuple(map(known, shape, x.shape)))

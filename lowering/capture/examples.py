@@ -87,7 +87,8 @@ def with_wide_example(
     while wanted:
         shapes = resolved(as_module(model), example, dynamic_shapes)
         try:
-            return export(*_widened(example, wanted), shapes), notes
+            wide_args, wide_kwargs = _widened(example, wanted)
+            return export(wide_args, wide_kwargs, shapes), notes
         except (ArgumentError, ExportError) as error:
             optional = [request for request, _ in wanted if _is_auto(request.dim)]
             if not optional:
@@ -142,5 +143,4 @@ def _widened(example: Any, wanted: Sequence[tuple[Request, int]]) -> Any:
         leaves[request.leaf] = x.index_select(
             request.axis, torch.arange(size) % x.size(request.axis)
         )
-    args, kwargs = structure.unflatten(leaves)
-    return args, kwargs
+    return structure.unflatten(leaves)

@@ -54,12 +54,10 @@ def _source_nodes(module: fx.GraphModule, outer: Mapping[str, str]) -> Iterator[
         for subgraph in source.subgraphs(node):
             # Every such op passes its last operands on as its subgraphs' last arguments.
             arguments = [x.name for x in subgraph.graph.find_nodes(op="placeholder")]
-            given = dict(zip(reversed(arguments), reversed(leaves), strict=False))
-            passed = {
-                name: name_of(x) if isinstance(x, fx.Node) and x.op != "get_attr" else node.name
-                for name in arguments
-                for x in [given.get(name)]
-            }
+            passed = dict.fromkeys(arguments, node.name)
+            for name, x in zip(reversed(arguments), reversed(leaves), strict=False):
+                if isinstance(x, fx.Node) and x.op != "get_attr":
+                    passed[name] = name_of(x)
             yield from _source_nodes(subgraph, passed)
 
 
@@ -80,9 +78,9 @@ def describe(
     rules: Mapping[str, Callable[..., Any]],
 ) -> Iterator[SourceOp]:
     became: dict[str, dict[str, None]] = {}
-    for node in source.all_nodes(decomposed):
-        if _is_op(node) and not _is_bookkeeping(node):
-            became.setdefault(Origin.of(node).node, {})[Origin.op_name(node)] = None
+    for part in source.all_nodes(decomposed):
+        if _is_op(part) and not _is_bookkeeping(part):
+            became.setdefault(Origin.of(part).node, {})[Origin.op_name(part)] = None
     for node in sources:
         is_higher_order = isinstance(node.target, torch._ops.HigherOrderOperator)
         origin = node.origin

@@ -137,7 +137,7 @@ def passed_to(graph: fx.Graph, value: fx.Node) -> fx.Node:
     )
     *others, last = owner.args
     is_listed = isinstance(last, tuple | list)
-    owner.args = (*others, (*last, value)) if is_listed else (*others, last, value)  # type: ignore[misc]
+    owner.args = (*others, (*last, value)) if is_listed else (*others, last, value)
     found = value
     for subgraph in subgraphs(owner):
         first_op = next(node for node in subgraph.graph.nodes if node.op != "placeholder")

@@ -125,7 +125,7 @@ class _Converter:
         """Returns what the block does."""
         *ops, end = (view.operation for view in block.operations)
         last_uses = {value: i for i, op in enumerate((*ops, end)) for value in op.operands}
-        starts = []  # For each open region, the position of its first op.
+        starts: list[int] = []  # For each open region, the position of its first op.
         for index, op in enumerate(ops):
             operands = [self._values[operand] for operand in op.operands]
             node = self._source.nodes.get(op)

@@ -22,7 +22,7 @@ from lowering.rewrites.partly_static import is_static, restore_operands
 from lowering.rewrites.trial import Trials
 
 
-def fix_shapes(module: ir.Module, shapes: Sequence[Sequence[int]]) -> list[tuple[Any, ...]]:
+def fix_shapes(module: ir.Module, shapes: Sequence[Sequence[Any]]) -> list[tuple[Any, ...]]:
     """Gives `main`'s arguments these shapes. Returns those of its results, None where dynamic."""
     main = blocks.functions_of(module)["main"]
     types = [
