@@ -51,7 +51,7 @@ class ScalarIndices(TorchFunctionMode):
         if entry.dtype == torch.uint8:
             return entry
         # Dynamo records the whole subscript as one node, whose result need not show this symbol.
-        sizes = getattr(getattr(entry, "fake_mode", None), "shape_env", None)
+        sizes: Any = getattr(getattr(entry, "fake_mode", None), "shape_env", None)
         is_hidden = sizes is not None and get_proxy_mode() is None
         with sizes.ignore_fresh_unbacked_symbols() if is_hidden else contextlib.nullcontext():
             return self._item(entry)

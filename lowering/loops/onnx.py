@@ -59,9 +59,10 @@ def write_loop(
 def _iteration(body: ir.Function, operands: Sequence[ir.Value]) -> ir.Graph:
     i = ir.val(f"{body.name}_i", ir.DataType.INT64, [])
     go_on = ir.val(f"{body.name}_go_on", ir.DataType.BOOL, [])
+    dtypes: list[Any] = [piece.dtype for piece in body.outputs]
     sequences = [
-        ir.Value(name=f"{body.name}_pieces_{k}", type=ir.SequenceType(ir.TensorType(piece.dtype)))
-        for k, piece in enumerate(body.outputs)
+        ir.Value(name=f"{body.name}_pieces_{k}", type=ir.SequenceType(ir.TensorType(dtype)))
+        for k, dtype in enumerate(dtypes)
     ]
     call = ir.node(body.name, [i, *operands], domain=body.domain, num_outputs=len(sequences))
     carried = [ir.node("Identity", [go_on])]

@@ -20,6 +20,7 @@ VERSION = "1.15.0"
 BOTH = (on_xla, on_iree)
 # IREE takes seconds to compile each program.
 CONSUMERS = BOTH if loop_cases.RUNS_ALL else (on_xla,)
+on_request = pytest.mark.skipif(not loop_cases.RUNS_ALL, reason="needs LOWERING_ALL_LOOPS=1")
 
 
 def check(program, model, runs, folder, consumers=CONSUMERS):
@@ -38,7 +39,7 @@ def check(program, model, runs, folder, consumers=CONSUMERS):
     return signature["lengths"]
 
 
-@pytest.mark.parametrize("function", loop_cases.EXAMPLES)
+@pytest.mark.parametrize("function", loop_cases.EXAMPLES[0 if loop_cases.RUNS_ALL else -1 :])
 def test_one_artifact_serves_every_count(function, tmp_path):
     model = Function(functools.partial(function, max_sizes=15))
     program = lowering.export(model, inputs(4, 10), dynamic_shapes=(None, {0: Dim.DYNAMIC}))
@@ -59,6 +60,7 @@ def test_a_length_beyond_its_buffer_shows_an_overflow():
     assert (len(buffer), length) == (9, 10)
 
 
+@on_request
 def test_packed_attention(tmp_path):
     module = example("packed_attention")
     model = module.PackedAttention(max_tokens=12).eval()
@@ -66,6 +68,7 @@ def test_packed_attention(tmp_path):
     check(lowering.export(model, runs[0]), model, runs, tmp_path)
 
 
+@on_request
 def test_mixture_of_experts(tmp_path):
     model = example("mixture_of_experts").MixtureOfExperts(max_tokens=5).eval()
     runs = [(torch.randn(5, 32),)]

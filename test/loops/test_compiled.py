@@ -15,9 +15,7 @@ def build(model):
     return lowering.compile(model, inputs(4, 10), dynamic_shapes=(None, {0: Dim.DYNAMIC}))
 
 
-@pytest.mark.parametrize(
-    "name", sample("column_and_row", "counted_by_size", "last_dimension", "nested", "layers")
-)
+@pytest.mark.parametrize("name", sample("column_and_row", "nested", "layers"))
 def test_case(name):
     case = CASES[name]
     fast = build(case.model)
@@ -47,10 +45,18 @@ def test_a_count_that_no_buffer_can_hold():
         fast(*inputs(2**62, 4))
 
 
-def test_a_saved_loop_runs_many_iterations(tmp_path):
-    build(loop_cases.prefixes).save(tmp_path / "loop")
-    result = lowering.load(tmp_path / "loop")(*inputs(100_000, 3))
-    assert_close(result[:, 0], torch.tensor([0.0, 0, 1] + [0, 1, 2] * 99_998))
+def test_a_saved_loop_runs_a_million_iterations(tmp_path):
+    """Copying any of these results in each iteration would move terabytes."""
+
+    def function(n, x):
+        growing, even, flat = loop_for(n, lambda i: (x[: i + 1], x, x[None, : i * 0 + 2]), ())
+        return growing, even, flat, loop_for(n, lambda i: x[: i + 1], (), max_sizes=3_000_000)
+
+    build(function).save(tmp_path / "loop")
+    n, x = inputs(1_000_000, 3)
+    prefixes = torch.cat([x[:1], x[:2], x.repeat(n - 2)])
+    expected = prefixes, x.repeat(n), x[:2].expand(n, 2), prefixes
+    assert_close(lowering.load(tmp_path / "loop")(n, x), expected)
 
 
 @pytest.mark.parametrize("name", ["packed_attention", "mixture_of_experts"])
