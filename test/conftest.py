@@ -9,9 +9,6 @@ collect_ignore = [str(config.parent) for config in Path(__file__).parent.glob("*
 
 def pytest_addoption(parser):
     parser.addoption(
-        "--every-case", action="store_true", help="run all of movement_cases.py, and not a few"
-    )
-    parser.addoption(
         "--random-graphs",
         type=int,
         metavar="N",

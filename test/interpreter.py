@@ -22,7 +22,8 @@ def interpret(program, *args, **kwargs):
     inputs = program._signature.flatten(args, kwargs)
     with new_context(), ir.Location.unknown():
         module = ir.Module.parse(str(program.specialize(inputs)))
-        return program._signature.unflatten(evaluate(module, [*program.weights.values(), *inputs]))
+        results = evaluate(module, [*program.weights.values(), *inputs])
+    return program._signature.unflatten(interpreter.typed_results(program, results))
 
 
 def step_through(program, *args, **kwargs):

@@ -1,6 +1,5 @@
 """Models that use `loop_for`, each with inputs for export and further inputs to run on."""
 
-import os
 import runpy
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,13 +7,12 @@ from types import SimpleNamespace
 from typing import Any
 
 import torch
+from extent import EVERY_CASE
 from torch import nn
 from torch.export import Dim
 
 import lowering
 from lowering import loop_for
-
-RUNS_ALL = bool(os.environ.get("LOWERING_ALL_LOOPS"))
 
 
 def example(name):
@@ -182,4 +180,4 @@ CASES["layers"] = Case(Layers().eval())
 
 def sample(*names):
     """The cases that a slow path runs by default."""
-    return list(CASES if RUNS_ALL else names)
+    return list(CASES if EVERY_CASE else names)

@@ -1,10 +1,8 @@
-def pytest_addoption(parser):
-    parser.addoption("--every-cut", action="store_true", help="try all of the ops' cases")
+from extent import EVERY_CASE
 
 
 def pytest_generate_tests(metafunc):
     if "case_name" in metafunc.fixturenames:
-        is_all = metafunc.config.getoption("every_cut", False)
         metafunc.parametrize(
-            "case_name", metafunc.module.CASES if is_all else metafunc.module.QUICK
+            "case_name", metafunc.module.CASES if EVERY_CASE else metafunc.module.QUICK
         )

@@ -1,7 +1,4 @@
-"""Cuts each node out of the ops' own cases, which checks the formulas for dynamic sizes.
-
-`pytest test/extract --every-cut` tries all the cases, which takes minutes.
-"""
+"""Cuts each node out of the ops' own cases, which checks the formulas for dynamic sizes."""
 
 import flow_cases
 import movement_cases

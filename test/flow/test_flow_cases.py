@@ -3,11 +3,11 @@
 import functools
 import inspect
 import json
-import os
 
 import pytest
 import torch
 import torch.nn.functional as F
+from extent import EVERY_CASE
 from flow_cases import CASES, Layers, eager
 from interpreter import interpret, step_through
 from op_cases import case, rand
@@ -28,10 +28,10 @@ def assert_matches(run, name):
         torch.testing.assert_close(run(*args), eager(found.model, *args), equal_nan=True)
 
 
-# These vary what other cases cover, and run only with LOWERING_ALL_FLOW=1.
+# These vary what other cases cover.
 VARIANTS = (
     ()
-    if os.environ.get("LOWERING_ALL_FLOW")
+    if EVERY_CASE
     else (
         *("cond_with_mask", "while_halving", "while_swaps", "while_around_cond", "scan_options"),
         *("map_in_map", "masks_dynamic", "mask_and_index", "item_as_step", "item_equals_size"),

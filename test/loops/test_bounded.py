@@ -7,6 +7,7 @@ import loop_cases
 import pytest
 import torch
 import torch.nn.functional as F
+from extent import EVERY_CASE
 from loop_cases import Function, example, inputs
 from portable.consumers import on_iree, on_xla
 from torch.export import Dim
@@ -19,8 +20,8 @@ from lowering import loop_for
 VERSION = "1.15.0"
 BOTH = (on_xla, on_iree)
 # IREE takes seconds to compile each program.
-CONSUMERS = BOTH if loop_cases.RUNS_ALL else (on_xla,)
-on_request = pytest.mark.skipif(not loop_cases.RUNS_ALL, reason="needs LOWERING_ALL_LOOPS=1")
+CONSUMERS = BOTH if EVERY_CASE else (on_xla,)
+on_request = pytest.mark.skipif(not EVERY_CASE, reason="needs LOWERING_EVERY_CASE=1")
 
 
 def check(program, model, runs, folder, consumers=CONSUMERS):
@@ -39,7 +40,7 @@ def check(program, model, runs, folder, consumers=CONSUMERS):
     return signature["lengths"]
 
 
-@pytest.mark.parametrize("function", loop_cases.EXAMPLES[0 if loop_cases.RUNS_ALL else -1 :])
+@pytest.mark.parametrize("function", loop_cases.EXAMPLES[0 if EVERY_CASE else -1 :])
 def test_one_artifact_serves_every_count(function, tmp_path):
     model = Function(functools.partial(function, max_sizes=15))
     program = lowering.export(model, inputs(4, 10), dynamic_shapes=(None, {0: Dim.DYNAMIC}))

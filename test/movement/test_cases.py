@@ -1,5 +1,7 @@
-"""The cases of the table, compiled, against eager. `--every-case` runs all of them."""
+"""The cases of the table, compiled, against eager."""
 
+import pytest
+from extent import EVERY_CASE
 from movement_cases import CASES, assert_matches_eager
 
 # Those that have found a fault, and one for each way of lowering.
@@ -15,9 +17,6 @@ USUAL = [
 ]
 
 
-def pytest_generate_tests(metafunc):
-    metafunc.parametrize("name", CASES if metafunc.config.getoption("every_case") else USUAL)
-
-
+@pytest.mark.parametrize("name", CASES if EVERY_CASE else USUAL)
 def test_case_matches_eager(name):
     assert_matches_eager(CASES[name])
