@@ -95,9 +95,8 @@ def ten_times_deeper() -> None:
             seconds.append(
                 timed(lambda m=model, x=inputs: lowering.compile(m, x, threads=THREADS))[1]
             )
-    print(
-        f"ten times the layers: {seconds[1]:.1f} s against {seconds[0]:.1f} s, {seconds[1] / seconds[0]:.1f} times as long"
-    )
+    plain, deep = seconds
+    print(f"ten times the layers: {deep:.1f} s against {plain:.1f} s, {deep / plain:.1f} times")
 
 
 def tuned(
@@ -111,9 +110,8 @@ def tuned(
     )
     check(fast, model, inputs)
     timing = time_both(lambda: plain(*inputs), lambda: fast(*inputs), rounds=21)
-    print(
-        f"tuning for {spent:.0f} s: {tuning}\nmeasured again, untuned ms, tuned ms and ratio:{timing}"
-    )
+    print(f"tuning for {spent:.0f} s: {tuning}")
+    print(f"measured again, untuned ms, tuned ms and ratio:{timing}")
 
 
 def main() -> None:
