@@ -107,3 +107,8 @@ def test_the_program_does_not_grow_with_the_matrix():
 def test_general_eigenvalues_are_refused():
     with pytest.raises(lowering.UnsupportedError, match=r"linalg_eigvals.*use torch\.linalg\.eigh"):
         lowering.export(linalg.eigvals, (torch.eye(3),))
+
+
+def test_the_exponential_of_halves_is_refused():
+    with pytest.raises(lowering.UnsupportedError, match=r"matrix_exp.*half precision"):
+        lowering.export(linalg.matrix_exp, (torch.eye(3, dtype=torch.bfloat16),))

@@ -79,6 +79,11 @@ def pseudoinverse(
 @rule("linalg_matrix_exp")
 def exponential(op: Call, a: Tensor) -> list[Tensor]:
     """Halves the matrix until its series converges fast, then squares the sum as often."""
+    if a.dtype.itemsize < 4:
+        raise Refusal(
+            "eager's own result in half precision is not the exponential",
+            "convert the matrix with .float() first",
+        )
     a = stack(a)
     norm = matrices.fold("maximum", matrices.fold("add", abs(a), ROWS), COLUMNS)
     is_finite = norm < math.inf
