@@ -74,7 +74,7 @@ def _example(
     whole = graph.program
     known = {value: whole.weights[name] for value, name in graph.weights.items()}
     state = [whole.weights[spec.name].clone() for spec in whole._signature.state]
-    given = (whole._example_inputs or ()) if call is None else call
+    given = (whole._example_inputs or ()) if call is None else [x.detach().clone() for x in call]
     known |= zip(graph.specs, [*state, *given], strict=False)
     if computed := [value for value in values if value not in known]:
         if call is None:

@@ -50,10 +50,16 @@ def between(graph: Graph, inputs: Sequence[str] | None, outputs: Sequence[str] |
         raise ArgumentError("argument 'inputs': no result of the program depends on these values")
     # An output that no input leads to lacks the model's own inputs.
     apart = set(ends) - reached
+    # A step within a node, such as a broadcast, has no name by which it could be given.
+    unnamed = graph.from_data - reached - _named_values(graph)
+    steps: set[ir.Value] = set()
     for op in reversed(graph.ops):
         if not apart.isdisjoint(op.results):
-            ops.add(op)
             apart.update(filter(graph.is_data, graph.reads[op]))
+        elif op not in ops and steps.isdisjoint(op.results):
+            continue
+        ops.add(op)
+        steps |= unnamed.intersection(filter(graph.is_data, graph.reads[op]))
     return Cut(ops, ends, starts)
 
 
@@ -118,7 +124,7 @@ def ops_of(graph: Graph, nodes: set[str]) -> list[ir.Operation]:
 def around(graph: Graph, ops: Sequence[ir.Operation]) -> Cut:
     """Returns the values that leave `ops`."""
     inside, results = set(ops), set(graph.results)
-    named = {value for values in graph.values.values() for value in values}
+    named = _named_values(graph)
     leaving = [
         value
         for op in ops
@@ -141,6 +147,10 @@ def unknown(argument: str, kind: str, name: str, known: Iterable[str]) -> Argume
     nearest = difflib.get_close_matches(name, sorted(set(known)), _NAMES_SUGGESTED, cutoff=0)
     hint = f"the nearest names are {', '.join(map(repr, nearest))}" if nearest else "it has none"
     return ArgumentError(f"argument '{argument}': the program has no {kind} {name!r}; {hint}")
+
+
+def _named_values(graph: Graph) -> set[ir.Value]:
+    return {value for values in graph.values.values() for value in values}
 
 
 def _find_values(graph: Graph, argument: str, name: str) -> list[ir.Value]:

@@ -192,3 +192,16 @@ def test_what_has_no_value_outside():
         lowering.extract(whole, outputs=["true_graph_0_sin"])
     branch = lowering.extract(whole, inputs=["gt", "exp"], outputs=["cond"])
     assert_close(run(branch, torch.tensor(False), x), x.cos())
+
+
+def test_a_missing_value_that_is_broadcast_is_called_by_its_own_name():
+    whole = lowering.export(lambda x, y: x.relu() + y.exp(), (torch.randn(3, 4), torch.randn(4)))
+    with pytest.raises(lowering.ArgumentError, match="'exp', which 'add' reads.* add 'exp' to"):
+        lowering.extract(whole, inputs=["relu"])
+
+
+def test_a_recording_outlives_changes_to_its_arguments():
+    x = torch.ones(3)
+    piece = lowering.extract(lowering.export(lambda x: x.exp(), (x,)), outputs=["exp"], record=(x,))
+    x.zero_()
+    assert_close(piece._example_inputs[0], torch.ones(3))
