@@ -65,7 +65,7 @@ def open_folder() -> Path | None:
 
 def trim(folder: Path) -> None:
     """Removes the entries used longest ago, and with them the drafts of killed writers."""
-    entries = sorted(_entries(folder))
+    entries = sorted(_entries(folder) + _entries(folder.parent / SEARCHES))
     excess = sum(size for _, size, _ in entries) - limit_bytes()
     for _, size, path in entries:
         if excess <= 0:

@@ -51,7 +51,8 @@ class Schedules:
         Another `algorithm` starts from its own defaults. The rules are checked when compiling.
         """
         schedule = self[kernel] if kernel in self else dict(kernel.schedule)
-        if fields.get("algorithm", schedule.get("algorithm")) != schedule.get("algorithm"):
+        algorithm = schedule.get("algorithm", kernel.schedule["algorithm"])
+        if fields.get("algorithm", algorithm) != algorithm:
             schedule = {}
         fields = _plain(fields)
         tile = fields.get("tile")
@@ -126,14 +127,18 @@ def read_file(path: Path) -> tuple[Schedules, dict[str, Any]]:
 
 
 def write_atomically(path: Path, text: str) -> None:
-    path = path.resolve()
     try:
+        # Renaming would put a file in the place of a pipe or a device.
+        if path.exists() and not path.is_file():
+            path.write_text(text, encoding="utf-8")
+            return
+        path = path.resolve()
         with tempfile.TemporaryDirectory(prefix=".lowering-", dir=path.parent) as staging:
             draft = Path(staging, "draft")
             draft.write_text(text, encoding="utf-8")
             draft.replace(path)
     except OSError as error:
-        raise ArgumentError(f"cannot save the schedules to {path}: {error}") from error
+        raise ArgumentError(f"cannot save the schedules to {path}: {error.strerror}") from error
 
 
 def _key(kernel: Kernel) -> tuple[str, str]:

@@ -1,7 +1,9 @@
 """Climbs from each hot kernel's schedule to a faster neighbour, round by round."""
 
 import itertools
+import math
 import time
+import warnings
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from typing import Any
@@ -21,6 +23,8 @@ _WINNING_RATIO = 0.98
 _ROUNDS, _CONFIRMING_ROUNDS, _FINAL_ROUNDS = 5, 11, 21
 # Noise in the whole call's time, which must not veto a small kernel's clear gain.
 _WHOLE_NOISE = 1.02
+# Noise alone wins this share of the final rounds in about one search of 25.
+_FINAL_WINS = 0.7
 
 
 class Search:
@@ -36,6 +40,8 @@ class Search:
         self._executor, self._jobs = executor, jobs
         self.candidates = 0
         progress.save()  # A path that cannot be written shows before any time is spent.
+        # The first build fills the cache, and says little of how long later ones take.
+        self._run(trials.survey, [(self.schedules,)])
         began = time.monotonic()
         (surveyed,) = self._run(trials.survey, [(self.schedules,)])
         # Confirming and the last comparison each build twice, and make more calls.
@@ -53,6 +59,12 @@ class Search:
         """One round. False if time or candidates have run out."""
         seconds = end - time.monotonic() - 2 * self._reserve
         batches = self._next_batches()
+        if batches and seconds <= 0 and not self.candidates:
+            warnings.warn(
+                "tune had no time to try a candidate; give it about "
+                f"{math.ceil(self._reserve - seconds)} more seconds",
+                stacklevel=4,
+            )
         if seconds <= 0 or not batches:
             return False
         shares = [batches[job :: self._jobs] for job in range(min(self._jobs, len(batches)))]
@@ -77,11 +89,12 @@ class Search:
             map(self._progress.found.__contains__, self._kernels.values())
         ):
             return 1.0
-        (ratio,) = self._run(trials.compare, [(self._start, self.schedules, _FINAL_ROUNDS)])
-        if ratio >= 1:
-            self._progress.found = self._progress.found._without(self._kernels.values())
-            self._progress.save()
-        return float(min(ratio, 1.0))
+        (final,) = self._run(trials.compare, [(self._start, self.schedules, _FINAL_ROUNDS)])
+        if final.wins >= _FINAL_WINS:
+            return float(final.whole)
+        self._progress.found = self._progress.found._without(self._kernels.values())
+        self._progress.save()
+        return 1.0
 
     def _next_batches(self) -> list[list[Change]]:
         """Each batch has one untried candidate for each of the hottest kernels that have any."""

@@ -89,6 +89,7 @@ class Comparison:
     """Times over the baseline's: of the whole call, and of each changed kernel by structure."""
 
     whole: float
+    wins: float = 0.0  # The share of rounds in which the whole call was faster.
     ratios: dict[str, float] = field(default_factory=dict)
     kernels: dict[str, Kernel] = field(default_factory=dict)  # As built, with every field.
 
@@ -129,9 +130,8 @@ def survey(subject: Subject, schedules: Schedules) -> list[tuple[Kernel, float]]
     return sorted(shares, key=lambda pair: -pair[1])
 
 
-def compare(subject: Subject, old: Schedules, new: Schedules, rounds: int) -> float:
-    """The time of a whole call with `new`, over that with `old`."""
-    return _time_both(_Runner(subject, old), _Runner(subject, new), rounds).whole
+def compare(subject: Subject, old: Schedules, new: Schedules, rounds: int) -> Comparison:
+    return _time_both(_Runner(subject, old), _Runner(subject, new), rounds)
 
 
 def attempt(
@@ -205,7 +205,8 @@ def _time_both(
     while len(pairs) < rounds or time.monotonic() < end:
         turns = (new, old) if len(pairs) % 2 else (old, new)
         pairs.append({runner: runner.time() for runner in turns})
-    found = Comparison(statistics.median(pair[new][0] / pair[old][0] for pair in pairs))
+    wholes = [pair[new][0] / pair[old][0] for pair in pairs]
+    found = Comparison(statistics.median(wholes), statistics.mean(ratio < 1 for ratio in wholes))
     for structure in structures:
         if all(structure in seconds for _, seconds in pairs[0].values()):
             found.ratios[structure] = statistics.median(

@@ -51,6 +51,8 @@ class Plan:
     def __post_init__(self) -> None:
         if type(self.seconds) not in (int, float) or not 0 < self.seconds < math.inf:
             raise ArgumentError(f"seconds: expected a positive number, got {self.seconds!r}")
+        if not isinstance(self.path, str | os.PathLike | None):
+            raise ArgumentError(f"path: expected a file's path, got {type(self.path).__name__}")
         if type(self.jobs) is not int or self.jobs < 1:
             raise ArgumentError(f"jobs: expected a positive integer, got {self.jobs!r}")
         if not (self.executor is None or isinstance(self.executor, Executor)):
@@ -118,6 +120,8 @@ def run_search(compilation: Compilation, inputs: Sequence[torch.Tensor], plan: P
 def _resume(subject: Subject, plan: Plan) -> Progress:
     if plan.path is not None:
         return Progress.resume(Path(plan.path))
+    if not kernel_cache.limit_bytes():
+        return Progress(None)
     identity = repr((subject.fused, [data.shape for data in subject.inputs], subject.threads))
     folder = kernel_cache.root() / kernel_cache.SEARCHES
     path = folder / f"{hashlib.sha256(identity.encode()).hexdigest()[:32]}.json"

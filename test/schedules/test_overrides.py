@@ -1,4 +1,5 @@
 import json
+import os
 import random
 
 import pytest
@@ -141,6 +142,25 @@ def test_a_file_can_be_edited(mlp, tmp_path):
     edited = path.read_text().replace('"unroll": 4', '"unroll": 2').replace("\n", "\r\n")
     path.write_text(edited, encoding="utf-8-sig")
     assert find(lowering.compile(program, schedules=path), "matmul").schedule["unroll"] == 2
+
+
+def test_naming_the_same_algorithm_keeps_the_fields_of_a_short_entry(mlp, tmp_path):
+    kernel, path = find(mlp[1], "matmul"), tmp_path / "schedules.json"
+    Schedules([kernel]).save(path)
+    data = json.loads(path.read_text())
+    data["schedules"][0]["schedule"] = {"rows": 2}
+    path.write_text(json.dumps(data))
+    short = Schedules.load(path)
+    assert short.changed(kernel, algorithm="tiles")[kernel] == {"algorithm": "tiles", "rows": 2}
+    assert short.changed(kernel, algorithm="loops")[kernel] == {"algorithm": "loops"}
+
+
+def test_saving_to_a_pipe_does_not_replace_it(tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    with open(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK)) as reader:
+        Schedules().save(pipe)
+        assert pipe.is_fifo()
+        assert json.load(reader)["schedules"] == []
 
 
 def test_a_schedule_for_another_target_does_not_apply(mlp):

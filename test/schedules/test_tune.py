@@ -2,6 +2,8 @@
 
 import dataclasses
 import json
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -93,6 +95,23 @@ def test_a_win_that_does_not_repeat_is_dropped(tune):
     assert (len(tuning.schedules), tuning.speedup) == (0, 1)
 
 
+def test_a_gain_within_the_noise_of_the_whole_is_dropped(tune, monkeypatch):
+    compare, noise = trials.compare, []
+
+    def noisy(*arguments):
+        noise.extend([0, 0, 9] * search._FINAL_ROUNDS)
+        return compare(*arguments)
+
+    def overhead(runner):
+        is_tuned = any(kernel.schedule.get("unroll") == 3 for kernel in runner.kernels.values())
+        return noise.pop() if noise and is_tuned else 0
+
+    monkeypatch.setattr(trials, "compare", noisy)
+    tuning = tune(best_at(3), overhead)
+    assert noise
+    assert (len(tuning.schedules), tuning.speedup) == (0, 1)
+
+
 @pytest.mark.parametrize("loss", [1.01, 5])
 def test_a_faster_kernel_that_slows_the_whole_is_dropped(tune, loss):
     def overhead(runner):
@@ -122,7 +141,35 @@ def test_an_interrupted_search_resumes(program, tune, tmp_path, monkeypatch, has
 
 
 def test_no_round_starts_after_the_budget(tune):
-    assert tune(best_at(1), seconds=1e-3).candidates == 0
+    with pytest.warns(UserWarning, match="no time to try a candidate"):
+        assert tune(best_at(1), seconds=1e-3).candidates == 0
+
+
+def test_a_slow_first_build_is_paid_for_once(tune, monkeypatch):
+    build, clock = trials.back_end.build, search.time.monotonic
+    delay = []
+
+    def slow_when_cold(text):
+        delay[:] = [ENDLESS / 2]
+        return build(text)
+
+    monkeypatch.setattr(trials.back_end, "build", slow_when_cold)
+    monkeypatch.setattr(search, "time", SimpleNamespace(monotonic=lambda: clock() + sum(delay)))
+    assert tune(best_at(4)).candidates > 0
+
+
+def test_searches_keep_within_the_cache(tune, tmp_path, monkeypatch):
+    monkeypatch.setenv("LOWERING_CACHE_DIR", str(tmp_path))
+    monkeypatch.setenv("LOWERING_CACHE_MB", "0")
+    tune(best_at(4), path=None)
+    assert not list(tmp_path.iterdir())
+
+    monkeypatch.setenv("LOWERING_CACHE_MB", "1")
+    old = tmp_path / "searches" / "old.json"
+    old.parent.mkdir()
+    old.write_bytes(bytes(2**20))
+    tune(best_at(4), path=None)
+    assert [path == old for path in old.parent.iterdir()] == [False]
 
 
 def test_a_worker_with_another_cpu_is_refused(tune, monkeypatch):
@@ -170,6 +217,28 @@ def test_on_a_dask_cluster(program, tmp_path):
         assert any(client.run(lambda dask_worker: dask_worker.state.executed_count).values())
     assert tuning.candidates >= 6
     unroll_with(program, tuning.schedules)
+
+
+@pytest.mark.usefixtures("one_round")
+def test_with_state_and_other_sizes_on_threads(tmp_path):
+    class Summing(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("total", torch.zeros(24))
+            self.linear = nn.Linear(24, 40)
+
+        def forward(self, x):
+            return self.linear(x + self.total.add_(x.sum(0)))
+
+    model, x = Summing().eval(), torch.randn(50, 24)
+    program = lowering.export(model, (X,), dynamic_shapes=({0: torch.export.Dim("rows")},))
+    with ThreadPoolExecutor(2) as pool:
+        tuning = lowering.tune(
+            program, (x,), seconds=ENDLESS, executor=pool, jobs=2, path=tmp_path / "found.json"
+        )
+    assert tuning.candidates >= 6
+    fast = lowering.compile(program, schedules=tuning.schedules)
+    torch.testing.assert_close(fast(x), model(x), rtol=1e-4, atol=1e-4)
 
 
 @pytest.mark.usefixtures("one_round")
