@@ -1,8 +1,12 @@
+import os
 from pathlib import Path
 
 import pytest
 
 from lowering import guard_pages, stages
+
+# onnxruntime reads this when it is imported.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 collect_ignore = [str(config.parent) for config in Path(__file__).parent.glob("*/lit.local.cfg")]
 
