@@ -51,14 +51,14 @@ def time_both(eager: Callable[[], object], compiled: Callable[[], object], round
     with torch.inference_mode():
         for _ in range(rounds):
             for function, times in turns:
-                times.append(_median_ms(function))
+                times.append(median_ms(function))
             turns.reverse()
     ratios = [ours / theirs for ours, theirs in zip(compiled_ms, eager_ms, strict=True)]
     medians = map(statistics.median, (eager_ms, compiled_ms, ratios))
     return Timing(*medians, min(ratios), max(ratios))
 
 
-def _median_ms(function: Callable[[], object]) -> float:
+def median_ms(function: Callable[[], object]) -> float:
     time.sleep(_SETTLE_SECONDS)
     function()
     seconds: list[float] = []
@@ -70,12 +70,17 @@ def _median_ms(function: Callable[[], object]) -> float:
     return statistics.median(seconds) * 1e3
 
 
-def _peak_megabytes() -> float:
+def peak_megabytes() -> float:
     return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
 
 
-def extra_megabytes(function: Callable[[], object]) -> float:
+def reset_peak_megabytes() -> float:
+    """Returns the present use, which is the new peak."""
     Path("/proc/self/clear_refs").write_text(_RESET_PEAK)
-    before = _peak_megabytes()
+    return peak_megabytes()
+
+
+def extra_megabytes(function: Callable[[], object]) -> float:
+    before = reset_peak_megabytes()
     function()
-    return _peak_megabytes() - before
+    return peak_megabytes() - before

@@ -1,99 +1,65 @@
-"""Compiles workloads cold, checks them against eager PyTorch, and times both."""
+"""Compiles workloads cold, checks them against eager PyTorch, and times them beside the peers."""
 
 import argparse
-import logging
-import multiprocessing
 import os
 import sys
-import tempfile
-import time
-from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass
-from unittest import mock
+from pathlib import Path
 
 import torch
 
-import lowering
-from bench import workloads
-from bench.measure import THREADS, TOLERANCE, Timing, relative_error, time_both
-
-DEFAULT_NAMES = ("unet", "resnet50", "minilm")
-# These are also compiled once for every sequence length, and checked at each of LENGTHS.
-DYNAMIC_NAMES = ("minilm",)
-LENGTHS = (2, 7, 33, 128, 257, 512)
-
-HEADER = (
-    f"{'workload':<18}{'compile s':>10}{'error':>10}{'eager ms':>10}{'ours ms':>10}"
-    "   ours / eager (lowest to highest)"
-)
+from bench import machine, report, workloads
+from bench.contest import hold
+from bench.engines import INLINED, OURS, PEERS
+from bench.measure import THREADS
 
 
-@dataclass(frozen=True)
-class Result:
-    compile_seconds: float
-    error: float
-    timing: Timing
-
-    def __str__(self) -> str:
-        return f"{self.compile_seconds:>10.1f}{self.error:>10.1e}{self.timing}"
-
-
-def measure(name: str, is_dynamic: bool, rounds: int) -> Result:
-    torch.set_num_threads(THREADS)
-    # transformers imports torchao, which logs its missing GPU libraries into the table.
-    logging.disable(logging.WARNING)
-    model, inputs = workloads.load(name)
-    shapes, checked = None, [inputs]
-    if is_dynamic:
-        shapes = ({1: torch.export.Dim("length", min=min(LENGTHS), max=max(LENGTHS))},)
-        checked = [(workloads.tokens(length),) for length in LENGTHS]
-
-    # No system compiler may help, and no earlier compile.
-    with (
-        tempfile.TemporaryDirectory() as empty,
-        mock.patch.dict(os.environ, PATH=empty, LOWERING_CACHE_DIR=empty),
-    ):
-        start = time.perf_counter()
-        fast = lowering.compile(model, inputs, dynamic_shapes=shapes, threads=THREADS)
-        compile_seconds = time.perf_counter() - start
-
-    error = max(relative_error(fast(*args), model(*args)) for args in checked)
-    timing = time_both(lambda: model(*inputs), lambda: fast(*inputs), rounds)
-    return Result(compile_seconds, error, timing)
+def parse() -> argparse.Namespace:
+    known, others = [*workloads.MODELS, *workloads.OPS], [*PEERS, INLINED]
+    parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
+    add = parser.add_argument
+    add("names", nargs="*", default=known, help=f"{', '.join(known)} (default: all)")
+    add(
+        "--against",
+        type=lambda text: text.split(","),
+        default=PEERS,
+        help=f"some of {','.join(others)}; the last is ours with preserve=[] (default: the rest)",
+    )
+    add("--rounds", type=int, default=9)
+    add("--chart", type=Path, metavar="FILE", help="also draw the speeds, as .svg or .png")
+    arguments = parser.parse_args()
+    for kind, given, choices in [
+        ("workload", arguments.names, known),
+        ("engine", arguments.against, others),
+    ]:
+        if unknown := [name for name in given if name not in choices]:
+            parser.error(f"unknown {kind} {', '.join(unknown)}; choose from {', '.join(choices)}")
+    if arguments.rounds < 1:
+        parser.error("--rounds must be at least 1")
+    if arguments.chart and not set(arguments.against) & set(PEERS):
+        parser.error("--chart needs a peer in --against")
+    return arguments
 
 
 def main() -> int:
-    known = [*workloads.MODELS, *workloads.OPS]
-    parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
-    parser.add_argument("names", nargs="*", default=DEFAULT_NAMES, help=", ".join(known))
-    parser.add_argument("--rounds", type=int, default=9)
-    arguments = parser.parse_args()
-    if unknown := [name for name in arguments.names if name not in known]:
-        parser.error(f"unknown workload {', '.join(unknown)}; choose from {', '.join(known)}")
-    if arguments.rounds < 1:
-        parser.error("--rounds must be at least 1")
-
-    cases = [(name, False) for name in arguments.names]
-    cases += [(name, True) for name in arguments.names if name in DYNAMIC_NAMES]
+    arguments = parse()
+    engines = list(dict.fromkeys([OURS, *arguments.against]))
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
-    print(f"float32, {THREADS} threads, {arguments.rounds} interleaved rounds\n{HEADER}")
-    passed = True
-    for name, is_dynamic in cases:
-        print(f"{name + ' dynamic' * is_dynamic:<18}", end="", flush=True)
-        # A new process, so that every compile pays for its imports and first-use costs.
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-            try:
-                result = process.submit(measure, name, is_dynamic, arguments.rounds).result()
-            except lowering.Error as error:
-                print(f"FAILED: {error}")
-                passed = False
-                continue
-        is_accurate = result.error <= TOLERANCE
-        print(result if is_accurate else f"{result}   FAILED: error above {TOLERANCE:.0e}")
-        passed &= is_accurate
-    if any(is_dynamic for _, is_dynamic in cases):
-        print(f"dynamic: one artifact, checked at lengths {', '.join(map(str, LENGTHS))}")
-    return 0 if passed else 1
+    torch.set_num_threads(THREADS)
+    print(
+        f"float32, {THREADS} threads, {arguments.rounds} interleaved rounds, "
+        f"FMA peak {machine.peak_flops() / 1e9:.0f} GFLOP/s\n\n{report.times_header(engines)}"
+    )
+    contests = []
+    for name in arguments.names:
+        contests.append(hold(name, engines, arguments.rounds))
+        print(report.times_row(contests[-1], engines), flush=True)
+    print(f"\n{report.means(contests)}\n\n{report.costs(contests, engines)}")
+    for contest in contests:
+        for engine, reason in contest.failures.items():
+            print(f"{engine} failed on {contest.name}: {reason}", file=sys.stderr)
+    if arguments.chart:
+        report.draw(contests, arguments.chart)
+    return int(any(contest.failures.keys() - PEERS for contest in contests))
 
 
 if __name__ == "__main__":
