@@ -103,7 +103,7 @@ def spell(schedule: Mapping[str, Any]) -> str:
 def read_file(path: Path) -> tuple[Schedules, dict[str, Any]]:
     """The schedules, and all of the file's fields."""
     try:
-        data = json.loads(path.read_bytes())
+        data = json.loads(path.read_bytes(), object_pairs_hook=_without_repeats)
     except (OSError, ValueError, RecursionError) as error:
         raise FormatError(f"cannot read the schedules in {path}: {error}") from error
     if not isinstance(data, dict) or data.get("format") != _FORMAT:
@@ -123,7 +123,15 @@ def read_file(path: Path) -> tuple[Schedules, dict[str, Any]]:
         raise FormatError(
             f'{path}: "schedules" must list entries with a "structure", "target" and "schedule"'
         )
-    return _from_entries(entries), data
+    schedules = _from_entries(entries)
+    kept = schedules._fields()
+    for entry in entries:
+        if entry["schedule"] != kept.get((entry["structure"], entry["target"])):
+            raise FormatError(
+                f"{path} has two schedules for the structure {entry['structure']} on "
+                f"'{entry['target']}'; remove one"
+            )
+    return schedules, data
 
 
 def write_atomically(path: Path, text: str) -> None:
@@ -139,6 +147,16 @@ def write_atomically(path: Path, text: str) -> None:
             draft.replace(path)
     except OSError as error:
         raise ArgumentError(f"cannot save the schedules to {path}: {error.strerror}") from error
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """JSON keeps the last, which would undo a line that someone added above it."""
+    fields: dict[str, Any] = {}
+    for name, value in pairs:
+        if name in fields and fields[name] != value:
+            raise ValueError(f'"{name}" is given twice, as {fields[name]} and {value}; remove one')
+        fields[name] = value
+    return fields
 
 
 def _key(kernel: Kernel) -> tuple[str, str]:

@@ -144,6 +144,23 @@ def test_a_file_can_be_edited(mlp, tmp_path):
     assert find(lowering.compile(program, schedules=path), "matmul").schedule["unroll"] == 2
 
 
+def test_a_file_that_says_two_things_is_refused(mlp, tmp_path):
+    path = tmp_path / "schedules.json"
+    Schedules([find(mlp[1], "matmul")]).save(path)
+    text = path.read_text()
+    path.write_text(text.replace('"schedule": {', '"schedule": {"unroll": 2,'))
+    with pytest.raises(lowering.FormatError, match='"unroll" is given twice'):
+        Schedules.load(path)
+
+    data = json.loads(text)
+    (entry,) = data["schedules"]
+    path.write_text(json.dumps(data | {"schedules": [entry, entry]}))
+    assert len(Schedules.load(path)) == 1
+    path.write_text(json.dumps(data | {"schedules": [entry | {"schedule": {"rows": 1}}, entry]}))
+    with pytest.raises(lowering.FormatError, match=f"two schedules for .*{entry['structure']}"):
+        Schedules.load(path)
+
+
 def test_naming_the_same_algorithm_keeps_the_fields_of_a_short_entry(mlp, tmp_path):
     kernel, path = find(mlp[1], "matmul"), tmp_path / "schedules.json"
     Schedules([kernel]).save(path)
