@@ -1,5 +1,6 @@
 """What a search has found and tried so far, kept in a schedule file."""
 
+import contextlib
 import hashlib
 import json
 from collections.abc import Mapping
@@ -7,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from lowering.errors import FormatError
+from lowering.errors import ArgumentError, FormatError
 from lowering.manifest import Kernel
 from lowering.schedules import Schedules, read_file, write_atomically
 
@@ -17,10 +18,12 @@ class Progress:
     path: Path | None
     found: Schedules = field(default_factory=Schedules)
     tried: set[str] = field(default_factory=set)
+    is_in_cache: bool = False  # As for kernels, a fault of the cache costs only time.
 
     @classmethod
     def resume(cls, path: Path | None) -> "Progress":
-        if path is None or not path.exists():
+        # `mktemp` and its like make an empty file.
+        if path is None or not path.exists() or not path.stat().st_size:
             return cls(path)
         found, data = read_file(path)
         tried = data.get("tried", "")
@@ -29,7 +32,9 @@ class Progress:
         return cls(path, found, set(tried.split()))
 
     def save(self) -> None:
-        if self.path:
+        if self.path is None:
+            return
+        with contextlib.suppress(ArgumentError) if self.is_in_cache else contextlib.nullcontext():
             write_atomically(self.path, self.found._to_text(tried=" ".join(sorted(self.tried))))
 
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from typing import Any
 
+from lowering.errors import ArgumentError
 from lowering.manifest import Kernel
 from lowering.schedules import Schedules
 from lowering.tuning import trials
@@ -41,7 +42,14 @@ class Search:
         self.candidates = 0
         progress.save()  # A path that cannot be written shows before any time is spent.
         # The first build fills the cache, and says little of how long later ones take.
-        self._run(trials.survey, [(self.schedules,)])
+        try:
+            self._run(trials.survey, [(self.schedules,)])
+        except ArgumentError:
+            if not progress.is_in_cache:
+                raise
+            # The entry is damaged, or from a release with other rules.
+            progress.found, progress.tried = Schedules(), set()
+        self._resumed = progress.found
         began = time.monotonic()
         (surveyed,) = self._run(trials.survey, [(self.schedules,)])
         # Confirming and the last comparison each build twice, and make more calls.
@@ -85,16 +93,25 @@ class Search:
 
     def finish(self) -> float:
         """The whole call's time over that at the start. What does not make it faster is dropped."""
+        final = self._compare_with_start()
+        if final and final.wins < _FINAL_WINS and self._progress.found != self._resumed:
+            self._progress.found = self._resumed
+            final = self._compare_with_start()
+        # What was resumed may be a piece's gain, too small to show here. Only a loss counts.
+        if final and final.whole > 1 and final.wins <= 1 - _FINAL_WINS:
+            self._progress.found = self._progress.found._without(self._kernels.values())
+        self._progress.save()
+        return final.whole if final and final.wins >= _FINAL_WINS else 1.0
+
+    def _compare_with_start(self) -> Comparison | None:
+        """None if nothing that was found changes a kernel that matters."""
         if self.schedules == self._start or not any(
             map(self._progress.found.__contains__, self._kernels.values())
         ):
-            return 1.0
+            return None
+        final: Comparison
         (final,) = self._run(trials.compare, [(self._start, self.schedules, _FINAL_ROUNDS)])
-        if final.wins >= _FINAL_WINS:
-            return float(final.whole)
-        self._progress.found = self._progress.found._without(self._kernels.values())
-        self._progress.save()
-        return 1.0
+        return final
 
     def _next_batches(self) -> list[list[Change]]:
         """Each batch has one untried candidate for each of the hottest kernels that have any."""

@@ -125,13 +125,9 @@ def _resume(subject: Subject, plan: Plan) -> Progress:
     identity = repr((subject.fused, [data.shape for data in subject.inputs], subject.threads))
     folder = kernel_cache.root() / kernel_cache.SEARCHES
     path = folder / f"{hashlib.sha256(identity.encode()).hexdigest()[:32]}.json"
-    # As for kernels, a fault of the cache costs only time.
-    try:
-        progress = Progress.resume(path)
-    except (Error, OSError):
-        progress = Progress(path)
+    progress = Progress(path)
     with contextlib.suppress(Error, OSError):
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        progress.save()
-        return progress
-    return Progress(None, progress.found, progress.tried)
+        progress = Progress.resume(path)
+    progress.is_in_cache = True
+    return progress

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
@@ -138,6 +139,44 @@ def test_an_interrupted_search_resumes(program, tune, tmp_path, monkeypatch, has
     tuning = tune(best_at(6), **options)
     assert (unroll_with(program, tuning.schedules), tuning.candidates) == (6, 2)
     assert tune(best_at(6), **options).candidates == 0
+
+
+def test_what_a_file_held_goes_only_if_it_is_slower(program, tune, tmp_path):
+    """A piece's gain may be too small to show in the whole model."""
+    found = tune(best_at(3)).schedules
+    tuning = tune(lambda kernel: 1)
+    assert (tuning.schedules, tuning.speedup) == (found, 1)
+    assert lowering.Schedules.load(tmp_path / "found.json") == found
+    assert not tune(best_at(4)).schedules
+
+
+def test_new_winners_that_slow_the_whole_leave_the_old_ones(program, tune, tmp_path):
+    old = lowering.Schedules().changed(lowering.compile(program).kernels[0], unroll=7)
+    old.save(tmp_path / "found.json")
+
+    def overhead(runner):
+        unrolls = {kernel.schedule.get("unroll") for kernel in runner.kernels.values()}
+        return 1.01 * (8 in unrolls) - 3 * (4 in unrolls)
+
+    assert tune(best_at(8), overhead).schedules == old
+
+
+def test_an_empty_file_starts_a_search(program, tune, tmp_path):
+    (tmp_path / "found.json").touch()
+    assert unroll_with(program, tune(best_at(3)).schedules) == 3
+
+
+def test_a_fault_of_the_cache_does_not_end_a_search(program, tune, tmp_path, monkeypatch):
+    monkeypatch.setenv("LOWERING_CACHE_DIR", str(tmp_path))
+    tune(best_at(3), path=None)
+    (entry,) = (tmp_path / "searches").iterdir()
+    entry.write_text(entry.read_text().replace('"unroll": 3', '"unroll": 0'))
+
+    def lose_the_folder(kernel):
+        shutil.rmtree(entry.parent, ignore_errors=True)
+        return best_at(3)(kernel)
+
+    assert unroll_with(program, tune(lose_the_folder, path=None).schedules) == 3
 
 
 def test_no_round_starts_after_the_budget(tune):
