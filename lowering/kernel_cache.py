@@ -72,7 +72,7 @@ def trim(folder: Path) -> None:
             break
         excess -= size
         with contextlib.suppress(OSError):
-            os.unlink(path)
+            _remove(path)
 
 
 def describe() -> str:
@@ -92,8 +92,12 @@ def clear() -> None:
     for name in (KERNELS, SEARCHES, REPRODUCERS):
         for _, _, path in _entries(root() / name):
             with contextlib.suppress(FileNotFoundError):
-                is_folder = stat.S_ISDIR(os.lstat(path).st_mode)
-                (shutil.rmtree if is_folder else os.unlink)(path)
+                _remove(path)
+
+
+def _remove(path: str) -> None:
+    is_folder = stat.S_ISDIR(os.lstat(path).st_mode)
+    (shutil.rmtree if is_folder else os.unlink)(path)
 
 
 def _entries(folder: Path) -> list[tuple[float, int, str]]:

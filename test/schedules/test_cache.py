@@ -166,6 +166,17 @@ def test_the_entries_used_longest_ago_go_first(program, folder, monkeypatch):
     assert not build(program).reused
 
 
+def test_the_draft_of_a_killed_search_goes_too(program, folder, monkeypatch):
+    monkeypatch.setenv("LOWERING_CACHE_MB", "1")
+    staging = folder.parent / kernel_cache.SEARCHES / ".lowering-left"
+    staging.mkdir(parents=True)
+    (staging / "draft").touch()
+    (staging.parent / "newer.json").write_bytes(bytes(2**20))
+    os.utime(staging, (1, 1))
+    build(program)
+    assert not staging.exists()
+
+
 def test_the_command_shows_and_clears(program, folder, capsys):
     build(program)
     (folder.parent / "not ours").write_text("")
