@@ -75,7 +75,7 @@ def of_module(graph: Graph, path: str, occurrence: int | None) -> Cut:
         raise unknown("module", "module", path, paths - {""})
     runs = itertools.groupby((op for op in sources if op.nodes), is_inside)
     calls = [{op.node for op in run} for is_call, run in runs if is_call]
-    if occurrence is not None:
+    if occurrence is not None and calls:
         check_occurrence(occurrence, len(calls), f"module '{path}'")
         calls = [calls[occurrence]]
     nodes = set().union(*calls)

@@ -156,6 +156,7 @@ def test_complex_values_keep_their_type_at_the_models_edge():
         ),
         ({"inputs": ["mean", "dropout"]}, "'mean' is given twice"),
         ({"module": "drop"}, "computes nothing"),
+        ({"module": "drop", "occurrence": 0}, "computes nothing"),
         ({"module": "head", "occurrence": 1}, "occurs 1 time,"),
         ({"module": "head", "occurrence": -1}, "from 0 up"),
         ({"outputs": ["mean"], "occurrence": 0}, "applies to a module"),
@@ -196,7 +197,7 @@ def test_what_has_no_value_outside():
 
 def test_a_missing_value_that_is_broadcast_is_called_by_its_own_name():
     whole = lowering.export(lambda x, y: x.relu() + y.exp(), (torch.randn(3, 4), torch.randn(4)))
-    with pytest.raises(lowering.ArgumentError, match="'exp', which 'add' reads.* add 'exp' to"):
+    with pytest.raises(lowering.ArgumentError, match=r"'exp', which 'add' reads.* add 'exp' to"):
         lowering.extract(whole, inputs=["relu"])
 
 
