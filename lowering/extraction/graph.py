@@ -62,6 +62,9 @@ class Graph:
         return (self._pinned if is_already_edge else self._orders).get(value)
 
     def _read(self) -> None:
+        for op in blocks.operations(self._main):
+            if op.name in printing.CONTROL_FLOW:
+                _measure_outside(op)
         self.ops = blocks.operations(self._main)[:-1]
         self.results = blocks.returned(self._main)
         self._producers = {result: op for op in self.ops for result in op.results}
@@ -155,6 +158,19 @@ def _reads(op: ir.Operation) -> list[ir.Value]:
     own = {result for inner in ops for result in inner.results}
     own |= {x for inner in ops for region in inner.regions for x in region.blocks[0].arguments}
     return list(dict.fromkeys(x for inner in ops for x in inner.operands if x not in own))
+
+
+def _measure_outside(op: ir.Operation) -> None:
+    """Has a loop or a branch read the size of an outer tensor, and not the tensor.
+
+    A piece can then take that size from its own arguments.
+    """
+    outer = set(_reads(op))
+    for inner in list(blocks.nested_operations(op)):
+        if inner.name == "stablehlo.get_dimension_size" and inner.operands[0] in outer:
+            inner.move_before(op)
+            # Its node stays inside, and has no value out here.
+            inner.location = ir.Location.unknown()
 
 
 def _extend(path: _Path, location: ir.Location) -> _Path:

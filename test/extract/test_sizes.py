@@ -30,6 +30,26 @@ def test_ranges_come_along():
         piece._signature.flatten((torch.zeros(1, 65, 32),))
 
 
+def branch(x):
+    return torch.cond(x.sum() > 0, torch.cos, lambda x: x * 3, (x,))
+
+
+def loop(x):
+    return torch.while_loop(lambda i, x: i < 3, lambda i, x: (i + 1, x * 2), (torch.tensor(0), x))[
+        1
+    ]
+
+
+@pytest.mark.parametrize("control", [branch, loop])
+def test_control_flow_takes_its_sizes_from_the_piece(control):
+    whole = lowering.export(
+        lambda x: control(x.sin()), (torch.randn(6, 8),), dynamic_shapes=({0: Dim("rows")},)
+    )
+    fast = lowering.compile(lowering.extract(whole, inputs=["sin"]))
+    for x in (torch.rand(9, 8), -torch.rand(2, 8)):
+        assert_close(fast(x), control(x))
+
+
 def test_arguments_at_two_strides_must_agree():
     piece = lowering.extract(
         program_of(ResNet, dynamic=True), inputs=["relu__7", "relu__5"], outputs=["relu__8"]
