@@ -87,10 +87,12 @@ class _Capture:
             Facts(ranges),
         )
 
-    def probe(self, traced: Traced, model: torch.nn.Module) -> Probe:
+    def probe(self, traced: Traced, model: torch.nn.Module, ranges: constraints.Ranges) -> Probe:
         """The graph that it tries has the bodies of custom ops, which may ask for sizes too."""
         program = traced.program if self.edited is None else self.edited
-        return Probe(Traced(program, model, traced.example), self.interface.inputs, self._run)
+        inputs, has_state = self.interface.inputs, bool(self.interface.state)
+        branches = constraints.unrecorded_guards(traced.branches, inputs, ranges)
+        return Probe(Traced(program, model, traced.example), inputs, self._run, branches, has_state)
 
     def _run(self, leaves: list[Any]) -> dict[int, Any]:
         tensors = [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
@@ -98,7 +100,13 @@ class _Capture:
         results = interpreter.run(*self.interface.weights.values(), *tensors)
         computed = (torch.Tensor, *torch.types.py_sym_types)
         outputs = enumerate(self.interface.outputs)
-        return dict(zip((i for i, x in outputs if isinstance(x, computed)), results, strict=False))
+        found = dict(zip((i for i, x in outputs if isinstance(x, computed)), results, strict=False))
+        if self.interface.sharing and self.interface.sharing.ties:
+            return found  # Here the inputs do not share the memory that the graph counts on.
+        # At size 1, a write to a reshaped copy of an input may be a write to a view of it.
+        inputs = dict(enumerate(tensors))
+        inputs.update(zip(self.interface.written, results[len(found) :], strict=False))
+        return found | {len(self.interface.outputs) + i: x for i, x in inputs.items()}
 
     def _is_preserved(self, node: fx.Node) -> bool:
         if complex_ops.are_involved_in(node):
@@ -148,7 +156,7 @@ def _sizes_served(
     inputs, model = capture.interface.inputs, traced.module
     guards = constraints.recorded_guards(inputs, ranges)
     if model is not None:
-        probe = capture.probe(traced, model)
+        probe = capture.probe(traced, model, ranges)
         ranges = size_one.narrow(probe, ranges, conditions)
         needed = size_one.needed_guards(probe, ranges, guards, conditions)
         return ranges, constraints.to_guards([*needed, *conditions], ranges)
@@ -158,7 +166,7 @@ def _sizes_served(
     elif capture.edited is not None:
         model = traced.program.module(check_guards=False)
         model.validate_inputs = False  # type: ignore[assignment]
-        ranges = size_one.narrow(capture.probe(traced, model), ranges, conditions)
+        ranges = size_one.narrow(capture.probe(traced, model, ranges), ranges, conditions)
     saved = constraints.saved_guards(traced.program, inputs, ranges)
     return ranges, [*constraints.to_guards([*guards, *conditions], ranges), *saved]
 

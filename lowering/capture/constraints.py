@@ -1,9 +1,12 @@
 """The ranges and guards under which an exported graph equals its model."""
 
+import contextlib
 import itertools
 import re
-from collections.abc import Iterable, Mapping, Sequence
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
+from unittest import mock
 
 import sympy
 import torch
@@ -12,6 +15,7 @@ from torch.utils import _pytree as pytree
 from torch.utils._sympy.printers import PythonPrinter
 
 from lowering import formula
+from lowering.capture.origin import is_user_file
 from lowering.errors import UnsupportedError
 
 Ranges = dict[sympy.Symbol, tuple[int, int | None]]
@@ -83,6 +87,38 @@ def recorded_guards(fakes: Sequence[Any], ranges: Ranges) -> dict[Any, str]:
         for guard, place in places.items()
         if guard != sympy.true and guard.free_symbols <= ranges.keys()
     }
+
+
+@contextlib.contextmanager
+def noting_branches() -> Iterator[list[Any]]:
+    """Collects each condition on sizes that the model's own code finds to hold while it is traced.
+
+    Export records no guard for one that follows from all sizes being at least 2.
+    """
+    conditions: list[Any] = []
+    decide = torch.SymBool.__bool__
+
+    def noted(question: Any) -> Any:
+        node = question.node
+        if is_user_file(sys._getframe(1).f_code.co_filename) and node.hint is not None:
+            conditions.append(node.expr if node.hint else sympy.Not(node.expr))
+        return decide.__get__(question)
+
+    # A property is off the stack when PyTorch notes the place that asked for a guard.
+    with mock.patch.object(torch.SymBool, "__bool__", property(noted)):
+        yield conditions
+
+
+def unrecorded_guards(branches: Iterable[Any], fakes: Sequence[Any], ranges: Ranges) -> list[Any]:
+    """Those of `noting_branches` that a size of 1 may break."""
+    environment = next(fake for fake in fakes if dynamic_sizes(fake)).fake_mode.shape_env
+    recorded = recorded_guards(fakes, ranges)
+    return [
+        guard
+        for guard in dict.fromkeys(map(environment.replace, dict.fromkeys(branches)))
+        if guard not in recorded and guard.free_symbols <= ranges.keys()
+        if any(guard.subs(symbol, 1) != sympy.true for symbol in guard.free_symbols)
+    ]
 
 
 def to_guards(conditions: Iterable[Any], ranges: Ranges) -> list[str]:

@@ -21,8 +21,10 @@ _TRACED_SLACK, _DECOMPOSED_SLACK = 1, 16
 class Probe:
     traced: Traced  # With a module and an example.
     fakes: Sequence[Any]  # One for each leaf of the example.
-    # From those leaves to some leaves of the output, by position. Decompositions ask for sizes too.
+    # From those leaves to some of `rehearse`'s, by position. Decompositions ask for sizes too.
     decomposed: Callable[[list[Any]], Mapping[int, Any]]
+    branches: Sequence[Any] = ()  # Conditions that the model asked about, and size 1 may break.
+    has_state: bool = False
 
     @property
     def hints(self) -> Mapping[sympy.Symbol, int]:
@@ -32,34 +34,53 @@ class Probe:
 
     def agrees(self, changed: Mapping[sympy.Symbol, int]) -> bool | None:
         """With these symbols smaller than in the example. None if the model itself fails."""
-        sizes, generator = {**self.hints, **changed}, torch.Generator().manual_seed(0)
-        pairs = zip(pytree.tree_leaves(self.traced.example), self.fakes, strict=True)
-        small = [_shrink(value, fake, sizes, generator) for value, fake in pairs]
+        small = self._example_at(changed)
         verdict = self._agrees_on(small)
         # The example's indices and counts may be too large for the smaller tensors.
         for limit in (1, 0) if any(map(_holds_integers, small)) else ():
             if verdict is None:
-                clamped = [x.clamp(0, limit) if _holds_integers(x) else x for x in small]
-                verdict = self._agrees_on(clamped)
+                small = [x.clamp(0, limit) if _holds_integers(x) else x for x in small]
+                verdict = self._agrees_on(small)
+        # A branch for one token may be alone in reading the state, which is often all zeros so far.
+        if verdict and self.has_state and any(x.free_symbols & {*changed} for x in self.branches):
+            return self._agrees_on(small, after=self._example_at({})) is not False
         return verdict
 
-    def _agrees_on(self, leaves: list[Any]) -> bool | None:
+    def _example_at(self, changed: Mapping[sympy.Symbol, int]) -> list[Any]:
+        sizes, generator = {**self.hints, **changed}, torch.Generator().manual_seed(0)
+        pairs = zip(pytree.tree_leaves(self.traced.example), self.fakes, strict=True)
+        return [_shrink(value, fake, sizes, generator) for value, fake in pairs]
+
+    def _agrees_on(self, leaves: list[Any], after: list[Any] | None = None) -> bool | None:
+        """`after` has the leaves of a call to make first."""
         traced, model, program = self.traced, self.traced.module, copy.copy(self.traced.program)
         program._range_constraints = {}  # They are what is in question.
         assert model is not None
-        example = pytree.tree_structure(traced.example).unflatten(leaves)
+        structure = pytree.tree_structure(traced.example)
+
+        def results(run: Callable[..., Any]) -> list[Any]:
+            def calls(*call: Any) -> Any:
+                if after is not None:
+                    run(
+                        *structure.unflatten(pytree.tree_map_only(torch.Tensor, torch.clone, after))
+                    )
+                return run(*call)
+
+            return rehearse(traced, calls, structure.unflatten(leaves))
 
         def run_graph(*call: Any) -> Any:
             return program.graph_module(*program._graph_module_flat_inputs(*call))
 
         expected = None
         try:
-            expected = rehearse(traced, lambda args, kwargs: model(*args, **kwargs), example)
-            pairs = list(zip(rehearse(traced, run_graph, example), expected, strict=True))
+            expected = results(lambda args, kwargs: model(*args, **kwargs))
+            pairs = list(zip(results(run_graph), expected, strict=True))
         except Exception:  # The user's code may raise anything at a size that it does not support.
             return None if expected is None else False
         if not all(_is_close(*pair, _TRACED_SLACK) for pair in pairs):
             return False
+        if after is not None:
+            return True
         try:
             with torch.no_grad():
                 outputs = self.decomposed(leaves)

@@ -1,7 +1,7 @@
 """Decides for which dynamic sizes the exported graph also serves size 1.
 
-Export traces as if no dynamic size were 1 and records nothing when the model asks, so the only
-way to learn of `if x.shape[0] == 1` is to run the model at that size. Of a derived size, such
+Export traces as if no dynamic size were 1, so the only way to learn whether `squeeze()` or
+`if x.shape[0] == 1` matters is to run the model at that size. Of a derived size, such
 as that of `x[1:]`, PyTorch asks all the time, and records a guard that mostly changes nothing.
 """
 
@@ -76,6 +76,8 @@ def needed_guards(
 ) -> list[Any]:
     """Drops a guard that a size is not 0 or 1, if the model and its graph agree where it is."""
     doubted, firm = _sorted_guards(guards)
+    # A branch on one size alone changes only where that is 1, which `narrow` has tried.
+    doubted += [guard for guard in probe.branches if len(guard.free_symbols) > 1]
     verdicts: dict[Any, bool | None] = {}
 
     def is_needed(guard: Any) -> bool:
@@ -91,7 +93,9 @@ def _sorted_guards(guards: Mapping[Any, str]) -> tuple[list[Any], list[Any]]:
     """Those that only keep a size from being 0 or 1, and the firm ones."""
     doubted, firm = [], []
     for guard, place in guards.items():
-        if isinstance(guard, sympy.Ge) and guard.rhs == 2 and "is_contiguous" in place:
+        is_above_one = (type(guard), *guard.args[1:]) in ((sympy.Ge, 2), (sympy.Gt, 1))
+        # PyTorch asks this when it lays out a result, or looks at an operand's strides.
+        if is_above_one and ("is_contiguous" in place or "_prims_common" in place):
             firm.append(sympy.Ge(guard.lhs, 0, evaluate=False))
             doubted += [sympy.Ne(guard.lhs, size, evaluate=False) for size in (0, 1)]
         elif _only_excludes_one(guard) or (isinstance(guard, sympy.Ne) and "_reshape_" in place):

@@ -7,7 +7,7 @@ import logging
 import os
 import traceback
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 from unittest import mock
@@ -18,7 +18,7 @@ from torch.export import ExportedProgram
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.utils import _pytree as pytree
 
-from lowering.capture import idioms, keywords, many_weights
+from lowering.capture import constraints, idioms, keywords, many_weights
 from lowering.capture.assignments import Assignments, watching
 from lowering.capture.origin import is_generated, is_user_file, replayed_frames
 from lowering.errors import ArgumentError, Error, ExportError, FormatError
@@ -32,6 +32,7 @@ class Traced:
     module: torch.nn.Module | None
     example: tuple[tuple[Any, ...], dict[str, Any]] | None
     assignments: Assignments = field(default_factory=Assignments)
+    branches: Sequence[Any] = ()  # The conditions on sizes that steered the model's Python.
 
 
 class _FunctionModule(torch.nn.Module):
@@ -82,10 +83,10 @@ def trace(model: Any, args: Any, kwargs: Any, dynamic_shapes: Any) -> Traced:
     if given is None:
         raise ArgumentError("argument 'args': a module or function needs a tuple of example inputs")
     module = as_module(model)
-    with watching(module) as assignments:
+    with watching(module) as assignments, constraints.noting_branches() as branches:
         program = _export(module, *given, dynamic_shapes)
     assignments.check(program)
-    return Traced(program, module, given, assignments)
+    return Traced(program, module, given, assignments, branches)
 
 
 def as_module(model: Callable[..., Any]) -> torch.nn.Module:

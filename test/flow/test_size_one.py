@@ -87,3 +87,49 @@ def test_a_derived_size_of_one_is_refused_where_the_model_asks_for_it():
     program = lowering.export(model, (rand(5),), dynamic_shapes=({0: Dim.DYNAMIC},))
     with pytest.raises(lowering.ArgumentError, match="!= 1"):
         program.specialize([(2,)])
+
+
+def test_a_branch_on_several_sizes_is_guarded():
+    def model(x):
+        return x * (3 if x.numel() == 2 else 2)
+
+    shapes = ({0: Dim.DYNAMIC, 1: Dim.DYNAMIC},)
+    fast = lowering.compile(model, (rand(3, 4),), dynamic_shapes=shapes)
+    for x in (rand(1, 1), rand(1, 3), rand(2, 2)):
+        torch.testing.assert_close(fast(x), x * 2)
+    with pytest.raises(lowering.ArgumentError, match="!= 2"):
+        fast(rand(2, 1))
+
+
+@pytest.mark.parametrize("prompt_resumes", [False, True])
+def test_a_branch_for_one_token_is_tried_with_state_that_is_not_zero(prompt_resumes):
+    def total(m, x):
+        start = m.sum if x.shape[0] == 1 or prompt_resumes else torch.zeros(3)
+        return m.sum.copy_(start + x.sum(0)) * 2
+
+    model = Layers(total)
+    model.register_buffer("sum", torch.zeros(3))
+    fast = lowering.compile(model, (torch.zeros(4, 3),), dynamic_shapes=({0: Dim.DYNAMIC},))
+    prompt, token = rand(4, 3), rand(1, 3)
+    torch.testing.assert_close(fast(prompt), model(prompt))
+    if prompt_resumes:
+        torch.testing.assert_close(fast(token), model(token))
+    else:
+        with pytest.raises(lowering.ArgumentError, match="at least 2"):
+            fast(token)
+
+
+def test_size_one_is_refused_where_it_turns_a_written_copy_into_a_view():
+    shapes = ({0: Dim.DYNAMIC},)
+    fast = lowering.compile(lambda x: x.T.flatten().mul_(2), (rand(3, 4),), dynamic_shapes=shapes)
+    with pytest.raises(lowering.ArgumentError, match="at least 2"):
+        fast(rand(1, 4))
+
+
+def test_size_one_works_where_pytorch_asked_only_to_order_strides():
+    def model(x):
+        return lowering.loop_for(x.shape[0] - 1, lambda i: x[i, :, :, None] * 2, (), 2) + 1
+
+    fast = lowering.compile(model, (rand(4, 2, 3),), dynamic_shapes=({0: Dim.DYNAMIC},))
+    for x in (rand(1, 2, 3), rand(2, 2, 3), rand(5, 2, 3)):
+        torch.testing.assert_close(fast(x), model(x))
