@@ -103,14 +103,18 @@ def spell(schedule: Mapping[str, Any]) -> str:
 def read_file(path: Path) -> tuple[Schedules, dict[str, Any]]:
     """The schedules, and all of the file's fields."""
     try:
-        data = json.loads(path.read_bytes(), object_pairs_hook=_without_repeats)
+        data = json.loads(
+            path.read_bytes(), object_pairs_hook=_without_repeats, parse_constant=_refuse_constant
+        )
     except (OSError, ValueError, RecursionError) as error:
         raise FormatError(f"cannot read the schedules in {path}: {error}") from error
     if not isinstance(data, dict) or data.get("format") != _FORMAT:
         raise FormatError(f'{path} is not a schedule file: it needs "format": "{_FORMAT}"')
-    if data.get("version") != _FORMAT_VERSION:
+    if not isinstance(data.get("version"), int | float):
+        raise FormatError(f'{path} needs "version": {_FORMAT_VERSION}, as a number')
+    if data["version"] != _FORMAT_VERSION:
         raise FormatError(
-            f"{path} has format version {data.get('version')} and this release reads version "
+            f"{path} has format version {data['version']} and this release reads version "
             f"{_FORMAT_VERSION}; upgrade torch-lowering"
         )
     entries = data.get("schedules")
@@ -157,6 +161,10 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
             raise ValueError(f'"{name}" is given twice, as {fields[name]} and {value}; remove one')
         fields[name] = value
     return fields
+
+
+def _refuse_constant(name: str) -> None:
+    raise ValueError(f"a schedule holds integers and lists of them, not {name}")
 
 
 def _key(kernel: Kernel) -> tuple[str, str]:

@@ -197,6 +197,8 @@ def test_a_schedule_for_another_target_does_not_apply(mlp):
     [
         ({"format": "other"}, "not a schedule file"),
         ({"version": 2}, "format version 2"),
+        ({"version": "1"}, "as a number"),
+        ({"schedules": [{"schedule": {"rows": float("nan")}}]}, "not NaN"),
         ({"schedules": [{"structure": "a"}]}, '"target" and "schedule"'),
     ],
 )
