@@ -1,4 +1,4 @@
-"""What a program that calls `as_strided` or `resize_` assumes about the memory of an input."""
+"""What a program assumes about the memory of an input, if its result depends on that."""
 
 from dataclasses import dataclass
 
@@ -27,5 +27,6 @@ class InputLayout:
             return
         raise ArgumentError(
             f"argument '{name}': expected {expected}, got {found}; the model's result depends on "
-            "that through as_strided or resize_, so lay the argument out as the example was"
+            "that through as_strided or resize_, or a write to what reshape or contiguous may have "
+            "copied, so lay the argument out as the example was"
         )

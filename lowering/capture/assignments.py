@@ -35,6 +35,10 @@ class Assignments:
     returned: dict[int | str, int] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     resized: list[Change] = field(default_factory=list)
+    input_memories: set[int] = field(default_factory=set)
+
+    def is_in_an_input(self, tensor: torch.Tensor) -> bool:
+        return _has_memory(tensor) and _memory(tensor) in self.input_memories
 
     def check(self, program: ExportedProgram) -> None:
         """Refuses a tensor that is read, and replaced by one that does not fit in its place."""
@@ -61,6 +65,7 @@ def watching(model: torch.nn.Module) -> Iterator[Assignments]:
     def before(_: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         arguments: dict[Any, Any] = {**dict(enumerate(args)), **kwargs}
         given = {key: (x, Snapshot({f"argument {key!r}": x})) for key, x in arguments.items()}
+        seen.input_memories.update(map(_memory, filter(_has_memory, _tensors(arguments))))
         calls.append((Snapshot.of(model), given, [(x, x.dim()) for x in _tensors(arguments)]))
 
     def after(_: Any, _args: Any, output: Any) -> Any:
@@ -194,6 +199,10 @@ def _fake(tensor: torch.Tensor) -> torch.Tensor:
         return tensor
     mode: Any = torch._guards.detect_fake_mode()
     return mode.from_tensor(tensor, static_shapes=True)
+
+
+def _has_memory(tensor: torch.Tensor) -> bool:
+    return isinstance(tensor, fake_tensor.FakeTensor) and tensor.layout == torch.strided
 
 
 def _memory(tensor: torch.Tensor) -> int:

@@ -8,7 +8,7 @@ import torch
 from torch._export.non_strict_utils import _NonStrictTorchFunctionHandler
 from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 
-from lowering.capture.assignments import is_same_view
+from lowering.capture.assignments import Assignments, is_same_view
 from lowering.capture.origin import current_place
 from lowering.errors import ExportError
 from lowering.loops.indexing import ScalarIndices
@@ -16,7 +16,7 @@ from lowering.loops.indexing import ScalarIndices
 _DATA = vars(torch._C.TensorBase)["data"]
 
 
-def traced() -> contextlib.AbstractContextManager[Any]:
+def traced(seen: Assignments) -> contextlib.AbstractContextManager[Any]:
     override = _NonStrictTorchFunctionHandler._override
 
     def extended(handler: Any, function: Any, args: Any, kwargs: Any) -> Any:
@@ -26,6 +26,9 @@ def traced() -> contextlib.AbstractContextManager[Any]:
             return (_rebind if function.__name__ == "__set__" else torch.detach), args, kwargs
         if function in (torch.masked_select, torch.Tensor.masked_select):
             return _masked_select, args, kwargs
+        if function is torch.Tensor.contiguous and seen.is_in_an_input(args[0]):
+            # Export would leave it out where the example is contiguous, though a call may not be.
+            return torch.ops.aten.contiguous.default, args, kwargs
         is_runs = function in (torch.unique_consecutive, torch.Tensor.unique_consecutive)
         if is_runs and kwargs.get("dim") == -1:
             # Export would give the result too many dimensions.

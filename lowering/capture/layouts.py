@@ -1,5 +1,6 @@
 """Keeps eager's memory layout for the few ops that can see it, such as `as_strided`."""
 
+import collections
 import operator
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -13,7 +14,7 @@ from torch.export.graph_signature import InputKind
 from lowering.capture import source
 from lowering.capture.origin import Origin
 from lowering.capture.training import named_arguments
-from lowering.capture.writes import memories
+from lowering.capture.writes import memories, written_by
 from lowering.errors import UnsupportedError
 from lowering.input_layout import InputLayout
 
@@ -21,6 +22,15 @@ aten = torch.ops.aten
 
 _READS = (aten.as_strided, aten.as_strided_copy)
 _SEE_LAYOUT = (*_READS, aten.as_strided_, aten.as_strided_scatter, aten.resize_, aten.resize_as_)
+_VIEW_OR_COPY = (aten.contiguous, aten.flatten, aten.ravel, aten.reshape, aten.reshape_as)
+_IGNORE_LAYOUT = (
+    aten.sym_size,
+    aten.sym_numel,
+    aten.new_empty,
+    aten.new_full,
+    aten.new_ones,
+    aten.new_zeros,
+)
 _OFFSET = "storage_offset"
 
 
@@ -47,9 +57,10 @@ def _by_stride(fake: torch.Tensor) -> list[int]:
 
 def pin(program: ExportedProgram) -> tuple[InputLayout, ...]:
     """Edits a `source.flat_copy`, and says what it then assumes about its inputs."""
-    if not any(map(_sees_layout, source.all_nodes(program.graph_module))):
+    reshaped = list(_written_while_reshaped(program.graph))
+    if not reshaped and not any(map(_sees_layout, source.all_nodes(program.graph_module))):
         return ()
-    layouts = tuple(_assumptions(program))
+    layouts = tuple(_assumptions(program, reshaped))
     for module in source.graph_modules(program.graph_module):
         for node in filter(_sees_layout, list(module.graph.nodes)):
             _read_from_owner(node)
@@ -58,7 +69,39 @@ def pin(program: ExportedProgram) -> tuple[InputLayout, ...]:
     return layouts
 
 
-def _assumptions(program: ExportedProgram) -> Iterator[InputLayout]:
+def _written_while_reshaped(graph: fx.Graph) -> Iterator[fx.Node]:
+    """The operands of ops such as `reshape`, where a write shows whether that made a view."""
+    written = {memory for node in graph.nodes for x in written_by(node) for memory in memories(x)}
+    users = collections.defaultdict(list)
+    for node in graph.nodes if written else ():
+        for memory in set().union(*map(memories, node.all_input_nodes)):
+            users[memory].append(node)
+    for node in graph.nodes if written else ():
+        if getattr(node.target, "overloadpacket", None) in _VIEW_OR_COPY:
+            operand = node.all_input_nodes[0]
+            both = memories(node) | memories(operand)
+            later = {user for memory in both for user in users[memory] if user > node}
+            if both & written and _shows_sharing(node, both, sorted(later)):
+                yield operand
+
+
+def _shows_sharing(reshape: fx.Node, both: set[int], later: list[fx.Node]) -> bool:
+    """Whether the operand or the result is written to, and the other is used afterwards."""
+    of_result, written = {reshape}, set()
+    for node in later:
+        if getattr(node.target, "overloadpacket", None) in _IGNORE_LAYOUT:
+            continue
+        used = {x in of_result for x in node.all_input_nodes if memories(x) & both}
+        if any((not side) in written for side in used):
+            return True
+        written |= {x in of_result for x in written_by(node) if memories(x) & both}
+        if memories(node) & both and node.all_input_nodes[0] in of_result:
+            of_result.add(node)
+    # The caller sees an input after the call.
+    return True in written and _owner(reshape.all_input_nodes[0]).op == "placeholder"
+
+
+def _assumptions(program: ExportedProgram, reshaped: list[fx.Node]) -> Iterator[InputLayout]:
     users = [
         node
         for node in program.graph.nodes
@@ -66,12 +109,12 @@ def _assumptions(program: ExportedProgram) -> Iterator[InputLayout]:
         or any(any(map(_sees_layout, source.all_nodes(x))) for x in source.subgraphs(node))
     ]
     seen = [(user, x) for user in users for x in _tensors_seen(user)]
-    owners = {_owner(x) for _, x in seen}
+    reached = {*reshaped, *(x for _, x in seen)}
+    owners = set(map(_owner, reached))
     placed = {_owner(x) for user, x in seen if not _sees_layout(user) or _offset(user) is not None}
     # Most ops lay out their result as their operands are.
-    reached = {x for _, x in seen}
     for node in reversed(program.graph.nodes):
-        if node in reached:
+        if node in reached and getattr(node.target, "overloadpacket", None) not in _IGNORE_LAYOUT:
             reached.update(node.all_input_nodes)
     specs = program.graph_signature.input_specs
     inputs = [

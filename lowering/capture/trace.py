@@ -84,7 +84,7 @@ def trace(model: Any, args: Any, kwargs: Any, dynamic_shapes: Any) -> Traced:
         raise ArgumentError("argument 'args': a module or function needs a tuple of example inputs")
     module = as_module(model)
     with watching(module) as assignments, constraints.noting_branches() as branches:
-        program = _export(module, *given, dynamic_shapes)
+        program = _export(module, *given, dynamic_shapes, assignments)
     assignments.check(program)
     return Traced(program, module, given, assignments, branches)
 
@@ -108,7 +108,11 @@ def _load(path: str | os.PathLike[str]) -> ExportedProgram:
 
 
 def _export(
-    module: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any], dynamic_shapes: Any
+    module: torch.nn.Module,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    dynamic_shapes: Any,
+    assignments: Assignments,
 ) -> ExportedProgram:
     try:
         inspect.signature(module.forward).bind(*args, **kwargs)
@@ -120,7 +124,7 @@ def _export(
         with (
             mock.patch.object(torch.fx.proxy.TracerBase, "_filter_traceback_frames", _model_frames),
             keywords.listed_once(module, args, kwargs),
-            idioms.traced(),
+            idioms.traced(assignments),
             many_weights.in_linear_time(),
         ):
             return torch.export.export(module, args, kwargs, dynamic_shapes=dynamic_shapes)

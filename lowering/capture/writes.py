@@ -32,7 +32,14 @@ MUTATIONS = (
     OutputKind.PARAMETER_MUTATION,
 )
 _HARMLESS = (aten.detach_.default, aten.requires_grad_.default)
-CASTS = (aten.to.dtype, aten.to.device, aten.to.dtype_layout, aten.type_as.default)
+# These return the tensor itself, if it needs no change.
+CASTS = (
+    aten.to.dtype,
+    aten.to.device,
+    aten.to.dtype_layout,
+    aten.type_as.default,
+    aten.contiguous.default,
+)
 
 
 @dataclass(frozen=True)

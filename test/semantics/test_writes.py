@@ -274,3 +274,36 @@ def test_state_that_cannot_be_kept_is_named():
         lowering.export(lambda x: setattr(x, "data", x * 2), (ramp(2),))
     with pytest.warns(UserWarning, match="changes a list"):
         lowering.export(lambda items: items.append(items[0] + 1) or items[1], ([ramp(2)],))
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        lambda x: x.contiguous().add_(1) * 2,
+        lambda x: x.reshape(-1).add_(1) * 2,
+        lambda x: (x.flatten(), x.add_(1))[0] * 2,
+        lambda x: ((y := x * 2).flatten()[1:].add_(1), y)[1],
+    ],
+    ids=["contiguous", "reshape", "operand", "intermediate"],
+)
+@pytest.mark.parametrize("is_transposed", [False, True])
+def test_strides_are_checked_where_they_decide_if_a_write_is_to_a_view(model, is_transposed):
+    def made(is_transposed):
+        return ramp(4, 3).t() if is_transposed else ramp(3, 4)
+
+    fast = lowering.compile(model, (made(is_transposed),))
+    x, eager = made(is_transposed), made(is_transposed)
+    assert_close((fast(x), x), (model(eager), eager))
+    with pytest.raises(lowering.ArgumentError, match="reshape or contiguous"):
+        fast(made(not is_transposed))
+
+
+def test_strides_are_free_where_no_write_shows_a_view():
+    def model(x):
+        rows = x.new_zeros(3, 4)
+        rows.view(6, 2).flatten()[1] = 5
+        return x.mul_(2).flatten() + (x + 1).flatten().relu_(), x.contiguous() + rows
+
+    fast = lowering.compile(model, (ramp(3, 4),))
+    x, eager = ramp(4, 3).t(), ramp(4, 3).t()
+    assert_close((fast(x), x), (model(eager), eager))
