@@ -62,6 +62,8 @@ def narrow(probe: Probe, ranges: Ranges, conditions: Sequence[Any]) -> Ranges:
             # It may be tied by indexing to a size that export left free: a mask's to its input's.
             hints = probe.hints
             verdict = probe.agrees({s: 1 for s in candidates if hints[s] == hints[symbol]})
+        if verdict is None:  # Or by a product of sizes, as in `reshape_as`.
+            verdict = probe.agrees(dict.fromkeys(candidates, 1))
         return bool(verdict)
 
     excluded = {symbol for symbol in candidates if not serves_one(symbol)}

@@ -133,3 +133,11 @@ def test_size_one_works_where_pytorch_asked_only_to_order_strides():
     fast = lowering.compile(model, (rand(4, 2, 3),), dynamic_shapes=({0: Dim.DYNAMIC},))
     for x in (rand(1, 2, 3), rand(2, 2, 3), rand(5, 2, 3)):
         torch.testing.assert_close(fast(x), model(x))
+
+
+def test_size_one_works_where_a_product_ties_the_sizes():
+    shapes = ({0: Dim.DYNAMIC, 1: Dim.DYNAMIC},) * 2
+    example = rand(4, 6), rand(3, 8)
+    fast = lowering.compile(lambda x, y: x.reshape_as(y), example, dynamic_shapes=shapes)
+    for x, y in ((rand(2, 3), rand(6, 1)), (rand(1, 4), rand(2, 2))):
+        torch.testing.assert_close(fast(x, y), x.reshape_as(y))
