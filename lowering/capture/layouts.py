@@ -10,6 +10,7 @@ from torch import fx
 from torch._prims_common import is_contiguous_or_false
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind
+from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 
 from lowering.capture import source
 from lowering.capture.origin import Origin
@@ -82,7 +83,19 @@ def _written_while_reshaped(graph: fx.Graph) -> Iterator[fx.Node]:
             both = memories(node) | memories(operand)
             later = {user for memory in both for user in users[memory] if user > node}
             if both & written and _shows_sharing(node, both, sorted(later)):
+                _refuse_if_data_decides(node, operand)
                 yield operand
+
+
+def _refuse_if_data_decides(reshape: fx.Node, operand: fx.Node) -> None:
+    """What is a copy at other sizes may be a view at size 1."""
+    is_copy = memories(reshape).isdisjoint(memories(operand))
+    if is_copy and has_free_unbacked_symbols(operand.meta["val"].shape):
+        raise UnsupportedError(
+            f"cannot lower {Origin.op_name(reshape)}{Origin.of(reshape).place}: a size from the "
+            "data decides whether it makes a view or a copy, and a later write shows which; "
+            "clone its result"
+        )
 
 
 def _shows_sharing(reshape: fx.Node, both: set[int], later: list[fx.Node]) -> bool:

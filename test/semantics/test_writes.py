@@ -307,3 +307,12 @@ def test_strides_are_free_where_no_write_shows_a_view():
     fast = lowering.compile(model, (ramp(3, 4),))
     x, eager = ramp(4, 3).t(), ramp(4, 3).t()
     assert_close((fast(x), x), (model(eager), eager))
+
+
+def test_a_write_is_refused_where_the_data_decides_if_it_is_to_a_view():
+    def model(x):
+        rows = x[x[:, 0] > 0]
+        return rows.t().flatten().add_(1), rows
+
+    with pytest.raises(lowering.UnsupportedError, match=r"flatten.* a view or a copy"):
+        lowering.export(model, (ramp(3, 4),))
