@@ -61,9 +61,8 @@ class Probe:
         def results(run: Callable[..., Any]) -> list[Any]:
             def calls(*call: Any) -> Any:
                 if after is not None:
-                    run(
-                        *structure.unflatten(pytree.tree_map_only(torch.Tensor, torch.clone, after))
-                    )
+                    copies = pytree.tree_map_only(torch.Tensor, torch.clone, after)
+                    run(*structure.unflatten(copies))
                 return run(*call)
 
             return rehearse(traced, calls, structure.unflatten(leaves))
