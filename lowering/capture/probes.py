@@ -33,7 +33,7 @@ class Probe:
         return {symbol: int(hint) for symbol, hint in sizes.backed_var_to_val.items()}
 
     def agrees(self, changed: Mapping[sympy.Symbol, int]) -> bool | None:
-        """With these symbols smaller than in the example. None if the model itself fails."""
+        """With these symbols smaller than in the example. None if they make no valid call."""
         small = self._example_at(changed)
         verdict = self._agrees_on(small)
         # The example's indices and counts may be too large for the smaller tensors.
@@ -74,6 +74,9 @@ class Probe:
         try:
             expected = results(lambda args, kwargs: model(*args, **kwargs))
             pairs = list(zip(results(run_graph), expected, strict=True))
+        except IndexError:
+            # Compiled code checks indices too. Eager may get by without, as with a mask of ones.
+            return None
         except Exception:  # The user's code may raise anything at a size that it does not support.
             return None if expected is None else False
         if not all(_is_close(*pair, _TRACED_SLACK) for pair in pairs):

@@ -141,3 +141,19 @@ def test_size_one_works_where_a_product_ties_the_sizes():
     fast = lowering.compile(lambda x, y: x.reshape_as(y), example, dynamic_shapes=shapes)
     for x, y in ((rand(2, 3), rand(6, 1)), (rand(1, 4), rand(2, 2))):
         torch.testing.assert_close(fast(x, y), x.reshape_as(y))
+
+
+def test_size_one_works_for_a_mask_that_eager_skips_in_the_example():
+    def model(x, mask):  # As transformers does with an attention mask.
+        if not torch.compiler.is_exporting() and mask.all():
+            return x * 1
+        return x * mask[torch.arange(x.shape[0])]
+
+    shapes = ({0: Dim.DYNAMIC},) * 2
+    fast = lowering.compile(
+        model, (rand(3), torch.ones(3, dtype=torch.bool)), dynamic_shapes=shapes
+    )
+    assert fast(tensor([7.0]), tensor([True])).tolist() == [7]
+    assert fast(tensor([7.0]), tensor([False])).tolist() == [0]
+    with pytest.raises(lowering.CheckError, match="out of bounds"):
+        fast(rand(2), tensor([False]))
