@@ -26,3 +26,4 @@ class SourceOp:
     into: tuple[str, ...] = ()  # The ATen ops that it was decomposed into.
     rule: str = ""  # The decomposition or import rule that did it.
     nodes: tuple[str, ...] = ()  # The names in the locations of its StableHLO ops.
+    repeats: tuple[str, ...] = ()  # As "path@N", each module around it that ran N times before.

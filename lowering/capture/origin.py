@@ -9,6 +9,7 @@ import torch
 from torch import fx
 
 _FRAME = re.compile(r'^ *File "(.+)", line (\d+), in ', re.MULTILINE)
+_REPEAT = re.compile(r"@\d+$")
 # PyTorch's tracer enters the model through a function that it builds from text.
 _TRACER_FRAME = 'File "<string>", line 1, in <lambda>'
 _TORCH = os.path.dirname(torch.__file__) + os.sep
@@ -55,6 +56,7 @@ class Origin:
     module: str = ""
     file: str = ""
     line: int = 0
+    repeats: tuple[str, ...] = ()  # As in `SourceOp`.
 
     @staticmethod
     def of(node: fx.Node) -> "Origin":
@@ -63,15 +65,18 @@ class Origin:
             return known
         if node.op != "call_function":
             return Origin(node.name)
-        stack = list((node.meta.get("nn_module_stack") or {}).values())
+        calls = node.meta.get("nn_module_stack") or {}
+        stack = list(calls.values())
+        repeats = tuple(
+            path + found[0] for key, (path, _) in calls.items() if (found := _REPEAT.search(key))
+        )
         trace = node.meta.get("stack_trace") or ""
         frames = _FRAME.findall(trace.removeprefix(_TRACER_FRAME))
         # A model made only of PyTorch's own modules has no frame of the user's.
         frames = [frame for frame in frames if is_user_file(frame[0])] or frames
         file, line = frames[-1] if frames else ("", 0)
-        return Origin(
-            node.name, Origin.op_name(node), stack[-1][0] if stack else "", file, int(line)
-        )
+        module = stack[-1][0] if stack else ""
+        return Origin(node.name, Origin.op_name(node), module, file, int(line), repeats)
 
     @staticmethod
     def op_name(node: fx.Node) -> str:

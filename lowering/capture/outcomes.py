@@ -114,6 +114,7 @@ def describe(
             into=() if is_whole or not locations else into,
             rule=rule,
             nodes=locations,
+            repeats=origin.repeats,
         )
 
 

@@ -73,8 +73,17 @@ def of_module(graph: Graph, path: str, occurrence: int | None) -> Cut:
             x for op in sources for x in itertools.accumulate(op.module.split("."), "{}.{}".format)
         }
         raise unknown("module", "module", path, paths - {""})
-    runs = itertools.groupby((op for op in sources if op.nodes), is_inside)
-    calls = [{op.node for op in run} for is_call, run in runs if is_call]
+    calls: list[set[str]] = []
+    for is_call, run in itertools.groupby((op for op in sources if op.nodes), is_inside):
+        latest = -1
+        for op in run if is_call else ():
+            # An op in a loop or a branch may not know its call, so only a rise starts one.
+            repeats = (repeat.rpartition("@") for repeat in op.repeats)
+            number = next((int(count) for name, _, count in repeats if name == path), 0)
+            if number > latest:
+                latest = number
+                calls.append(set())
+            calls[-1].add(op.node)
     if occurrence is not None and calls:
         check_occurrence(occurrence, len(calls), f"module '{path}'")
         calls = [calls[occurrence]]

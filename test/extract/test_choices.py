@@ -41,6 +41,15 @@ def test_a_module_that_is_called_several_times():
     assert_close(run(last, taken[2]), given[2])
 
 
+def test_calls_with_nothing_between_them():
+    layer, x = nn.Sequential(nn.Linear(4, 4), nn.Tanh()), torch.randn(3, 4)
+    model = nn.Sequential(layer)
+    model.forward = lambda x: layer(layer(layer(x)))
+    whole = lowering.export(model.eval(), (x,))
+    for occurrence in range(3):
+        assert_close(run(lowering.extract(whole, module="0", occurrence=occurrence), x), layer(x))
+
+
 @pytest.mark.parametrize("preserve", [(), (Bottleneck,)])
 def test_boundary_values(preserve):
     whole = program_of(ResNet, preserve=preserve)
