@@ -2,13 +2,12 @@
 
 #include "tools/Cache.h"
 
-#include "llvm-c/Core.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/BLAKE3.h"
 #include "llvm/Support/FileSystem.h"
-#include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/MemoryBuffer.h"
 
+#include <link.h>
 #include <sys/time.h>
 
 namespace mlir::lowering {
@@ -25,17 +24,29 @@ static std::string digest(StringRef first, StringRef second) {
   return llvm::toHex(hasher.final(), /*LowerCase=*/true);
 }
 
+/// The size and date of each shared library in this process. MLIR and LLVM are
+/// among them, and are too large to hash on every run.
+static std::string describeLibraries() {
+  std::string description;
+  auto add = [](dl_phdr_info *library, size_t, void *text) {
+    llvm::sys::fs::file_status file;
+    if (!llvm::sys::fs::status(library->dlpi_name, file))
+      llvm::raw_string_ostream(*static_cast<std::string *>(text))
+          << file.getSize() << ' '
+          << llvm::sys::toTimeT(file.getLastModificationTime()) << '\n';
+    return 0;
+  };
+  dl_iterate_phdr(add, &description);
+  return description;
+}
+
 Cache::Cache(StringRef folder, StringRef tool) {
   if (folder.empty())
     return;
   auto program = llvm::MemoryBuffer::getFile(tool);
   if (!program)
     return;
-  // LLVM is a shared library, which can change under this program.
-  unsigned major = 0, minor = 0, patch = 0;
-  LLVMGetVersion(&major, &minor, &patch);
-  compiler = digest(digest("", (*program)->getBuffer()),
-                    llvm::formatv("{0}.{1}.{2}", major, minor, patch).str());
+  compiler = digest(digest("", (*program)->getBuffer()), describeLibraries());
   this->folder = folder.str() + "/";
 }
 

@@ -78,6 +78,16 @@ def test_the_key_holds_the_features_and_the_compiler(program, tmp_path, monkeypa
     assert not reused("")
 
 
+def test_the_key_holds_the_libraries_of_the_compiler(program, tmp_path, monkeypatch):
+    with open("/proc/self/maps") as maps:
+        libm = next(line.split()[-1] for line in maps if "/libm." in line or "/libm-" in line)
+    monkeypatch.setenv("LD_PRELOAD", copy := shutil.copy(libm, tmp_path))
+    build(program)
+    assert build(program).reused
+    os.utime(copy, (0, 0))
+    assert not build(program).reused
+
+
 def test_a_damaged_entry_is_built_again(program, folder):
     build(program)
     paths = sorted(folder.iterdir())
