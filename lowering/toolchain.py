@@ -89,7 +89,11 @@ def run_tool(
         raise ToolError(f"cannot run {name}: {error}") from error
 
     lines = process.stdout.splitlines()
-    diagnostics = {line: found[1] for line in lines if (found := _DIAGNOSTIC.match(line))}
+    diagnostics = {
+        line.removeprefix("<unknown>:0: "): found[1]
+        for line in lines
+        if (found := _DIAGNOSTIC.match(line))
+    }
     if process.returncode == 1 and "error" in diagnostics.values():
         raise UnsupportedError("\n  ".join(["the program cannot be compiled:", *diagnostics]))
     report = [f"{name} {_describe_exit(process.returncode)}"]
