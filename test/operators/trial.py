@@ -177,6 +177,7 @@ def _outcome_of(error):
 
 
 def _brief(text):
+    text = re.sub(r"(?<=\w)\n(?=[A-Z])", ". ", text)
     return " ".join(_PLACE.sub("", re.sub(r" 'inputs_[\d_]+'", "", text)).split())
 
 
