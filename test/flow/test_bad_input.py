@@ -126,3 +126,26 @@ def test_a_squeeze_that_would_change_the_rank_fails():
     assert fast(tensor([1.0, 0, 1])).tolist() == [0, 2]
     with pytest.raises(Check, match=r"squeeze.*has size 1"):
         fast(tensor([1.0, 0, 0]))
+
+
+def test_a_value_from_the_data_must_fit_the_dtype_that_it_fills():
+    def model(x, whole, real):
+        return x.clone().fill_(whole.item()), torch.full_like(x, real.item(), dtype=torch.int8)
+
+    x = torch.zeros(3, dtype=torch.uint8)
+    fast = lowering.compile(model, (x, tensor(1), tensor(1.0)))
+    for values in ((255, 127.0), (-255, -128.0)):
+        torch.testing.assert_close(fast(x, *map(tensor, values)), model(x, *map(tensor, values)))
+    for values in ((256, 0.0), (-256, 0.0), (0, 127.5), (0, float("nan"))):
+        with pytest.raises(Check, match="does not fit in"):
+            fast(x, *map(tensor, values))
+
+
+def test_padding_from_the_data_cannot_crop_too_much():
+    def model(x, n):
+        return torch.nn.functional.pad(x, (n.item(), 1))
+
+    fast = lowering.compile(model, (x := rand(4), tensor(1)))
+    torch.testing.assert_close(fast(x, tensor(-4)), model(x, tensor(-4)))
+    with pytest.raises(Check, match="cannot crop more"):
+        fast(x, tensor(-5))

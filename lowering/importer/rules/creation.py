@@ -2,15 +2,25 @@
 
 from typing import Any
 
+import sympy
 import torch
 
 from lowering.importer.registry import Call, Refusal, rule
 from lowering.importer.tensor import Tensor
 
 
-def fitting(value: Any, dtype: torch.dtype) -> Any:
+def fitting(op: Call, value: Any) -> Any:
     """Eager raises where a number is out of an integer dtype's range. Tracing does not."""
-    if isinstance(value, int | float) and not dtype.is_floating_point:
+    dtype = op.dtype
+    if dtype.is_floating_point or dtype.is_complex or dtype == torch.bool:
+        return value
+    if isinstance(value, sympy.Expr) and not (value.is_integer and dtype == torch.int64):
+        limits = torch.iinfo(dtype)
+        # A negative integer wraps around in an unsigned dtype.
+        low = -limits.max if value.is_integer and not dtype.is_signed else limits.min
+        number = op.builder.tensor(value, torch.float64)
+        op.check((number >= low) & (number <= limits.max), f"the value does not fit in {dtype}")
+    elif isinstance(value, int | float):
         try:
             torch.full((2,), value, dtype=dtype)
         except RuntimeError:
@@ -33,12 +43,12 @@ def ones(op: Call, *_: Any) -> Tensor:
 
 @rule("full", "full_like", "fill.Scalar", "fill.Tensor", "copy")
 def full(op: Call, _shape: Any, value: Any, *_: Any) -> Tensor:
-    return op.builder.full(op.shape, fitting(value, op.dtype), op.dtype)
+    return op.builder.full(op.shape, fitting(op, value), op.dtype)
 
 
 @rule("new_full")
 def new_full(op: Call, _like: Tensor, _shape: Any, value: Any, *_: Any) -> Tensor:
-    return op.builder.full(op.shape, fitting(value, op.dtype), op.dtype)
+    return op.builder.full(op.shape, fitting(op, value), op.dtype)
 
 
 @rule("scalar_tensor")

@@ -22,8 +22,11 @@ def _edges(x: Tensor, amounts: list[Size]) -> Iterator[tuple[int, Size, Size]]:
 def constant_pad(op: Call, x: Tensor, amounts: list[Size], value: Any) -> Tensor:
     facts = op.builder.facts
     edges = list(_edges(x, amounts))
+    for axis, low, high in edges:
+        kept = x.shape[axis] + facts.minimum(low, 0) + facts.minimum(high, 0)
+        op.require(kept >= 0, "negative padding cannot crop more than the dimension holds")
     grown = {axis: (facts.maximum(low, 0), facts.maximum(high, 0), 0) for axis, low, high in edges}
-    x = hlo.pad(x, fitting(value, x.dtype), grown)
+    x = hlo.pad(x, fitting(op, value), grown)
     # A negative amount crops.
     for axis, low, high in edges:
         if not (facts.holds(low >= 0) and facts.holds(high >= 0)):
