@@ -149,17 +149,18 @@ def _lower(
 
 def _sizes_served(
     traced: Traced, capture: _Capture, ranges: constraints.Ranges, conditions: Sequence[Any]
-) -> tuple[constraints.Ranges, list[str]]:
-    """The ranges and guards that a call is checked against."""
+) -> tuple[constraints.Ranges, list[str], list[str]]:
+    """The ranges and guards that a call is checked against, and notes on them."""
     if not ranges:
-        return ranges, []
+        return ranges, [], []
     inputs, model = capture.interface.inputs, traced.module
     guards = constraints.recorded_guards(inputs, ranges)
     if model is not None:
         probe = capture.probe(traced, model, ranges)
         ranges = size_one.narrow(probe, ranges, conditions)
         needed = size_one.needed_guards(probe, ranges, guards, conditions)
-        return ranges, constraints.to_guards([*needed, *conditions], ranges)
+        notes = size_one.unproven(probe, ranges, needed)
+        return ranges, constraints.to_guards([*needed, *conditions], ranges), notes
     # Without the model, only the bodies of custom ops can be asked about size 1.
     if capture.edited is not None and traced.example is None:
         ranges = {symbol: (max(low, 2), high) for symbol, (low, high) in ranges.items()}
@@ -168,7 +169,7 @@ def _sizes_served(
         model.validate_inputs = False  # type: ignore[assignment]
         ranges = size_one.narrow(capture.probe(traced, model, ranges), ranges, conditions)
     saved = constraints.saved_guards(traced.program, inputs, ranges)
-    return ranges, [*constraints.to_guards([*guards, *conditions], ranges), *saved]
+    return ranges, [*constraints.to_guards([*guards, *conditions], ranges), *saved], []
 
 
 def export(
@@ -205,10 +206,11 @@ def _export(model: Any, args: Any, kwargs: Any, dynamic_shapes: Any, preserve: A
     traced, selection = _trace(model, args, kwargs, dynamic_shapes, preserve)
     dynamic = constraints.dynamic_inputs(traced.program)
     capture, ranges, converted = _lower(traced, selection, dynamic_shapes, {})
-    ranges, guards = _sizes_served(traced, capture, ranges, converted.conditions)
+    ranges, guards, size_notes = _sizes_served(traced, capture, ranges, converted.conditions)
     signature = interface.describe(traced, capture.interface, ranges, guards)
     signature = dataclasses.replace(signature, layouts=capture.layouts)
     source_ops, notes = capture.report(converted.trail)
+    notes += size_notes
     notes += [
         f"dimension {dim} of '{name}' is no longer dynamic: a custom op's body or a decomposition "
         "used its size as a Python int; compute with x.shape, and not with len() or int()"

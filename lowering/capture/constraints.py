@@ -19,6 +19,7 @@ from lowering.capture.origin import is_user_file
 from lowering.errors import UnsupportedError
 
 Ranges = dict[sympy.Symbol, tuple[int, int | None]]
+Branches = dict[Any, set[tuple[str, int]]]  # Conditions on sizes, with the lines that asked.
 
 _SIZE_OF_INPUT = re.compile(r"(L\[[^()]*?)\.size\(\)\[(\d+)\]")
 _LAYOUT_OF_INPUT = re.compile(r"\.(stride|storage_offset)\(\)")
@@ -90,18 +91,19 @@ def recorded_guards(fakes: Sequence[Any], ranges: Ranges) -> dict[Any, str]:
 
 
 @contextlib.contextmanager
-def noting_branches() -> Iterator[list[Any]]:
+def noting_branches() -> Iterator[Branches]:
     """Collects each condition on sizes that the model's own code finds to hold while it is traced.
 
     Export records no guard for one that follows from all sizes being at least 2.
     """
-    conditions: list[Any] = []
+    conditions: Branches = {}
     decide = torch.SymBool.__bool__
 
     def noted(question: Any) -> Any:
-        node = question.node
-        if is_user_file(sys._getframe(1).f_code.co_filename) and node.hint is not None:
-            conditions.append(node.expr if node.hint else sympy.Not(node.expr))
+        node, caller = question.node, sys._getframe(1)
+        if is_user_file(file := caller.f_code.co_filename) and node.hint is not None:
+            held = node.expr if node.hint else sympy.Not(node.expr)
+            conditions.setdefault(held, set()).add((file, caller.f_lineno))
         return decide.__get__(question)
 
     # A property is off the stack when PyTorch notes the place that asked for a guard.
@@ -109,16 +111,17 @@ def noting_branches() -> Iterator[list[Any]]:
         yield conditions
 
 
-def unrecorded_guards(branches: Iterable[Any], fakes: Sequence[Any], ranges: Ranges) -> list[Any]:
+def unrecorded_guards(branches: Branches, fakes: Sequence[Any], ranges: Ranges) -> Branches:
     """Those of `noting_branches` that a size of 1 may break."""
     environment = next(fake for fake in fakes if dynamic_sizes(fake)).fake_mode.shape_env
     recorded = recorded_guards(fakes, ranges)
-    return [
-        guard
-        for guard in dict.fromkeys(map(environment.replace, dict.fromkeys(branches)))
-        if guard not in recorded and guard.free_symbols <= ranges.keys()
-        if any(guard.subs(symbol, 1) != sympy.true for symbol in guard.free_symbols)
-    ]
+    found: Branches = {}
+    for condition, places in branches.items():
+        guard = environment.replace(condition)
+        is_open = guard not in recorded and guard.free_symbols <= ranges.keys()
+        if is_open and any(guard.subs(symbol, 1) != sympy.true for symbol in guard.free_symbols):
+            found.setdefault(guard, set()).update(places)
+    return found
 
 
 def to_guards(conditions: Iterable[Any], ranges: Ranges) -> list[str]:

@@ -9,7 +9,7 @@ import sympy
 import torch
 from torch.utils import _pytree as pytree
 
-from lowering.capture.constraints import dynamic_sizes
+from lowering.capture.constraints import Branches, dynamic_sizes
 from lowering.capture.trace import Traced
 from lowering.capture.writes import rehearse
 
@@ -23,7 +23,7 @@ class Probe:
     fakes: Sequence[Any]  # One for each leaf of the example.
     # From those leaves to some of `rehearse`'s, by position. Decompositions ask for sizes too.
     decomposed: Callable[[list[Any]], Mapping[int, Any]]
-    branches: Sequence[Any] = ()  # Conditions that the model asked about, and size 1 may break.
+    branches: Branches  # Those that size 1 may break.
     has_state: bool = False
 
     @property

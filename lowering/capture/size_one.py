@@ -7,6 +7,7 @@ as that of `x[1:]`, PyTorch asks all the time, and records a guard that mostly c
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import sympy
@@ -89,6 +90,26 @@ def needed_guards(
         return found is None or not verdicts[key]
 
     return [*firm, *filter(is_needed, doubted)]
+
+
+def unproven(probe: Probe, ranges: Ranges, needed: Sequence[Any]) -> list[str]:
+    """A note for each line whose branch for size 1 is ignored on the strength of a trial.
+
+    A library's are left out: its user cannot change them, and they mostly choose a faster kernel.
+    """
+    places = {
+        (file, line)
+        for guard, asked in probe.branches.items()
+        if guard not in needed
+        if any(ranges[s][0] == 1 and guard.subs(s, 1) != sympy.true for s in guard.free_symbols)
+        for file, line in asked
+        if not {"site-packages", "dist-packages"}.intersection(Path(file).parts)
+    }
+    return [
+        f"{file}:{line} takes another branch at size 1, which the graph does not. A trial found no "
+        "difference; if other inputs would show one, use Dim(min=2) and compile size 1 apart"
+        for file, line in sorted(places)
+    ]
 
 
 def _sorted_guards(guards: Mapping[Any, str]) -> tuple[list[Any], list[Any]]:

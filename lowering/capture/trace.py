@@ -7,7 +7,7 @@ import logging
 import os
 import traceback
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 from unittest import mock
@@ -32,7 +32,7 @@ class Traced:
     module: torch.nn.Module | None
     example: tuple[tuple[Any, ...], dict[str, Any]] | None
     assignments: Assignments = field(default_factory=Assignments)
-    branches: Sequence[Any] = ()  # The conditions on sizes that steered the model's Python.
+    branches: constraints.Branches = field(default_factory=dict)
 
 
 class _FunctionModule(torch.nn.Module):

@@ -101,6 +101,17 @@ def test_a_branch_on_several_sizes_is_guarded():
         fast(rand(2, 1))
 
 
+def test_a_branch_for_size_one_that_the_trial_lets_pass_is_named():
+    def model(x):
+        return x.clamp(max=100) if x.shape[0] == 1 else x * 1
+
+    line = model.__code__.co_firstlineno + 1
+    with pytest.warns(UserWarning, match=f"test_size_one.py:{line} takes another branch at size 1"):
+        lowering.export(model, (rand(3),), dynamic_shapes=({0: Dim.DYNAMIC},))
+    assert not lowering.export(model, (rand(3),), dynamic_shapes=({0: Dim("n", min=2)},))._notes
+
+
+@pytest.mark.filterwarnings("ignore:.*takes another branch")
 @pytest.mark.parametrize("prompt_resumes", [False, True])
 def test_a_branch_for_one_token_is_tried_with_state_that_is_not_zero(prompt_resumes):
     def total(m, x):
