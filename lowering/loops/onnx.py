@@ -64,13 +64,17 @@ def _iteration(body: ir.Function, operands: Sequence[ir.Value]) -> ir.Graph:
         ir.Value(name=f"{body.name}_pieces_{k}", type=ir.SequenceType(ir.TensorType(dtype)))
         for k, dtype in enumerate(dtypes)
     ]
-    call = ir.node(body.name, [i, *operands], domain=body.domain, num_outputs=len(sequences))
+    # Inlining renames what the body returns, which may be an operand and so an input of the model.
+    copies = [ir.node("Identity", [operand]) for operand in operands]
+    arguments = [i, *(copy.outputs[0] for copy in copies)]
+    call = ir.node(body.name, arguments, domain=body.domain, num_outputs=len(sequences))
     carried = [ir.node("Identity", [go_on])]
     carried += [ir.node("SequenceInsert", x) for x in zip(sequences, call.outputs, strict=True)]
     results = [node.outputs[0] for node in carried]
     for result, like in zip(results, [go_on, *sequences], strict=True):
         result.type = like.type
-    return _graph(f"{body.name}_iteration", [i, go_on, *sequences], [call, *carried], results)
+    nodes = [*copies, call, *carried]
+    return _graph(f"{body.name}_iteration", [i, go_on, *sequences], nodes, results)
 
 
 def _branch(name: str, nodes: Sequence[ir.Node]) -> ir.Graph:

@@ -13,7 +13,9 @@ from torch.utils._pytree import tree_leaves
 import lowering
 
 
-@pytest.mark.parametrize("name", sample("prefixes", "two_columns", "column_and_row"))
+@pytest.mark.parametrize(
+    "name", sample("prefixes", "two_columns", "column_and_row", "returns_its_operand")
+)
 def test_one_model_serves_every_count_and_length(name, tmp_path):
     case, path = CASES[name], tmp_path / "model.onnx"
     lowering.to_onnx(case.model, case.example, dynamic_shapes=case.dynamic_shapes).save(path)
