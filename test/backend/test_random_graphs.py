@@ -10,7 +10,7 @@ import secrets
 import pytest
 import torch
 from guarded import run_guarded
-from hypothesis import given, note, seed, settings
+from hypothesis import assume, given, note, seed, settings
 from hypothesis import strategies as st
 from random_models import COUNT, build, eagerly, recipes
 from random_steps import MAKERS, SIZES
@@ -30,7 +30,11 @@ def check(recipe, is_dynamic, guards, target="host", is_preserving=True):
     note(f"{graph}")
     shapes = ([Dim.AUTO] * x.dim(), None) if is_dynamic else None
     preserve = lowering.DEFAULT_PRESERVE if is_preserving else []
-    program = lowering.export(graph, (x, n), dynamic_shapes=shapes, preserve=preserve)
+    try:
+        program = lowering.export(graph, (x, n), dynamic_shapes=shapes, preserve=preserve)
+    except lowering.ExportError:
+        assume(pytorch_captures(graph, (x, n), shapes))
+        raise
     calls = [(x, n), (x, n - COUNT), (x, n + 1), *((other, n) for other in resized(program, x, n))]
     outcomes = run_guarded(guards, program, calls, target=TARGETS[target])
     for call, outcome in zip(calls, outcomes, strict=True):
@@ -38,6 +42,15 @@ def check(recipe, is_dynamic, guards, target="host", is_preserving=True):
         for actual, expected in zip(outcome, eagerly(graph, *call), strict=True):
             bound = 1e-4 * max(1, expected.abs().max() if expected.numel() else 0)
             torch.testing.assert_close(actual, expected, rtol=0, atol=bound)
+
+
+def pytorch_captures(graph, example, shapes):
+    """It cannot, for one, join the strides of a `cond`'s branches if a size is a quotient."""
+    try:
+        torch.export.export(graph, example, dynamic_shapes=shapes)
+    except Exception as error:
+        return "loop_for" in str(error)
+    return True
 
 
 def resized(program, x, n):
