@@ -35,7 +35,8 @@ def check(recipe, is_dynamic, guards, target="host", is_preserving=True):
     except lowering.ExportError:
         assume(pytorch_captures(graph, (x, n), shapes))
         raise
-    calls = [(x, n), (x, n - COUNT), (x, n + 1), *((other, n) for other in resized(program, x, n))]
+    others = resized(graph, program, x, n)
+    calls = [(x, n), (x, n - COUNT), (x, n + 1), *((other, n) for other in others)]
     outcomes = run_guarded(guards, program, calls, target=TARGETS[target])
     for call, outcome in zip(calls, outcomes, strict=True):
         note(f"shape {list(call[0].shape)}, n = {call[1]}")
@@ -53,15 +54,16 @@ def pytorch_captures(graph, example, shapes):
     return True
 
 
-def resized(program, x, n):
-    """Inputs that differ from `x` in one size, where the program accepts that."""
+def resized(graph, program, x, n):
+    """Inputs that differ from `x` in one size, where the program and eager accept that."""
     rng = random.Random(x.numel())
     for dim in range(x.dim()):
         for size in (x.shape[dim] + 1, rng.choice(SIZES)):
             other = torch.randn(*x.shape[:dim], size, *x.shape[dim + 1 :])
             try:
                 program._signature.flatten((other, n))
-            except lowering.ArgumentError:
+                eagerly(graph, other, n)
+            except (lowering.ArgumentError, IndexError, RuntimeError):
                 continue
             yield other
 
