@@ -87,11 +87,12 @@ class _Capture:
             Facts(ranges),
         )
 
-    def probe(self, traced: Traced, model: torch.nn.Module, ranges: constraints.Ranges) -> Probe:
+    def probe(
+        self, traced: Traced, model: torch.nn.Module, branches: constraints.Branches
+    ) -> Probe:
         """The graph that it tries has the bodies of custom ops, which may ask for sizes too."""
         program = traced.program if self.edited is None else self.edited
         inputs, has_state = self.interface.inputs, bool(self.interface.state)
-        branches = constraints.unrecorded_guards(traced.branches, inputs, ranges)
         return Probe(Traced(program, model, traced.example), inputs, self._run, branches, has_state)
 
     def _run(self, leaves: list[Any]) -> dict[int, Any]:
@@ -156,7 +157,8 @@ def _sizes_served(
     inputs, model = capture.interface.inputs, traced.module
     guards = constraints.recorded_guards(inputs, ranges)
     if model is not None:
-        probe = capture.probe(traced, model, ranges)
+        branches = constraints.unrecorded_guards(traced.branches, inputs, ranges, guards)
+        probe = capture.probe(traced, model, branches)
         ranges = size_one.narrow(probe, ranges, conditions)
         needed = size_one.needed_guards(probe, ranges, guards, conditions)
         notes = size_one.unproven(probe, ranges, needed)
@@ -167,7 +169,7 @@ def _sizes_served(
     elif capture.edited is not None:
         model = traced.program.module(check_guards=False)
         model.validate_inputs = False  # type: ignore[assignment]
-        ranges = size_one.narrow(capture.probe(traced, model, ranges), ranges, conditions)
+        ranges = size_one.narrow(capture.probe(traced, model, {}), ranges, conditions)
     saved = constraints.saved_guards(traced.program, inputs, ranges)
     return ranges, [*constraints.to_guards([*guards, *conditions], ranges), *saved], []
 

@@ -57,6 +57,11 @@ def _plain(text: str) -> str:
     return text
 
 
+def shape_environment(fakes: Sequence[Any]) -> Any:
+    """One of them must have a dynamic size."""
+    return next(fake for fake in fakes if dynamic_sizes(fake)).fake_mode.shape_env
+
+
 def ranges_of(program: ExportedProgram, fakes: Sequence[Any]) -> Ranges:
     """The ranges as export records them, but for sizes of 0, which it never traces."""
     ranges: Ranges = {}
@@ -79,7 +84,7 @@ def recorded_guards(fakes: Sequence[Any], ranges: Ranges) -> dict[Any, str]:
     """
     if not ranges:
         return {}
-    environment = next(fake for fake in fakes if dynamic_sizes(fake)).fake_mode.shape_env
+    environment = shape_environment(fakes)
     deferred = itertools.chain.from_iterable(environment.deferred_runtime_asserts.values())
     places = {environment.replace(x.expr): str(x.sloc.framework_loc) for x in environment.guards}
     places |= {environment.replace(assertion.expr): "" for assertion in deferred}
@@ -111,10 +116,11 @@ def noting_branches() -> Iterator[Branches]:
         yield conditions
 
 
-def unrecorded_guards(branches: Branches, fakes: Sequence[Any], ranges: Ranges) -> Branches:
+def unrecorded_guards(
+    branches: Branches, fakes: Sequence[Any], ranges: Ranges, recorded: Mapping[Any, str]
+) -> Branches:
     """Those of `noting_branches` that a size of 1 may break."""
-    environment = next(fake for fake in fakes if dynamic_sizes(fake)).fake_mode.shape_env
-    recorded = recorded_guards(fakes, ranges)
+    environment = shape_environment(fakes)
     found: Branches = {}
     for condition, places in branches.items():
         guard = environment.replace(condition)

@@ -73,12 +73,14 @@ def pin(program: ExportedProgram) -> tuple[InputLayout, ...]:
 def _written_while_reshaped(graph: fx.Graph) -> Iterator[fx.Node]:
     """The operands of ops such as `reshape`, where a write shows whether that made a view."""
     written = {memory for node in graph.nodes for x in written_by(node) for memory in memories(x)}
+    if not written:
+        return
     users = collections.defaultdict(list)
-    for node in graph.nodes if written else ():
+    for node in graph.nodes:
         for memory in set().union(*map(memories, node.all_input_nodes)):
             users[memory].append(node)
-    for node in graph.nodes if written else ():
-        if getattr(node.target, "overloadpacket", None) in _VIEW_OR_COPY:
+    for node in graph.nodes:
+        if source.packet(node) in _VIEW_OR_COPY:
             operand = node.all_input_nodes[0]
             both = memories(node) | memories(operand)
             later = {user for memory in both for user in users[memory] if user > node}
@@ -102,7 +104,7 @@ def _shows_sharing(reshape: fx.Node, both: set[int], later: list[fx.Node]) -> bo
     """Whether the operand or the result is written to, and the other is used afterwards."""
     of_result, written = {reshape}, set()
     for node in later:
-        if getattr(node.target, "overloadpacket", None) in _IGNORE_LAYOUT:
+        if source.packet(node) in _IGNORE_LAYOUT:
             continue
         used = {x in of_result for x in node.all_input_nodes if memories(x) & both}
         if any((not side) in written for side in used):
@@ -127,7 +129,7 @@ def _assumptions(program: ExportedProgram, reshaped: list[fx.Node]) -> Iterator[
     placed = {_owner(x) for user, x in seen if not _sees_layout(user) or _offset(user) is not None}
     # Most ops lay out their result as their operands are.
     for node in reversed(program.graph.nodes):
-        if node in reached and getattr(node.target, "overloadpacket", None) not in _IGNORE_LAYOUT:
+        if node in reached and source.packet(node) not in _IGNORE_LAYOUT:
             reached.update(node.all_input_nodes)
     specs = program.graph_signature.input_specs
     inputs = [
@@ -162,7 +164,7 @@ def _read_from_owner(node: fx.Node) -> None:
 
     A decomposition may give its result other strides than the op that it replaces.
     """
-    view, target = node.all_input_nodes[0], getattr(node.target, "overloadpacket", None)
+    view, target = node.all_input_nodes[0], source.packet(node)
     owner, offset = _owner(view), _offset(node)
     offset = view.meta["val"].storage_offset() if offset is None else offset
     if owner is not view and target in _READS and not isinstance(offset, torch.SymInt):
@@ -194,7 +196,7 @@ def _drop_offset(tensor: fx.Node) -> None:
 
 
 def _sees_layout(node: fx.Node) -> bool:
-    return getattr(node.target, "overloadpacket", None) in _SEE_LAYOUT
+    return source.packet(node) in _SEE_LAYOUT
 
 
 def _owner(node: fx.Node) -> fx.Node:

@@ -9,7 +9,7 @@ import sympy
 import torch
 from torch.utils import _pytree as pytree
 
-from lowering.capture.constraints import Branches, dynamic_sizes
+from lowering.capture.constraints import Branches, dynamic_sizes, shape_environment
 from lowering.capture.trace import Traced
 from lowering.capture.writes import rehearse
 
@@ -29,7 +29,7 @@ class Probe:
     @property
     def hints(self) -> Mapping[sympy.Symbol, int]:
         """Each symbol's value in the example."""
-        sizes = next(fake for fake in self.fakes if dynamic_sizes(fake)).fake_mode.shape_env
+        sizes = shape_environment(self.fakes)
         return {symbol: int(hint) for symbol, hint in sizes.backed_var_to_val.items()}
 
     def agrees(self, changed: Mapping[sympy.Symbol, int]) -> bool | None:

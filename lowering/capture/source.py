@@ -38,6 +38,11 @@ def all_nodes(module: fx.GraphModule) -> Iterator[fx.Node]:
             yield from all_nodes(subgraph)
 
 
+def packet(node: fx.Node) -> Any:
+    """The op that a node calls, whatever the overload."""
+    return getattr(node.target, "overloadpacket", None)
+
+
 def flat_copy(program: ExportedProgram) -> ExportedProgram:
     """Shares the weights. Ops in `no_grad` and `autocast` blocks are inlined under their names.
 

@@ -37,17 +37,13 @@ def redirect(root: fx.GraphModule) -> None:
     for node in source.all_nodes(root):
         for view in written_by(node):
             chain = _chain(view)
-            kinds = [_packet(step) for step in chain]
-            strided = (step for step in chain if _packet(step) is aten.as_strided)
+            kinds = [source.packet(step) for step in chain]
+            strided = (step for step in chain if source.packet(step) is aten.as_strided)
             if any(map(_overlaps, strided)):
                 raise _refusal(node, "an as_strided view whose elements overlap")
             wrong = [i for i, kind in enumerate(kinds) if i and kind in _UNDONE_WRONGLY]
             if wrong:
                 _write_by_position(node, chain[wrong[0] - 1 :])
-
-
-def _packet(node: fx.Node) -> Any:
-    return getattr(node.target, "overloadpacket", None)
 
 
 def _chain(view: fx.Node) -> list[fx.Node]:
@@ -74,9 +70,9 @@ def _overlaps(view: fx.Node) -> bool:
 def _write_by_position(writer: fx.Node, chain: list[fx.Node]) -> None:
     """The same views of a tensor of positions say where each written element belongs."""
     base, view, graph, origin = chain[0], chain[-1], writer.graph, Origin.of(writer)
-    if _overlaps(view) and _packet(writer) not in _UNIFORM:
+    if _overlaps(view) and source.packet(writer) not in _UNIFORM:
         raise _refusal(writer, "a view whose elements overlap")
-    sees_memory = any(_packet(step) is aten.as_strided for step in chain[1:])
+    sees_memory = any(source.packet(step) is aten.as_strided for step in chain[1:])
     if sees_memory or view.meta["val"].dtype != base.meta["val"].dtype:
         raise _refusal(writer, "a reinterpretation of an expanded or unfolded tensor")
 

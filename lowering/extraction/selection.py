@@ -73,17 +73,8 @@ def of_module(graph: Graph, path: str, occurrence: int | None) -> Cut:
             x for op in sources for x in itertools.accumulate(op.module.split("."), "{}.{}".format)
         }
         raise unknown("module", "module", path, paths - {""})
-    calls: list[set[str]] = []
-    for is_call, run in itertools.groupby((op for op in sources if op.nodes), is_inside):
-        latest = -1
-        for op in run if is_call else ():
-            # An op in a loop or a branch may not know its call, so only a rise starts one.
-            repeats = (repeat.rpartition("@") for repeat in op.repeats)
-            number = next((int(count) for name, _, count in repeats if name == path), 0)
-            if number > latest:
-                latest = number
-                calls.append(set())
-            calls[-1].add(op.node)
+    runs = itertools.groupby((op for op in sources if op.nodes), is_inside)
+    calls = [call for is_call, run in runs if is_call for call in _calls(path, run)]
     if occurrence is not None and calls:
         check_occurrence(occurrence, len(calls), f"module '{path}'")
         calls = [calls[occurrence]]
@@ -156,6 +147,21 @@ def unknown(argument: str, kind: str, name: str, known: Iterable[str]) -> Argume
     nearest = difflib.get_close_matches(name, sorted(set(known)), _NAMES_SUGGESTED, cutoff=0)
     hint = f"the nearest names are {', '.join(map(repr, nearest))}" if nearest else "it has none"
     return ArgumentError(f"argument '{argument}': the program has no {kind} {name!r}; {hint}")
+
+
+def _calls(path: str, run: Iterable[SourceOp]) -> list[set[str]]:
+    """Splits a module's consecutive ops into the nodes of each of its calls."""
+    calls: list[set[str]] = []
+    latest = -1
+    for op in run:
+        repeats = (repeat.rpartition("@") for repeat in op.repeats)
+        number = next((int(count) for name, _, count in repeats if name == path), 0)
+        # An op in a loop or a branch may not know its call, so only a rise starts one.
+        if number > latest:
+            latest = number
+            calls.append(set())
+        calls[-1].add(op.node)
+    return calls
 
 
 def _named_values(graph: Graph) -> set[ir.Value]:
