@@ -13,6 +13,7 @@ from lowering.errors import ArgumentError, FormatError, ToolError, UnsupportedEr
 from lowering.kernel_cache import CacheReport
 from lowering.manifest import Kernel
 from lowering.options import check_threads
+from lowering.shortcut import Shortcut
 from lowering.state import State, check_weight, snapshot
 from lowering.target import why_not_runnable
 
@@ -27,6 +28,7 @@ class Executable:
     ) -> None:
         self.cache_report = cache_report or CacheReport()
         self._artifact = artifact
+        self._shortcut = Shortcut(artifact.signature)
         self._main: native.Main | None = None
         self._obstacle = why_not_runnable(artifact.manifest.target)
         self._library = (
@@ -38,6 +40,8 @@ class Executable:
             self._set_weights(artifact.weights)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if not kwargs and self._shortcut.admits(args):
+            return self._shortcut.finish(self._runnable_main()(args))
         signature = self._artifact.signature
         inputs = signature.flatten(args, kwargs)
         return signature.finish_call(args, kwargs, inputs, self._run(inputs))

@@ -75,7 +75,7 @@ class Library:
         if isinstance(results, int):
             message = self.manifest.checks[results - 1]
             raise (MemoryError if message.endswith(TOO_LARGE) else CheckError)(message)
-        return [torch.from_dlpack(capsule) for capsule in results]
+        return [*map(torch.from_dlpack, results)]
 
 
 class Main:
@@ -97,7 +97,7 @@ class Main:
         )
 
     def __call__(self, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-        dense = [_dense(tensor) for tensor in inputs]
+        dense = [*map(_dense, inputs)]
         return self._library.call(self._function, self._slots(dense), self._constants, dense)
 
     def profile(
@@ -109,6 +109,8 @@ class Main:
         return self._library.unpack(results), records
 
     def _slots(self, dense: Sequence[torch.Tensor]) -> list[int]:
+        if not any(self._dynamic_dims):
+            return [*map(torch.Tensor.data_ptr, dense)]
         slots = []
         for tensor, dims in zip(dense, self._dynamic_dims, strict=True):
             slots.append(tensor.data_ptr())
