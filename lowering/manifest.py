@@ -37,6 +37,7 @@ class Manifest:
     checks: tuple[str, ...]  # The message for status 1, 2, ...
     kernels: tuple[Kernel, ...]
     sites: tuple[Site, ...] = ()
+    seldom_read: tuple[int, ...] = ()  # The constants of which a call reads little or nothing.
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Manifest":
@@ -46,4 +47,5 @@ class Manifest:
             checks=tuple(data["checks"]),
             kernels=tuple(Kernel(**kernel) for kernel in data["kernels"]),
             sites=tuple(Site(**site) for site in data["sites"]),
+            seldom_read=tuple(data.get("seldom_read", ())),
         )

@@ -1,5 +1,7 @@
 #include "GuardedCall.h"
 
+#include "ThreadPool.h"
+
 #include <atomic>
 #include <cstring>
 #include <new>
@@ -80,10 +82,13 @@ int32_t GuardedCall::runTasks(LoweringTasks tasks,
   auto run = [](const LoweringSlot *slot, int64_t begin, int64_t end, void *) {
     auto &loop = *static_cast<Loop *>(slot->data);
     Block scratch = mapGuarded(loop.scratchBytes, loop.edge);
-    if (scratch.data())
-      loop.tasks(loop.arguments, begin, end, scratch.data());
-    else
+    if (!scratch.data()) {
       loop.status = LOWERING_OUT_OF_MEMORY;
+      return;
+    }
+    if (loop.scratchBytes >= kScratchHeadBytes)
+      std::memset(scratch.data(), 0, kScratchHeadBytes);
+    loop.tasks(loop.arguments, begin, end, scratch.data());
   };
   LoweringSlot slot{&loop};
   int32_t status = Call::runTasks(run, &slot, count, 0);

@@ -11,6 +11,7 @@
 #include <chrono>
 #include <condition_variable>
 #include <csignal>
+#include <cstring>
 #include <mutex>
 #include <new>
 #include <pthread.h>
@@ -55,11 +56,13 @@ template <typename Predicate> static bool spinUntil(Predicate isReady) {
   }
 }
 
-/// Null if memory has run out.
+/// For a thread that starts on a loop. Null if memory has run out.
 static void *scratchOfThisThread(int64_t bytes) {
   thread_local Block scratch;
   if (!scratch.data() || scratch.capacity() < static_cast<size_t>(bytes))
     scratch = Block::allocate(bytes, Demand::Once);
+  if (scratch.data())
+    std::memset(scratch.data(), 0, kScratchHeadBytes);
   return scratch.data();
 }
 

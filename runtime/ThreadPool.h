@@ -7,6 +7,9 @@ namespace lowering {
 
 constexpr int kMaxThreads = 256;
 
+/// How much of its scratch a thread finds zero when it starts on a loop.
+constexpr int64_t kScratchHeadBytes = 4;
+
 /// `LoweringRuntime::parallel_for` on at most `threads` threads: the caller,
 /// and those workers of the process's pool that no other caller is using.
 int32_t parallelFor(int threads, LoweringTasks tasks,

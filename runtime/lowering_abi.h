@@ -23,7 +23,9 @@ typedef union LoweringSlot {
   int64_t size;
 } LoweringSlot;
 
-/* Runs the tasks in [begin, end). No other thread uses `scratch` meanwhile. */
+/* Runs the tasks in [begin, end). No other thread uses `scratch` meanwhile.
+   Its first four bytes, if it has as many, are zero, or else all of it is as
+   earlier tasks of the same `parallel_for` left it. */
 typedef void (*LoweringTasks)(const LoweringSlot *arguments, int64_t begin,
                               int64_t end, void *scratch);
 

@@ -12,7 +12,13 @@ _MOST_ROWS, _MOST_LANES, _MOST_PREFETCHED = 12, 64, 64
 
 def neighbours(kernel: Kernel, schedule: Fields) -> Iterator[Fields]:
     """Each is the fields to change. The compiler refuses the few that are illegal."""
-    steps = {"tiles": _of_tiles, "rows": _of_rows, "loops": _of_loops}[schedule["algorithm"]]
+    steps = {
+        "tiles": _of_tiles,
+        "winograd": _of_winograd,
+        "rows": _of_rows,
+        "loops": _of_loops,
+        "transpose": _of_transpose,
+    }[schedule["algorithm"]]
     for change in steps(kernel, schedule):
         if any(schedule.get(name) != value for name, value in change.items()):
             yield change
@@ -45,6 +51,21 @@ def _of_tiles(kernel: Kernel, schedule: Fields) -> Iterator[Fields]:
     # With few rows, packing can cost more than it saves.
     if "matmul" in kernel.name and per_task == 1:
         yield {"algorithm": "loops"}
+    if kernel.name.startswith("conv3x3"):
+        yield {"algorithm": "winograd"}
+
+
+def _of_winograd(kernel: Kernel, schedule: Fields) -> Iterator[Fields]:
+    yield from ({"patch": patch} for patch in (2, 4))
+    yield {"algorithm": "tiles"}
+    yield from _of_tiles(kernel, schedule)
+
+
+def _of_transpose(_: Kernel, schedule: Fields) -> Iterator[Fields]:
+    height, width = schedule["tile"]
+    tiles = [[h, width] for h in _scaled(height)] + [[height, w] for w in _scaled(width)]
+    yield from ({"tile": tile} for tile in tiles if min(tile) >= schedule["lanes"])
+    yield {"algorithm": "loops"}
 
 
 def _of_rows(_: Kernel, schedule: Fields) -> Iterator[Fields]:
@@ -66,6 +87,8 @@ def _of_loops(_: Kernel, schedule: Fields) -> Iterator[Fields]:
     if lanes > 1:
         for width in _scaled(lanes, _MOST_LANES)[:2]:
             yield {"lanes": width, "tile": with_size(len(tile) - 1, tile[-1], width)}
+    if schedule["rows"] > 1:
+        yield from ({"rows": rows} for rows in (schedule["rows"] // 2, schedule["rows"] + 1))
     if schedule["reduction_lanes"] > 1:
         yield from (
             {"reduction_lanes": n} for n in _scaled(schedule["reduction_lanes"], _MOST_LANES)[:2]

@@ -99,8 +99,8 @@ private:
 
   void computeScores(const Index &panels) {
     code.loop(Span::whole(panels), [&](const Index &panel) {
-      Values products = tile.accumulate(
-          tile.start(), getRows(scaledQueries, keyWidth),
+      Values products = tile.multiply(
+          getRows(scaledQueries, keyWidth),
           getPanel(op.getKey(), keyPanels, panel, keyWidth), keyWidth);
       tile.spill(products, scores + panel * tile.columns, scoreStride);
     });
@@ -158,8 +158,8 @@ private:
 
   void weighValues(const Index &number, const Index &seen) {
     code.loop(Span::whole(valuePanels), [&](const Index &panel) {
-      Values weighed = tile.accumulate(
-          tile.start(), getRows(scores, scoreStride),
+      Values weighed = tile.multiply(
+          getRows(scores, scoreStride),
           getPanel(op.getValue(), valuePanels, panel, keys), seen);
       tile.drain(weighed, sums, number, panel, queries, valueWidth,
                  [&](const Index &query, const Index &column, Value sum) {

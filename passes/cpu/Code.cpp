@@ -7,6 +7,8 @@
 
 namespace mlir::lowering {
 
+constexpr int64_t kLongestOddVector = 7;
+
 SmallVector<int64_t> getLoopOrder(DenseI64ArrayAttr order, int64_t loops) {
   return order ? llvm::to_vector(order.asArrayRef())
                : llvm::to_vector(llvm::seq(loops));
@@ -104,7 +106,16 @@ Values Code::vectorLoop(const Span &span, int64_t lanes, ValueRange carried,
   if (rest == 0)
     return results;
   auto tail = [&] {
-    return step(*size - rest + indices.getLaneNumber(rest), results);
+    Values next = results;
+    for (int64_t left = rest, count = 0; left > 0; left -= count) {
+      // LLVM takes a long vector apart at each branch, unless it is a power
+      // of 2.
+      count = left <= kLongestOddVector
+                  ? left
+                  : int64_t(llvm::bit_floor(uint64_t(left)));
+      next = step(*size - left + indices.getLaneNumber(count), next);
+    }
+    return next;
   };
   if (span.end == span.size)
     return tail();
@@ -162,12 +173,56 @@ static Value emitContiguous(Code &code, const Index &offset) {
                                          : Value();
 }
 
+static Value loadMasked(Code &code, const Address &from, VectorType type) {
+  ImplicitLocOpBuilder &b = code.b;
+  Value zeros = arith::ConstantOp::create(b, b.getZeroAttr(type));
+  if (Value first = emitContiguous(code, from.offset))
+    return vector::MaskedLoadOp::create(b, type, from.buffer, first, code.mask,
+                                        zeros);
+  Value offsets = code.indices.emit(from.offset);
+  return vector::GatherOp::create(b, type, from.buffer, code.indices.emit(0),
+                                  offsets, code.mask, zeros);
+}
+
+/// Picks lanes that are a few elements apart out of whole vectors. Null if they
+/// are not.
+static Value loadStrided(Code &code, const Address &from) {
+  constexpr int64_t kLongestStep = 4;
+  int64_t lanes = from.offset.getLanes();
+  auto regular = from.offset.getFirstAndStep();
+  int64_t step = regular ? regular->second.getConstant().value_or(0) : 0;
+  if (step == 0 || std::abs(step) > std::min(kLongestStep, lanes / 2))
+    return {};
+  int64_t lowest = std::min<int64_t>(step * (lanes - 1), 0);
+  int64_t length = std::abs(step) * (lanes - 1) + 1;
+  Value result;
+  for (int64_t done = 0; done < length; done += lanes) {
+    // The last vector overlaps the one before, and so ends with the last lane.
+    int64_t start = lowest + std::min(done, length - lanes);
+    Value piece =
+        code.load({from.buffer,
+                   regular->first + start + code.indices.getLaneNumber(lanes)});
+    SmallVector<int64_t> picks;
+    for (int64_t lane = 0; lane < lanes; ++lane) {
+      int64_t inPiece = lane * step - start;
+      picks.push_back(0 <= inPiece && inPiece < lanes ? lanes + inPiece : lane);
+    }
+    result = vector::ShuffleOp::create(code.b, result ? result : piece, piece,
+                                       picks);
+  }
+  return result;
+}
+
 Value Code::load(const Address &from) {
   Type type =
       withLanes(getElementTypeOrSelf(from.buffer), from.offset.getLanes());
+  if (mask && isa<VectorType>(type))
+    return loadMasked(*this, from, cast<VectorType>(type));
   if (Value first = emitContiguous(*this, from.offset))
     return vector::LoadOp::create(b, cast<VectorType>(type), from.buffer,
                                   first);
+  if (Value strided = loadStrided(*this, from))
+    return strided;
   Values elements;
   for (Value offset : emitOffsets(*this, from.offset))
     elements.push_back(memref::LoadOp::create(b, from.buffer, offset));

@@ -53,7 +53,7 @@ public:
                   function_ref<Values(ArrayRef<Index>, ValueRange)> step);
 
   /// A loop whose index has `lanes` lanes, and fewer at the dimension's end.
-  /// Masks are slow on most targets, so the tail is a shorter vector if its
+  /// Masks are slow on most targets, so the tail is shorter vectors if its
   /// length is static and else a scalar loop. `span` must begin at a multiple
   /// of `lanes`, and end at one or at the dimension's end.
   Values vectorLoop(const Span &span, int64_t lanes, ValueRange carried,
@@ -73,6 +73,8 @@ public:
 
   ImplicitLocOpBuilder &b;
   IndexBuilder indices;
+  /// While it is set, loads of vectors touch no memory for its false lanes.
+  Value mask;
 };
 
 } // namespace mlir::lowering

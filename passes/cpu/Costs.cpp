@@ -100,11 +100,27 @@ static Value findPartRead(Value tensor) {
   return estimate(gathered) < estimate(tensor) ? gathered : tensor;
 }
 
+/// Winograd's method reads the plain filter only for a NaN or an infinity.
+static bool isSpareFilter(Value tensor) {
+  auto conv =
+      tensor.hasOneUse() ? dyn_cast<ConvOp>(*tensor.user_begin()) : nullptr;
+  return conv && conv.getTransformed() && conv.getFilter() == tensor;
+}
+
+bool isSeldomRead(Value argument) {
+  constexpr int64_t kSmallShare = 8;
+  return isSpareFilter(argument) ||
+         kSmallShare *
+                 estimateElements(typeOf(findPartRead(argument)).getShape()) <
+             estimateElements(typeOf(argument).getShape());
+}
+
 ArrayAttr countBytes(func::FuncOp kernel) {
   Count bytes{Builder(kernel), {}};
   for (Value argument :
        llvm::make_filter_range(kernel.getArguments(), isTensor))
-    if (Value part = findPartRead(argument); getStatedSizes(part))
+    if (Value part = findPartRead(argument);
+        getStatedSizes(part) && !isSpareFilter(argument))
       bytes.add(getElementBytes(argument.getType()), shapeOf(part));
   auto scatter = dyn_cast<ScatterOp>(getRoot(kernel.front()));
   for (Value result : kernel.front().getTerminator()->getOperands())

@@ -16,6 +16,9 @@ ArrayAttr countFlops(func::FuncOp kernel);
 /// The least traffic: each element that is read or written, once.
 ArrayAttr countBytes(func::FuncOp kernel);
 
+/// True if a run seldom reads much of this argument of a kernel.
+bool isSeldomRead(Value argument);
+
 } // namespace mlir::lowering
 
 #endif

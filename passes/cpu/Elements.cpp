@@ -2,6 +2,7 @@
 
 #include "mlir/IR/Matchers.h"
 #include "support/ControlFlow.h"
+#include "support/Kernels.h"
 #include "support/Sizes.h"
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -207,7 +208,9 @@ Value Elements::evaluate(Value scalar, Point &point) {
     Indices index;
     for (Value position : extract.getIndices())
       index.push_back(evaluateIndex(position, point));
-    value = get(extract.getTensor(), index);
+    std::optional<double> slope = getGentleSlope(extract);
+    value = slope ? getNearby(extract.getTensor(), index, *slope)
+                  : get(extract.getTensor(), index);
   } else {
     Operation *op = scalar.getDefiningOp();
     Values operands;

@@ -37,6 +37,10 @@ public:
   /// stores it. The element is `computed`, or else comes from `get`.
   void store(Operation *root, ArrayRef<Index> index, Value computed = {});
 
+  /// Computes several elements of a reduction in one loop nest, where they
+  /// share their loads, for `get` to find.
+  void reduceTogether(linalg::GenericOp op, ArrayRef<Indices> group);
+
   /// How many lanes a reduction that computes one result at a time may use.
   int64_t reductionLanes = 1;
 
@@ -60,8 +64,13 @@ private:
   Value computeFromElements(Operation *op, ArrayRef<Index> index);
   Value computePad(PadOp op, ArrayRef<Index> index);
   Value computePadByLane(PadOp op, ArrayRef<Index> index, int64_t lanes);
+  Value computePadMasked(PadOp op, ArrayRef<Index> source, int64_t lanes);
+  Value getNearby(Value tensor, ArrayRef<Index> index, double slope);
   Value computeProduct(MatmulOp op, ArrayRef<Index> index);
   Values computeReduction(linalg::GenericOp op, ArrayRef<Index> index);
+  Values reduceInOrder(linalg::GenericOp op, ArrayRef<Indices> group);
+  Indices getReducedRanges(linalg::GenericOp op);
+  bool needsReducer(linalg::GenericOp op, int64_t lanes);
 
   Value load(const Address &from, Type element);
   Address getResultAddress(Value returned, ArrayRef<Index> index);

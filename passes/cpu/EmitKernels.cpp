@@ -16,13 +16,21 @@ namespace mlir::lowering {
 
 /// Why `root` is not packed as `schedule` needs, or nothing if it is.
 static StringRef findWrongPacking(Operation *root, Attribute schedule) {
-  auto tiles = dyn_cast<TileScheduleAttr>(schedule);
+  TileScheduleAttr tiles = getTiles(schedule);
   if (!tiles)
     return root->hasAttr("packed") ? "only tiles read packed operands" : "";
   for (PanelOperand panels : getPanelOperands(root))
     if (!root->hasAttr("packed") ||
         typeOf(panels.operand->get()).getShape().back() != tiles.getColumns())
       return "its operands are not packed in panels as wide as the tile";
+  if (auto winograd = dyn_cast<WinogradScheduleAttr>(schedule)) {
+    auto conv = cast<ConvOp>(root);
+    SmallVector<int64_t> shape(conv.getFilter().getType().getShape());
+    shape[2] = shape[3] = winograd.getPatch() + 2;
+    if (!conv.getTransformed() ||
+        conv.getTransformed().getType().getShape() != ArrayRef(shape))
+      return "its filter is not transformed for this patch";
+  }
   return "";
 }
 
@@ -39,6 +47,10 @@ static void emitBody(Code &code, Elements &elements, Operation *root,
   }
   if (auto rows = dyn_cast<RowScheduleAttr>(schedule))
     return emitRows(code, elements, root, rows);
+  if (auto transpose = dyn_cast<TransposeScheduleAttr>(schedule))
+    return emitTranspose(code, elements, root, transpose);
+  if (auto winograd = dyn_cast<WinogradScheduleAttr>(schedule))
+    return emitWinograd(code, elements, cast<ConvOp>(root), winograd);
   auto tiles = cast<TileScheduleAttr>(schedule);
   if (auto matmul = dyn_cast<MatmulOp>(root))
     return emitMatmul(code, elements, matmul, tiles);

@@ -11,6 +11,9 @@ namespace mlir::lowering {
 void emitLoops(Code &code, Elements &elements, Operation *root,
                LoopScheduleAttr schedule);
 
+void emitTranspose(Code &code, Elements &elements, Operation *root,
+                   TransposeScheduleAttr schedule);
+
 void emitScatter(Code &code, Elements &elements, ScatterOp op,
                  LoopScheduleAttr schedule);
 
@@ -29,6 +32,9 @@ void emitMatmul(Code &code, Elements &elements, MatmulOp op,
 
 void emitConv(Code &code, Elements &elements, ConvOp op,
               TileScheduleAttr schedule);
+
+void emitWinograd(Code &code, Elements &elements, ConvOp op,
+                  WinogradScheduleAttr schedule);
 
 void emitAttention(Code &code, Elements &elements, AttentionOp op,
                    TileScheduleAttr schedule);

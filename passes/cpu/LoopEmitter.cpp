@@ -4,9 +4,31 @@
 
 namespace mlir::lowering {
 
+/// The last group overlaps the one before, so that all have as many rows.
+static void emitInGroups(Code &code, Elements &elements, linalg::GenericOp root,
+                         LoopScheduleAttr schedule) {
+  Indices shape = elements.getShape(root.getResult(0));
+  int64_t dim = schedule.getTile().size() - 2, rows = schedule.getRows();
+  Index starts = shape[dim] - (rows - 1);
+  shape[dim] = code.indices.divideCeil(shape[dim], rows);
+  visitAll(code, shape, schedule, [&](ArrayRef<Index> index) {
+    Index first = code.indices.pin(
+        code.indices.min(index[dim] * rows, starts - 1), starts);
+    SmallVector<Indices, 0> group(rows, Indices(index));
+    for (auto [row, member] : llvm::enumerate(group))
+      member[dim] = first + int64_t(row);
+    elements.reduceTogether(root, group);
+    for (const Indices &member : group)
+      elements.store(root, member);
+  });
+}
+
 void emitLoops(Code &code, Elements &elements, Operation *root,
                LoopScheduleAttr schedule) {
   elements.reductionLanes = schedule.getReductionLanes();
+  if (schedule.getRows() > 1)
+    return emitInGroups(code, elements, cast<linalg::GenericOp>(root),
+                        schedule);
   auto concat = dyn_cast<ConcatOp>(root);
   if (!concat)
     return visitAll(

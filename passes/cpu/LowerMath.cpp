@@ -12,6 +12,7 @@
 #include "mlir/Transforms/DialectConversion.h"
 #include "mlir/Transforms/GreedyPatternRewriteDriver.h"
 #include "support/Builders.h"
+#include "support/Target.h"
 
 namespace mlir::lowering {
 
@@ -32,6 +33,36 @@ static LogicalResult compareWithBound(Op op, PatternRewriter &rewriter) {
   return success();
 }
 
+/// False for a module without a target.
+static bool targetHas(ModuleOp module, StringRef feature) {
+  auto target = module->getAttrOfType<TargetAttr>(kTargetAttr);
+  return target && hasFeature(target, feature);
+}
+
+static Value scaleByPowerOfTwo(ImplicitLocOpBuilder &b, Value x, Value exponent,
+                               ModuleOp module) {
+  // Without AVX-512's instruction for this, LLVM would call libm.
+  if (targetHas(module, "avx512vl") && countLanes(x) >= 4)
+    return LLVM::CallIntrinsicOp::create(b, x.getType(),
+                                         b.getStringAttr("llvm.ldexp"),
+                                         ValueRange{x, exponent})
+        .getResult(0);
+
+  auto integer = [&](int64_t value) {
+    return createScalarOrSplatConstant(b, b.getLoc(), exponent.getType(),
+                                       value);
+  };
+  // In two halves, since the power itself may be subnormal or infinite.
+  Value half = arith::ShRSIOp::create(b, exponent, integer(1));
+  for (Value part : {half, Value(arith::SubIOp::create(b, exponent, half))}) {
+    Value biased = arith::AddIOp::create(b, part, integer(127));
+    Value bits = arith::ShLIOp::create(b, biased, integer(23));
+    x = arith::MulFOp::create(b, x,
+                              arith::BitcastOp::create(b, x.getType(), bits));
+  }
+  return x;
+}
+
 /// `exp(x) = 2^n * exp(r)` with `|r| <= ln(2) / 2`. Upstream's version gives
 /// zero for subnormal results, and so infinity for the logarithm of a small
 /// softmax.
@@ -42,9 +73,6 @@ static LogicalResult expandExp(math::ExpOp op, PatternRewriter &rewriter) {
   Type floats = op.getType();
   Type integers = withLanes(b.getI32Type(), countLanes(op));
   auto number = [&](double value) { return createFloat(b, floats, value); };
-  auto integer = [&](int64_t value) {
-    return createScalarOrSplatConstant(b, b.getLoc(), integers, value);
-  };
 
   // Results that round to zero are not computed: underflow is slow on x86.
   Value vanishes = arith::CmpFOp::create(b, arith::CmpFPredicate::OLT,
@@ -60,21 +88,14 @@ static LogicalResult expandExp(math::ExpOp op, PatternRewriter &rewriter) {
   constexpr double kLn2Head = 0x1.62ep-1;
   Value r = createMultiplyAdd(b, n, number(-kLn2Head), x);
   r = createMultiplyAdd(b, n, number(kLn2Head - llvm::numbers::ln2), r);
-  Value result = number(1.0 / 5040);
-  for (double factorial : {720, 120, 24, 6, 2, 1, 1})
-    result = createMultiplyAdd(b, result, r, number(1 / factorial));
+  Value result = createPolynomial(
+      b, r, {1. / 5040, 1. / 720, 1. / 120, 1. / 24, 1. / 6, 1. / 2, 1, 1});
 
-  // In two halves, since 2^n itself may be subnormal or infinite.
   Value exponent =
       arith::SubIOp::create(b, arith::BitcastOp::create(b, integers, shifted),
                             arith::BitcastOp::create(b, integers, shifter));
-  Value half = arith::ShRSIOp::create(b, exponent, integer(1));
-  for (Value part : {half, Value(arith::SubIOp::create(b, exponent, half))}) {
-    Value biased = arith::AddIOp::create(b, part, integer(127));
-    Value bits = arith::ShLIOp::create(b, biased, integer(23));
-    result = arith::MulFOp::create(b, result,
-                                   arith::BitcastOp::create(b, floats, bits));
-  }
+  result =
+      scaleByPowerOfTwo(b, result, exponent, op->getParentOfType<ModuleOp>());
   rewriter.replaceOpWithNewOp<arith::SelectOp>(op, vanishes, number(0), result);
   return success();
 }
@@ -130,6 +151,10 @@ struct LowerMath : impl::LowerMathBase<LowerMath> {
     });
     inlined.add(compareWithBound<arith::MaximumFOp, arith::CmpFPredicate::OLT>);
     inlined.add(compareWithBound<arith::MinimumFOp, arith::CmpFPredicate::OGT>);
+    // LLVM fuses a product with its sum only if no branch has come between
+    // them.
+    if (targetHas(getOperation(), "fma") || targetHas(getOperation(), "neon"))
+      populateUpliftToFMAPatterns(inlined);
     inlined.add(expandExp);
     inlined.add(expandIntegerPower);
     (void)applyPatternsGreedily(getOperation(), std::move(inlined));

@@ -2,7 +2,19 @@
 
 #include "cpu/Elements.h"
 
+#include "support/Builders.h"
+
 namespace mlir::lowering {
+
+/// True if an element of `tensor` is one load, which a mask can make harmless.
+static bool isRearranged(Value tensor) {
+  Operation *op = tensor.getDefiningOp();
+  if (!op || isa<BindSizesOp>(op))
+    return true;
+  auto generic = dyn_cast<linalg::GenericOp>(op);
+  return (generic ? isView(generic) : isa<ReshapeOp, SliceOp>(op)) &&
+         isRearranged(op->getOperand(0));
+}
 
 Value Elements::computePad(PadOp op, ArrayRef<Index> index) {
   Indices from = getShape(op.getSource()), to = getShape(op);
@@ -33,15 +45,46 @@ Value Elements::computePad(PadOp op, ArrayRef<Index> index) {
   if (!inside)
     return get(op.getSource(), source);
 
+  auto computeEdge = [&] {
+    if (!isRearranged(op.getSource()) ||
+        !llvm::all_of(strides, [](const Index &step) { return step == 1; }))
+      return computePadByLane(op, index, lanes);
+    return computePadMasked(op, source, lanes);
+  };
   return code.branch(
       inside, withLanes(op.getType().getElementType(), lanes),
       [&]() -> Values {
         return {spread(b, get(op.getSource(), source), lanes)};
       },
       [&]() -> Values {
-        return {lanesMayDiffer ? computePadByLane(op, index, lanes)
+        return {lanesMayDiffer ? computeEdge()
                                : spread(b, get(op.getValue(), {}), lanes)};
       })[0];
+}
+
+Value Elements::computePadMasked(PadOp op, ArrayRef<Index> source,
+                                 int64_t lanes) {
+  Value mask;
+  for (auto [position, size] :
+       llvm::zip_equal(source, getShape(op.getSource()))) {
+    Value at = spread(b, code.indices.emit(position), lanes);
+    Value within =
+        arith::CmpIOp::create(b, arith::CmpIPredicate::ult, at,
+                              spread(b, code.indices.emit(size), lanes));
+    mask = mask ? arith::AndIOp::create(b, mask, within) : within;
+  }
+  Value filler = spread(b, get(op.getValue(), {}), lanes);
+  // With no lane inside, even the source's scalar work may be out of bounds.
+  return code.branch(
+      vector::ReductionOp::create(b, vector::CombiningKind::OR, mask),
+      filler.getType(),
+      [&]() -> Values {
+        code.mask = mask;
+        Value elements = spread(b, get(op.getSource(), source), lanes);
+        code.mask = {};
+        return {arith::SelectOp::create(b, mask, elements, filler)};
+      },
+      [&]() -> Values { return {filler}; })[0];
 }
 
 Value Elements::computePadByLane(PadOp op, ArrayRef<Index> index,

@@ -7,16 +7,16 @@ class CpuPass<string flag> : Pass<"lowering-" # flag, "::mlir::ModuleOp"> {
     "::mlir::arith::ArithDialect", "::mlir::func::FuncDialect",
     "::mlir::lowering::LoweringDialect", "::mlir::math::MathDialect",
     "::mlir::memref::MemRefDialect", "::mlir::scf::SCFDialect",
-    "::mlir::vector::VectorDialect"
+    "::mlir::vector::VectorDialect", "::mlir::LLVM::LLVMDialect"
   ];
 }
 
 def RecordManifest : CpuPass<"record-manifest"> {
   let summary = "Record on the module what a caller of the library must know";
   let description = [{
-    That is the target, the size of each constant, the message of each check,
-    the kernels, and the origin and cost of each call of one. `lowering-codegen`
-    writes it as JSON.
+    That is the target, the size of each constant and which are seldom read, the
+    message of each check, the kernels, and the origin and cost of each call of
+    one. `lowering-codegen` writes it as JSON.
   }];
 }
 
@@ -46,10 +46,36 @@ def EmitKernels : CpuPass<"emit-kernels"> {
   }];
 }
 
+def LowerPermutes : CpuPass<"lower-permutes"> {
+  let summary = "Replace `lowering.permute` by the target's instruction for it";
+  let description = [{
+    LLVM has no general form of that instruction. Where the target has none for
+    the width, the lanes are moved one at a time.
+  }];
+}
+
 def LowerMath : CpuPass<"lower-math"> {
   let summary = "Replace math ops by vector code, or calls of the C library";
   let description = [{
     In f32, `exp`, `erf` and `tanh` become polynomials. Upstream's polynomials
     for the others lose accuracy on large or tiny arguments, so libm does those.
   }];
+}
+
+def VerifyPerformance : CpuPass<"verify-performance"> {
+  let summary = "Fail on code that is right, but far slower than it need be";
+  let description = [{
+    It is for tests, and runs after `lowering-cpu-pipeline`. These are errors:
+
+    - a kernel that computes, loads, stores or calls libm one lane at a time;
+    - a kernel that only copies or transposes, and a copy in `main`;
+    - a stack frame above 32 KiB, and sums that overflow the vector registers.
+
+    The first two count only where they should take more than `percent` of the
+    call's time. Code in the `else` of a branch is taken to be rare.
+  }];
+  let options = [
+    Option<"percent", "percent", "int64_t", "5",
+           "The share of the estimated time from which a slow kernel counts">
+  ];
 }

@@ -53,7 +53,7 @@ static Values sumRows(Tile &tile, const Index &number, const Address &matrix,
   SmallVector<Address> rows;
   for (int64_t row = 0; row < tile.rows; ++row)
     rows.push_back(matrix + tile.getRow(number, row, height) * rowStride);
-  return tile.accumulate(tile.start(), rows, panel, depth);
+  return tile.multiply(rows, panel, depth);
 }
 
 void emitMatmul(Code &code, Elements &elements, MatmulOp op,

@@ -75,6 +75,28 @@ static SmallVector<Attribute> numberSites(Builder &b, ModuleOp module) {
   return sites;
 }
 
+/// The positions of the first `count` arguments of `main` of which no kernel
+/// reads much.
+static SmallVector<int64_t> listSeldomRead(ModuleOp module, size_t count) {
+  SymbolTable symbols(module);
+  auto main = symbols.lookup<func::FuncOp>("main");
+  if (!main)
+    return {};
+  auto readsLittle = [&](OpOperand &use) {
+    auto call = dyn_cast<CallOp>(use.getOwner());
+    if (!call || use.getOperandNumber() >= call.getInputs().size())
+      return false;
+    auto kernel = symbols.lookup<func::FuncOp>(call.getCallee());
+    return !kernel.isExternal() &&
+           isSeldomRead(kernel.getArgument(use.getOperandNumber()));
+  };
+  SmallVector<int64_t> positions;
+  for (BlockArgument constant : main.getArguments().take_front(count))
+    if (llvm::all_of(constant.getUses(), readsLittle))
+      positions.push_back(constant.getArgNumber());
+  return positions;
+}
+
 namespace {
 struct RecordManifest : impl::RecordManifestBase<RecordManifest> {
   void runOnOperation() override {
@@ -99,6 +121,8 @@ struct RecordManifest : impl::RecordManifestBase<RecordManifest> {
     SmallVector<NamedAttribute> manifest = {
         {"target", b.getDictionaryAttr(chip)},
         {"constants", b.getI64ArrayAttr(constants)},
+        {"seldom_read",
+         b.getI64ArrayAttr(listSeldomRead(module, constants.size()))},
         {"checks", b.getArrayAttr(checks.getArrayRef())},
         {"kernels", b.getArrayAttr(listKernels(b, module, *target))},
         {"sites", b.getArrayAttr(numberSites(b, module))}};

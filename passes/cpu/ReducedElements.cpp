@@ -42,48 +42,91 @@ Value Elements::computeProduct(MatmulOp op, ArrayRef<Index> index) {
       code.loop(Span::whole(depth), reducer.start(), step)[0]);
 }
 
-Values Elements::computeReduction(linalg::GenericOp op, ArrayRef<Index> index) {
-  Indices ranges;
+Indices Elements::getReducedRanges(linalg::GenericOp op) {
   // The verifier ensures that each loop runs along some operand's dimension.
-  Indices operandSizes;
+  Indices operandSizes, ranges;
   for (Value operand : op.getOperands())
     operandSizes.append(isTensor(operand) ? getShape(operand) : Indices());
-  for (AffineExpr range :
-       op.getShapesToLoopsMap().getResults().drop_front(index.size()))
+  for (AffineExpr range : op.getShapesToLoopsMap().getResults().drop_front(
+           op.getNumParallelLoops()))
     ranges.push_back(code.indices.evaluate(range, operandSizes));
-  auto pointAt = [&](ArrayRef<Index> reduced) {
-    Point point(op, index);
-    llvm::append_range(point.loops, reduced);
-    return point;
-  };
-  int64_t lanes = countLanes(index);
-  Values inits;
-  for (Value init : op.getOutputs())
-    inits.push_back(spread(b, get(init, index), lanes));
+  return ranges;
+}
 
-  Type element = getElementTypeOrSelf(inits[0]);
+/// True if the terms are to be combined in lanes, or with more bits.
+bool Elements::needsReducer(linalg::GenericOp op, int64_t lanes) {
   auto term = matchTerm(op);
-  bool alongRows = term && lanes == 1 && reductionLanes > 1;
-  bool moreBits =
-      term && Reducer::needsMoreBits(term->second, element, product(ranges));
-  if (!alongRows && !moreBits) {
-    return code.loopNest(
-        ranges, inits, [&](ArrayRef<Index> reduced, ValueRange carried) {
-          Point point = pointAt(reduced);
-          for (auto [argument, value] :
-               llvm::zip_equal(op.getRegionOutputArgs(), carried))
-            point.values[argument] = value;
-          Values next;
-          for (Value yielded : op.getBody()->back().getOperands())
-            next.push_back(spread(b, evaluate(yielded, point), lanes));
-          return next;
-        });
-  }
+  return term && ((lanes == 1 && reductionLanes > 1) ||
+                  Reducer::needsMoreBits(term->second,
+                                         getElementTypeOrSelf(op.getResult(0)),
+                                         product(getReducedRanges(op))));
+}
 
-  Reducer reducer(code, term->second, element,
-                  alongRows ? reductionLanes : lanes, moreBits);
+/// All the results at the first index of `group`, then those at the next.
+Values Elements::reduceInOrder(linalg::GenericOp op, ArrayRef<Indices> group) {
+  constexpr int64_t kLongestUnrolled = 7;
+  int64_t lanes = countLanes(group.front());
+  Values inits;
+  for (const Indices &index : group)
+    for (Value init : op.getOutputs())
+      inits.push_back(spread(b, get(init, index), lanes));
+  auto step = [&](ArrayRef<Index> reduced, ValueRange carried) {
+    Values next;
+    for (const Indices &index : group) {
+      Point point(op, join(index, reduced));
+      for (auto [argument, value] : llvm::zip_first(
+               op.getRegionOutputArgs(), carried.drop_front(next.size())))
+        point.values[argument] = value;
+      for (Value yielded : op.getBody()->back().getOperands())
+        next.push_back(spread(b, evaluate(yielded, point), lanes));
+    }
+    return next;
+  };
+
+  // Neighbouring windows share their inputs once a line of taps is unrolled.
+  Indices ranges = getReducedRanges(op);
+  size_t inner = ranges.size() - 1;
+  while (inner > 0 && ranges[inner] == 1)
+    --inner;
+  std::optional<int64_t> taps = ranges[inner].getConstant();
+  if (group.size() == 1 || !taps || *taps > kLongestUnrolled)
+    return code.loopNest(ranges, inits, step);
+  ranges[inner] = 1;
+  return code.loopNest(ranges, inits,
+                       [&](ArrayRef<Index> outer, ValueRange carried) {
+                         Indices reduced(outer);
+                         Values next = carried;
+                         for (int64_t tap = 0; tap < *taps; ++tap) {
+                           reduced[inner] = tap;
+                           next = step(reduced, next);
+                         }
+                         return next;
+                       });
+}
+
+void Elements::reduceTogether(linalg::GenericOp op, ArrayRef<Indices> group) {
+  if (needsReducer(op, countLanes(group.front())))
+    return;
+  for (auto [i, element] : llvm::enumerate(reduceInOrder(op, group)))
+    computed[op.getResult(i % op.getNumResults())].push_back(
+        {group[i / op.getNumResults()], element});
+}
+
+Values Elements::computeReduction(linalg::GenericOp op, ArrayRef<Index> index) {
+  int64_t lanes = countLanes(index);
+  if (!needsReducer(op, lanes))
+    return reduceInOrder(op, Indices(index));
+
+  Indices ranges = getReducedRanges(op);
+  Value init = spread(b, get(op.getOutputs().front(), index), lanes);
+  Type element = getElementTypeOrSelf(init);
+  auto term = matchTerm(op);
+  bool alongRows = lanes == 1 && reductionLanes > 1;
+  Reducer reducer(
+      code, term->second, element, alongRows ? reductionLanes : lanes,
+      Reducer::needsMoreBits(term->second, element, product(ranges)));
   auto step = [&](ArrayRef<Index> outer, ValueRange carried) -> Values {
-    Point point = pointAt(outer);
+    Point point(op, join(index, outer));
     if (!alongRows)
       return {reducer.add(carried[0], evaluate(term->first, point), lanes)};
     return {reducer.addRow(carried[0], ranges.back(), [&](const Index &i) {
@@ -95,7 +138,7 @@ Values Elements::computeReduction(linalg::GenericOp op, ArrayRef<Index> index) {
   Value total = code.loopNest(ArrayRef(ranges).drop_back(alongRows),
                               reducer.start(), step)[0];
   total = alongRows ? reducer.finish(total) : reducer.finishLanes(total);
-  return {arith::getReductionOp(term->second, b, b.getLoc(), inits[0], total)};
+  return {arith::getReductionOp(term->second, b, b.getLoc(), init, total)};
 }
 
 } // namespace mlir::lowering

@@ -5,6 +5,10 @@
 
 namespace mlir::lowering {
 
+/// One long chain of additions would lose its small terms to rounding, so a
+/// deep product is summed in runs of about this many terms.
+constexpr int64_t kRun = 256;
+
 Values Tile::start() {
   Type type = withLanes(code.b.getF32Type(), schedule.getLanes());
   return Values(rows * schedule.getVectors(), createFloat(code.b, type, 0));
@@ -45,26 +49,45 @@ void Tile::prefetch(const Address &panel, const Index &k) {
         /*isWrite=*/false, kIntoLevel2, /*isDataCache=*/true);
 }
 
-Values Tile::accumulate(ValueRange sums, ArrayRef<Address> lhs,
-                        const Address &panel, const Index &depth) {
-  // One long chain of additions would lose its small terms to rounding.
-  constexpr int64_t kLongestRun = 4096;
-  if (depth.getConstant().value_or(kLongestRun + 1) <= kLongestRun)
-    return accumulateRun(sums, lhs, panel, depth);
+Values Tile::add(ValueRange lhs, ValueRange rhs) {
+  Values sums;
+  for (auto [left, right] : llvm::zip_equal(lhs, rhs))
+    sums.push_back(arith::AddFOp::create(code.b, left, right));
+  return sums;
+}
+
+/// Runs of equal length where the depth allows it, as their loop is then fixed.
+static int64_t chooseRunLength(std::optional<int64_t> depth) {
+  for (int64_t length = kRun; depth && length >= kRun / 2; length -= 16)
+    if (*depth % length == 0)
+      return length;
+  return kRun;
+}
+
+Values Tile::multiply(ArrayRef<Address> lhs, const Address &panel,
+                      const Index &depth) {
+  std::optional<int64_t> known = depth.getConstant();
+  if (known && *known < 2 * kRun)
+    return accumulateRun(start(), lhs, panel, depth);
+  int64_t length = chooseRunLength(known);
   auto addRun = [&](const Index &number, ValueRange totals) {
-    Span run = code.getPiece(number, kLongestRun, depth);
+    Span run = code.getPiece(number, length, depth);
     SmallVector<Address> rows;
     for (const Address &row : lhs)
       rows.push_back(row + run.begin);
-    Values next =
-        accumulateRun(start(), rows, panel + run.begin * columns,
-                      code.indices.pin(run.end - run.begin, kLongestRun + 1));
-    for (auto [sum, total] : llvm::zip_equal(next, totals))
-      sum = arith::AddFOp::create(code.b, total, sum);
-    return next;
+    return add(totals, accumulateRun(
+                           start(), rows, panel + run.begin * columns,
+                           code.indices.pin(run.end - run.begin, length + 1)));
   };
-  return code.loop(Span::whole(code.indices.divideCeil(depth, kLongestRun)),
-                   sums, addRun);
+  return code.loop(Span::whole(code.indices.divideCeil(depth, length)), start(),
+                   addRun);
+}
+
+Values Tile::accumulate(ValueRange sums, ArrayRef<Address> lhs,
+                        const Address &panel, const Index &depth) {
+  if (depth.getConstant().value_or(kRun) < kRun)
+    return accumulateRun(sums, lhs, panel, depth);
+  return add(sums, multiply(lhs, panel, depth));
 }
 
 Values Tile::accumulateRun(ValueRange sums, ArrayRef<Address> lhs,
@@ -110,18 +133,23 @@ void Tile::drain(
     function_ref<void(const Index &, const Index &, Value)> finish) {
   spill(sums, scratch, columns);
   Span down = code.getPiece(tile, rows, height);
+  code.loop(down, [&](const Index &row) {
+    drainRow(scratch + (row - down.begin) * columns, panel, width,
+             [&](const Index &column, Value sum) { finish(row, column, sum); });
+  });
+}
+
+void Tile::drainRow(const Address &sums, const Index &panel, const Index &width,
+                    function_ref<void(const Index &, Value)> finish) {
   Span across = code.getPiece(panel, columns, width);
   int64_t lanes = schedule.getLanes();
-  code.loop(down, [&](const Index &row) {
-    auto visit = [&](const Index &column) {
-      Index offset = (row - down.begin) * columns + column - across.begin;
-      finish(row, column, code.load(scratch + offset));
-    };
-    if (across.end - across.begin != columns)
-      return code.vectorLoop(across, lanes, visit);
-    for (int64_t first = 0; first < columns; first += lanes)
-      visit(across.begin + first + code.indices.getLaneNumber(lanes));
-  });
+  auto visit = [&](const Index &column) {
+    finish(column, code.load(sums + (column - across.begin)));
+  };
+  if (across.end - across.begin != columns)
+    return code.vectorLoop(across, lanes, visit);
+  for (int64_t first = 0; first < columns; first += lanes)
+    visit(across.begin + first + code.indices.getLaneNumber(lanes));
 }
 
 Index Tile::countBlocks(const Index &height) {

@@ -19,13 +19,16 @@ public:
   /// The accumulators, all zero.
   Values start();
 
-  /// Makes `accumulate` prefetch a share of the panel after `panel`, which is
+  /// Makes later products prefetch a share of the panel after `panel`, which is
   /// `depth` deep. The tile is the `nth` of its task.
   void prefetchAfter(const Address &panel, const Index &depth,
                      const Index &nth);
 
-  /// Adds `lhs[r][k] * panel[k][c]` to accumulator `[r][c]` for each `k` below
-  /// `depth`.
+  /// Accumulator `[r][c]` sums `lhs[r][k] * panel[k][c]` for `k` below `depth`.
+  Values multiply(ArrayRef<Address> lhs, const Address &panel,
+                  const Index &depth);
+
+  /// Adds that product to `sums`.
   Values accumulate(ValueRange sums, ArrayRef<Address> lhs,
                     const Address &panel, const Index &depth);
 
@@ -44,6 +47,10 @@ public:
              const Index &panel, const Index &height, const Index &width,
              function_ref<void(const Index &, const Index &, Value)> finish);
 
+  /// Calls `finish(column, sum)` for one row of a panel that is in memory.
+  void drainRow(const Address &sums, const Index &panel, const Index &width,
+                function_ref<void(const Index &, Value)> finish);
+
   /// How many tasks share a matrix's `height` rows.
   Index countBlocks(const Index &height);
 
@@ -51,6 +58,7 @@ public:
   void visitTiles(const Index &block, const Index &height, Code::Visit visit);
 
 private:
+  Values add(ValueRange lhs, ValueRange rhs);
   Values accumulateRun(ValueRange sums, ArrayRef<Address> lhs,
                        const Address &panel, const Index &depth);
   Values step(ValueRange sums, ArrayRef<Address> lhs, const Address &panel,

@@ -9,6 +9,7 @@ namespace mlir::lowering {
 
 constexpr int64_t kMostLanes = 64, kMostAccumulators = 64, kMostUnrolled = 16;
 constexpr int64_t kMostPrefetched = 256, kLargestTask = 1 << 30;
+constexpr int64_t kMostPatchTiles = 256, kWidestSquare = 16;
 
 namespace {
 /// Reports the first rule that is broken.
@@ -45,9 +46,11 @@ struct Rules {
 LogicalResult
 LoopScheduleAttr::verify(function_ref<InFlightDiagnostic()> emitError,
                          DenseI64ArrayAttr tile, int64_t lanes,
-                         int64_t reductionLanes, DenseI64ArrayAttr order) {
+                         int64_t reductionLanes, int64_t rows,
+                         DenseI64ArrayAttr order) {
   Rules rules{emitError};
   rules.lanes("lanes", lanes).lanes("reduction_lanes", reductionLanes);
+  rules.range("rows", rows, 1, kMostUnrolled);
   rules.require(!tile.empty(), "tile needs at least one size");
   for (int64_t size : tile.asArrayRef())
     rules.range("each size in tile", size, 0, kLargestTask);
@@ -82,6 +85,32 @@ TileScheduleAttr::verify(function_ref<InFlightDiagnostic()> emitError,
       .order(order, 3);
   if (rules.hold)
     rules.range("rows times vectors", rows * vectors, 1, kMostAccumulators);
+  return success(rules.hold);
+}
+
+LogicalResult
+WinogradScheduleAttr::verify(function_ref<InFlightDiagnostic()> emitError,
+                             int64_t patch, TileScheduleAttr tiles) {
+  return success(
+      Rules{emitError}
+          .require(patch == 2 || patch == 4, "patch must be 2 or 4")
+          .range("tiles_per_task", tiles.getTilesPerTask(), 1, kMostPatchTiles)
+          .hold);
+}
+
+LogicalResult
+TransposeScheduleAttr::verify(function_ref<InFlightDiagnostic()> emitError,
+                              int64_t along, DenseI64ArrayAttr tile,
+                              int64_t lanes) {
+  Rules rules{emitError};
+  rules.require(along >= 0, "along must not be negative")
+      .range("lanes", lanes, 2, kWidestSquare)
+      .lanes("lanes", lanes)
+      .require(tile.size() == 2, "tile needs two sizes");
+  for (int64_t size : tile.asArrayRef())
+    if (rules.range("each size in tile", size, 1, kLargestTask).hold)
+      rules.require(size % lanes == 0,
+                    "each size in tile must be a multiple of lanes");
   return success(rules.hold);
 }
 

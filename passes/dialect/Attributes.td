@@ -31,11 +31,15 @@ def Lowering_LoopScheduleAttr : Lowering_Attr<"LoopSchedule", "loops"> {
     handles `lanes` elements at a time. If it handles one, the innermost loop of
     a reduction may handle `reduction_lanes`. `order` lists the loops from the
     outermost, both among tasks and within one.
+
+    A reduction can compute `rows` neighbours along the last loop but one
+    together, which then share their loads. That loop counts such groups.
   }];
   let parameters = (ins
     "::mlir::DenseI64ArrayAttr":$tile,
     "int64_t":$lanes,
     "int64_t":$reduction_lanes,
+    DefaultValuedParameter<"int64_t", "1">:$rows,
     OptionalParameter<"::mlir::DenseI64ArrayAttr">:$order
   );
   let genVerifyDecl = 1;
@@ -71,8 +75,37 @@ def Lowering_TileScheduleAttr : Lowering_Attr<"TileSchedule", "tiles"> {
   }];
 }
 
+def Lowering_WinogradScheduleAttr
+    : Lowering_Attr<"WinogradSchedule", "winograd"> {
+  let summary = "A 3x3 convolution with fewer multiplications";
+  let description = [{
+    The result is cut into squares of `patch` by `patch` pixels. Those are the
+    rows of `(patch + 2)^2` matrix products, which `tiles` computes.
+  }];
+  let parameters = (ins "int64_t":$patch, "TileScheduleAttr":$tiles);
+  let genVerifyDecl = 1;
+}
+
+def Lowering_TransposeScheduleAttr
+    : Lowering_Attr<"TransposeSchedule", "transpose"> {
+  let summary = "A map that reads along one dimension and writes along another";
+  let description = [{
+    It reads vectors along the result's dimension `along`, and writes them along
+    the later dimensions, taken as one. In between it transposes squares of
+    `lanes` by `lanes`. A task covers `tile` elements in those two directions.
+  }];
+  let parameters = (ins
+    "int64_t":$along,
+    "::mlir::DenseI64ArrayAttr":$tile,
+    "int64_t":$lanes
+  );
+  let genVerifyDecl = 1;
+}
+
 def Lowering_AnySchedule : AnyAttrOf<[
-  Lowering_LoopScheduleAttr, Lowering_RowScheduleAttr, Lowering_TileScheduleAttr
+  Lowering_LoopScheduleAttr, Lowering_RowScheduleAttr,
+  Lowering_TileScheduleAttr, Lowering_WinogradScheduleAttr,
+  Lowering_TransposeScheduleAttr
 ]>;
 
 def Lowering_Interpolation : I32EnumAttr<"Interpolation", "how to resize", [

@@ -15,7 +15,10 @@ def Lowering_Dialect : Dialect {
     // On an argument: its sizes in terms of symbols that all arguments share.
     "::mlir::AffineMapAttr":$shape,
     // On a `linalg.generic`: what to call a kernel that is built around it.
-    "::mlir::StringAttr":$label
+    "::mlir::StringAttr":$label,
+    // On a `tensor.extract`: a hint that its last index rises by about this much
+    // with each step of the last loop, and that its others do not change.
+    "::mlir::FloatAttr":$slope
   );
 }
 

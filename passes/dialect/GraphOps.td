@@ -73,6 +73,16 @@ def Lowering_ResizeOp : Lowering_SizedOp<"resize",
   }];
 }
 
+def Lowering_GroupNormOp : Lowering_SizedOp<"group_norm",
+    (ins RankedTensorOf<[F32]>:$source, I64Attr:$groups, F64Attr:$epsilon,
+         UnitAttr:$channels_last),
+    "$source", [AllRanksMatch<["source", "result"]>]> {
+  let summary = "Gives each image's groups of channels mean 0 and variance 1";
+  let description = [{
+    The source is `[image, channel, pixel..]`, or `[image, pixel.., channel]`.
+  }];
+}
+
 //===----------------------------------------------------------------------===//
 // Roots
 //===----------------------------------------------------------------------===//
@@ -91,14 +101,18 @@ def Lowering_MatmulOp : Lowering_SizedOp<"matmul",
 
 def Lowering_ConvOp : Lowering_SizedOp<"conv",
     (ins F32RankedTensor:$input, StaticShapeTensorOf<[F32]>:$filter,
+         Optional<StaticShapeTensorOf<[F32]>>:$transformed,
          DenseI64ArrayAttr:$strides, DenseI64ArrayAttr:$dilations,
          DenseI64ArrayAttr:$low, UnitAttr:$packed),
-    "$input `,` $filter", [AllRanksMatch<["input", "result"]>]> {
+    "$input `,` $filter (`transformed` $transformed^)?",
+    [AttrSizedOperandSegments, AllRanksMatch<["input", "result"]>]> {
   let summary = "A channels-last convolution";
   let description = [{
     `filter` is `[group, window.., in, out]`, or when packed
     `[group, panel, window.., in, columns]`. The first window starts `low`
     pixels before the input, and pixels outside the input are zero.
+    `transformed` is the packed filter as a `#lowering.winograd` schedule reads
+    it, with a larger window.
   }];
 }
 

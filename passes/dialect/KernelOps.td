@@ -54,11 +54,27 @@ def Lowering_ParallelOp : Lowering_Op<"parallel", [RecursiveMemoryEffects]> {
   let summary = "Runs its body once per task, on the thread pool";
   let description = [{
     The body takes the task's number and a buffer of `scratch` floats that
-    belongs to the thread. Ops that it uses from outside must be pure.
+    belongs to the thread. Either its first float is zero, or all of it is as an
+    earlier task left it. Ops that the body uses from outside must be pure.
   }];
   let arguments = (ins Index:$tasks, Index:$scratch);
   let regions = (region SizedRegion<1>:$body);
   let assemblyFormat = "$tasks `scratch` $scratch attr-dict-with-keyword $body";
+}
+
+def Lowering_PermuteOp : Lowering_Op<"permute", [Pure,
+    AllTypesMatch<["source", "result"]>,
+    AllShapesMatch<["source", "positions"]>]> {
+  let summary = "`result[i] = source[positions[i] % lanes]`";
+  let description = [{ The number of lanes must be a power of 2. }];
+  let arguments = (ins
+    FixedVectorOfRankAndType<[1], [F32]>:$source,
+    FixedVectorOfRankAndType<[1], [I32]>:$positions
+  );
+  let results = (outs FixedVectorOfRankAndType<[1], [F32]>:$result);
+  let assemblyFormat = [{
+    $source `by` $positions attr-dict `:` type($source) `,` type($positions)
+  }];
 }
 
 #endif

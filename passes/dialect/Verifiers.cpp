@@ -189,6 +189,16 @@ LogicalResult ResizeOp::verify() {
                  "distinct axes, each with a scale");
 }
 
+LogicalResult GroupNormOp::verify() {
+  Shape shape = shapeOf(getSource());
+  if (shape.size() < 3 || !agree(shape, shapeOf(*this)))
+    return require(*this, false, "images with channels and pixels");
+  int64_t channels = getChannelsLast() ? shape.back() : shape[1];
+  auto groups = int64_t(getGroups());
+  return require(*this, channels > 0 && groups > 0 && channels % groups == 0,
+                 "a static number of channels that its groups divide");
+}
+
 LogicalResult MatmulOp::verify() {
   Shape lhs = shapeOf(getLhs()), result = shapeOf(*this);
   return require(*this,

@@ -8,6 +8,9 @@ namespace mlir::lowering {
 /// Bounds the code in a tile's loop, and the emitter's recursion.
 constexpr size_t kLongestEpilogue = 32;
 
+/// The most floats that a register holds on any target.
+constexpr int64_t kVectorElements = 16;
+
 /// True if `op` turns each element that it reads from `members` into exactly
 /// one of its own. Only an op through which every element must pass may move
 /// them, or two paths would disagree on where an element is. `Elements::store`
@@ -36,9 +39,15 @@ static bool canFollow(Operation *op, ArrayRef<Operation *> members,
   AffineMap map = maps.front();
   if (map.isIdentity())
     return true;
-  // Moving the last dimension would scatter each vector.
-  return isOnlyUser && map.isPermutation() &&
-         map.getDimPosition(map.getNumResults() - 1) == map.getNumDims() - 1;
+  if (!isOnlyUser || !map.isPermutation())
+    return false;
+  // Moving the last dimension would scatter each vector, and so would moving
+  // the short pieces that a reshape has cut it into.
+  int64_t row = typeOf(op->getResult(0)).getShape().back();
+  ArrayRef<int64_t> original = typeOf(members.front()->getResult(0)).getShape();
+  return map.getDimPosition(map.getNumResults() - 1) == map.getNumDims() - 1 &&
+         (ShapedType::isDynamic(row) || row % kVectorElements == 0 ||
+          original.empty() || row >= original.back());
 }
 
 SmallVector<Operation *> findEpilogue(Operation *root,

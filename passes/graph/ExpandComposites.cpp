@@ -1,5 +1,6 @@
 #include "graph/Passes.h"
 
+#include "graph/Gelu.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/IR/IRMapping.h"
 #include "support/Builders.h"
@@ -59,25 +60,8 @@ using Expansion = Value (*)(ImplicitLocOpBuilder &, Composite);
 static Value expandGelu(ImplicitLocOpBuilder &b, Composite gelu) {
   auto approximate = gelu.get<StringAttr>("approximate");
   bool useTanh = approximate && approximate == "tanh";
-  auto compute = [&](ImplicitLocOpBuilder &b, ValueRange elements) -> Value {
-    Value x = elements[0];
-    auto number = [&](double value) {
-      return createFloat(b, x.getType(), value);
-    };
-    auto times = [&](Value lhs, Value rhs) -> Value {
-      return arith::MulFOp::create(b, lhs, rhs);
-    };
-    Value step;
-    if (useTanh) {
-      double slope = std::sqrt(2 / llvm::numbers::pi);
-      Value factor = createMultiplyAdd(b, times(x, x), number(slope * 0.044715),
-                                       number(slope));
-      step = math::TanhOp::create(b, times(x, factor));
-    } else {
-      step = math::ErfOp::create(b, times(x, number(llvm::numbers::inv_sqrt2)));
-    }
-    return times(times(x, number(0.5)),
-                 arith::AddFOp::create(b, step, number(1)));
+  auto compute = [&](ImplicitLocOpBuilder &b, ValueRange x) {
+    return createGelu(b, x[0], useTanh);
   };
   Input input = {gelu.input(), getLoops(b.getContext(), gelu.type().getRank())};
   return createMap(b, getSizes(b, gelu.input()), b.getF32Type(), input, compute)
@@ -95,62 +79,58 @@ static Value expandSoftmax(ImplicitLocOpBuilder &b, Composite softmax) {
       getDynamicSizes(b, type, getSizes(b, softmax.input())));
 }
 
-/// Normalises the input as rows of shape `rows`, then applies the weight and
-/// the bias, whose first dimension is the input's `firstAffineDim`.
-static Value normalize(ImplicitLocOpBuilder &b, Composite norm,
-                       ArrayRef<Size> rows, int64_t firstAffineDim,
-                       bool center = true) {
-  auto epsilon = norm.get<FloatAttr>("eps");
-  if (!epsilon)
-    return {};
-  Value source = createReshape(b, norm.input(), rows);
-  Value result =
-      NormalizeOp::create(b, source.getType(), source,
-                          b.getF64FloatAttr(epsilon.getValueAsDouble()),
-                          center ? b.getUnitAttr() : UnitAttr(),
-                          getDynamicSizes(b, typeOf(source), rows));
-  result = createReshape(b, result, getSizes(b, norm.input()));
-  auto affine = [&](Value tensor) -> Input {
+/// Applies the weight and the bias, whose first dimension is `firstDim` of `x`.
+static Value scaleAndShift(ImplicitLocOpBuilder &b, Composite norm, Value x,
+                           int64_t firstDim) {
+  auto spread = [&](Value tensor) -> Input {
     return {tensor,
-            getLoops(b.getContext(), typeOf(tensor).getRank(), firstAffineDim)};
+            getLoops(b.getContext(), typeOf(tensor).getRank(), firstDim)};
   };
   if (Value weight = norm.operand("weight"))
-    result = createBinary<arith::MulFOp>(b, result, affine(weight));
+    x = createBinary<arith::MulFOp>(b, x, spread(weight));
   if (Value bias = norm.operand("bias"))
-    result = createBinary<arith::AddFOp>(b, result, affine(bias));
-  return result;
-}
-
-static Sizes mergeFrom(ImplicitLocOpBuilder &b, Sizes sizes, int64_t first) {
-  Size merged = product(b, ArrayRef(sizes).drop_front(first));
-  sizes.resize(first);
-  sizes.push_back(merged);
-  return sizes;
+    x = createBinary<arith::AddFOp>(b, x, spread(bias));
+  return x;
 }
 
 static Value expandLayerNorm(ImplicitLocOpBuilder &b, Composite norm) {
   auto shape = norm.get<ElementsAttr>("normalized_shape");
-  if (!shape)
+  auto epsilon = norm.get<FloatAttr>("eps");
+  if (!shape || !epsilon)
     return {};
   int64_t first = norm.type().getRank() - shape.getNumElements();
-  return normalize(b, norm, mergeFrom(b, getSizes(b, norm.input()), first),
-                   first, /*center=*/!norm.name().contains("rms_norm"));
+  Sizes rows = getSizes(b, norm.input());
+  Size length = product(b, ArrayRef(rows).drop_front(first));
+  rows.resize(first);
+  rows.push_back(length);
+  Value result =
+      createNormalize(b, norm.input(), rows, epsilon.getValueAsDouble(),
+                      /*center=*/!norm.name().contains("rms_norm"));
+  return scaleAndShift(b, norm, result, first);
+}
+
+static Value normalizeGroups(ImplicitLocOpBuilder &b, Composite norm,
+                             int64_t groups) {
+  auto epsilon = norm.get<FloatAttr>("eps");
+  RankedTensorType type = typeOf(norm.input());
+  if (!epsilon || type.getRank() < 3 || type.getDimSize(1) <= 0)
+    return {};
+  Value result = GroupNormOp::create(
+      b, type, norm.input(), groups, APFloat(epsilon.getValueAsDouble()),
+      /*channels_last=*/false,
+      getDynamicSizes(b, type, getSizes(b, norm.input())));
+  return scaleAndShift(b, norm, result, 1);
 }
 
 static Value expandGroupNorm(ImplicitLocOpBuilder &b, Composite norm) {
   auto groups = norm.get<IntegerAttr>("num_groups");
-  if (!groups || norm.type().isDynamicDim(1))
-    return {};
-  Sizes rows = mergeFrom(b, getSizes(b, norm.input()), 2);
-  rows[1] = b.getIndexAttr(groups.getInt());
-  rows[2] = multiply(b, rows[2], norm.type().getDimSize(1) / groups.getInt());
-  return normalize(b, norm, rows, 1);
+  return groups ? normalizeGroups(b, norm, groups.getInt()) : Value();
 }
 
 static Value expandInstanceNorm(ImplicitLocOpBuilder &b, Composite norm) {
   if (!norm.flag("use_input_stats"))
     return {};
-  return normalize(b, norm, mergeFrom(b, getSizes(b, norm.input()), 2), 1);
+  return normalizeGroups(b, norm, typeOf(norm.input()).getDimSize(1));
 }
 
 /// Gives `matrices` the leading sizes `batch`, repeating each matrix as

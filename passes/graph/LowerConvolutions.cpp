@@ -86,9 +86,9 @@ static Value createTiled(ImplicitLocOpBuilder &b, ConvolutionOp op, Value input,
   filter = createTranspose(b, createReshape(b, filter, split), groupFirst);
 
   RankedTensorType type = getTensorType(sizes, b.getF32Type());
-  return ConvOp::create(b, type, input, filter, op.getStrides(),
-                        op.getDilations(), low, /*packed=*/false,
-                        getDynamicSizes(b, type, sizes));
+  return ConvOp::create(b, type, input, filter, /*transformed=*/Value(),
+                        op.getStrides(), op.getDilations(), low,
+                        /*packed=*/false, getDynamicSizes(b, type, sizes));
 }
 
 /// `result[n, p, o]` sums `input[n, p * stride + w * dilation, first(o) + i] *

@@ -52,8 +52,8 @@ public:
     constexpr double kA = -0.75;
     Value distance = math::AbsFOp::create(
         b, minus(t, toFloat(arith::SubIOp::create(b, tap, integer(1)))));
-    Value inner = polynomial(distance, {kA + 2, -(kA + 3), 0, 1});
-    Value outer = polynomial(distance, {kA, -5 * kA, 8 * kA, -4 * kA});
+    Value inner = createPolynomial(b, distance, {kA + 2, -(kA + 3), 0, 1});
+    Value outer = createPolynomial(b, distance, {kA, -5 * kA, 8 * kA, -4 * kA});
     Value isOuter = arith::OrIOp::create(b, isTap(0), isTap(3));
     return arith::SelectOp::create(b, isOuter, outer, inner);
   }
@@ -82,13 +82,6 @@ private:
     if (op.getMode() == Interpolation::Linear)
       position = arith::MaximumFOp::create(b, position, number(0));
     return position;
-  }
-
-  Value polynomial(Value x, ArrayRef<double> coefficients) {
-    Value sum = number(coefficients.front());
-    for (double coefficient : coefficients.drop_front())
-      sum = createMultiplyAdd(b, sum, x, number(coefficient));
-    return sum;
   }
 
   Value floor(Value position) {
@@ -129,11 +122,55 @@ struct Axis {
 
 } // namespace
 
+/// The source's size over the result's along the `i`th axis, if that is known.
+static std::optional<double> estimateRatio(ResizeOp op, size_t i) {
+  int64_t from = op.getSource().getType().getDimSize(op.getAxes()[i]);
+  int64_t to = op.getType().getDimSize(op.getAxes()[i]);
+  if (from > 0 && to > 0)
+    return double(from) / double(to);
+  if (op.getScales()[i] > 0)
+    return 1 / op.getScales()[i];
+  return std::nullopt;
+}
+
+/// How far apart in the source the results along its last dimension lie. Null
+/// if that dimension is not resized.
+static FloatAttr estimateSlope(ResizeOp op) {
+  constexpr double kTypicalSlope = 2;
+  for (auto [i, axis] : llvm::enumerate(op.getAxes()))
+    if (axis == op.getType().getRank() - 1)
+      return Builder(op).getF64FloatAttr(
+          estimateRatio(op, i).value_or(kTypicalSlope));
+  return {};
+}
+
+/// True if storing the result of the last axis costs less than the taps that it
+/// spares. Costs are for one result, in plain loads.
+static bool paysToSeparate(ResizeOp op) {
+  constexpr double kPermutedLoad = 3, kStoreAndReload = 16;
+  if (op.getAxes().size() < 2)
+    return false;
+  auto taps = double(countTaps(op.getMode()));
+  bool isAlongRows = op.getAxes().back() == op.getType().getRank() - 1;
+  double lastAxis = taps * (isAlongRows ? kPermutedLoad : 1);
+  double otherTaps = 1, stored = 1;
+  for (size_t i = 0; i + 1 < op.getAxes().size(); ++i) {
+    otherTaps *= taps;
+    stored *= estimateRatio(op, i).value_or(1);
+  }
+  return stored * (lastAxis + kStoreAndReload) + otherTaps <
+         otherTaps * lastAxis;
+}
+
 /// Interpolates along `axes`, innermost last, with the others' taps in `index`.
 static Value interpolate(ImplicitLocOpBuilder &b, ResizeOp op,
                          ArrayRef<Axis> axes, SmallVector<Value> index) {
-  if (axes.empty())
-    return tensor::ExtractOp::create(b, op.getSource(), index);
+  if (axes.empty()) {
+    auto element = tensor::ExtractOp::create(b, op.getSource(), index);
+    if (FloatAttr slope = estimateSlope(op))
+      element->setAttr(LoweringDialect::SlopeAttrHelper::getNameStr(), slope);
+    return element;
+  }
   const Axis &axis = axes.front();
   Value position = index[axis.dim], sum;
   for (int64_t tap = 0; tap < countTaps(op.getMode()); ++tap) {
@@ -150,7 +187,26 @@ static Value interpolate(ImplicitLocOpBuilder &b, ResizeOp op,
   return sum;
 }
 
+static Value lowerResize(ImplicitLocOpBuilder &b, ResizeOp op);
+
+/// Resizes along the last axis ahead of `op`, and leaves it the others.
+static void separateLastAxis(ImplicitLocOpBuilder &b, ResizeOp op) {
+  int64_t dim = op.getAxes().back();
+  Sizes sizes = getSizes(b, op.getSource());
+  sizes[dim] = getSizes(b, op)[dim];
+  RankedTensorType type = getTensorType(sizes, b.getF32Type());
+  auto first = ResizeOp::create(b, type, op.getSource(), op.getMode(), dim,
+                                op.getScales().back(), op.getAlignCorners(),
+                                getDynamicSizes(b, type, sizes));
+  op.getSourceMutable().assign(lowerResize(b, first));
+  first.erase();
+  op.setAxes(op.getAxes().drop_back());
+  op.setScales(op.getScales().drop_back());
+}
+
 static Value lowerResize(ImplicitLocOpBuilder &b, ResizeOp op) {
+  while (paysToSeparate(op))
+    separateLastAxis(b, op);
   Sizes from = getSizes(b, op.getSource()), to = getSizes(b, op);
   int64_t taps = countTaps(op.getMode());
   SmallVector<Axis> axes;

@@ -37,6 +37,15 @@ def LowerDots : GraphPass<"lower-dots"> {
   }];
 }
 
+def LowerTransposedConvolutions : GraphPass<"lower-transposed-convolutions"> {
+  let summary = "Compute strided transposed convolutions without their zeros";
+  let description = [{
+    Output pixels that are equal modulo the stride use the same taps. Each such
+    phase becomes more output channels of a plain convolution, and the phases
+    are then interleaved. Groups and dilations are left to `lower-convolutions`.
+  }];
+}
+
 def LowerConvolutions : GraphPass<"lower-convolutions"> {
   let summary = "Turn convolutions into channels-last ones between transposes";
   let description = [{
@@ -102,6 +111,15 @@ def LowerResizes : GraphPass<"lower-resizes"> {
   let description = [{
     Each resized axis gets a table of source indices and one of weights. They
     depend on sizes alone, so with static sizes they are computed only once.
+    An axis gets a map of its own where that spares many taps.
+  }];
+}
+
+def LowerGroupNorms : GraphPass<"lower-group-norms"> {
+  let summary = "Turn group norms into rows, or reductions where channels are last";
+  let description = [{
+    With channels last, a group is no row. Its mean and variance are then summed
+    for all channels at once, which spares two transposes.
   }];
 }
 

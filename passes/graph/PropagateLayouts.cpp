@@ -103,14 +103,24 @@ static bool canPermute(linalg::GenericOp op) {
 static MutableArrayRef<OpOperand> getMovedOperands(Operation *op) {
   if (auto concat = dyn_cast<ConcatOp>(op))
     return op->getOpOperands().take_front(concat.getPieces().size());
-  return op->getOpOperands().take_front(isa<SliceOp, PadOp, ResizeOp>(op));
+  return op->getOpOperands().take_front(
+      isa<SliceOp, PadOp, ResizeOp, GroupNormOp>(op));
+}
+
+static bool canRunIn(Operation *op, const Order &order) {
+  auto norm = dyn_cast<GroupNormOp>(op);
+  return !norm ||
+         (!norm.getChannelsLast() && order.front() == 0 && order.back() == 1);
 }
 
 static std::optional<Order> chooseOrder(SizedOp op, Constants &constants) {
-  for (OpOperand &operand : getMovedOperands(op))
-    if (auto order = matchTranspose(operand.get().getDefiningOp()))
-      if (!constants.contains(operand.get()))
-        return invertPermutationVector(*order);
+  for (OpOperand &operand : getMovedOperands(op)) {
+    auto undone = matchTranspose(operand.get().getDefiningOp());
+    if (!undone || constants.contains(operand.get()))
+      continue;
+    if (Order order = invertPermutationVector(*undone); canRunIn(op, order))
+      return order;
+  }
   return std::nullopt;
 }
 
@@ -133,6 +143,7 @@ static void permuteDims(ImplicitLocOpBuilder &b, SizedOp op,
         op.getStridesMutable().assign(permute(op.getStrides()));
       })
       .Case([&](ConcatOp op) { op.setAxis(position[op.getAxis()]); })
+      .Case([&](GroupNormOp op) { op.setChannelsLast(true); })
       .Case([&](ResizeOp op) {
         op.setAxes(llvm::map_to_vector(
             op.getAxes(), [&](int64_t axis) { return position[axis]; }));

@@ -4,6 +4,8 @@
 #include "support/Builders.h"
 #include "support/ControlFlow.h"
 #include "support/Kernels.h"
+#include "support/Schedules.h"
+#include "support/Winograd.h"
 
 namespace mlir::lowering {
 
@@ -47,6 +49,14 @@ static void packOperand(KernelOp kernel, PanelOperand panels, int64_t columns) {
   eraseDeadOps(body);
 }
 
+static void transformFilter(KernelOp kernel, ConvOp conv, int64_t patch) {
+  ImplicitLocOpBuilder b(conv.getLoc(), kernel);
+  Value transformed = Winograd(b, patch).transformFilter(conv.getFilter());
+  auto belongs = [](Operation *op) { return isa<tensor::EmptyOp>(op); };
+  conv.getTransformedMutable().assign(
+      createKernel(b, transformed, belongs, "pack_winograd").getResult(0));
+}
+
 namespace {
 struct PackPanels : impl::PackPanelsBase<PackPanels> {
   void runOnOperation() override {
@@ -55,13 +65,15 @@ struct PackPanels : impl::PackPanelsBase<PackPanels> {
         continue;
       for (KernelOp kernel : getGraphOps<KernelOp>(function.front())) {
         Operation *root = getRoot(kernel.getBody().front());
-        auto tiles =
-            dyn_cast_if_present<TileScheduleAttr>(kernel.getScheduleAttr());
+        TileScheduleAttr tiles = getTiles(kernel.getScheduleAttr());
         if (!tiles || root->hasAttr("packed"))
           continue;
         for (PanelOperand panels : getPanelOperands(root))
           packOperand(kernel, panels, tiles.getColumns());
         root->setAttr("packed", UnitAttr::get(&getContext()));
+        if (auto winograd =
+                dyn_cast<WinogradScheduleAttr>(kernel.getScheduleAttr()))
+          transformFilter(kernel, cast<ConvOp>(root), winograd.getPatch());
       }
       eraseDeadOps(function.front());
     }

@@ -37,7 +37,7 @@ def PackPanels : SchedulePass<"pack-panels"> {
   let description = [{
     Whatever a kernel computes for such an operand moves to a new kernel, which
     writes panels as wide as the schedule's tile. For a weight, that kernel
-    runs only once.
+    runs only once. A Winograd convolution also gets its transformed filter.
   }];
 }
 

@@ -83,6 +83,15 @@ Value createMultiplyAdd(ImplicitLocOpBuilder &b, Value lhs, Value rhs,
   return arith::AddIOp::create(b, arith::MulIOp::create(b, lhs, rhs), sum);
 }
 
+Value createPolynomial(ImplicitLocOpBuilder &b, Value x,
+                       ArrayRef<double> coefficients) {
+  Value sum = createFloat(b, x.getType(), coefficients.front());
+  for (double coefficient : coefficients.drop_front())
+    sum =
+        createMultiplyAdd(b, sum, x, createFloat(b, x.getType(), coefficient));
+  return sum;
+}
+
 Value createFloat(ImplicitLocOpBuilder &b, Type type, double value) {
   APFloat rounded =
       b.getFloatAttr(getElementTypeOrSelf(type), value).getValue();
@@ -139,6 +148,15 @@ Value createPad(ImplicitLocOpBuilder &b, Value source, Value value,
   auto by = toValues(b, getAsIndexOpFoldResult(b.getContext(), steps));
   return PadOp::create(b, type, source, value, from, by,
                        getDynamicSizes(b, type, sizes));
+}
+
+Value createNormalize(ImplicitLocOpBuilder &b, Value source,
+                      ArrayRef<Size> rows, double epsilon, bool center) {
+  Value matrix = createReshape(b, source, rows);
+  Value result =
+      NormalizeOp::create(b, matrix.getType(), matrix, APFloat(epsilon), center,
+                          getDynamicSizes(b, typeOf(matrix), rows));
+  return createReshape(b, result, getSizes(b, source));
 }
 
 Value createCast(ImplicitLocOpBuilder &b, Value tensor, RankedTensorType type) {

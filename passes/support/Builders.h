@@ -55,6 +55,10 @@ void addBinaryBody(Operation *op, Type element, ElementFn compute);
 Value createMultiplyAdd(ImplicitLocOpBuilder &b, Value lhs, Value rhs,
                         Value sum);
 
+/// The polynomial in `x` with these coefficients, from the highest power down.
+Value createPolynomial(ImplicitLocOpBuilder &b, Value x,
+                       ArrayRef<double> coefficients);
+
 /// A float constant of the scalar or vector `type`.
 Value createFloat(ImplicitLocOpBuilder &b, Type type, double value);
 
@@ -75,6 +79,10 @@ Value createReshape(ImplicitLocOpBuilder &b, Value source,
 Value createPad(ImplicitLocOpBuilder &b, Value source, Value value,
                 ArrayRef<Size> sizes, ArrayRef<int64_t> offsets,
                 ArrayRef<int64_t> strides = {});
+
+/// Normalises `source` as if it had the shape `rows`.
+Value createNormalize(ImplicitLocOpBuilder &b, Value source,
+                      ArrayRef<Size> rows, double epsilon, bool center);
 
 /// `tensor` with a type that knows more or fewer of its sizes.
 Value createCast(ImplicitLocOpBuilder &b, Value tensor, RankedTensorType type);

@@ -77,6 +77,16 @@ bool needsOneTask(Operation *root) {
                       [&](int64_t dim) { return window[dim] != 1; });
 }
 
+std::optional<double> getGentleSlope(Operation *op) {
+  constexpr double kSteepest = 4;
+  auto hint = op->getAttrOfType<FloatAttr>(
+      LoweringDialect::SlopeAttrHelper::getNameStr());
+  if (hint && hint.getValueAsDouble() > 0 &&
+      hint.getValueAsDouble() <= kSteepest)
+    return hint.getValueAsDouble();
+  return std::nullopt;
+}
+
 bool isLiteral(Operation *op) {
   Attribute value;
   if (!matchPattern(op, m_Constant(&value)))

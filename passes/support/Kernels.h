@@ -40,6 +40,9 @@ std::optional<int64_t> getSerialAxis(Operation *root);
 /// True for a scatter in which two parts of the window may hit one element.
 bool needsOneTask(Operation *root);
 
+/// The hint `lowering.slope` of `op`, if it is gentle enough to be of use.
+std::optional<double> getGentleSlope(Operation *op);
+
 /// True for a scalar or splat constant, which costs a kernel nothing.
 bool isLiteral(Operation *op);
 

@@ -7,7 +7,29 @@
 
 namespace mlir::lowering {
 
+static bool fitsWinograd(Operation *root) {
+  auto conv = dyn_cast<ConvOp>(root);
+  if (!conv || conv.getStrides() != ArrayRef<int64_t>{1, 1} ||
+      conv.getDilations() != conv.getStrides())
+    return false;
+  ArrayRef<int64_t> filter = conv.getFilter().getType().getShape();
+  return filter.front() == 1 &&
+         filter.drop_back(2).take_back(2) == ArrayRef<int64_t>{3, 3};
+}
+
+static bool fitsTranspose(Operation *root) {
+  RankedTensorType type = typeOf(root->getResult(0));
+  return !isRoot(root) && root->getNumResults() == 1 && type.getRank() > 1 &&
+         type.getElementType().isF32();
+}
+
 SmallVector<StringRef> getAlgorithms(Operation *root) {
+  if (fitsWinograd(root))
+    return {TileScheduleAttr::getMnemonic(),
+            WinogradScheduleAttr::getMnemonic()};
+  if (fitsTranspose(root))
+    return {LoopScheduleAttr::getMnemonic(),
+            TransposeScheduleAttr::getMnemonic()};
   if (isa<MatmulOp>(root))
     return {TileScheduleAttr::getMnemonic(), LoopScheduleAttr::getMnemonic()};
   if (isa<ConvOp, AttentionOp>(root))
@@ -15,6 +37,12 @@ SmallVector<StringRef> getAlgorithms(Operation *root) {
   if (isa<SoftmaxOp, NormalizeOp>(root))
     return {RowScheduleAttr::getMnemonic()};
   return {LoopScheduleAttr::getMnemonic()};
+}
+
+TileScheduleAttr getTiles(Attribute schedule) {
+  if (auto winograd = dyn_cast_if_present<WinogradScheduleAttr>(schedule))
+    return winograd.getTiles();
+  return dyn_cast_if_present<TileScheduleAttr>(schedule);
 }
 
 DictionaryAttr describeSchedule(Attribute schedule) {
@@ -34,14 +62,24 @@ DictionaryAttr describeSchedule(Attribute schedule) {
     fields.set("tile", loops.getTile());
     add("lanes", loops.getLanes());
     add("reduction_lanes", loops.getReductionLanes());
+    add("rows", loops.getRows());
     addOrder(loops.getOrder(), loops.getTile().size());
   } else if (auto rows = dyn_cast<RowScheduleAttr>(schedule)) {
     algorithm = RowScheduleAttr::getMnemonic();
     add("rows_per_task", rows.getRowsPerTask());
     add("lanes", rows.getLanes());
+  } else if (auto transpose = dyn_cast<TransposeScheduleAttr>(schedule)) {
+    algorithm = TransposeScheduleAttr::getMnemonic();
+    add("along", transpose.getAlong());
+    fields.set("tile", transpose.getTile());
+    add("lanes", transpose.getLanes());
   } else {
-    auto tiles = cast<TileScheduleAttr>(schedule);
+    TileScheduleAttr tiles = getTiles(schedule);
     algorithm = TileScheduleAttr::getMnemonic();
+    if (auto winograd = dyn_cast<WinogradScheduleAttr>(schedule)) {
+      algorithm = WinogradScheduleAttr::getMnemonic();
+      add("patch", winograd.getPatch());
+    }
     add("rows", tiles.getRows());
     add("vectors", tiles.getVectors());
     add("lanes", tiles.getLanes());
@@ -93,15 +131,23 @@ Attribute changeSchedule(Attribute schedule, DictionaryAttr changes,
   if (isa<LoopScheduleAttr>(schedule)) {
     auto tile = cast<DenseI64ArrayAttr>(fields.get("tile"));
     return LoopScheduleAttr::getChecked(emitError, context, tile, get("lanes"),
-                                        get("reduction_lanes"),
+                                        get("reduction_lanes"), get("rows"),
                                         getOrder(tile.size()));
   }
   if (isa<RowScheduleAttr>(schedule))
     return RowScheduleAttr::getChecked(emitError, context, get("rows_per_task"),
                                        get("lanes"));
-  return TileScheduleAttr::getChecked(
+  if (isa<TransposeScheduleAttr>(schedule))
+    return TransposeScheduleAttr::getChecked(
+        emitError, context, get("along"),
+        cast<DenseI64ArrayAttr>(fields.get("tile")), get("lanes"));
+  auto tiles = TileScheduleAttr::getChecked(
       emitError, context, get("rows"), get("vectors"), get("lanes"),
       get("unroll"), get("tiles_per_task"), get("prefetch"), getOrder(3));
+  if (!tiles || isa<TileScheduleAttr>(schedule))
+    return tiles;
+  return WinogradScheduleAttr::getChecked(emitError, context, get("patch"),
+                                          tiles);
 }
 
 static std::string findLoopMisfit(Operation *root, LoopScheduleAttr loops) {
@@ -112,6 +158,12 @@ static std::string findLoopMisfit(Operation *root, LoopScheduleAttr loops) {
     return "windows that may overlap must be written by one task";
   if (tile.size() > std::max<size_t>(getLoopShape(root).size(), 1))
     return "the tile has more dimensions than the result";
+  SmallVector<int64_t> shape = getLoopShape(root);
+  if (loops.getRows() > 1 &&
+      !(isa<linalg::GenericOp>(root) && isRoot(root) && tile.size() > 1 &&
+        shape[tile.size() - 2] >= loops.getRows()))
+    return "several rows need a reduction whose last loop but one has a static "
+           "size of at least as many";
   return "";
 }
 
@@ -123,6 +175,10 @@ std::string findMisfit(Operation *root, Attribute schedule) {
     return "its algorithm must be " + llvm::join(algorithms, " or ");
   if (auto loops = dyn_cast<LoopScheduleAttr>(schedule))
     return findLoopMisfit(root, loops);
+  auto transpose = dyn_cast<TransposeScheduleAttr>(schedule);
+  if (transpose &&
+      transpose.getAlong() >= typeOf(root->getResult(0)).getRank() - 1)
+    return "along must be a dimension of the result before its last";
   auto tiles = dyn_cast<TileScheduleAttr>(schedule);
   if (tiles && tiles.getOrder() && isa<AttentionOp>(root))
     return "attention has one order: its tasks take all panels";

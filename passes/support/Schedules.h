@@ -7,11 +7,14 @@
 
 namespace mlir::lowering {
 
-/// The field that names the kind of schedule: "tiles", "rows" or "loops".
+/// The field that names the kind of schedule, by its attribute's mnemonic.
 constexpr llvm::StringLiteral kAlgorithmField = "algorithm";
 
-/// The algorithms that can compute `root`, the default first.
+/// The algorithms that can compute `root`, the most general first.
 SmallVector<StringRef> getAlgorithms(Operation *root);
+
+/// The register tile of `schedule`, or null if it has none.
+TileScheduleAttr getTiles(Attribute schedule);
 
 /// Every field of `schedule`.
 DictionaryAttr describeSchedule(Attribute schedule);

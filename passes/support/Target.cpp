@@ -14,6 +14,11 @@ FailureOr<TargetAttr> getTarget(ModuleOp module) {
       "the module has no target: run lowering-attach-target first");
 }
 
+bool hasFeature(TargetAttr target, StringRef feature) {
+  return llvm::is_contained(llvm::split(target.getFeatures(), ','),
+                            ("+" + feature).str());
+}
+
 static const llvm::Target *findTarget(const llvm::Triple &triple) {
   [[maybe_unused]] static const bool initialized = [] {
     llvm::InitializeAllTargetInfos();

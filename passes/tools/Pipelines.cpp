@@ -34,6 +34,7 @@ static void buildGraphPipeline(OpPassManager &module) {
   OpPassManager &function = module.nest<func::FuncOp>();
   function.addPass(createLowerControlFlow());
   function.addPass(createLowerDots());
+  function.addPass(createLowerTransposedConvolutions());
   function.addPass(createLowerConvolutions());
   function.addPass(createLowerPools());
   function.addPass(createLowerGathers());
@@ -45,8 +46,9 @@ static void buildGraphPipeline(OpPassManager &module) {
   function.addPass(createPropagateLayouts());
   // Scales are next to their convolution once the transposes are gone.
   function.addPass(createFoldScales());
-  // A resize takes part in the layout only while it is one op.
+  // These take part in the layout only while they are one op.
   function.addPass(createLowerResizes());
+  function.addPass(createLowerGroupNorms());
   function.addPass(createEmulateHalves());
   function.addPass(createCSEPass());
   function.addPass(createVerifyGraph());
@@ -85,6 +87,7 @@ static void buildEmission(OpPassManager &module, bool separateBuffers) {
   module.addPass(createEmitKernels());
   module.addPass(createPlanMemory({separateBuffers}));
   module.addPass(createLowerMath());
+  module.addPass(createLowerPermutes());
   module.addNestedPass<func::FuncOp>(createCSEPass());
 }
 

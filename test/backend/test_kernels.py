@@ -5,32 +5,13 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
+from backend.comparing import Each, assert_near, check
 from torch import nn
 from torch.export import Dim
 
 import lowering
 
 pytestmark = pytest.mark.usefixtures("guarded")
-
-
-@pytest.fixture(autouse=True)
-def seeded():
-    torch.manual_seed(0)
-
-
-def assert_near(actual, expected, share=1e-5):
-    for got, want in zip(actual, expected, strict=True):
-        bound = share * want[want.isfinite()].abs().max()
-        torch.testing.assert_close(got, want, rtol=0, atol=bound, equal_nan=True)
-
-
-def check(model, *args):
-    assert_near(lowering.compile(model, args)(*args), model(*args))
-
-
-class Each(nn.ModuleList):
-    def forward(self, x):
-        return [layer(x) for layer in self]
 
 
 def test_matmuls():
@@ -134,10 +115,34 @@ def test_long_products_lose_no_precision():
     assert_near(lowering.compile(model, args)(*args), exact)
 
 
-def test_exp_is_right_from_subnormal_to_infinite():
+@pytest.mark.parametrize("depth", [768, 1000, 3072, 20_011])
+def test_a_deep_matmul_rounds_no_more_than_a_shallow_one(depth):
+    def error(depth):
+        a, b = torch.randn(18, depth), torch.randn(depth, 96)
+        exact = a.double() @ b.double()
+        return (lowering.compile(torch.matmul, (a, b))(a, b) - exact).norm() / exact.norm()
+
+    assert error(depth) < 1.25 * error(256)
+
+
+@pytest.mark.parametrize("approximate", ["none", "tanh"])
+def test_gelu_is_as_exact_as_its_argument(approximate):
+    def gelu(x):
+        return F.gelu(x, approximate=approximate)
+
+    tiny = torch.logspace(-37, 0, 500)
+    special = torch.tensor([math.nan, -math.inf, 1e30, -1e30, 0.0])
+    x = torch.cat([torch.linspace(-9, 9, 100_001), tiny, -tiny, special])
+    actual, exact = lowering.compile(gelu, (x,))(x), gelu(x.double())
+    assert torch.equal(actual.isnan(), exact.isnan())
+    assert ((actual - exact).abs() <= 2.5e-7 * x.abs())[~exact.isnan()].all()
+    assert not actual[-2:].any()
+
+
+def test_exp_is_right_from_subnormal_to_infinite(target):
     special = torch.tensor([math.nan, math.inf, -math.inf, 0.0, -1e30, 1e30])
     x = torch.cat([torch.linspace(-110, 95, 100_001), special])
-    actual = lowering.compile(torch.exp, (x,))(x)
+    actual = lowering.compile(torch.exp, (x,), target=target)(x)
     torch.testing.assert_close(actual, x.exp(), rtol=3e-7, atol=1.5e-45, equal_nan=True)
 
 

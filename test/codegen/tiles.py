@@ -29,9 +29,12 @@ from torch.nn import functional
 import lowering
 from lowering.handover import hand_over
 
+weights = torch.zeros(64, 64, 3, 3)
+
 
 def model(x, w, image, filters, heads):
     return (
+        # It is deep enough to be summed in runs.
         # CHECK: {{^}}matmul_{{.*}}: tile fmas={{[1-9][0-9]+}} narrow=0 stack=0
         functional.gelu(x @ w),
         # One loop for the interior, and one for the edge.
@@ -40,8 +43,11 @@ def model(x, w, image, filters, heads):
         # One loop for the scores, and one for the values.
         # CHECK-COUNT-2: {{^}}attention_{{.*}}: tile fmas={{[1-9][0-9]+}} narrow=0 stack=0
         functional.scaled_dot_product_attention(heads, heads, heads),
+        # A constant filter takes Winograd's method.
+        # CHECK: {{^}}conv3x3_1x26x26x64_{{.*}}: tile fmas={{[1-9][0-9]+}} narrow=0 stack=0
+        functional.conv2d(image, weights),
     )
 
 
-shapes = [(128, 384), (384, 256), (1, 64, 28, 28), (64, 64, 3, 3), (1, 4, 128, 64)]
+shapes = [(128, 1536), (1536, 256), (1, 64, 28, 28), (64, 64, 3, 3), (1, 4, 128, 64)]
 print(hand_over(lowering.export(model, [torch.zeros(shape) for shape in shapes])))

@@ -44,6 +44,8 @@ def model(x, pixels):
         functional.layer_norm(x, [512]),
         # CHECK: {{^}}resize_{{.*}} fmas={{[1-9][0-9]*}} narrow=0
         functional.interpolate(image, scale_factor=2.0, mode="bilinear").permute(0, 2, 3, 1),
+        # CHECK: {{^}}window_conv_{{.*}} fmas={{[1-9][0-9]*}} narrow=0
+        functional.conv2d(image, x.view(-1)[:1152].view(128, 1, 3, 3), groups=128),
     )
 
 

@@ -39,7 +39,7 @@ def test_writing_to_an_argument_is_a_fault(buffer):
 @pytest.mark.parametrize("buffer", FRESH)
 def test_reading_what_was_never_written_is_an_error(buffer):
     with pytest.raises(lowering.ToolError, match="memory that it had not written"):
-        touch(buffer, 0, is_write=False)
+        touch(buffer, 4, is_write=False)  # Scratch begins with four zeros.
 
 
 def test_an_overrun_of_a_tensor_between_kernels_is_a_fault(tamper):

@@ -25,14 +25,17 @@ def count(pattern, body):
     return sum(bool(re.search(pattern, line)) for line in body)
 
 
-register = sys.argv[1]
-for kernel, body in find_loops(sys.stdin):
+register, assembly = sys.argv[1], sys.stdin.read()
+# x29 is a register like any other, unless it is made the frame pointer.
+frame = r"|\[x29\b" * bool(re.search(r"\bx29, sp\b", assembly))
+for kernel, body in find_loops(assembly.splitlines()):
     wide = [line for line in body if register in line]
     fmas = count(r"^(vfmadd|fmla)", wide)
     narrow = count(r"^(vfmadd|fmla|fmadd)", body) - fmas
-    stack = count(r"\(%rsp|\[sp\b|\[x29\b", body)
-    # A register tile only multiplies and adds; an epilogue or a polynomial does more.
+    stack = count(r"\(%rsp|\[sp\b" + frame, body)
+    # A register tile only multiplies and adds. An epilogue or a transform does more, or stores.
     others = count(r"^(v|f)(mul|add|sub|div|max|min)", body)
+    others += count(r"^vmov\w+ %[xyz]mm\d+, [^%]*\((?!%rsp)|^st(r|ur|p) q.*\[(?!sp)", body)
     kind = "tile" if fmas + narrow and not others else "loop"
     if wide or kind == "tile":
         print(f"{kernel}: {kind} fmas={fmas} narrow={narrow} stack={stack}")

@@ -24,6 +24,7 @@ typedef struct {
   Request *request;
   Report *reports;
   _Atomic int64_t started, ended, status;
+  int64_t loop; /* From 1 to 15. */
 } State;
 
 enum { NEVER_HAPPENED = 1, BAD_SCRATCH, BAD_ARENA };
@@ -43,7 +44,10 @@ static void runTasks(const LoweringSlot *arguments, int64_t begin, int64_t end,
   const Request *request = state->request;
   volatile unsigned char *bytes = scratch;
   for (int64_t task = begin; task < end; ++task) {
-    unsigned char mark = (unsigned char)task;
+    /* Scratch starts with zeros, or with the mark of this loop's tasks. */
+    if (request->scratchBytes >= 4 && bytes[3] && bytes[3] >> 4 != state->loop)
+      state->status = BAD_SCRATCH;
+    unsigned char mark = (unsigned char)(state->loop << 4 | task % 16);
     memset(scratch, mark, request->scratchBytes);
     ++state->started;
     AWAIT(state, state->started >= request->together);
@@ -83,6 +87,7 @@ int32_t lowering_main(LoweringRuntime *runtime, const LoweringSlot *arguments,
   LoweringSlot slot = {&state};
   for (int64_t loop = 0; loop < request->loops; ++loop) {
     state.started = state.ended = 0;
+    state.loop = loop % 15 + 1;
     int32_t status = runtime->parallel_for(
         runtime, runTasks, &slot, request->count, request->scratchBytes);
     if (status != LOWERING_OK)

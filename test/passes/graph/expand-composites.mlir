@@ -2,9 +2,10 @@
 
 // No function is called @absent, so these cases fail if they fall back on a body.
 
+// The two forms differ only in their coefficients.
 // CHECK-LABEL: func @gelu
-// CHECK: math.erf
-// CHECK: math.tanh
+// CHECK: arith.constant -1.151111{{[0-9]*}} : f32
+// CHECK: arith.constant -1.151094{{[0-9]*}} : f32
 func.func @gelu(%x: tensor<8xf32>) -> tensor<8xf32> {
   %0 = lowering.composite "aten.gelu.default"(%x) body @absent {version = 1 : i32} : (tensor<8xf32>) -> tensor<8xf32>
   %1 = lowering.composite "aten.gelu.default"(%0) body @absent {version = 1 : i32, settings = {approximate = "tanh"}} : (tensor<8xf32>) -> tensor<8xf32>
@@ -42,12 +43,12 @@ func.func @rms_norm_does_not_center(%x: tensor<2x4xf32>) -> tensor<2x4xf32> {
   return %0 : tensor<2x4xf32>
 }
 
-// CHECK-LABEL: func @rows_are_groups_or_channels
-func.func @rows_are_groups_or_channels(%x: tensor<1x6x4x5xf32>) -> tensor<1x6x4x5xf32> {
-  // CHECK: lowering.normalize {{.*}} -> tensor<1x2x60xf32>
+// CHECK-LABEL: func @an_instance_norm_has_a_group_for_each_channel
+func.func @an_instance_norm_has_a_group_for_each_channel(%x: tensor<1x6x4x5xf32>) -> tensor<1x6x4x5xf32> {
+  // CHECK: lowering.group_norm %arg0 {{.*}} groups = 2
   %0 = lowering.composite "aten.group_norm.default"(%x) body @absent {version = 1 : i32,
       settings = {eps = 0.25, num_groups = 2}} : (tensor<1x6x4x5xf32>) -> tensor<1x6x4x5xf32>
-  // CHECK: lowering.normalize {{.*}} -> tensor<1x6x20xf32>
+  // CHECK: lowering.group_norm {{.*}} groups = 6
   %1 = lowering.composite "aten.instance_norm.default"(%0) body @absent {version = 1 : i32,
       settings = {eps = 0.25, use_input_stats = true}} : (tensor<1x6x4x5xf32>) -> tensor<1x6x4x5xf32>
   return %1 : tensor<1x6x4x5xf32>

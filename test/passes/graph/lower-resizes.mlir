@@ -6,7 +6,7 @@
 // CHECK: linalg.generic {{.*}} outs(%{{.*}} : tensor<3x9xf32>) {{.*}}"resize"
 // CHECK-DAG: tensor.extract %[[INDICES]][
 // CHECK-DAG: tensor.extract %[[WEIGHTS]][
-// CHECK-DAG: tensor.extract %arg0[
+// CHECK-DAG: tensor.extract %arg0[{{.*}} {lowering.slope = 0.444{{[0-9]*}} : f64}
 func.func @linear(%x: tensor<3x4xf32>) -> tensor<3x9xf32> {
   %0 = lowering.resize linear %x {axes = array<i64: 1>, scales = array<f64: 0.0>} : (tensor<3x4xf32>) -> tensor<3x9xf32>
   return %0 : tensor<3x9xf32>
@@ -19,10 +19,22 @@ func.func @linear(%x: tensor<3x4xf32>) -> tensor<3x9xf32> {
 // CHECK-DAG: outs(%{{.*}} : tensor<4x9xf32>) {{.*}}"taps"
 // CHECK-NOT: tensor<4x3x{{[if]}}32>
 // CHECK: "resize"
-// CHECK-COUNT-16: tensor.extract %arg0[
+// CHECK-COUNT-16: tensor.extract %arg0[{{[^{]*$}}
 // CHECK-NOT: tensor.extract %arg0[
-func.func @cubic(%x: tensor<5x6x3xf32>) -> tensor<7x9x3xf32> {
-  %0 = lowering.resize cubic %x {axes = array<i64: 0, 1>, scales = array<f64: 0.0, 0.0>} : (tensor<5x6x3xf32>) -> tensor<7x9x3xf32>
+func.func @cubic(%x: tensor<50x6x3xf32>) -> tensor<7x9x3xf32> {
+  %0 = lowering.resize cubic %x {axes = array<i64: 0, 1>, scales = array<f64: 0.0, 0.0>} : (tensor<50x6x3xf32>) -> tensor<7x9x3xf32>
+  return %0 : tensor<7x9x3xf32>
+}
+
+// With more rows than its source, it is cheaper one axis at a time.
+// CHECK-LABEL: func @separated
+// CHECK: %[[WIDE:.*]] = linalg.generic {{.*}} outs(%{{.*}} : tensor<3x9x3xf32>) {{.*}}"resize"
+// CHECK-COUNT-4: tensor.extract %arg0[
+// CHECK-NOT: tensor.extract %arg0[
+// CHECK: outs(%{{.*}} : tensor<7x9x3xf32>) {{.*}}"resize"
+// CHECK-COUNT-4: tensor.extract %[[WIDE]][
+func.func @separated(%x: tensor<3x6x3xf32>) -> tensor<7x9x3xf32> {
+  %0 = lowering.resize cubic %x {axes = array<i64: 0, 1>, scales = array<f64: 0.0, 0.0>} : (tensor<3x6x3xf32>) -> tensor<7x9x3xf32>
   return %0 : tensor<7x9x3xf32>
 }
 

@@ -34,3 +34,16 @@ func.func @unscheduled(%x: tensor<4x64xf32>, %w: tensor<64x20xf32>) -> tensor<4x
   }
   return %0 : tensor<4x20xf32>
 }
+
+// CHECK-LABEL: func @winograd
+// CHECK: %[[PANELS:.*]] = lowering.kernel "pack_1x1x3x3x4x16"
+// CHECK: %[[TRANSFORMED:.*]] = lowering.kernel "pack_winograd_1x1x6x6x4x16"
+// CHECK: lowering.conv %arg0, %[[PANELS]] transformed %[[TRANSFORMED]]
+func.func @winograd(%x: tensor<1x8x8x4xf32>, %w: tensor<1x3x3x4x16xf32>) -> tensor<1x6x6x16xf32> {
+  %0 = lowering.kernel "conv" attributes {schedule = #lowering.winograd<patch = 4, tiles = #tiles>} : tensor<1x6x6x16xf32> {
+    %y = lowering.conv %x, %w {strides = array<i64: 1, 1>, dilations = array<i64: 1, 1>, low = array<i64: 0, 0>}
+        : (tensor<1x8x8x4xf32>, tensor<1x3x3x4x16xf32>) -> tensor<1x6x6x16xf32>
+    lowering.yield %y : tensor<1x6x6x16xf32>
+  }
+  return %0 : tensor<1x6x6x16xf32>
+}

@@ -1,0 +1,267 @@
+// A 3x3 convolution by Winograd's method. A task transforms a block of patches
+// into its scratch, multiplies them by one panel of the transformed filter, and
+// transforms the sums back.
+
+#include "cpu/Emitters.h"
+
+#include "cpu/Tile.h"
+#include "support/Builders.h"
+#include "support/Winograd.h"
+
+namespace mlir::lowering {
+
+/// Keeps the parts of the scratch aligned, and the matrices of a patch's
+/// factors out of each other's cache sets.
+constexpr int64_t kLineFloats = 16;
+
+namespace {
+
+class Patches {
+public:
+  Patches(Code &code, Elements &elements, ConvOp op,
+          WinogradScheduleAttr schedule)
+      : code(code), b(code.b), elements(elements), op(op),
+        tile(code, schedule.getTiles()), transforms(b, schedule.getPatch()),
+        side(schedule.getPatch()), reach(side + 2), factorCount(reach * reach),
+        lanes(schedule.getTiles().getLanes()),
+        perBlock(tile.rows * tile.perTask),
+        channels(op.getFilter().getType().getShape().end()[-2]),
+        pixelStride(int64_t(llvm::alignTo(channels, kLineFloats))),
+        factorStride(perBlock * pixelStride + kLineFloats),
+        sumStride(perBlock * tile.columns + kLineFloats),
+        input(elements.getShape(op.getInput())), output(elements.getShape(op)),
+        patches({output[0], code.indices.divideCeil(output[1], side),
+                 code.indices.divideCeil(output[2], side)}) {}
+
+  void emit() {
+    int64_t sumsAt = kLineFloats + factorCount * factorStride;
+    int64_t pixelsAt = sumsAt + factorCount * sumStride;
+    int64_t paddedAt = pixelsAt + side * side * tile.columns;
+    Indices grid = {1, tile.countBlocks(product(patches)),
+                    code.indices.divideCeil(output.back(), tile.columns)};
+    auto task = [&](ArrayRef<Index> point, const Address &scratch) {
+      factors = scratch + kLineFloats;
+      sums = scratch + sumsAt;
+      pixels = scratch + pixelsAt;
+      padded = scratch + paddedAt;
+      const Index &block = point[1], &panel = point[2];
+      // A thread tends to get a block's panels one after the other.
+      unlessHeld(scratch, block, [&] {
+        visitPatches(block, [&](const Index &row, ArrayRef<Index> corner) {
+          transformInput(row, corner);
+        });
+      });
+      multiply(block, panel);
+      visitPatches(block, [&](const Index &row, ArrayRef<Index> corner) {
+        code.when(transformOutput(row), [&] { sumDirectly(corner, panel); });
+        storePatch(corner, panel);
+      });
+    };
+    code.parallel(grid, paddedAt + factorCount * channels, task,
+                  tile.getOrder());
+  }
+
+private:
+  /// Runs `fill` unless `tag` shows that an earlier task did for this block.
+  void unlessHeld(const Address &tag, const Index &block,
+                  function_ref<void()> fill) {
+    Value wanted = arith::IndexCastOp::create(b, b.getI32Type(),
+                                              code.indices.emit(block + 1));
+    Value held = arith::BitcastOp::create(b, b.getI32Type(), code.load(tag));
+    code.when(arith::CmpIOp::create(b, arith::CmpIPredicate::ne, held, wanted),
+              fill);
+    code.store(arith::BitcastOp::create(b, b.getF32Type(), wanted), tag);
+  }
+
+  /// Visits each patch's row in the block, and its first output pixel.
+  void visitPatches(const Index &block,
+                    function_ref<void(const Index &, ArrayRef<Index>)> visit) {
+    Span span = code.getPiece(block, perBlock, product(patches));
+    code.loop(span, [&](const Index &number) {
+      Indices at = code.indices.delinearize(number, patches);
+      for (auto [coordinate, size] : llvm::zip_equal(at, patches))
+        coordinate = code.indices.pin(coordinate, size);
+      visit(number - span.begin, {at[0], at[1] * side, at[2] * side});
+    });
+  }
+
+  /// The input index of channel 0 at `offset` from the start of `pixel`'s
+  /// window.
+  Indices getSource(ArrayRef<Index> pixel, ArrayRef<Index> offset) {
+    return {pixel[0], pixel[1] + offset[0] - op.getLow()[0],
+            pixel[2] + offset[1] - op.getLow()[1], 0};
+  }
+
+  Value isInImage(ArrayRef<Index> source, Value also = {}) {
+    return code.isWithin(source[1], input[1],
+                         code.isWithin(source[2], input[2], also));
+  }
+
+  Address getPixel(ArrayRef<Index> source) {
+    return elements.getAddress(op.getInput()) + linearize(source, input);
+  }
+
+  /// The input at `source`, where `channel` may have lanes.
+  Value loadOrZero(ArrayRef<Index> source, const Index &channel) {
+    Type type = withLanes(b.getF32Type(), channel.getLanes());
+    return code.branch(
+        isInImage(source), type,
+        [&]() -> Values { return {code.load(getPixel(source) + channel)}; },
+        [&]() -> Values { return {createFloat(b, type, 0)}; })[0];
+  }
+
+  void visitSquare(const Index &length,
+                   function_ref<void(ArrayRef<Index>)> visit) {
+    code.loopNest({length, length}, {}, [&](ArrayRef<Index> at, ValueRange) {
+      visit(at);
+      return Values();
+    });
+  }
+
+  void copyWithPadding(ArrayRef<Index> corner) {
+    visitSquare(reach, [&](ArrayRef<Index> at) {
+      code.vectorLoop(Span::whole(channels), lanes, [&](const Index &channel) {
+        code.store(loadOrZero(getSource(corner, at), channel),
+                   padded + ((at[0] * reach + at[1]) * channels + channel));
+      });
+    });
+  }
+
+  void transformInput(const Index &row, ArrayRef<Index> corner) {
+    Indices first = getSource(corner, {0, 0});
+    auto describe = [&](const Address &start, const Index &width) -> Values {
+      return {start.buffer, code.indices.emit(start.offset),
+              code.indices.emit(width * channels)};
+    };
+    Values where = code.branch(
+        isInImage(getSource(corner, {reach - 1, reach - 1}), isInImage(first)),
+        {padded.buffer.getType(), b.getIndexType(), b.getIndexType()},
+        [&] { return describe(getPixel(first), input[2]); },
+        [&] {
+          copyWithPadding(corner);
+          return describe(padded, reach);
+        });
+    Address start = {where[0], code.indices.get(where[1])};
+    Index lineStride = code.indices.get(where[2]);
+
+    code.vectorLoop(Span::whole(channels), lanes, [&](const Index &channel) {
+      Values square;
+      for (int64_t i = 0; i < factorCount; ++i)
+        square.push_back(code.load(start + (lineStride * (i / reach) +
+                                            i % reach * channels + channel)));
+      for (auto [i, factor] :
+           llvm::enumerate(transforms.transformInput(square)))
+        code.store(factor, factors + (row * pixelStride + channel +
+                                      int64_t(i) * factorStride));
+    });
+  }
+
+  void multiply(const Index &block, const Index &panel) {
+    Index count = product(patches), first = block * perBlock;
+    code.loop(Span::whole(factorCount), [&](const Index &factor) {
+      Address weights =
+          elements.getAddress(op.getTransformed()) +
+          (panel * factorCount + factor) * channels * tile.columns;
+      tile.visitTiles(block, count, [&](const Index &number) {
+        tile.prefetchAfter(weights, channels, number - block * tile.perTask);
+        SmallVector<Address> rows;
+        for (int64_t row = 0; row < tile.rows; ++row)
+          rows.push_back(factors + factor * factorStride +
+                         (tile.getRow(number, row, count) - first) *
+                             pixelStride);
+        tile.spill(tile.multiply(rows, weights, channels),
+                   sums + factor * sumStride +
+                       (number * tile.rows - first) * tile.columns,
+                   tile.columns);
+      });
+    });
+  }
+
+  /// Fills `pixels`, and tells whether any of them is NaN or infinite.
+  Value transformOutput(const Index &row) {
+    Value zero = createFloat(b, withLanes(b.getF32Type(), lanes), 0);
+    auto step = [&](const Index &column, ValueRange carried) -> Values {
+      Values square;
+      for (int64_t i = 0; i < factorCount; ++i)
+        square.push_back(
+            code.load(sums + (row * tile.columns + column + i * sumStride)));
+      Values results = transforms.transformOutput(square);
+      for (auto [i, pixel] : llvm::enumerate(results))
+        code.store(pixel, pixels + (column + int64_t(i) * tile.columns));
+      // In pairs, to keep the chain short.
+      for (size_t i = 0; i + 1 < results.size(); i += 2)
+        results.push_back(arith::AddFOp::create(b, results[i], results[i + 1]));
+      return {createMultiplyAdd(b, results.back(), zero, carried[0])};
+    };
+    Value zeroOrNan =
+        code.vectorLoop(Span::whole(tile.columns), lanes, zero, step)[0];
+    return vector::ReductionOp::create(
+        b, vector::CombiningKind::OR,
+        arith::CmpFOp::create(b, arith::CmpFPredicate::UNO, zeroOrNan,
+                              zeroOrNan));
+  }
+
+  /// The transforms spread a NaN over the patch, and turn an infinity into one.
+  /// Plain sums leave them where eager does.
+  void sumDirectly(ArrayRef<Index> corner, const Index &panel) {
+    Indices window = {3, 3, channels};
+    Address weights = elements.getAddress(op.getFilter()) +
+                      panel * product(window) * tile.columns;
+    Index column = code.indices.getLaneNumber(tile.columns);
+    visitSquare(side, [&](ArrayRef<Index> at) {
+      auto step = [&](ArrayRef<Index> tap, ValueRange sum) -> Values {
+        Value x = loadOrZero(
+            getSource(corner, {at[0] + tap[0], at[1] + tap[1]}), tap[2]);
+        Value weight = code.load(
+            weights + (linearize(tap, window) * tile.columns + column));
+        return {
+            createMultiplyAdd(b, spread(b, x, tile.columns), weight, sum[0])};
+      };
+      Value zero = createFloat(b, withLanes(b.getF32Type(), tile.columns), 0);
+      code.store(code.loopNest(window, zero, step)[0],
+                 pixels + ((at[0] * side + at[1]) * tile.columns + column));
+    });
+  }
+
+  void storePatch(ArrayRef<Index> corner, const Index &panel) {
+    auto getSpan = [&](int64_t dim) -> Span {
+      return {corner[dim], code.indices.min(corner[dim] + side, output[dim]),
+              output[dim]};
+    };
+    code.loop(getSpan(1), [&](const Index &y) {
+      code.loop(getSpan(2), [&](const Index &x) {
+        Address pixel =
+            pixels + ((y - corner[1]) * side + x - corner[2]) * tile.columns;
+        tile.drainRow(pixel, panel, output.back(),
+                      [&](const Index &column, Value sum) {
+                        elements.store(op, {corner[0], y, x, column}, sum);
+                      });
+      });
+    });
+  }
+
+  Code &code;
+  ImplicitLocOpBuilder &b;
+  Elements &elements;
+  ConvOp op;
+  Tile tile;
+  Winograd transforms;
+
+  /// A patch has `side` pixels each way, and its windows cover `reach`.
+  const int64_t side, reach, factorCount, lanes, perBlock, channels;
+  const int64_t pixelStride, factorStride, sumStride;
+  Indices input, output, patches;
+
+  /// The parts of the current task's scratch: `[factor, patch, channel]`,
+  /// `[factor, patch, column]`, one patch's results, and one patch's input.
+  Address factors, sums, pixels, padded;
+};
+
+} // namespace
+
+void emitWinograd(Code &code, Elements &elements, ConvOp op,
+                  WinogradScheduleAttr schedule) {
+  Patches(code, elements, op, schedule).emit();
+}
+
+} // namespace mlir::lowering

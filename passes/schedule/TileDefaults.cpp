@@ -1,0 +1,227 @@
+// Register tiles, chosen by an estimate of their cycles on a core that starts
+// two FMAs and two loads a cycle, and finishes an FMA in four.
+
+#include "schedule/Defaults.h"
+
+#include "support/Kernels.h"
+#include "support/Sizes.h"
+#include "support/Target.h"
+
+namespace mlir::lowering {
+
+/// Each row of a tile needs a general register for its address.
+constexpr int64_t kMostTileRows = 8;
+
+/// Fewer tasks than this cannot keep the threads of a small machine level.
+constexpr int64_t kLeastTasks = 16;
+
+constexpr int64_t kFloatBytes = sizeof(float);
+
+namespace {
+
+/// `batch` products of `rows` by `depth` and `depth` by `columns` matrices.
+struct Product {
+  int64_t batch, rows, columns, depth;
+};
+
+struct TileShape {
+  int64_t rows, vectors, lanes;
+
+  int64_t countTiles(const Product &product) const {
+    return llvm::divideCeilSigned(product.rows, rows);
+  }
+
+  int64_t countPanels(const Product &product) const {
+    return llvm::divideCeilSigned(product.columns, vectors * lanes);
+  }
+};
+
+/// A schedule and the cycles that it should take.
+template <typename Attr> struct Estimate {
+  Attr schedule;
+  double cycles;
+};
+
+} // namespace
+
+static int64_t countElements(ArrayRef<int64_t> shape) {
+  return std::max<int64_t>(estimateElements(shape), 1);
+}
+
+static Product describeProduct(Operation *root) {
+  PanelOperand panels = getPanelOperands(root).front();
+  ArrayRef<int64_t> rhs = typeOf(panels.operand->get()).getShape();
+  ArrayRef<int64_t> result = typeOf(root->getResult(0)).getShape().drop_back();
+  if (!isa<ConvOp>(root))
+    result = result.drop_front(panels.batchRank);
+  return {countElements(rhs.take_front(panels.batchRank)),
+          countElements(result), countElements(rhs.back()),
+          countElements(rhs.drop_front(panels.batchRank).drop_back())};
+}
+
+static double estimateCycles(const Product &product, const TileShape &tile,
+                             TargetAttr target) {
+  double fmas = tile.rows * tile.vectors / 2.0;
+  double loads = (tile.rows + tile.vectors) / 2.0;
+  // Latency and loads never hide completely, least of all those of the panel.
+  double step = std::max({fmas, loads, 4.5}) + 0.1 * loads + 0.2 * tile.vectors;
+  // Many chips split a 512-bit FMA in two, and run narrower ones no slower.
+  if (tile.lanes < getFloatLanes(target))
+    step *= 0.7;
+  return step * tile.countTiles(product) * tile.countPanels(product) *
+         product.depth * product.batch;
+}
+
+/// The shape that takes the fewest cycles for all of `products`.
+static TileShape selectShape(ArrayRef<Product> products, TargetAttr target) {
+  SmallVector<int64_t> widths = {getFloatLanes(target)};
+  if (target.getVectorBits() == 512 && hasFeature(target, "avx512vl"))
+    widths.push_back(widths.front() / 2);
+  TileShape best = {1, 1, widths.front()};
+  double least = INFINITY;
+  for (int64_t lanes : widths) {
+    for (int64_t vectors = 1; vectors <= 4; ++vectors) {
+      // Attention's softmax takes a row of the tile as one vector.
+      if (products.size() > 1 && !llvm::isPowerOf2_64(vectors))
+        continue;
+      for (int64_t rows = 1; rows <= kMostTileRows; ++rows) {
+        // x86 broadcasts into one spare register; NEON loads a row into each.
+        int64_t spare = target.getVectorBits() == 128 ? rows : 1;
+        if (rows * vectors + vectors + spare > target.getRegisters())
+          break;
+        double cycles = 0;
+        for (const Product &product : products)
+          cycles += estimateCycles(product, {rows, vectors, lanes}, target);
+        if (cycles < least)
+          std::tie(least, best) =
+              std::pair(cycles, TileShape{rows, vectors, lanes});
+      }
+    }
+  }
+  return best;
+}
+
+static TileScheduleAttr getSchedule(const TileShape &tile, int64_t tilesPerTask,
+                                    bool prefetches, TargetAttr target) {
+  int64_t prefetch =
+      prefetches
+          ? llvm::divideCeilSigned(tile.vectors * tile.lanes, tilesPerTask)
+          : 0;
+  return TileScheduleAttr::get(target.getContext(), tile.rows, tile.vectors,
+                               tile.lanes, /*unroll=*/4, tilesPerTask, prefetch,
+                               /*order=*/{});
+}
+
+/// How many elements a row reads that the row before it did not. The windows of
+/// a convolution overlap.
+static int64_t countInputsPerRow(Operation *root, const Product &product) {
+  auto conv = dyn_cast<ConvOp>(root);
+  if (!conv)
+    return product.depth;
+  int64_t channels =
+      estimateElements(typeOf(conv.getInput()).getShape().back());
+  return std::clamp<int64_t>(channels * llvm::product_of(conv.getStrides()), 1,
+                             product.depth);
+}
+
+TileScheduleAttr selectTiles(Operation *root, TargetAttr target) {
+  Product product = describeProduct(root);
+  SmallVector<Product> products = {product};
+  // Attention's tile also multiplies the scores by the values.
+  bool isAttention = isa<AttentionOp>(root);
+  if (isAttention)
+    products.push_back(
+        {product.batch, product.rows,
+         estimateElements(typeOf(root->getResult(0)).getShape().back()),
+         product.columns});
+  TileShape tile = selectShape(products, target);
+
+  // A task's rows stay in the cache while the panels pass by.
+  int64_t tiles = tile.countTiles(product);
+  int64_t tileBytes =
+      tile.rows * countInputsPerRow(root, product) * kFloatBytes;
+  int64_t panels = isAttention ? 1 : tile.countPanels(product);
+  int64_t blocks = std::max(
+      llvm::divideCeilSigned(tiles * tileBytes, target.getCacheBytes() / 2),
+      llvm::divideCeilSigned(kLeastTasks, product.batch * panels));
+  int64_t leastTiles = llvm::divideCeilSigned(
+      kTaskElements, product.depth * tile.rows * tile.vectors);
+  int64_t tilesPerTask = std::min(
+      std::max(llvm::divideCeilSigned(tiles, blocks), leastTiles), tiles);
+
+  // Weights that do not stay in the cache arrive while the task before runs.
+  int64_t weightBytes = product.depth * product.columns * kFloatBytes;
+  return getSchedule(tile, tilesPerTask,
+                     panels > 1 && weightBytes > target.getCacheBytes() / 2,
+                     target);
+}
+
+/// Adds the wait for weights that come from memory, which mostly overlaps.
+static double addStreaming(double cycles, const Product &product) {
+  constexpr double kBytesPerCycle = 6;
+  double waiting = double(product.batch * product.depth * product.columns) *
+                   kFloatBytes / kBytesPerCycle;
+  return std::max(cycles, waiting) + 0.25 * std::min(cycles, waiting);
+}
+
+static Estimate<WinogradScheduleAttr> estimateWinograd(ConvOp op, int64_t patch,
+                                                       TargetAttr target) {
+  constexpr int64_t kLeastPatches = 24;
+  constexpr double kCyclesPerTransformedVector = 3;
+  ArrayRef<int64_t> shape = op.getType().getShape();
+  auto countPatches = [&](int64_t size) {
+    return llvm::divideCeilSigned(countElements(size), patch);
+  };
+  // Images are seldom in batches as large as the guess at a dynamic size.
+  int64_t images =
+      ShapedType::isDynamic(shape[0]) ? 1 : countElements(shape[0]);
+  Product product = {
+      (patch + 2) * (patch + 2),
+      images * countPatches(shape[1]) * countPatches(shape[2]),
+      countElements(shape[3]),
+      countElements(op.getFilter().getType().getShape().end()[-2])};
+  TileShape tile = selectShape(product, target);
+
+  // Small tasks keep their factors and sums near. Weights that do not stay in
+  // the cache need more patches to be worth their loading.
+  int64_t weightBytes =
+      product.batch * product.depth * product.columns * kFloatBytes;
+  bool streams = weightBytes > target.getCacheBytes();
+  int64_t tilesPerTask = 1;
+  if (streams)
+    tilesPerTask = llvm::divideCeilSigned(
+        tile.countTiles(product),
+        std::max<int64_t>(product.rows / kLeastPatches, 1));
+  TileScheduleAttr schedule = getSchedule(tile, tilesPerTask, streams, target);
+
+  int64_t vectors = llvm::divideCeilSigned(product.depth, tile.lanes) +
+                    tile.countPanels(product) * tile.vectors;
+  double transforms =
+      kCyclesPerTransformedVector * vectors * product.rows * product.batch;
+  return {WinogradScheduleAttr::get(op.getContext(), patch, schedule),
+          transforms +
+              addStreaming(estimateCycles(product, tile, target), product)};
+}
+
+static Estimate<WinogradScheduleAttr> estimateWinograd(ConvOp op,
+                                                       TargetAttr target) {
+  // The smaller patch rounds less, and its weights take less memory.
+  auto small = estimateWinograd(op, 2, target),
+       large = estimateWinograd(op, 4, target);
+  return large.cycles < 0.9 * small.cycles ? large : small;
+}
+
+WinogradScheduleAttr selectWinograd(ConvOp op, TargetAttr target) {
+  return estimateWinograd(op, target).schedule;
+}
+
+bool prefersWinograd(ConvOp op, TargetAttr target) {
+  Product product = describeProduct(op);
+  if (op.getType().isDynamicDim(0))
+    product.rows = countElements(op.getType().getShape().slice(1, 2));
+  double direct = addStreaming(
+      estimateCycles(product, selectShape(product, target), target), product);
+  return estimateWinograd(op, target).cycles < 0.8 * direct;
+}
+
+} // namespace mlir::lowering

@@ -1,0 +1,150 @@
+#include "support/Winograd.h"
+
+#include "support/Builders.h"
+
+#include <cmath>
+
+namespace mlir::lowering {
+
+constexpr int64_t kTaps = 3;
+
+// With the usual points 1 and 2, the largest error is five times as large.
+Winograd::Winograd(ImplicitLocOpBuilder &b, int64_t patch)
+    : b(b), patch(patch), points(patch == 2 ? SmallVector<double>{1}
+                                            : SmallVector<double>{0.75, 1.5}) {}
+
+/// `sum + factor * x`, where a null `sum` is zero.
+Value Winograd::addScaled(Value sum, double factor, Value x) {
+  if (!sum && factor == 1)
+    return x;
+  if (sum && std::abs(factor) == 1)
+    return factor > 0 ? Value(arith::AddFOp::create(b, sum, x))
+                      : Value(arith::SubFOp::create(b, sum, x));
+  Value number = createFloat(b, x.getType(), factor);
+  return sum ? createMultiplyAdd(b, x, number, sum)
+             : Value(arith::MulFOp::create(b, x, number));
+}
+
+/// Weighs `line` by the coefficients of the product of `x^2 - point^2` over all
+/// points but `skipped`.
+Value Winograd::applyRoots(ValueRange line, double skipped) {
+  SmallVector<double> coefficients = {1};
+  for (double point : points) {
+    if (point == skipped)
+      continue;
+    coefficients.push_back(0);
+    for (size_t i = coefficients.size() - 1; i > 0; --i)
+      coefficients[i] -= point * point * coefficients[i - 1];
+  }
+  Value sum;
+  for (auto [i, coefficient] : llvm::enumerate(coefficients))
+    sum = addScaled(sum, coefficient, line[2 * (coefficients.size() - 1 - i)]);
+  return sum;
+}
+
+Winograd::Line Winograd::transformInputLine(ValueRange line) {
+  Line factors = {applyRoots(line, 0)};
+  for (double point : points) {
+    Value even = applyRoots(line.drop_front(2), point);
+    Value odd = applyRoots(line.drop_front(1), point);
+    factors.append({addScaled(even, point, odd), addScaled(even, -point, odd)});
+  }
+  factors.push_back(applyRoots(line.drop_front(1), 0));
+  return factors;
+}
+
+Winograd::Line Winograd::transformOutputLine(ValueRange line) {
+  Line pixels(patch);
+  pixels.front() = line.front();
+  pixels.back() = line.back();
+  for (auto [pair, point] : llvm::enumerate(points)) {
+    Value plus = line[2 * pair + 1], minus = line[2 * pair + 2];
+    Value parts[] = {addScaled(plus, 1, minus), addScaled(plus, -1, minus)};
+    for (auto [i, pixel] : llvm::enumerate(pixels))
+      pixel = addScaled(pixel, std::pow(point, i), parts[i % 2]);
+  }
+  return pixels;
+}
+
+/// The filter's polynomial at each point, over the product of that point's
+/// distances from the others.
+Winograd::Line Winograd::transformFilterLine(ValueRange taps) {
+  SmallVector<double> all = {0};
+  for (double point : points)
+    all.append({point, -point});
+  Line factors;
+  for (double point : all) {
+    double scale = 1;
+    for (double other : all)
+      scale /= other == point ? 1 : point - other;
+    Value sum;
+    for (auto [i, tap] : llvm::enumerate(taps))
+      sum = addScaled(sum, scale * std::pow(point, i), tap);
+    factors.push_back(sum);
+  }
+  factors.push_back(taps.back());
+  return factors;
+}
+
+Winograd::Line
+Winograd::transformSquare(ValueRange square, int64_t side,
+                          Line (Winograd::*transformLine)(ValueRange)) {
+  SmallVector<Line> columns;
+  for (int64_t row = 0; row < side; ++row) {
+    Line line = (this->*transformLine)(square.slice(row * side, side));
+    columns.resize(line.size());
+    for (auto [column, value] : llvm::zip_equal(columns, line))
+      column.push_back(value);
+  }
+  Line result(columns.size() * columns.size());
+  for (auto [x, column] : llvm::enumerate(columns))
+    for (auto [y, value] : llvm::enumerate((this->*transformLine)(column)))
+      result[y * columns.size() + x] = value;
+  return result;
+}
+
+SmallVector<Value> Winograd::transformInput(ValueRange square) {
+  return transformSquare(square, patch + 2, &Winograd::transformInputLine);
+}
+
+SmallVector<Value> Winograd::transformOutput(ValueRange square) {
+  return transformSquare(square, patch + 2, &Winograd::transformOutputLine);
+}
+
+Value Winograd::transformFilter(Value packed) {
+  constexpr int64_t kRowDim = 2, kColumnDim = 3;
+  Sizes sizes = getSizes(b, packed);
+  sizes[kRowDim] = sizes[kColumnDim] = b.getIndexAttr(patch + 2);
+  SmallVector<Input> taps(kTaps * kTaps,
+                          {packed, getLoops(b.getContext(), sizes.size())});
+  for (auto [i, tap] : llvm::enumerate(taps)) {
+    tap.index[kRowDim] = b.getAffineConstantExpr(int64_t(i) / kTaps);
+    tap.index[kColumnDim] = b.getAffineConstantExpr(int64_t(i) % kTaps);
+  }
+
+  // In f64, so that each weight is rounded once.
+  auto compute = [&](ImplicitLocOpBuilder &inner, ValueRange narrow) -> Value {
+    auto transformAlong = [&](int64_t dim, ValueRange line) {
+      Line factors = Winograd(inner, patch).transformFilterLine(line);
+      Value position = linalg::IndexOp::create(inner, dim), chosen = factors[0];
+      for (int64_t i = 1; i < patch + 2; ++i) {
+        Value isHere =
+            arith::CmpIOp::create(inner, arith::CmpIPredicate::eq, position,
+                                  arith::ConstantIndexOp::create(inner, i));
+        chosen = arith::SelectOp::create(inner, isHere, factors[i], chosen);
+      }
+      return chosen;
+    };
+    Line wide, rows;
+    for (Value tap : narrow)
+      wide.push_back(arith::ExtFOp::create(inner, inner.getF64Type(), tap));
+    for (int64_t row = 0; row < kTaps; ++row)
+      rows.push_back(
+          transformAlong(kColumnDim, ArrayRef(wide).slice(row * kTaps, kTaps)));
+    return arith::TruncFOp::create(inner, inner.getF32Type(),
+                                   transformAlong(kRowDim, rows));
+  };
+  return createMap(b, sizes, b.getF32Type(), taps, compute).getResult(0);
+}
+
+} // namespace mlir::lowering
