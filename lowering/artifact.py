@@ -18,7 +18,7 @@ from lowering.errors import ArgumentError, FormatError
 from lowering.manifest import Manifest
 from lowering.signature import Signature
 from lowering.state import State
-from lowering.tensor_files import write_file
+from lowering.tensor_files import read_bytes, write_file
 
 _FORMAT = "lowering.artifact"
 _FORMAT_VERSION = 1
@@ -131,17 +131,20 @@ def _read_files(folder: Path) -> Artifact:
             for spec in specs
             if spec.is_kept or not is_prepared
         }
-        indices = range(len(library_manifest.constants) if is_prepared else 0)
-        constants = [stored.get_tensor(f"constant.{index}").clone() for index in indices]
         state = State({s.name: stored.get_tensor(f"initial.{s.name}") for s in signature.state})
         state.update({name: stored.get_tensor(f"state.{name}") for name in state})
+    constants = None
+    if is_prepared:
+        names = [f"constant.{index}" for index in range(len(library_manifest.constants))]
+        on_demand = {names[index] for index in library_manifest.seldom_read}
+        constants = read_bytes(folder / _TENSORS, names, on_demand)
     return Artifact(
         library=(folder / _LIBRARY).read_bytes(),
         manifest=library_manifest,
         signature=signature,
         weight_specs=specs,
         weights=weights,
-        constants=constants if is_prepared else None,
+        constants=constants,
         state=state,
     )
 

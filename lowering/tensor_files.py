@@ -1,10 +1,19 @@
-"""Writes tensors as safetensors."""
+"""Writes tensors as safetensors, and reads large ones back."""
 
-from collections.abc import Mapping
+import contextlib
+import json
+import mmap
+import tempfile
+from collections.abc import Container, Mapping, Sequence
 from pathlib import Path
+from typing import BinaryIO
 
 import safetensors.torch
 import torch
+
+_LENGTH_BYTES = 8
+# Linux maps a file in pieces as large as they were written, when any part of one is read.
+_PIECE_BYTES = 64 * 1024
 
 
 def write_file(tensors: dict[str, torch.Tensor], path: str | Path) -> None:
@@ -35,3 +44,43 @@ def save_tensors(tensors: Mapping[str, torch.Tensor], path: Path) -> None:
     # safetensors makes its file private, whatever the umask.
     partial.chmod(mode)
     partial.replace(path)
+
+
+def read_bytes(path: Path, names: Sequence[str], on_demand: Container[str]) -> list[torch.Tensor]:
+    """Copies of the named tensors' bytes. Those `on_demand` take memory only as they are read.
+
+    safetensors itself would map the whole file, and so hold everything twice while it is copied.
+    """
+    with open(path, "rb") as file:
+        length = int.from_bytes(file.read(_LENGTH_BYTES), "little")
+        header = json.loads(file.read(length))
+        spans = {name: range(*header[name]["data_offsets"]) for name in names}
+        start = file.tell()
+        large = {n: s for n, s in spans.items() if n in on_demand and len(s) >= _PIECE_BYTES}
+        tensors = {}
+        # Without room for a temporary file, memory will do.
+        with contextlib.suppress(OSError):
+            tensors = _map_copies(file, start, large) if large else {}
+        for name in spans.keys() - tensors.keys():
+            tensors[name] = torch.empty(len(spans[name]), dtype=torch.uint8)
+            file.seek(start + spans[name].start)
+            if file.readinto(tensors[name].numpy()) != len(spans[name]):
+                raise ValueError(f"{name} is cut short")
+    return [tensors[name] for name in names]
+
+
+def _map_copies(file: BinaryIO, start: int, spans: Mapping[str, range]) -> dict[str, torch.Tensor]:
+    """Maps a nameless copy, since whoever overwrote the file itself could crash a call."""
+    offsets = {}
+    with tempfile.TemporaryFile() as copy:
+        for name, span in spans.items():
+            offsets[name] = copy.seek(-copy.tell() % _PIECE_BYTES, 1)
+            file.seek(start + span.start)
+            for done in range(0, len(span), _PIECE_BYTES):
+                copy.write(file.read(min(_PIECE_BYTES, len(span) - done)))
+        copy.flush()
+        mapped = mmap.mmap(copy.fileno(), 0, access=mmap.ACCESS_COPY)
+    return {
+        name: torch.frombuffer(mapped, dtype=torch.uint8, count=len(spans[name]), offset=offset)
+        for name, offset in offsets.items()
+    }
