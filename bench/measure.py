@@ -36,11 +36,12 @@ class Timing:
     lowest_ratio: float
     highest_ratio: float
 
+    @property
+    def spread(self) -> str:
+        return f"{self.ratio:.2f} ({self.lowest_ratio:.2f} to {self.highest_ratio:.2f})"
+
     def __str__(self) -> str:
-        return (
-            f"{self.eager_ms:>10.2f}{self.compiled_ms:>10.2f}"
-            f"   {self.ratio:.2f} ({self.lowest_ratio:.2f} to {self.highest_ratio:.2f})"
-        )
+        return f"{self.eager_ms:>10.2f}{self.compiled_ms:>10.2f}   {self.spread}"
 
 
 def time_both(eager: Callable[[], object], compiled: Callable[[], object], rounds: int) -> Timing:

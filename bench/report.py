@@ -34,7 +34,12 @@ def times_row(contest: Contest, engines: Sequence[str]) -> str:
 
 def means(contests: Sequence[Contest]) -> str:
     lines = []
-    for kind, names in {"Models": workloads.MODELS, "Single ops": workloads.OPS}.items():
+    groups = {
+        "Models": workloads.MODELS,
+        "Single ops": workloads.OPS,
+        "Other models": workloads.OTHER_MODELS,
+    }
+    for kind, names in groups.items():
         ratios = [
             statistics.median(contest.ratios(OURS, contest.fastest_peer))
             for contest in contests

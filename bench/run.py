@@ -14,10 +14,12 @@ from bench.measure import THREADS
 
 
 def parse() -> argparse.Namespace:
-    known, others = [*workloads.MODELS, *workloads.OPS], [*PEERS, INLINED]
+    usual, others = [*workloads.MODELS, *workloads.OPS], [*PEERS, INLINED]
+    known = [*usual, *workloads.OTHER_MODELS]
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
     add = parser.add_argument
-    add("names", nargs="*", default=known, help=f"{', '.join(known)} (default: all)")
+    add("names", nargs="*", help=f"of {', '.join(known)} (default: up to {usual[-1]})")
+    add("--others", action="store_true", help=f"make the default those after {usual[-1]}")
     add(
         "--against",
         type=lambda text: text.split(","),
@@ -27,6 +29,9 @@ def parse() -> argparse.Namespace:
     add("--rounds", type=int, default=9)
     add("--chart", type=Path, metavar="FILE", help="also draw the speeds, as .svg or .png")
     arguments = parser.parse_args()
+    arguments.names = arguments.names or (
+        list(workloads.OTHER_MODELS) if arguments.others else usual
+    )
     for kind, given, choices in [
         ("workload", arguments.names, known),
         ("engine", arguments.against, others),
