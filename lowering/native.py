@@ -120,6 +120,8 @@ class Main:
 
 def _dense(tensor: torch.Tensor) -> torch.Tensor:
     """The tensor itself if its memory holds its values in row-major order, else a copy."""
+    if tensor._is_zerotensor():
+        return torch.zeros(tensor.shape, dtype=tensor.dtype, device="cpu")
     if tensor.is_contiguous() and not tensor.is_neg() and not tensor.is_conj():
         return tensor
     return tensor.detach().resolve_conj().resolve_neg().contiguous()

@@ -62,7 +62,7 @@ def read_bytes(path: Path, names: Sequence[str], on_demand: Container[str]) -> l
         with contextlib.suppress(OSError):
             tensors = _map_copies(file, start, large) if large else {}
         for name in spans.keys() - tensors.keys():
-            tensors[name] = torch.empty(len(spans[name]), dtype=torch.uint8)
+            tensors[name] = torch.empty(len(spans[name]), dtype=torch.uint8, device="cpu")
             file.seek(start + spans[name].start)
             if file.readinto(tensors[name].numpy()) != len(spans[name]):
                 raise ValueError(f"{name} is cut short")

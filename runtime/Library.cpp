@@ -21,7 +21,7 @@ Library::Library(const char *path) : handle(nullptr, dlclose) {
   if (!handle)
     throw std::runtime_error(dlerror());
   int32_t version = *static_cast<int32_t *>(symbol("lowering_abi_version"));
-  if (version != LOWERING_ABI_VERSION)
+  if (version < 1 || version > LOWERING_ABI_VERSION)
     throw std::runtime_error("it has ABI version " + std::to_string(version) +
                              " and this runtime has version " +
                              std::to_string(LOWERING_ABI_VERSION));

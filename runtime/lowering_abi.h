@@ -10,8 +10,9 @@ extern "C" {
 #endif
 
 /* A library exports the version it was built for as
-   `const int32_t lowering_abi_version`. */
-#define LOWERING_ABI_VERSION 1
+   `const int32_t lowering_abi_version`. A runtime also serves older ones:
+   version 1 assumes nothing about the contents of scratch. */
+#define LOWERING_ABI_VERSION 2
 
 /* A positive status N means that the manifest's check N - 1 failed. */
 enum { LOWERING_OK = 0, LOWERING_OUT_OF_MEMORY = -1 };

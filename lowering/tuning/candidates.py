@@ -51,7 +51,7 @@ def _of_tiles(kernel: Kernel, schedule: Fields) -> Iterator[Fields]:
     # With few rows, packing can cost more than it saves.
     if "matmul" in kernel.name and per_task == 1:
         yield {"algorithm": "loops"}
-    if kernel.name.startswith("conv3x3"):
+    if schedule["algorithm"] == "tiles" and kernel.name.startswith("conv3x3"):
         yield {"algorithm": "winograd"}
 
 

@@ -100,7 +100,7 @@ static Value findPartRead(Value tensor) {
   return estimate(gathered) < estimate(tensor) ? gathered : tensor;
 }
 
-/// Winograd's method reads the plain filter only for a NaN or an infinity.
+/// Winograd's method reads the plain filter only for a spoilt patch.
 static bool isSpareFilter(Value tensor) {
   auto conv =
       tensor.hasOneUse() ? dyn_cast<ConvOp>(*tensor.user_begin()) : nullptr;

@@ -7,7 +7,7 @@
 
 namespace mlir::lowering {
 
-constexpr int64_t kFewestLanes = 4;
+constexpr int64_t kNarrowestPermute = 4;
 
 /// `vector` cut to `lanes` lanes, or with its last lane repeated.
 static Value resize(ImplicitLocOpBuilder &b, Value vector, int64_t lanes) {
@@ -21,7 +21,7 @@ static Value resize(ImplicitLocOpBuilder &b, Value vector, int64_t lanes) {
 
 Value Elements::getNearby(Value tensor, ArrayRef<Index> index, double slope) {
   int64_t lanes = index.empty() ? 1 : index.back().getLanes();
-  if (lanes < kFewestLanes || countLanes(index.drop_back()) > 1 ||
+  if (lanes < kNarrowestPermute || countLanes(index.drop_back()) > 1 ||
       !getElementTypeOrSelf(tensor).isF32())
     return get(tensor, index);
 

@@ -3,6 +3,7 @@
 #include "cpu/Elements.h"
 
 #include "support/Builders.h"
+#include "llvm/Support/SaveAndRestore.h"
 
 namespace mlir::lowering {
 
@@ -79,9 +80,8 @@ Value Elements::computePadMasked(PadOp op, ArrayRef<Index> source,
       vector::ReductionOp::create(b, vector::CombiningKind::OR, mask),
       filler.getType(),
       [&]() -> Values {
-        code.mask = mask;
+        llvm::SaveAndRestore masked(code.mask, mask);
         Value elements = spread(b, get(op.getSource(), source), lanes);
-        code.mask = {};
         return {arith::SelectOp::create(b, mask, elements, filler)};
       },
       [&]() -> Values { return {filler}; })[0];

@@ -40,12 +40,14 @@ void Tile::prefetchAfter(const Address &panel, const Index &depth,
 void Tile::prefetch(const Address &panel, const Index &k) {
   constexpr int64_t kLineFloats = 16;
   constexpr uint32_t kIntoLevel2 = 2;
+  if (!prefetchStart)
+    return;
   int64_t perStep = schedule.getPrefetch();
   Index done = code.indices.divide(panel.offset - panelStart, columns) + k;
   for (int64_t i = 0; i < perStep * schedule.getUnroll(); i += kLineFloats)
     memref::PrefetchOp::create(
         code.b, panel.buffer,
-        code.indices.emit(prefetchStart + done * perStep + i),
+        code.indices.emit(*prefetchStart + done * perStep + i),
         /*isWrite=*/false, kIntoLevel2, /*isDataCache=*/true);
 }
 

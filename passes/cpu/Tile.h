@@ -24,6 +24,8 @@ public:
   void prefetchAfter(const Address &panel, const Index &depth,
                      const Index &nth);
 
+  void stopPrefetching() { prefetchStart.reset(); }
+
   /// Accumulator `[r][c]` sums `lhs[r][k] * panel[k][c]` for `k` below `depth`.
   Values multiply(ArrayRef<Address> lhs, const Address &panel,
                   const Index &depth);
@@ -69,7 +71,8 @@ private:
   Code &code;
   TileScheduleAttr schedule;
   /// Where the current panel starts, and the offset to prefetch from.
-  Index panelStart, prefetchStart;
+  Index panelStart;
+  std::optional<Index> prefetchStart;
 
 public:
   const int64_t rows, columns, perTask;

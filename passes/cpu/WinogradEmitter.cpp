@@ -4,7 +4,9 @@
 
 #include "cpu/Emitters.h"
 
+#include "cpu/Reducer.h"
 #include "cpu/Tile.h"
+#include "mlir/Dialect/Math/IR/Math.h"
 #include "support/Builders.h"
 #include "support/Winograd.h"
 
@@ -36,7 +38,10 @@ public:
   void emit() {
     int64_t sumsAt = kLineFloats + factorCount * factorStride;
     int64_t pixelsAt = sumsAt + factorCount * sumStride;
-    int64_t paddedAt = pixelsAt + side * side * tile.columns;
+    int64_t paddedAt =
+        pixelsAt +
+        int64_t(llvm::alignTo(side * side, tile.rows)) * tile.columns;
+    // The loops of any tile schedule, with one group.
     Indices grid = {1, tile.countBlocks(product(patches)),
                     code.indices.divideCeil(output.back(), tile.columns)};
     auto task = [&](ArrayRef<Index> point, const Address &scratch) {
@@ -53,7 +58,8 @@ public:
       });
       multiply(block, panel);
       visitPatches(block, [&](const Index &row, ArrayRef<Index> corner) {
-        code.when(transformOutput(row), [&] { sumDirectly(corner, panel); });
+        transformOutput(row);
+        code.when(isSpoilt(corner), [&] { sumDirectly(corner, panel); });
         storePatch(corner, panel);
       });
     };
@@ -110,20 +116,13 @@ private:
         [&]() -> Values { return {createFloat(b, type, 0)}; })[0];
   }
 
-  void visitSquare(const Index &length,
-                   function_ref<void(ArrayRef<Index>)> visit) {
-    code.loopNest({length, length}, {}, [&](ArrayRef<Index> at, ValueRange) {
-      visit(at);
-      return Values();
-    });
-  }
-
   void copyWithPadding(ArrayRef<Index> corner) {
-    visitSquare(reach, [&](ArrayRef<Index> at) {
+    code.loopNest({reach, reach}, {}, [&](ArrayRef<Index> at, ValueRange) {
       code.vectorLoop(Span::whole(channels), lanes, [&](const Index &channel) {
         code.store(loadOrZero(getSource(corner, at), channel),
                    padded + ((at[0] * reach + at[1]) * channels + channel));
       });
+      return Values();
     });
   }
 
@@ -177,67 +176,105 @@ private:
     });
   }
 
-  /// Fills `pixels`, and tells whether any of them is NaN or infinite.
-  Value transformOutput(const Index &row) {
-    Value zero = createFloat(b, withLanes(b.getF32Type(), lanes), 0);
-    auto step = [&](const Index &column, ValueRange carried) -> Values {
+  void transformOutput(const Index &row) {
+    code.vectorLoop(Span::whole(tile.columns), lanes, [&](const Index &column) {
       Values square;
       for (int64_t i = 0; i < factorCount; ++i)
         square.push_back(
             code.load(sums + (row * tile.columns + column + i * sumStride)));
-      Values results = transforms.transformOutput(square);
-      for (auto [i, pixel] : llvm::enumerate(results))
+      for (auto [i, pixel] :
+           llvm::enumerate(transforms.transformOutput(square)))
         code.store(pixel, pixels + (column + int64_t(i) * tile.columns));
-      // In pairs, to keep the chain short.
-      for (size_t i = 0; i + 1 < results.size(); i += 2)
-        results.push_back(arith::AddFOp::create(b, results[i], results[i + 1]));
-      return {createMultiplyAdd(b, results.back(), zero, carried[0])};
-    };
-    Value zeroOrNan =
-        code.vectorLoop(Span::whole(tile.columns), lanes, zero, step)[0];
-    return vector::ReductionOp::create(
-        b, vector::CombiningKind::OR,
-        arith::CmpFOp::create(b, arith::CmpFPredicate::UNO, zeroOrNan,
-                              zeroOrNan));
-  }
-
-  /// The transforms spread a NaN over the patch, and turn an infinity into one.
-  /// Plain sums leave them where eager does.
-  void sumDirectly(ArrayRef<Index> corner, const Index &panel) {
-    Indices window = {3, 3, channels};
-    Address weights = elements.getAddress(op.getFilter()) +
-                      panel * product(window) * tile.columns;
-    Index column = code.indices.getLaneNumber(tile.columns);
-    visitSquare(side, [&](ArrayRef<Index> at) {
-      auto step = [&](ArrayRef<Index> tap, ValueRange sum) -> Values {
-        Value x = loadOrZero(
-            getSource(corner, {at[0] + tap[0], at[1] + tap[1]}), tap[2]);
-        Value weight = code.load(
-            weights + (linearize(tap, window) * tile.columns + column));
-        return {
-            createMultiplyAdd(b, spread(b, x, tile.columns), weight, sum[0])};
-      };
-      Value zero = createFloat(b, withLanes(b.getF32Type(), tile.columns), 0);
-      code.store(code.loopNest(window, zero, step)[0],
-                 pixels + ((at[0] * side + at[1]) * tile.columns + column));
     });
   }
 
-  void storePatch(ArrayRef<Index> corner, const Index &panel) {
+  using PixelStep =
+      function_ref<Values(ArrayRef<Index>, const Address &, ValueRange)>;
+
+  /// Visits the patch's pixels that are in the result, each with its sums.
+  Values visitPixels(ArrayRef<Index> corner, ValueRange carried,
+                     PixelStep step) {
     auto getSpan = [&](int64_t dim) -> Span {
       return {corner[dim], code.indices.min(corner[dim] + side, output[dim]),
               output[dim]};
     };
-    code.loop(getSpan(1), [&](const Index &y) {
-      code.loop(getSpan(2), [&](const Index &x) {
-        Address pixel =
-            pixels + ((y - corner[1]) * side + x - corner[2]) * tile.columns;
-        tile.drainRow(pixel, panel, output.back(),
-                      [&](const Index &column, Value sum) {
-                        elements.store(op, {corner[0], y, x, column}, sum);
-                      });
-      });
-    });
+    return code.loop(
+        getSpan(1), carried, [&](const Index &y, ValueRange above) {
+          return code.loop(
+              getSpan(2), above, [&](const Index &x, ValueRange before) {
+                Index number = (y - corner[1]) * side + x - corner[2];
+                return step({corner[0], y, x}, pixels + number * tile.columns,
+                            before);
+              });
+        });
+  }
+
+  /// The transforms spread rounding errors, NaN and infinity over the patch. So
+  /// it is spoilt if a pixel is not finite, or tiny beside the others.
+  Value isSpoilt(ArrayRef<Index> corner) {
+    // Of the sum of a channel's magnitudes to the least. It is 170 for noise.
+    constexpr double kLargestRatio = 4096;
+    Type type = withLanes(b.getF32Type(), lanes);
+    auto step = [&](ArrayRef<Index>, const Address &pixel,
+                    ValueRange carried) -> Values {
+      Value size;
+      for (int64_t first = 0; first < tile.columns; first += lanes) {
+        Value more = math::AbsFOp::create(
+            b, code.load(pixel + (first + code.indices.getLaneNumber(lanes))));
+        size = size ? arith::AddFOp::create(b, size, more) : more;
+      }
+      Value isLess =
+          arith::CmpFOp::create(b, arith::CmpFPredicate::OLT, size, carried[1]);
+      return {arith::AddFOp::create(b, carried[0], size),
+              arith::SelectOp::create(b, isLess, size, carried[1])};
+    };
+    Values totalAndLeast = visitPixels(
+        corner, {createFloat(b, type, 0), createFloat(b, type, INFINITY)},
+        step);
+    Value excess = createMultiplyAdd(b, totalAndLeast[1],
+                                     createFloat(b, type, -kLargestRatio),
+                                     totalAndLeast[0]);
+    excess = Reducer(code, Reducer::Kind::addf, b.getF32Type(), lanes)
+                 .finish(excess);
+    return arith::CmpFOp::create(b, arith::CmpFPredicate::UGT, excess,
+                                 createFloat(b, b.getF32Type(), 0));
+  }
+
+  /// Fills `pixels` again, from the plain filter.
+  void sumDirectly(ArrayRef<Index> corner, const Index &panel) {
+    constexpr int64_t kTaps = 3;
+    int64_t depth = kTaps * channels;
+    copyWithPadding(corner);
+    tile.stopPrefetching();
+    code.loop(
+        Span::whole(llvm::divideCeilSigned(side * side, tile.rows)),
+        [&](const Index &number) {
+          auto addLine = [&](const Index &line, ValueRange sums) {
+            SmallVector<Address> rows;
+            for (int64_t row = 0; row < tile.rows; ++row) {
+              Indices at = code.indices.delinearize(
+                  tile.getRow(number, row, side * side), {side, side});
+              rows.push_back(padded +
+                             ((at[0] + line) * reach + at[1]) * channels);
+            }
+            Address weights = elements.getAddress(op.getFilter()) +
+                              (panel * kTaps + line) * depth * tile.columns;
+            return tile.accumulate(sums, rows, weights, depth);
+          };
+          tile.spill(code.loop(Span::whole(kTaps), tile.start(), addLine),
+                     pixels + number * tile.rows * tile.columns, tile.columns);
+        });
+  }
+
+  void storePatch(ArrayRef<Index> corner, const Index &panel) {
+    visitPixels(corner, {},
+                [&](ArrayRef<Index> pixel, const Address &sums, ValueRange) {
+                  tile.drainRow(sums, panel, output.back(),
+                                [&](const Index &column, Value sum) {
+                                  elements.store(op, join(pixel, column), sum);
+                                });
+                  return Values();
+                });
   }
 
   Code &code;

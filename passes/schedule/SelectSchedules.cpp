@@ -16,15 +16,17 @@ namespace mlir::lowering {
 static StringRef selectAlgorithm(Operation *root, Constants &constants,
                                  TargetAttr target) {
   SmallVector<StringRef> algorithms = getAlgorithms(root);
-  StringRef other = algorithms.back();
-  if (other == TransposeScheduleAttr::getMnemonic() &&
+  StringRef transpose = TransposeScheduleAttr::getMnemonic();
+  if (llvm::is_contained(algorithms, transpose) &&
       prefersTranspose(root, target))
-    return other;
-  // A filter that changes would have to be transformed at every call.
-  auto conv = dyn_cast<ConvOp>(root);
-  if (other == WinogradScheduleAttr::getMnemonic() &&
-      constants.contains(conv.getFilter()) && prefersWinograd(conv, target))
-    return other;
+    return transpose;
+  StringRef winograd = WinogradScheduleAttr::getMnemonic();
+  if (llvm::is_contained(algorithms, winograd)) {
+    // A filter that changes would have to be transformed at every call.
+    auto conv = cast<ConvOp>(root);
+    if (constants.contains(conv.getFilter()) && prefersWinograd(conv, target))
+      return winograd;
+  }
   return algorithms.front();
 }
 

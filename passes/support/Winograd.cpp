@@ -1,5 +1,6 @@
 #include "support/Winograd.h"
 
+#include "mlir/Dialect/Math/IR/Math.h"
 #include "support/Builders.h"
 
 #include <cmath>
@@ -111,6 +112,21 @@ SmallVector<Value> Winograd::transformOutput(ValueRange square) {
   return transformSquare(square, patch + 2, &Winograd::transformOutputLine);
 }
 
+/// Whether `taps` are whole numbers, and not all zero.
+static Value areCounts(ImplicitLocOpBuilder &b, ValueRange taps) {
+  Value allWhole = arith::ConstantIntOp::create(b, 1, 1);
+  Value anySet = arith::ConstantIntOp::create(b, 0, 1);
+  for (Value tap : taps) {
+    Value isWhole = arith::CmpFOp::create(b, arith::CmpFPredicate::OEQ, tap,
+                                          math::FloorOp::create(b, tap));
+    Value isSet = arith::CmpFOp::create(b, arith::CmpFPredicate::UNE, tap,
+                                        createFloat(b, tap.getType(), 0));
+    allWhole = arith::AndIOp::create(b, allWhole, isWhole);
+    anySet = arith::OrIOp::create(b, anySet, isSet);
+  }
+  return arith::AndIOp::create(b, allWhole, anySet);
+}
+
 Value Winograd::transformFilter(Value packed) {
   constexpr int64_t kRowDim = 2, kColumnDim = 3;
   Sizes sizes = getSizes(b, packed);
@@ -141,8 +157,11 @@ Value Winograd::transformFilter(Value packed) {
     for (int64_t row = 0; row < kTaps; ++row)
       rows.push_back(
           transformAlong(kColumnDim, ArrayRef(wide).slice(row * kTaps, kTaps)));
-    return arith::TruncFOp::create(inner, inner.getF32Type(),
-                                   transformAlong(kRowDim, rows));
+    Value weight = arith::TruncFOp::create(inner, inner.getF32Type(),
+                                           transformAlong(kRowDim, rows));
+    return arith::SelectOp::create(inner, areCounts(inner, narrow),
+                                   createFloat(inner, inner.getF32Type(), NAN),
+                                   weight);
   };
   return createMap(b, sizes, b.getF32Type(), taps, compute).getResult(0);
 }

@@ -16,6 +16,8 @@ public:
   Winograd(ImplicitLocOpBuilder &b, int64_t patch);
 
   /// `[group, panel, 3, 3, in, columns]` with `patch + 2` in place of each 3.
+  /// A window of whole numbers gives NaN, so that the kernel sums directly:
+  /// such a filter counts, and counts must be exact.
   Value transformFilter(Value packed);
 
   /// From a square of `patch + 2` input pixels to as many factors.

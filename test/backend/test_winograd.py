@@ -82,6 +82,30 @@ def test_an_overflow_in_the_transforms_is_not_in_the_result():
     assert_near(force(model, x, patch=4)(x), expected)
 
 
+@pytest.mark.parametrize("patch", [2, 4])
+def test_a_filter_of_whole_numbers_counts_exactly(patch):
+    model, mask = layers(24), (torch.rand(1, 24, 13, 14) > 0.3).float()
+    for layer in model.requires_grad_(False):
+        layer.weight.copy_(torch.randint_like(layer.weight, -2, 4))
+        layer.bias.zero_()
+    assert all(map(torch.equal, force(model, mask, patch=patch)(mask), model(mask)))
+
+
+@pytest.mark.parametrize("patch", [2, 4])
+def test_an_outlier_does_not_drown_its_neighbours(patch):
+    model, x = layers(24), torch.randn(1, 24, 21, 22)
+    x[0, 3, 5, 5], x[0, :, 14, 16], x[0, 7, 20, 0] = -1e9, 1e4, 1e6
+    for got, want in zip(force(model, x, patch=patch)(x), model(x), strict=True):
+        calm = (want.abs().amax(1, keepdim=True) < 10).expand_as(want)
+        torch.testing.assert_close(got[calm], want[calm], rtol=0, atol=2e-5)
+
+
+def test_a_window_of_zeros_gives_zero():
+    model, x = Each([nn.Conv2d(24, 20, 3, padding=1, bias=False)]), torch.randn(1, 24, 21, 22)
+    x[..., 3:12, 6:17] = 0
+    assert torch.equal(force(model, x, patch=4)(x)[0] == 0, model(x)[0] == 0)
+
+
 def test_the_error_stays_far_below_the_tolerance():
     model, x = Each([nn.Conv2d(256, 64, 3)]), torch.randn(1, 256, 22, 22).relu()
     (actual,) = force(model, x, patch=4)(x)

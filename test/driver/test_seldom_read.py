@@ -51,3 +51,9 @@ def test_a_full_disk_costs_only_memory(model, saved, monkeypatch):
 
     monkeypatch.setattr(tempfile, "TemporaryFile", fill_the_disk)
     torch.testing.assert_close(lowering.load(saved)(IDS), model(IDS))
+
+
+def test_the_default_device_does_not_matter(model, saved):
+    with torch.device("meta"):
+        loaded = lowering.load(saved)
+    torch.testing.assert_close(loaded(IDS), model(IDS))

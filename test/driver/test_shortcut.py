@@ -25,6 +25,11 @@ def test_results_are_those_of_the_general_way(fast):
         torch.testing.assert_close(fast(x, y), model(x, y))
 
 
+def test_zeros_that_have_no_memory(fast):
+    x = torch.randn(4)
+    assert torch.equal(fast(x, torch._efficientzerotensor(4))[0], x)
+
+
 @pytest.mark.parametrize(
     "others",
     [

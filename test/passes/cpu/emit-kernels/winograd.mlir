@@ -1,13 +1,13 @@
 // RUN: lowering-opt %s --lowering-emit-kernels --split-input-file --verify-diagnostics | FileCheck %s --implicit-check-not=tensor --implicit-check-not=memref.alloc
 
-// The input is transformed unless the scratch holds it. The plain filter is read only after a NaN.
+// The input is transformed unless the scratch holds it. The plain filter is read only for a spoilt patch.
 // CHECK-LABEL: func private @winograd(
 // CHECK: lowering.parallel
 // CHECK: arith.cmpi ne
 // CHECK-NEXT: scf.if
 // CHECK: vector.load %arg2
 // CHECK-COUNT-2: vector.fma {{.*}} : vector<8xf32>
-// CHECK: arith.cmpf uno
+// CHECK: arith.cmpf ugt
 // CHECK: scf.if
 // CHECK: vector.load %arg1
 // CHECK: vector.store {{.*}}, %arg3
