@@ -33,8 +33,8 @@ public:
                   [&](ArrayRef<Index> task, const Address &scratch) {
                     head.assign(task.begin(), task.end() - 1);
                     scores = scratch;
-                    sums = scores + scoreStride * tile.rows;
-                    scaledQueries = sums + tile.columns * tile.rows;
+                    tile.scratch = scores + scoreStride * tile.rows;
+                    scaledQueries = tile.scratch + tile.columns * tile.rows;
                     factors = scaledQueries + keyWidth * tile.rows;
                     tile.visitTiles(task.back(), queries,
                                     [&](const Index &n) { emitTile(n); });
@@ -161,7 +161,7 @@ private:
       Values weighed = tile.multiply(
           getRows(scores, scoreStride),
           getPanel(op.getValue(), valuePanels, panel, keys), seen);
-      tile.drain(weighed, sums, number, panel, queries, valueWidth,
+      tile.drain(weighed, number, panel, queries, valueWidth,
                  [&](const Index &query, const Index &column, Value sum) {
                    Value factor =
                        code.load(factors + (query - number * tile.rows));
@@ -185,7 +185,7 @@ private:
 
   /// The current task's head, and the parts of its scratch.
   Indices head;
-  Address scores, sums, scaledQueries, factors;
+  Address scores, scaledQueries, factors;
 };
 
 } // namespace

@@ -30,12 +30,13 @@ static void emitProducts(Code &code, Elements &elements, Operation *root,
   Indices grid = {products.count, tile.countBlocks(products.height), panels};
   auto task = [&](ArrayRef<Index> point, const Address &scratch) {
     const Index &which = point[0], &block = point[1], &panel = point[2];
+    tile.scratch = scratch;
     Address weights = products.panels +
                       (which * panels + panel) * products.depth * tile.columns;
     tile.visitTiles(block, products.height, [&](const Index &number) {
       tile.prefetchAfter(weights, products.depth,
                          number - block * tile.perTask);
-      tile.drain(products.sum(which, number, weights), scratch, number, panel,
+      tile.drain(products.sum(which, number, weights), number, panel,
                  products.height, products.width,
                  [&](const Index &row, const Index &column, Value sum) {
                    elements.store(root, products.locate(which, row, column),

@@ -1,5 +1,6 @@
 #include "cpu/Tile.h"
 
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "support/Builders.h"
 
@@ -51,13 +52,6 @@ void Tile::prefetch(const Address &panel, const Index &k) {
         /*isWrite=*/false, kIntoLevel2, /*isDataCache=*/true);
 }
 
-Values Tile::add(ValueRange lhs, ValueRange rhs) {
-  Values sums;
-  for (auto [left, right] : llvm::zip_equal(lhs, rhs))
-    sums.push_back(arith::AddFOp::create(code.b, left, right));
-  return sums;
-}
-
 /// Runs of equal length where the depth allows it, as their loop is then fixed.
 static int64_t chooseRunLength(std::optional<int64_t> depth) {
   for (int64_t length = kRun; depth && length >= kRun / 2; length -= 16)
@@ -68,28 +62,41 @@ static int64_t chooseRunLength(std::optional<int64_t> depth) {
 
 Values Tile::multiply(ArrayRef<Address> lhs, const Address &panel,
                       const Index &depth) {
-  std::optional<int64_t> known = depth.getConstant();
-  if (known && *known < 2 * kRun)
+  if (depth.getConstant().value_or(2 * kRun) < 2 * kRun)
     return accumulateRun(start(), lhs, panel, depth);
-  int64_t length = chooseRunLength(known);
-  auto addRun = [&](const Index &number, ValueRange totals) {
-    Span run = code.getPiece(number, length, depth);
-    SmallVector<Address> rows;
-    for (const Address &row : lhs)
-      rows.push_back(row + run.begin);
-    return add(totals, accumulateRun(
-                           start(), rows, panel + run.begin * columns,
-                           code.indices.pin(run.end - run.begin, length + 1)));
-  };
-  return code.loop(Span::whole(code.indices.divideCeil(depth, length)), start(),
-                   addRun);
+  return accumulate(start(), lhs, panel, depth);
 }
 
 Values Tile::accumulate(ValueRange sums, ArrayRef<Address> lhs,
                         const Address &panel, const Index &depth) {
   if (depth.getConstant().value_or(kRun) < kRun)
     return accumulateRun(sums, lhs, panel, depth);
-  return add(sums, multiply(lhs, panel, depth));
+  int64_t length = chooseRunLength(depth.getConstant());
+  spill(sums, scratch, columns);
+  code.loop(
+      Span::whole(code.indices.divideCeil(depth, length)),
+      [&](const Index &number) {
+        Span run = code.getPiece(number, length, depth);
+        SmallVector<Address> rows;
+        for (const Address &row : lhs)
+          rows.push_back(row + run.begin);
+        Values terms =
+            accumulateRun(start(), rows, panel + run.begin * columns,
+                          code.indices.pin(run.end - run.begin, length + 1));
+        // Or LLVM keeps the totals in registers, and spills the run's sums for
+        // them.
+        LLVM::FenceOp::create(code.b, LLVM::AtomicOrdering::seq_cst,
+                              "singlethread");
+        for (auto [i, term] : llvm::enumerate(terms)) {
+          Address total = locate(int64_t(i), scratch, columns);
+          code.store(arith::AddFOp::create(code.b, code.load(total), term),
+                     total);
+        }
+      });
+  Values totals;
+  for (int64_t i = 0; i < int64_t(sums.size()); ++i)
+    totals.push_back(code.load(locate(i, scratch, columns)));
+  return totals;
 }
 
 Values Tile::accumulateRun(ValueRange sums, ArrayRef<Address> lhs,
@@ -115,12 +122,16 @@ Values Tile::accumulateRun(ValueRange sums, ArrayRef<Address> lhs,
       [&](const Index &k, ValueRange sums) { return steps(sums, k, 1); });
 }
 
-void Tile::spill(ValueRange sums, const Address &to, const Index &rowStride) {
+/// Where accumulator number `i` belongs in a matrix that starts at `first`.
+Address Tile::locate(int64_t i, const Address &first, const Index &rowStride) {
   int64_t lanes = schedule.getLanes(), vectors = schedule.getVectors();
-  Index lane = code.indices.getLaneNumber(lanes);
-  for (int64_t i = 0; i < rows * vectors; ++i)
-    code.store(sums[i],
-               to + (rowStride * (i / vectors) + i % vectors * lanes + lane));
+  return first + (rowStride * (i / vectors) + i % vectors * lanes +
+                  code.indices.getLaneNumber(lanes));
+}
+
+void Tile::spill(ValueRange sums, const Address &to, const Index &rowStride) {
+  for (auto [i, sum] : llvm::enumerate(sums))
+    code.store(sum, locate(int64_t(i), to, rowStride));
 }
 
 Index Tile::getRow(const Index &tile, int64_t row, const Index &height) {
@@ -130,8 +141,8 @@ Index Tile::getRow(const Index &tile, int64_t row, const Index &height) {
 }
 
 void Tile::drain(
-    ValueRange sums, const Address &scratch, const Index &tile,
-    const Index &panel, const Index &height, const Index &width,
+    ValueRange sums, const Index &tile, const Index &panel, const Index &height,
+    const Index &width,
     function_ref<void(const Index &, const Index &, Value)> finish) {
   spill(sums, scratch, columns);
   Span down = code.getPiece(tile, rows, height);

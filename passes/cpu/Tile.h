@@ -45,8 +45,8 @@ public:
   /// that are inside a matrix of `height` by `width`. They pass through
   /// `scratch`, so that the epilogue's code is a loop and not a copy per
   /// accumulator.
-  void drain(ValueRange sums, const Address &scratch, const Index &tile,
-             const Index &panel, const Index &height, const Index &width,
+  void drain(ValueRange sums, const Index &tile, const Index &panel,
+             const Index &height, const Index &width,
              function_ref<void(const Index &, const Index &, Value)> finish);
 
   /// Calls `finish(column, sum)` for one row of a panel that is in memory.
@@ -60,7 +60,7 @@ public:
   void visitTiles(const Index &block, const Index &height, Code::Visit visit);
 
 private:
-  Values add(ValueRange lhs, ValueRange rhs);
+  Address locate(int64_t i, const Address &first, const Index &rowStride);
   Values accumulateRun(ValueRange sums, ArrayRef<Address> lhs,
                        const Address &panel, const Index &depth);
   Values step(ValueRange sums, ArrayRef<Address> lhs, const Address &panel,
@@ -76,6 +76,8 @@ private:
 
 public:
   const int64_t rows, columns, perTask;
+  /// `rows * columns` floats, which each task must provide.
+  Address scratch;
 };
 
 } // namespace mlir::lowering

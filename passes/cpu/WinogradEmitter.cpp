@@ -36,7 +36,8 @@ public:
                  code.indices.divideCeil(output[2], side)}) {}
 
   void emit() {
-    int64_t sumsAt = kLineFloats + factorCount * factorStride;
+    int64_t factorsAt = kLineFloats + tile.rows * tile.columns;
+    int64_t sumsAt = factorsAt + factorCount * factorStride;
     int64_t pixelsAt = sumsAt + factorCount * sumStride;
     int64_t paddedAt =
         pixelsAt +
@@ -45,7 +46,8 @@ public:
     Indices grid = {1, tile.countBlocks(product(patches)),
                     code.indices.divideCeil(output.back(), tile.columns)};
     auto task = [&](ArrayRef<Index> point, const Address &scratch) {
-      factors = scratch + kLineFloats;
+      tile.scratch = scratch + kLineFloats;
+      factors = scratch + factorsAt;
       sums = scratch + sumsAt;
       pixels = scratch + pixelsAt;
       padded = scratch + paddedAt;

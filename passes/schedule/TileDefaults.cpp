@@ -85,8 +85,9 @@ static TileShape selectShape(ArrayRef<Product> products, TargetAttr target) {
       if (products.size() > 1 && !llvm::isPowerOf2_64(vectors))
         continue;
       for (int64_t rows = 1; rows <= kMostTileRows; ++rows) {
-        // x86 broadcasts into one spare register; NEON loads a row into each.
-        int64_t spare = target.getVectorBits() == 128 ? rows : 1;
+        // x86 broadcasts into one spare register; NEON loads a row into each,
+        // and spills unless it can load ahead too.
+        int64_t spare = target.getVectorBits() == 128 ? rows + 2 : 1;
         if (rows * vectors + vectors + spare > target.getRegisters())
           break;
         double cycles = 0;

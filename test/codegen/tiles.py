@@ -29,7 +29,7 @@ from torch.nn import functional
 import lowering
 from lowering.handover import hand_over
 
-weights = torch.zeros(64, 64, 3, 3)
+weights = torch.zeros(64, 128, 3, 3)
 
 
 def model(x, w, image, filters, heads):
@@ -49,5 +49,5 @@ def model(x, w, image, filters, heads):
     )
 
 
-shapes = [(128, 1536), (1536, 256), (1, 64, 28, 28), (64, 64, 3, 3), (1, 4, 128, 64)]
+shapes = [(128, 1536), (1536, 256), (1, 128, 28, 28), (64, 128, 3, 3), (1, 4, 128, 64)]
 print(hand_over(lowering.export(model, [torch.zeros(shape) for shape in shapes])))
