@@ -64,7 +64,7 @@ def read_bytes(path: Path, names: Sequence[str], on_demand: Container[str]) -> l
         for name in spans.keys() - tensors.keys():
             tensors[name] = torch.empty(len(spans[name]), dtype=torch.uint8, device="cpu")
             file.seek(start + spans[name].start)
-            if file.readinto(tensors[name].numpy()) != len(spans[name]):
+            if file.readinto(tensors[name].numpy().data) != len(spans[name]):
                 raise ValueError(f"{name} is cut short")
     return [tensors[name] for name in names]
 
