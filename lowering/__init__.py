@@ -1,6 +1,5 @@
 """Compiles PyTorch models to StableHLO with composites, and on to native code."""
 
-import importlib
 from typing import TYPE_CHECKING, Any
 
 from lowering import saved_ops
@@ -13,6 +12,7 @@ from lowering.errors import (
     ToolError,
     UnsupportedError,
 )
+from lowering.imports import import_large
 
 if TYPE_CHECKING:
     from lowering.capture.partial import decompose
@@ -82,7 +82,7 @@ saved_ops.define_when_needed()
 def __getattr__(name: str) -> Any:
     if name not in _MODULE_OF:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_MODULE_OF[name]}"), name)
+    return getattr(import_large(f"{__name__}.{_MODULE_OF[name]}"), name)
 
 
 def __dir__() -> list[str]:

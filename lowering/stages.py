@@ -13,6 +13,7 @@ from typing import Any
 
 from lowering import back_end
 from lowering.errors import ArgumentError, UnsupportedError
+from lowering.imports import import_large
 from lowering.options import Options
 from lowering.preserve import DEFAULT_PRESERVE
 from lowering.program import Program, is_saved_program, load_program
@@ -50,8 +51,7 @@ class Compilation:
 
     def program(self) -> Program:
         if self._program is None:
-            from lowering.frontend import export
-
+            export = import_large("lowering.frontend").export
             if self._dump:
                 self.text("torch")
             _log.info("exporting to StableHLO")
