@@ -26,14 +26,29 @@ constexpr double kTanhTail[] = {-5.64805473e-6, 5.09507631e-5,
 constexpr double kPowerOfTwo[] = {1.32647288e-3, 9.67151318e-3, 5.55073374e-2,
                                   0.240222421,   0.693146978,   1};
 
+/// Estrin's scheme. Horner's would leave wide cores waiting on one long chain.
+static Value createShallowPolynomial(ImplicitLocOpBuilder &b, Value x,
+                                     ArrayRef<double> coefficients) {
+  SmallVector<Value> terms;
+  for (double coefficient : llvm::reverse(coefficients))
+    terms.push_back(createFloat(b, x.getType(), coefficient));
+  for (size_t step = 1; step < terms.size(); step *= 2) {
+    if (step > 1)
+      x = arith::MulFOp::create(b, x, x);
+    for (size_t low = 0; low + step < terms.size(); low += 2 * step)
+      terms[low] = createMultiplyAdd(b, terms[low + step], x, terms[low]);
+  }
+  return terms.front();
+}
+
 /// For exponents whose power is a normal number.
 static Value createPowerOfTwo(ImplicitLocOpBuilder &b, Value exponent) {
   // Adding this rounds to a whole number, and leaves it in the low bits.
   Value shifter = createFloat(b, b.getF32Type(), 0x1.8p23);
   Value shifted = arith::AddFOp::create(b, exponent, shifter);
   Value whole = arith::SubFOp::create(b, shifted, shifter);
-  Value power = createPolynomial(b, arith::SubFOp::create(b, exponent, whole),
-                                 kPowerOfTwo);
+  Value power = createShallowPolynomial(
+      b, arith::SubFOp::create(b, exponent, whole), kPowerOfTwo);
   auto toBits = [&](Value x) -> Value {
     return arith::BitcastOp::create(b, b.getI32Type(), x);
   };
@@ -53,8 +68,8 @@ Value createGelu(ImplicitLocOpBuilder &b, Value x, bool useTanh) {
   };
   Value distance = math::AbsFOp::create(b, x);
   Value tail = createPowerOfTwo(
-      b, createPolynomial(b, distance,
-                          useTanh ? ArrayRef(kTanhTail) : ArrayRef(kErfTail)));
+      b, createShallowPolynomial(
+             b, distance, useTanh ? ArrayRef(kTanhTail) : ArrayRef(kErfTail)));
   tail =
       arith::SelectOp::create(b, isBelow(distance, kFarthest), tail, number(0));
   Value share = arith::SelectOp::create(
