@@ -15,13 +15,17 @@ from lowering.errors import (
 from lowering.imports import import_large
 
 if TYPE_CHECKING:
+    from lowering.backends.conformance import check_backend
+    from lowering.backends.cpu import CKernel, CpuBackend
+    from lowering.backends.interface import Backend, Claim
     from lowering.capture.partial import decompose
     from lowering.driver import compile
-    from lowering.executable import Executable, load
+    from lowering.executable import Executable
     from lowering.extraction.extractor import extract
     from lowering.frontend import export
     from lowering.loops.function import loop_for
     from lowering.marking import composite
+    from lowering.native_executable import load
     from lowering.onnx_export import to_onnx
     from lowering.preserve import DEFAULT_PRESERVE, Preserve
     from lowering.program import Program
@@ -33,7 +37,11 @@ if TYPE_CHECKING:
 __all__ = [
     "DEFAULT_PRESERVE",
     "ArgumentError",
+    "Backend",
+    "CKernel",
     "CheckError",
+    "Claim",
+    "CpuBackend",
     "Error",
     "Executable",
     "ExportError",
@@ -44,6 +52,7 @@ __all__ = [
     "Target",
     "ToolError",
     "UnsupportedError",
+    "check_backend",
     "compile",
     "composite",
     "decompose",
@@ -58,18 +67,23 @@ __all__ = [
 
 # Imported on first use, since torch and torch-mlir take seconds to load.
 _MODULE_OF = {
+    "Backend": "backends.interface",
+    "CKernel": "backends.cpu",
+    "Claim": "backends.interface",
+    "CpuBackend": "backends.cpu",
     "DEFAULT_PRESERVE": "preserve",
     "Executable": "executable",
     "Preserve": "preserve",
     "Program": "program",
     "Schedules": "schedules",
     "Target": "target",
+    "check_backend": "backends.conformance",
     "compile": "driver",
     "composite": "marking",
     "decompose": "capture.partial",
     "export": "frontend",
     "extract": "extraction.extractor",
-    "load": "executable",
+    "load": "native_executable",
     "loop_for": "loops.function",
     "to_onnx": "onnx_export",
     "tune": "tuning.tuner",

@@ -5,7 +5,6 @@ import hashlib
 import json
 import os
 import shutil
-import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +13,9 @@ from typing import Any
 import safetensors
 import torch
 
+from lowering.c_header import render_header
 from lowering.errors import ArgumentError, FormatError
+from lowering.folders import replacing
 from lowering.manifest import Manifest
 from lowering.signature import Signature
 from lowering.state import State
@@ -25,6 +26,7 @@ _FORMAT_VERSION = 1
 _MANIFEST = "manifest.json"
 _LIBRARY = "model.so"
 _TENSORS = "constants.safetensors"
+_HEADER = "model.h"
 
 
 @dataclass(frozen=True)
@@ -50,23 +52,21 @@ class Artifact:
 
 
 def is_artifact(path: str | os.PathLike[str]) -> bool:
-    return all(Path(path, name).is_file() for name in (_MANIFEST, _LIBRARY))
+    return all(os.path.isfile(Path(path, name)) for name in (_MANIFEST, _LIBRARY))
 
 
 def write_artifact(artifact: Artifact, path: str | os.PathLike[str]) -> None:
-    """Writes beside `path` and then renames, so that a failure leaves what was there."""
     folder = Path(path).resolve()
     try:
-        if folder.exists() and not set(os.listdir(folder)) <= {_MANIFEST, _LIBRARY, _TENSORS}:
+        if folder.exists() and not set(os.listdir(folder)) <= {
+            _MANIFEST,
+            _LIBRARY,
+            _TENSORS,
+            _HEADER,
+        }:
             raise ArgumentError(f"cannot save to {path}: it holds files that are no artifact's")
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".lowering-", dir=folder.parent) as staging:
-            new, old = Path(staging, "new"), Path(staging, "old")
-            new.mkdir()
+        with replacing(folder) as new:
             _write_files(artifact, new)
-            if folder.exists():
-                folder.rename(old)
-            new.rename(folder)
     except (OSError, safetensors.SafetensorError) as error:
         raise ArgumentError(f"cannot save to {path}: {error}") from error
 
@@ -90,6 +90,7 @@ def _write_files(artifact: Artifact, folder: Path) -> None:
     (folder / _LIBRARY).write_bytes(artifact.library)
     # safetensors makes its file private, whatever the umask.
     shutil.copymode(folder / _LIBRARY, folder / _TENSORS)
+    (folder / _HEADER).write_text(render_header(artifact, folder / _TENSORS))
     model = {
         "library": dataclasses.asdict(artifact.manifest),
         "signature": artifact.signature.to_json(),

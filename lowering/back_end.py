@@ -1,9 +1,14 @@
 """The steps that the native tools take, from one stage's text to the next."""
 
 import json
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
 from lowering import guard_pages, kernel_cache
+from lowering.backends.c_objects import objects_of
+from lowering.backends.cpu import CKernel
 from lowering.errors import ArgumentError, ToolError, UnsupportedError
 from lowering.kernel_cache import CacheReport
 from lowering.manifest import Manifest
@@ -47,12 +52,22 @@ def lower(stage: str, previous: str, target: Target | None, schedules: Schedules
     return text.decode()
 
 
-def build(scheduled: str) -> Build:
+def run_plugins(text: str, passes: Mapping[Any, str]) -> str:
+    for library, pipeline in passes.items():
+        flags = [
+            f"--load-pass-plugin={Path(library).absolute()}",
+            f"--pass-pipeline=builtin.module({pipeline})",
+            "--mlir-print-debuginfo",
+        ]
+        text = run_tool("lowering-opt", text, flags, {"-o": "output.mlir"})[0].decode()
+    return text
+
+
+def build(scheduled: str, kernels: Sequence[CKernel] = ()) -> Build:
     folder = kernel_cache.open_folder()
     flags = [f"--cache={folder}"] if folder else []
     flags += ["--separate-buffers"] if _separates_buffers() else []
-    outputs = {"-o": "model.so", "--manifest": "manifest.json"}
-    library, description = run_tool("lowering-codegen", scheduled, flags, outputs)
+    library, description = _generate(scheduled, flags, kernels)
     try:
         data = json.loads(description)
         manifest, reused = Manifest.from_json(data), set(data["reused"])
@@ -66,6 +81,21 @@ def build(scheduled: str) -> Build:
         reused=tuple(name for name in names if name in reused),
     )
     return Build(library, manifest, report)
+
+
+def _generate(scheduled: str, flags: Sequence[str], kernels: Sequence[CKernel]) -> list[bytes]:
+    outputs = {"-o": "model.so", "--manifest": "manifest.json"}
+    with objects_of(kernels) as objects:
+        flags = [*flags, *(f"--link={path}" for path in objects)]
+        try:
+            return run_tool("lowering-codegen", scheduled, flags, outputs)
+        except ToolError as error:
+            for kernel in kernels:
+                if f"undefined hidden symbol: {kernel.symbol}\n" in str(error):
+                    raise ArgumentError(
+                        f"CKernel({kernel.name!r}): {kernel.source} does not define {kernel.symbol}"
+                    ) from None
+            raise
 
 
 def _separates_buffers() -> bool:

@@ -9,15 +9,19 @@ from typing import Any
 import torch
 
 from lowering.artifact import Artifact, WeightSpec
+from lowering.backends.cpu import CpuBackend
+from lowering.backends.interface import Backend
+from lowering.backends.registry import find_backend
 from lowering.executable import Executable
 from lowering.manifest import Manifest
+from lowering.native_executable import NativeExecutable
 from lowering.options import Options
 from lowering.preserve import DEFAULT_PRESERVE, FAST_KERNELS, Preserve
 from lowering.program import Program
 from lowering.schedules import Schedules, as_schedules
 from lowering.stages import Compilation, Source
 from lowering.state import State
-from lowering.target import Target, resolve_target
+from lowering.target import Target
 
 _log = logging.getLogger(__name__)
 
@@ -29,7 +33,7 @@ def compile(
     *,
     dynamic_shapes: Any = None,
     preserve: Iterable[Any] = DEFAULT_PRESERVE,
-    target: str | Target = "cpu",
+    target: str | Target | Backend = "cpu",
     threads: int | None = None,
     schedules: Schedules | str | os.PathLike[str] | None = None,
 ) -> Executable:
@@ -40,28 +44,35 @@ def compile(
     take effect only through `update_weights`. `threads` defaults to the CPUs this process may use.
     `schedules`, or the file that holds them, take the place of the compiler's own.
     """
-    options = Options(preserve, resolve_target(target), threads, as_schedules(schedules))
+    options = Options(preserve, find_backend(target), threads, as_schedules(schedules))
     compilation = Compilation(Source(model, args, kwargs, dynamic_shapes), options)
     return build_executable(compilation)
 
 
 def build_executable(compilation: Compilation) -> Executable:
-    program = compilation.program()
-    _warn_of_lost_kernels(program, compilation.options.preserve)
-    build = compilation.build()
-    _warn_of_unused_schedules(build.manifest, compilation.options.schedules)
+    program, backend = compilation.program(), compilation.options.backend
     updatable = _state_dict_names(compilation.source.model, program)
     specs = [
         WeightSpec(name, str(weight.dtype), list(weight.shape), is_kept=name not in updatable)
         for name, weight in program._constants().items()
     ]
+    if not isinstance(backend, CpuBackend):
+        from lowering.backends.hosted import HostedExecutable
+
+        _log.info("compiling for the target '%s'", backend)
+        return HostedExecutable(program, backend, specs)
+    _warn_of_lost_kernels(program, compilation.options.preserve)
+    build = compilation.build()
+    _warn_of_unused_schedules(build.manifest, compilation.options.schedules)
     weights = {name: weight.cpu() for name, weight in program.weights.items()}
     _log.info("preparing the weights")
     state = {spec.name: weights.pop(spec.name) for spec in program._signature.state}
     artifact = Artifact(
         build.library, build.manifest, program._signature, specs, weights, None, State(state)
     )
-    return Executable(artifact, compilation.options.threads, build.report)
+    executable = NativeExecutable(artifact, compilation.options.threads)
+    executable.cache_report = build.report
+    return executable
 
 
 def _warn_of_lost_kernels(program: Program, preserve: Iterable[Any]) -> None:

@@ -1,12 +1,13 @@
 """The choices that a compilation is made with."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
+from lowering.backends.cpu import CpuBackend
+from lowering.backends.interface import Backend
 from lowering.errors import ArgumentError
 from lowering.schedules import Schedules
-from lowering.target import Target
 
 _MAX_THREADS = 256  # kMaxThreads in runtime/ThreadPool.h.
 
@@ -14,12 +15,17 @@ _MAX_THREADS = 256  # kMaxThreads in runtime/ThreadPool.h.
 @dataclass(frozen=True)
 class Options:
     preserve: Iterable[Any]
-    target: Target | None  # None is this machine.
-    threads: int | None  # None is as many as the process may use.
+    backend: Backend = field(default_factory=CpuBackend)
+    threads: int | None = None  # None is as many as the process may use.
     schedules: Schedules | None = None
 
     def __post_init__(self) -> None:
         check_threads(self.threads)
+        is_tuned = self.threads is not None or self.schedules is not None
+        if is_tuned and not isinstance(self.backend, CpuBackend):
+            raise ArgumentError(
+                f"threads and schedules do not apply to the target '{self.backend}'"
+            )
         # Anything else is left for `export` to accept or refuse.
         if isinstance(self.preserve, list | Iterator):
             object.__setattr__(self, "preserve", tuple(self.preserve))

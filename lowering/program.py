@@ -14,6 +14,7 @@ import safetensors.torch
 import torch
 
 from lowering.errors import ArgumentError, FormatError
+from lowering.folders import replacing_files
 from lowering.portable_folder import write_portable_folder
 from lowering.report import SourceOp
 from lowering.signature import Signature
@@ -95,6 +96,16 @@ class Program:
 
         return programs.inline(self, keep)
 
+    def for_target(self, target: Any) -> "Program":
+        """The program with the composites that `target` takes, and every other one inlined.
+
+        A vendor profile first rewrites ours into its own. `explain` says why it declines any.
+        """
+        from lowering.backends.claiming import adapt
+        from lowering.backends.registry import find_backend
+
+        return adapt(self, find_backend(target))
+
     def portable(
         self,
         version: str,
@@ -137,13 +148,12 @@ class Program:
         examples = {str(index): x for index, x in enumerate(self._example_inputs or ())}
         try:
             folder.mkdir(parents=True, exist_ok=True)
-            # The manifest goes first and comes back last: a half-written folder is no program.
-            (folder / _MANIFEST).unlink(missing_ok=True)
-            for name, text in texts.items():
-                (folder / name).write_bytes(text)
-            save_tensors(self.weights, folder / _WEIGHTS)
-            save_tensors(examples, folder / _EXAMPLE_INPUTS)
-            (folder / _MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n")
+            with replacing_files(folder, _MANIFEST) as new:
+                for name, text in texts.items():
+                    (new / name).write_bytes(text)
+                save_tensors(self.weights, new / _WEIGHTS)
+                save_tensors(examples, new / _EXAMPLE_INPUTS)
+                (new / _MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n")
         except (OSError, safetensors.SafetensorError) as error:
             raise ArgumentError(f"cannot save the program to {folder}: {error}") from error
 
@@ -164,7 +174,7 @@ class Program:
 
 
 def is_saved_program(path: str | os.PathLike[str]) -> bool:
-    return (Path(path) / _MANIFEST).is_file()
+    return os.path.isfile(Path(path, _MANIFEST))
 
 
 def load_program(path: str | os.PathLike[str]) -> Program:

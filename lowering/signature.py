@@ -10,6 +10,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 from lowering import caches, formula, structure
+from lowering.dlpack import as_tensor
 from lowering.errors import ArgumentError, FormatError
 from lowering.input_layout import InputLayout
 from lowering.sharing import Sharing
@@ -77,6 +78,25 @@ class Signature:
     returned_caches: Mapping[str, int] = dataclasses.field(default_factory=dict)
     layouts: tuple[InputLayout, ...] = ()
 
+    @classmethod
+    def of_tensors(cls, inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec]) -> "Signature":
+        """That of a function which takes tensors, and returns one or a tuple. It names those."""
+        leaf = pytree.tree_structure(0)
+        returned = leaf if len(outputs) == 1 else pytree.tree_structure((0,) * len(outputs))
+        named = zip(outputs, structure.leaf_names(returned, "output"), strict=True)
+        return cls(
+            inputs=tuple(inputs),
+            outputs=tuple(dataclasses.replace(spec, name=name) for spec, name in named),
+            positional=tuple(spec.name for spec in inputs),
+            arguments={spec.name: leaf for spec in inputs},
+            defaults={},
+            input_leaves=(Leaf("tensor"),) * len(inputs),
+            output_structure=returned,
+            output_leaves=(Leaf("tensor"),) * len(outputs),
+            ranges={},
+            guards=(),
+        )
+
     @property
     def results(self) -> tuple[TensorSpec, ...]:
         """The outputs, then the new values of the written inputs and of the state."""
@@ -92,10 +112,10 @@ class Signature:
             for name, spec in self.arguments.items()
             for leaf in structure.leaves(bound[name], spec, name)
         ]
-        tensors = []
+        tensors: list[torch.Tensor] = []
         for (name, value), leaf in zip(given, self.input_leaves, strict=True):
             if leaf.kind == "tensor":
-                tensors.append(value)
+                tensors.append(as_tensor(value, name, len(tensors) in self.written))
             else:
                 _check_constant(name, value, leaf.value)
         for spec, tensor in zip(self.inputs, tensors, strict=True):

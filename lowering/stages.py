@@ -11,13 +11,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from lowering import back_end
+from lowering import back_end, foreign
+from lowering.backends.cpu import CpuBackend
 from lowering.errors import ArgumentError, UnsupportedError
 from lowering.imports import import_large
 from lowering.options import Options
 from lowering.preserve import DEFAULT_PRESERVE
 from lowering.program import Program, is_saved_program, load_program
-from lowering.report import CUSTOM_CALL
 from lowering.stage_names import STAGES
 
 _log = logging.getLogger(__name__)
@@ -33,6 +33,7 @@ class Source:
     args: Sequence[Any] | None = None
     kwargs: Mapping[str, Any] | None = None
     dynamic_shapes: Any = None
+    shapes: Mapping[str, Sequence[int]] | None = None  # For StableHLO, in place of an example.
 
 
 class Compilation:
@@ -41,15 +42,17 @@ class Compilation:
     def __init__(self, source: Source, options: Options, dump: Path | None = None) -> None:
         self.source, self.options, self._dump = source, options, dump
         self._program = _existing_program(source, options)
-        self._starts_from_program = self._program is not None
+        self._starts_from_program = self._program is not None or foreign.is_stablehlo(source.model)
         self._texts: dict[str, str] = {}
 
     @classmethod
     def of(cls, program: Program) -> "Compilation":
         """For this machine."""
-        return cls(Source(program), Options(DEFAULT_PRESERVE, target=None, threads=None))
+        return cls(Source(program), Options(DEFAULT_PRESERVE))
 
     def program(self) -> Program:
+        if self._program is None and self._starts_from_program:
+            self._program = _read_foreign(self.source, self.options)
         if self._program is None:
             export = import_large("lowering.frontend").export
             if self._dump:
@@ -72,7 +75,7 @@ class Compilation:
         if self._dump:
             self.text("llvm")
         _log.info("generating and linking machine code")
-        build = back_end.build(scheduled)
+        build = back_end.build(scheduled, self._cpu().kernels)
         _log.info("%s", build.report)
         return build
 
@@ -86,19 +89,26 @@ class Compilation:
             return self._call_frontend(import_torch)
         if stage == "stablehlo":
             return str(self.program())
-        if stage == "kernels" and self.program() in _FUSED and not self._dump:
+        cpu = self._cpu()
+        is_plain = type(cpu) is CpuBackend and not (cpu.kernels or cpu.passes)
+        if stage == "kernels" and is_plain and self.program() in _FUSED and not self._dump:
             return _FUSED[self.program()]
         previous = self.text(STAGES[STAGES.index(stage) - 1])
         _log.info("lowering to %s", stage)
         if stage == "linalg":
             from lowering.handover import hand_over
 
-            _refuse_custom_calls(self.program())
-            return hand_over(self.program())
-        text = back_end.lower(stage, previous, self.options.target, self.options.schedules)
-        if stage == "kernels" and self._starts_from_program:
+            return back_end.run_plugins(hand_over(cpu.rewrite(self.program()), cpu), cpu.passes)
+        text = back_end.lower(stage, previous, cpu.machine, self.options.schedules)
+        if stage == "kernels" and is_plain and self._starts_from_program:
             _FUSED[self.program()] = text
         return text
+
+    def _cpu(self) -> CpuBackend:
+        backend = self.options.backend
+        if not isinstance(backend, CpuBackend):
+            raise UnsupportedError(f"the target '{backend}' takes over after the stablehlo stage")
+        return backend
 
     def _call_frontend(self, function: Any) -> Any:
         source = self.source
@@ -111,23 +121,24 @@ class Compilation:
         )
 
 
-def _refuse_custom_calls(program: Program) -> None:
-    problems = [
-        f"{op.op} at {op.file}:{op.line} has no body, and {CUSTOM_CALL} is not supported; add "
-        "lowering.Preserve(op, body=...) to preserve"
-        for op in program._source_ops
-        if op.rule == CUSTOM_CALL
-    ]
-    if problems:
-        raise UnsupportedError("\n  ".join(["the program cannot be compiled:", *problems]))
-
-
 def _existing_program(source: Source, options: Options) -> Program | None:
     program = source.model
     if isinstance(program, str | os.PathLike) and is_saved_program(program):
         program = load_program(program)
-    if not isinstance(program, Program):
-        return None
+    return _checked(program, source, options) if isinstance(program, Program) else None
+
+
+def _read_foreign(source: Source, options: Options) -> Program:
+    from lowering.foreign.reader import read_program
+
+    _log.info("reading StableHLO")
+    given = {foreign.input_name(position): x for position, x in enumerate(source.args or ())}
+    given |= source.kwargs or {}
+    shapes = {name: list(x.shape) for name, x in given.items() if hasattr(x, "shape")}
+    return _checked(read_program(source.model, source.shapes or shapes), source, options)
+
+
+def _checked(program: Program, source: Source, options: Options) -> Program:
     if source.dynamic_shapes is not None or options.preserve != DEFAULT_PRESERVE:
         raise ArgumentError("a program's dynamic shapes and preserved ops were fixed at export")
     if source.args is not None or source.kwargs is not None:

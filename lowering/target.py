@@ -42,30 +42,26 @@ class Target:
                 )
 
 
-def resolve_target(target: object) -> Target | None:
-    """None stands for this machine, which the native tools describe by themselves."""
-    if isinstance(target, Target):
-        return target
-    if target == "cpu":
-        return None
-    raise ArgumentError(f"unknown target {target!r}: expected 'cpu' or a lowering.Target")
+def architecture_of(target: Target) -> str:
+    name = target.triple.partition("-")[0]
+    return _ARCHITECTURE_ALIASES.get(name, name)
+
+
+def extensions_of(target: Target) -> list[str]:
+    # As in LLVM, the last mention of a feature decides.
+    enabled = {item[1:]: item[0] == "+" for item in target.features.split(",") if item}
+    return [name for name, is_on in enabled.items() if is_on and _EXTENSIONS.fullmatch(name)]
 
 
 def why_not_runnable(target: Target) -> str | None:
     """The reason that code for `target` cannot run on this machine, if there is one."""
-    architecture, *rest = target.triple.split("-")
-    architecture = _ARCHITECTURE_ALIASES.get(architecture, architecture)
-    if architecture != platform.machine() or "linux" not in rest:
+    if architecture_of(target) != platform.machine() or "linux" not in target.triple.split("-"):
         return f"it was built for {target.triple} and this machine is {platform.machine()}-linux"
-    # As in LLVM, the last mention of a feature decides.
-    enabled = {item[1:]: item[0] == "+" for item in target.features.split(",") if item}
     present = {name.replace("_", ""): value for name, value in torch.cpu.get_capabilities().items()}
     missing = [
         name
-        for name, is_enabled in enabled.items()
-        if is_enabled
-        and _EXTENSIONS.fullmatch(name)
-        and present.get(_TORCH_NAMES.get(name, name.replace(".", ""))) is False
+        for name in extensions_of(target)
+        if present.get(_TORCH_NAMES.get(name, name.replace(".", ""))) is False
     ]
     if missing:
         return f"it needs CPU features that this machine lacks: {', '.join(missing)}"

@@ -46,36 +46,43 @@ def save_tensors(tensors: Mapping[str, torch.Tensor], path: Path) -> None:
     partial.replace(path)
 
 
+def read_layout(file: BinaryIO) -> tuple[bytes, dict[str, range]]:
+    """All that comes before the tensors, and where in the file each of them is."""
+    length = file.read(_LENGTH_BYTES)
+    table = file.read(int.from_bytes(length, "little"))
+    offsets = {name: entry.get("data_offsets") for name, entry in json.loads(table).items()}
+    start = file.tell()
+    return length + table, {n: range(start + x[0], start + x[1]) for n, x in offsets.items() if x}
+
+
 def read_bytes(path: Path, names: Sequence[str], on_demand: Container[str]) -> list[torch.Tensor]:
     """Copies of the named tensors' bytes. Those `on_demand` take memory only as they are read.
 
     safetensors itself would map the whole file, and so hold everything twice while it is copied.
     """
     with open(path, "rb") as file:
-        length = int.from_bytes(file.read(_LENGTH_BYTES), "little")
-        header = json.loads(file.read(length))
-        spans = {name: range(*header[name]["data_offsets"]) for name in names}
-        start = file.tell()
+        layout = read_layout(file)[1]
+        spans = {name: layout[name] for name in names}
         large = {n: s for n, s in spans.items() if n in on_demand and len(s) >= _PIECE_BYTES}
         tensors = {}
         # Without room for a temporary file, memory will do.
         with contextlib.suppress(OSError):
-            tensors = _map_copies(file, start, large) if large else {}
+            tensors = _map_copies(file, large) if large else {}
         for name in spans.keys() - tensors.keys():
             tensors[name] = torch.empty(len(spans[name]), dtype=torch.uint8, device="cpu")
-            file.seek(start + spans[name].start)
+            file.seek(spans[name].start)
             if file.readinto(tensors[name].numpy().data) != len(spans[name]):
                 raise ValueError(f"{name} is cut short")
     return [tensors[name] for name in names]
 
 
-def _map_copies(file: BinaryIO, start: int, spans: Mapping[str, range]) -> dict[str, torch.Tensor]:
+def _map_copies(file: BinaryIO, spans: Mapping[str, range]) -> dict[str, torch.Tensor]:
     """Maps a nameless copy, since whoever overwrote the file itself could crash a call."""
     offsets = {}
     with tempfile.TemporaryFile() as copy:
         for name, span in spans.items():
             offsets[name] = copy.seek(-copy.tell() % _PIECE_BYTES, 1)
-            file.seek(start + span.start)
+            file.seek(span.start)
             for done in range(0, len(span), _PIECE_BYTES):
                 copy.write(file.read(min(_PIECE_BYTES, len(span) - done)))
         copy.flush()

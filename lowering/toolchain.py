@@ -32,6 +32,14 @@ def find_tool(name: str) -> Path:
     raise ToolError(f"{name} is not in {' or '.join(map(str, folders))}: {cure}")
 
 
+def runtime_folder() -> Path:
+    """Where the C headers are, with the runtime's library and sources."""
+    for part in lowering.__path__:
+        if (folder := Path(part, "runtime")).is_dir():
+            return folder
+    raise ToolError("the C headers are missing: run `./dev setup` or reinstall the package")
+
+
 def exec_lowering_opt() -> None:
     """The `lowering-opt` command."""
     try:
@@ -76,6 +84,8 @@ def run_tool(
             process = subprocess.run(
                 invocation.set_up_in(Path(folder)),
                 cwd=folder,
+                # What a killed tool leaves then goes with the folder.
+                env=os.environ | {"TMPDIR": folder},
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,

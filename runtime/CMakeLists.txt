@@ -7,13 +7,23 @@ add_library(lowering-runtime STATIC
   Limits.cpp
   Memory.cpp
   ProfiledCall.cpp
-  ThreadPool.cpp)
+  ThreadPool.cpp
+  c/Files.cpp
+  c/Inputs.cpp
+  c/Machine.cpp
+  c/Model.cpp
+  c/Sha256.cpp)
 target_include_directories(lowering-runtime PUBLIC "${CMAKE_CURRENT_SOURCE_DIR}")
 target_compile_options(lowering-runtime PUBLIC -Wall -Wextra)
 target_link_libraries(lowering-runtime PUBLIC Threads::Threads ${CMAKE_DL_LIBS} m)
 set_target_properties(lowering-runtime PROPERTIES
   POSITION_INDEPENDENT_CODE ON
   CXX_VISIBILITY_PRESET hidden)
+
+# For C programs: the library for this machine, and its sources for any other.
+install(TARGETS lowering-runtime ARCHIVE DESTINATION lowering/runtime)
+install(DIRECTORY ./ DESTINATION lowering/runtime
+  FILES_MATCHING PATTERN *.h PATTERN *.cpp PATTERN python EXCLUDE)
 
 if(SKBUILD)
   find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.SABIModule)

@@ -15,6 +15,8 @@ static int64_t nanoseconds() {
 int32_t ProfiledCall::runTasks(LoweringTasks tasks,
                                const LoweringSlot *arguments, int64_t count,
                                int64_t scratchBytes) {
+  if (site == LOWERING_EXTERNAL_SITE)
+    return Call::runTasks(tasks, arguments, count, scratchBytes);
   int64_t start = nanoseconds();
   int32_t status = Call::runTasks(tasks, arguments, count, scratchBytes);
   int64_t end = nanoseconds();

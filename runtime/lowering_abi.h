@@ -17,6 +17,9 @@ extern "C" {
 /* A positive status N means that the manifest's check N - 1 failed. */
 enum { LOWERING_OK = 0, LOWERING_OUT_OF_MEMORY = -1 };
 
+/* The `site` of a kernel that is linked in, whose arguments are its own. */
+enum { LOWERING_EXTERNAL_SITE = -2 };
+
 /* A tensor is passed as one slot for its dense row-major data, followed by one
    slot for each of its dynamic sizes. Booleans take a byte each. */
 typedef union LoweringSlot {

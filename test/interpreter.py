@@ -3,7 +3,7 @@
 from torch_mlir import ir
 
 from lowering.importer.torch_mlir_api import new_context, stablehlo
-from lowering.rewrites.weights import to_attribute
+from lowering.rewrites.weights import to_attribute, to_tensor
 from lowering.verification import interpreter
 
 
@@ -14,7 +14,7 @@ def evaluate(module, tensors):
     # The interpreter would abort the process.
     assert all(type_.has_static_shape for type_ in results), module
     values = stablehlo.eval_module(module, [to_attribute(x) for x in tensors])
-    return [interpreter.to_tensor(value) for value in values]
+    return [to_tensor(value) for value in values]
 
 
 def interpret(program, *args, **kwargs):

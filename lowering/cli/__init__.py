@@ -22,7 +22,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             # Imported late, so that help and usage errors do not wait for torch.
             from lowering.cli import commands
 
-            status: int | None = getattr(commands, arguments.command)(arguments)
+            status: int | None = getattr(commands, arguments.command.replace("-", "_"))(arguments)
         sys.stdout.flush()
     except BrokenPipeError:
         # Python would fail again when it flushes the stream at exit.

@@ -1,22 +1,25 @@
 """What each command does."""
 
+import dataclasses
 import sys
 from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-from lowering import kernel_cache, profiling
+from lowering import kernel_cache, profiling, toolchain
 from lowering.artifact import is_artifact
+from lowering.backends.registry import find_backend
 from lowering.cli import tensors
 from lowering.cli.sources import read_preserve, read_source
 from lowering.driver import build_executable
 from lowering.errors import ArgumentError
-from lowering.executable import load
+from lowering.native_executable import NativeExecutable, load
 from lowering.options import Options
+from lowering.preserve import DEFAULT_PRESERVE
 from lowering.schedules import Schedules, as_schedules, spell
 from lowering.signature import Signature
 from lowering.stages import Compilation, Source
-from lowering.target import Target, resolve_target
+from lowering.target import Target
 
 
 def export(arguments: Namespace) -> None:
@@ -28,6 +31,8 @@ def export(arguments: Namespace) -> None:
     program = compilation.program()
     if arguments.shape:
         program = program.specialize(dict(arguments.shape))
+    if arguments.target != "cpu":
+        program = program.for_target(compilation.options.backend)
     if arguments.portable is not None:
         program.portable(arguments.portable, output, embed_weights=arguments.embed_weights)
     elif arguments.to or output in (None, "-") or output.endswith(".mlir"):
@@ -60,7 +65,7 @@ def run(arguments: Namespace) -> None:
                 "target options do not apply"
             )
         executable = load(arguments.model, threads=arguments.threads)
-        signature = executable._artifact.signature
+        signature = executable._signature
         inputs = tensors.read_inputs(arguments.inputs, signature, example=None)
     else:
         compilation = _compilation(arguments)
@@ -77,6 +82,8 @@ def run(arguments: Namespace) -> None:
     if arguments.output:
         tensors.write_outputs(arguments.output, outputs)
     if arguments.profile or arguments.trace:
+        if not isinstance(executable, NativeExecutable):
+            raise ArgumentError("--profile and --trace time the kernels of the CPU target")
         main, manifest = executable._runnable_main(), executable._artifact.manifest
         profile = profiling.record_typical(main, manifest, [*state, *inputs])
         if arguments.profile:
@@ -101,13 +108,33 @@ def cache(arguments: Namespace) -> None:
     print(kernel_cache.describe())
 
 
+def runtime_folder(arguments: Namespace) -> None:
+    print(toolchain.runtime_folder())
+
+
 def explain(arguments: Namespace) -> None:
     # Imported late, so that running an artifact needs no torch-mlir.
     from lowering import explanation
 
     by_suffix = {".html": "html", ".htm": "html", ".json": "json"}
     format = arguments.format or by_suffix.get(Path(arguments.output or "").suffix.lower(), "table")
-    _write_text(explanation.explain(_compilation(arguments), format), arguments.output)
+    compilation = _compilation(arguments)
+    if arguments.target != "cpu":
+        program = compilation.program().for_target(compilation.options.backend)
+        compilation = Compilation(
+            Source(program), Options(DEFAULT_PRESERVE, compilation.options.backend)
+        )
+    _write_text(explanation.explain(compilation, format), arguments.output)
+
+
+def check_backend(arguments: Namespace) -> int:
+    from lowering.backends import conformance
+
+    options = Options(read_preserve(arguments.preserve))
+    samples = [Compilation(read_source(name), options).program() for name in arguments.samples]
+    report = conformance.check_backend(arguments.target, samples, tolerance=arguments.tolerance)
+    print(report)
+    return 0 if report else 1
 
 
 def verify(arguments: Namespace) -> int:
@@ -150,9 +177,10 @@ def _compilation(arguments: Namespace) -> Compilation:
     if arguments.triple is not None:
         target = Target(arguments.triple, arguments.chip or Target.chip, arguments.features or "")
     preserve, schedules = read_preserve(arguments.preserve), as_schedules(arguments.schedules)
-    options = Options(preserve, resolve_target(target), arguments.threads, schedules)
-    is_test = arguments.command == "verify" and arguments.model.endswith(".mlir")
-    source = Source(arguments.model) if is_test else read_source(arguments.model)
+    options = Options(preserve, find_backend(target), arguments.threads, schedules)
+    source = read_source(arguments.model)
+    if arguments.command == "export" and arguments.shape:
+        source = dataclasses.replace(source, shapes=dict(arguments.shape))
     return Compilation(source, options, arguments.dump)
 
 

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from lowering.stage_names import EXPORT_STAGES, STAGES
 
-_MODELS = "model.pt2, file.py:factory or a saved program"
+_MODELS = "model.pt2, file.py:factory, a saved program, or StableHLO (.mlir, .mlirbc or -)"
+_TAKEN_BY = "keep the composites that this target takes, such as litert or tenstorrent"
 _FACTORY = "factory() returns (model, args) or (model, args, dynamic_shapes)."
 
 
@@ -52,6 +53,8 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
         help="fix a dynamic input's shape, as in image=1x3x32x32; give one for each",
     )
 
+    export.add_argument("--target", default="cpu", help=_TAKEN_BY)
+
     compile = add_command("compile", "compile a model and list its kernels, or save it", _MODELS)
     compile.add_argument(
         "--to", choices=(*STAGES, "library"), default="library", help="stop after this stage"
@@ -82,6 +85,7 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
         choices=("table", "json", "html"),
         help="default: what the output's name ends in, or else table",
     )
+    explain.add_argument("--target", default="cpu", help=_TAKEN_BY)
     explain.add_argument("-o", "--output", metavar="FILE", help="default: standard output")
 
     summary = "compare a model with eager PyTorch, or a program with its StableHLO"
@@ -90,9 +94,20 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
 
     _add_tune_options(add_command("tune", "search for faster schedules", _MODELS))
 
+    summary = "compare a target's kernels with the bodies of the composites that it claims"
+    check = commands.add_parser("check-backend", help=summary, description=summary)
+    check.add_argument("target", help="its entry point's name")
+    check.add_argument("samples", nargs="*", help="models whose composites are tried too")
+    check.add_argument("--tolerance", type=float, metavar="T", help="as for verify")
+    _add_common_options(check, dumps=False)
+    check.set_defaults(output=None)
+
     cache = commands.add_parser("cache", help="show or clear the cache of compiled kernels")
     cache.add_argument("action", nargs="?", choices=("show", "clear"), default="show")
     cache.set_defaults(output=None, quiet=False)
+
+    summary = "print the folder with the C headers, and the runtime's library and sources"
+    commands.add_parser("runtime-folder", help=summary).set_defaults(output=None, quiet=False)
 
     arguments = parser.parse_args(argv)
     if arguments.command == "export":
@@ -200,7 +215,7 @@ def _named_shape(text: str) -> tuple[str, list[int]]:
     return found[1], [int(size) for size in found[2].split("x")]
 
 
-def _add_common_options(command: argparse.ArgumentParser) -> None:
+def _add_common_options(command: argparse.ArgumentParser, dumps: bool = True) -> None:
     command.add_argument(
         "--preserve",
         action="append",
@@ -208,13 +223,18 @@ def _add_common_options(command: argparse.ArgumentParser) -> None:
         help="what to keep as composites, in place of the defaults: comma-separated op names, "
         "module paths, file.py:Class, package.module:Class, 'default' or 'none'",
     )
-    command.add_argument("--dump", type=Path, metavar="DIR", help="write each stage's text here")
+    if dumps:
+        command.add_argument(
+            "--dump", type=Path, metavar="DIR", help="write each stage's text here"
+        )
     command.add_argument("-q", "--quiet", action="store_true", help="show no progress")
 
 
 def _add_machine_options(command: argparse.ArgumentParser) -> None:
     machine = command.add_mutually_exclusive_group()
-    machine.add_argument("--target", default="cpu", help="'cpu' (the default) is this machine")
+    machine.add_argument(
+        "--target", default="cpu", help="cpu (the default), iree, xla or a plug-in"
+    )
     machine.add_argument("--triple", help="build for another CPU, such as aarch64-linux-gnu")
     command.add_argument("--chip", help="LLVM's name for that CPU, such as znver3")
     command.add_argument("--features", help="its features, such as +avx2,+fma")

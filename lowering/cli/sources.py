@@ -14,20 +14,25 @@ from typing import Any
 
 from lowering.artifact import is_artifact
 from lowering.errors import ArgumentError, ExportError
+from lowering.foreign import is_stablehlo
 from lowering.preserve import DEFAULT_PRESERVE
 from lowering.program import is_saved_program
 from lowering.stages import Source
 
 
 def read_source(name: str) -> Source:
-    if is_saved_program(name) or (name.endswith(".pt2") and Path(name).is_file()):
+    if name == "-":
+        return Source(sys.stdin.buffer.read())
+    is_model_file = (name.endswith(".pt2") or is_stablehlo(name)) and Path(name).is_file()
+    if is_saved_program(name) or is_model_file:
         return Source(name)
     if is_artifact(name):
         raise ArgumentError(f"{name} is compiled already: use `lowering run`")
     if ".py:" not in name:
         problem = "is not a model" if Path(name).exists() else "does not exist"
         raise ArgumentError(
-            f"{name} {problem}: expected model.pt2, file.py:factory or a saved program"
+            f"{name} {problem}: expected model.pt2, file.py:factory, a saved program, or StableHLO "
+            "in a .mlir or .mlirbc file"
         )
     factory = _look_up(name)
     with _users_code(Path(name.rpartition(":")[0]).resolve()):

@@ -69,4 +69,4 @@ def _read_options(given: Mapping[str, Any], mode: str | None) -> Options:
             stacklevel=1,
         )
     ops = [entry for entry in preserve if not isinstance(entry, type)]
-    return Options(ops, target=None, threads=given.get("threads"))
+    return Options(ops, threads=given.get("threads"))

@@ -50,7 +50,7 @@ def extract(
             f"{type(program).__name__}; pass a model through lowering.export first"
         )
     _check_choice(inputs, outputs, module, composite, kernel, occurrence)
-    whole = Compilation(Source(program), Options(DEFAULT_PRESERVE, None, None)).program()
+    whole = Compilation(Source(program), Options(DEFAULT_PRESERVE)).program()
     call = _call_to_record(whole, record)
     _log.info("extracting")
     with new_context(), ir.Location.unknown():

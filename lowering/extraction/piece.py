@@ -1,12 +1,11 @@
 """Writes what a cut needs as a program of its own."""
 
+import dataclasses
 from collections.abc import Sequence
 
 import torch
-from torch.utils import _pytree as pytree
 from torch_mlir import ir
 
-from lowering import structure
 from lowering.extraction import layouts
 from lowering.extraction.closure import Closure
 from lowering.extraction.graph import Graph
@@ -19,7 +18,7 @@ from lowering.importer.tensor import Tensor
 from lowering.program import Program
 from lowering.report import SourceOp
 from lowering.rewrites import blocks, programs
-from lowering.signature import Leaf, Signature, TensorSpec
+from lowering.signature import Signature, TensorSpec
 
 
 class Piece:
@@ -49,18 +48,12 @@ class Piece:
 
     def _signature(self) -> Signature:
         graph, closure, outputs = self._graph, self._closure, self._cut.outputs
-        leaf = pytree.tree_structure(0)
-        returned = leaf if len(outputs) == 1 else pytree.tree_structure((0,) * len(outputs))
         conditions = [x for op in closure.ops for x in graph.shapes.conditions.get(op, ())]
-        return Signature(
-            inputs=tuple(map(self._spec, self._names, self.inputs)),
-            outputs=tuple(map(self._spec, structure.leaf_names(returned, "output"), outputs)),
-            positional=tuple(self._names),
-            arguments=dict.fromkeys(self._names, leaf),
-            defaults={},
-            input_leaves=(Leaf("tensor"),) * len(self.inputs),
-            output_structure=returned,
-            output_leaves=(Leaf("tensor"),) * len(outputs),
+        signature = Signature.of_tensors(
+            list(map(self._spec, self._names, self.inputs)), [self._spec("", x) for x in outputs]
+        )
+        return dataclasses.replace(
+            signature,
             ranges={str(symbol): bounds for symbol, bounds in closure.symbols.ranges.items()},
             guards=closure.symbols.guards(graph.program._signature.guards, conditions),
         )

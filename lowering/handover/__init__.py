@@ -5,12 +5,15 @@ The passes are built on another MLIR, which has no StableHLO, so only text can c
 
 from torch_mlir import ir, passmanager
 
+from lowering.backends.cpu import CpuBackend
 from lowering.errors import UnsupportedError
 from lowering.handover import control, moves, placing  # noqa: F401  They fill in MOVES.
 from lowering.handover.building import MOVES
+from lowering.handover.external import call_kernels
 from lowering.importer.printing import text_of
 from lowering.importer.torch_mlir_api import new_context, stablehlo
 from lowering.program import Program
+from lowering.report import CUSTOM_CALL
 from lowering.signature import SymbolicSize
 
 _UPSTREAM_PASSES = (
@@ -23,10 +26,14 @@ _UPSTREAM_PASSES = (
 )
 
 
-def hand_over(program: Program) -> str:
+def hand_over(program: Program, backend: CpuBackend | None = None) -> str:
+    backend = backend or CpuBackend()
     with new_context():
         module = ir.Module.parse(program._checked_text)
         _describe_arguments(ir.SymbolTable(module.operation)["main"].operation, program)
+        if backend.kernels or any(op.rule == CUSTOM_CALL for op in program._source_ops):
+            module.context.allow_unregistered_dialects = True
+            call_kernels(module, backend)
         return convert(module)
 
 

@@ -259,9 +259,13 @@ def _convolution(op: ir.Operation) -> ir.Operation | None:
 def _pool(op: ir.Operation) -> ir.Operation | None:
     source = op.operands[0]
     rank = source.type.rank
-    body = [inner.operation.name for inner in op.regions[0].blocks[0].operations]
+    block = op.regions[0].blocks[0]
+    body = [inner.operation.name for inner in block.operations]
     is_dilated = any(step != 1 for step in _steps(op, "base_dilations", rank))
     if len(body) != 2 or body[0] not in _COMBINERS or len(op.results) != 1 or is_dilated:
+        return None
+    combining, end = block.operations
+    if {*combining.operands} != {*block.arguments} or end.operands[0] != combining.result:
         return None
     for_floats, for_signed, for_unsigned = _COMBINERS[body[0]]
     combiner = for_unsigned if is_unsigned(source) else for_signed

@@ -21,12 +21,14 @@ ELEMENT_TYPES = {
     torch.float32: "f32",
     torch.float64: "f64",
 }
-DTYPES = {name: dtype for dtype, name in ELEMENT_TYPES.items()}
+# StableHLO from elsewhere may hold these too.
+_ALL_TYPES = ELEMENT_TYPES | {torch.uint16: "ui16", torch.uint32: "ui32", torch.uint64: "ui64"}
+DTYPES = {name: dtype for dtype, name in _ALL_TYPES.items()}
 
 
 def element_type(dtype: torch.dtype) -> ir.Type:
     # Other dtypes are refused. They get a type only so that the search for more faults goes on.
-    return ir.Type.parse(ELEMENT_TYPES.get(dtype, "f32"))
+    return ir.Type.parse(_ALL_TYPES.get(dtype, "f32"))
 
 
 def tensor_type(shape: Shape, dtype: torch.dtype) -> ir.Type:

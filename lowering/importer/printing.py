@@ -8,8 +8,9 @@ from torch_mlir import ir
 
 from lowering.importer.builder import CHECK_TARGET
 from lowering.program import Composite
+from lowering.rewrites import blocks
 
-CONTROL_FLOW = ("stablehlo.if", "stablehlo.while")
+CONTROL_FLOW = ("stablehlo.if", "stablehlo.case", "stablehlo.while")
 
 
 def text_of(module: ir.Module) -> str:
@@ -55,8 +56,8 @@ def composites_of(module: ir.Module) -> list[Composite]:
 
     def uses(function: ir.Operation) -> Iterator[Composite]:
         for op in _composite_ops(function):
-            name, version = op.attributes["name"].value, op.attributes["version"].value
-            yield Composite(name, version, to_python(op.attributes["composite_attributes"]))
+            name, version = op.attributes["name"].value, blocks.version_of(op)
+            yield Composite(name, version, to_python(blocks.settings_of(op)))
             yield from uses(functions[_callee(op)])
 
     return list(uses(functions["main"]))

@@ -1,6 +1,7 @@
 """Finding and editing the ops of a StableHLO module."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
 
 from torch_mlir import ir
 
@@ -24,6 +25,20 @@ def nested_operations(op: ir.Operation) -> Iterator[ir.Operation]:
 
 def functions_of(module: ir.Module) -> dict[str, ir.Operation]:
     return {op.attributes["sym_name"].value: op.operation for op in module.body.operations}
+
+
+def version_of(composite: ir.Operation) -> int:
+    """Printing leaves out a version of 0, and empty attributes."""
+    return int(composite.attributes["version"].value) if "version" in composite.attributes else 0
+
+
+def settings_of(composite: ir.Operation) -> ir.DictAttr:
+    key = "composite_attributes"
+    return (
+        composite.attributes[key]
+        if key in composite.attributes
+        else ir.DictAttr.get({}, composite.context)
+    )
 
 
 def replace(op: ir.Operation, values: Iterable[ir.Value]) -> None:
@@ -52,3 +67,24 @@ def update_type(function: ir.Operation) -> None:
     """Makes the function's type that of its arguments and of what it returns."""
     types = ([x.type for x in xs] for xs in (entry_block(function).arguments, returned(function)))
     function.attributes["function_type"] = ir.TypeAttr.get(ir.FunctionType.get(*types))
+
+
+def module_of(
+    types: Sequence[ir.Type], write: Callable[[list[ir.Value]], ir.Operation]
+) -> ir.Module:
+    """A module whose `main` takes `types`, and returns the results of the op that is written."""
+    module = ir.Module.create()
+    with ir.InsertionPoint(module.body):
+        main = ir.Operation.create(
+            "func.func", [], [], {"sym_name": ir.StringAttr.get("main")}, regions=1
+        )
+    block = main.regions[0].blocks.append(*types)
+    with ir.InsertionPoint(block):
+        ir.Operation.create("func.return", [], list(write(list(block.arguments)).results))
+    update_type(main)
+    return module
+
+
+def write_module(module: ir.Module, path: Path) -> None:
+    with path.open("wb") as file:
+        module.operation.write_bytecode(file)

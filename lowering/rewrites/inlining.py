@@ -1,10 +1,13 @@
 """Replaces composites by their bodies."""
 
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Iterable
 
 from torch_mlir import ir
 
 from lowering.rewrites import blocks
+
+# The attribute that names the function behind each kind of call.
+CALLEES = {"stablehlo.composite": "decomposition", "func.call": "callee"}
 
 
 def composite_names(module: ir.Module) -> set[str]:
@@ -19,12 +22,19 @@ def inline_composites(module: ir.Module, keep: Container[str]) -> None:
 
 
 def inline_where(module: ir.Module, is_chosen: Callable[[ir.Operation], bool]) -> None:
+    """Inlines the chosen composites and calls."""
     functions = blocks.functions_of(module)
     pending = list(blocks.nested_operations(module.operation))
     while pending:
         op = pending.pop()
-        if op.name == "stablehlo.composite" and is_chosen(op):
-            pending += _inline(op, functions[op.attributes["decomposition"].value])
+        if op.name in CALLEES and is_chosen(op):
+            pending += _inline(op, functions[op.attributes[CALLEES[op.name]].value])
+
+
+def inline_each(module: ir.Module, composites: Iterable[ir.Operation]) -> None:
+    functions = blocks.functions_of(module)
+    for op in composites:
+        _inline(op, functions[op.attributes["decomposition"].value])
 
 
 def _inline(composite: ir.Operation, body: ir.Operation) -> list[ir.Operation]:

@@ -30,7 +30,7 @@ def specialize(program: Program, given: Any) -> Program:
     inputs = signature.resolve_shapes(given)
     if not signature.ranges:
         return program._replace()
-    with _parsed(program._checked_text) as module:
+    with parsed(program._checked_text) as module:
         specs = [TensorSpec(name, x.dtype, tuple(x.shape)) for name, x in program.weights.items()]
         specs += signature.with_shapes(inputs, [x.shape for x in signature.outputs]).inputs
         outputs = shapes.fix_shapes(module, [spec.real_shape for spec in specs])
@@ -45,19 +45,19 @@ def specialize(program: Program, given: Any) -> Program:
 
 
 def inline(program: Program, keep: Any) -> Program:
-    with _parsed(program._checked_text) as module:
+    with parsed(program._checked_text) as module:
         kept, notes = _select(keep, inlining.composite_names(module))
         for note in notes:
             warnings.warn(note, stacklevel=3)
         inlining.inline_composites(module, kept)
-        source_ops = [_after_inlining(op, kept) for op in program._source_ops]
+        source_ops = [op if op.composite in kept else inlined(op) for op in program._source_ops]
         return finish(program, module, source_ops=source_ops, notes=(*program._notes, *notes))
 
 
 def portable(program: Program, version: str, embed_weights: bool) -> tuple[bytes, list[PaddedSize]]:
     text, padded = _with_static_buffers(program)
     if embed_weights:
-        with _parsed(text) as module:
+        with parsed(text) as module:
             weights.embed_weights(module, list(program._constants().values()))
             text = printing.text_of(module)
     return serialize(text, version), padded
@@ -65,7 +65,7 @@ def portable(program: Program, version: str, embed_weights: bool) -> tuple[bytes
 
 def _with_static_buffers(program: Program) -> tuple[str, list[PaddedSize]]:
     if not program._signature.ranges:
-        with _parsed(program._checked_text) as module:
+        with parsed(program._checked_text) as module:
             try:
                 if has_dynamic_sizes(module.operation):
                     padded = pad_module(module)
@@ -80,7 +80,7 @@ def _with_static_buffers(program: Program) -> tuple[str, list[PaddedSize]]:
 
 
 @contextmanager
-def _parsed(text: str) -> Iterator[ir.Module]:
+def parsed(text: str) -> Iterator[ir.Module]:
     with new_context(), ir.Location.unknown():
         try:
             yield ir.Module.parse(text)
@@ -101,8 +101,8 @@ def finish(program: Program, module: ir.Module, **changes: Any) -> Program:
     )
 
 
-def _after_inlining(op: SourceOp, kept: Collection[str]) -> SourceOp:
-    if op.composite is None or op.composite in kept:
+def inlined(op: SourceOp) -> SourceOp:
+    if op.composite is None:
         return op
     outcome = op.outcome
     if outcome == "preserved" and op.rule != CUSTOM_CALL:

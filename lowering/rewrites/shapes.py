@@ -196,13 +196,13 @@ def _is_passed_check(op: ir.Operation) -> bool:
 
 
 def _operand_names(composite: ir.Operation) -> list[str]:
-    return torch_ops.operand_names(composite.attributes["composite_attributes"])
+    return torch_ops.operand_names(blocks.settings_of(composite))
 
 
 def _move_to_attributes(op: ir.Operation, settings: dict[str, Any], dropped: Sequence[int]) -> None:
     names = [ir.StringAttr.get(name) for name in _operand_names(op) if name not in settings]
     entries = {
-        **{entry.name: entry.attr for entry in op.attributes["composite_attributes"]},
+        **{entry.name: entry.attr for entry in blocks.settings_of(op)},
         **{name: attributes.from_python(value) for name, value in settings.items()},
         OPERAND_NAMES: ir.ArrayAttr.get(names),
     }

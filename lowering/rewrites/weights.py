@@ -1,11 +1,13 @@
-"""Turns `main`'s weight arguments into constants."""
+"""Tensors as constants and back, and `main`'s weight arguments as constants."""
 
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch_mlir import ir
 
 from lowering.importer import attributes
+from lowering.importer.torch_mlir_api import stablehlo
 from lowering.rewrites import blocks
 
 
@@ -35,3 +37,21 @@ def to_attribute(tensor: torch.Tensor) -> ir.Attribute:
     return ir.DenseElementsAttr.get(
         raw, type=attributes.tensor_type(tuple(dense.shape), dense.dtype)
     )
+
+
+def to_tensor(value: ir.Attribute) -> torch.Tensor:
+    shape, dtype = value.type.shape, attributes.DTYPES[str(value.type.element_type)]
+    if 0 in shape:
+        return torch.empty(shape, dtype=dtype)
+    if dtype == torch.bfloat16:
+        value = _bits_of(value)
+    return torch.from_numpy(np.array(value)).reshape(shape).view(dtype)
+
+
+def _bits_of(value: ir.Attribute) -> ir.Attribute:
+    """16-bit elements as integers, since the bindings cannot read bfloat16."""
+    type_ = ir.RankedTensorType.get(value.type.shape, ir.IntegerType.get_signless(16))
+    module = blocks.module_of(
+        [value.type], lambda given: ir.Operation.create("stablehlo.bitcast_convert", [type_], given)
+    )
+    return stablehlo.eval_module(module, [value])[0]

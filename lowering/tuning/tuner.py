@@ -84,7 +84,7 @@ def tune(
     from there. `executor` runs the trials, `jobs` at a time, and its workers' CPU is the target.
     """
     plan = Plan(seconds, path, executor, jobs, progress)
-    options = Options(preserve, None, threads, as_schedules(schedules))
+    options = Options(preserve, threads=threads, schedules=as_schedules(schedules))
     compilation = Compilation(Source(model, args, kwargs, dynamic_shapes), options)
     program = compilation.program()
     inputs: Sequence[torch.Tensor] | None = program._example_inputs

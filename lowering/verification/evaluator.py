@@ -17,7 +17,8 @@ from lowering.importer.attributes import DTYPES
 from lowering.importer.torch_mlir_api import new_context, stablehlo
 from lowering.program import Program
 from lowering.rewrites import blocks
-from lowering.verification.interpreter import NotInterpreted, to_tensor, typed_results
+from lowering.rewrites.weights import to_tensor
+from lowering.verification.interpreter import NotInterpreted, typed_results
 
 Tensor = torch.Tensor
 

@@ -6,15 +6,14 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
 import torch
 from torch_mlir import ir
 
 from lowering.errors import CheckError
-from lowering.importer.attributes import DTYPES
 from lowering.importer.torch_mlir_api import new_context
 from lowering.program import Program
-from lowering.rewrites.weights import to_attribute
+from lowering.rewrites import blocks
+from lowering.rewrites.weights import to_attribute, to_tensor
 from lowering.verification import stepper
 
 # More than the interpreter manages. It only spares a wait that is sure to be in vain.
@@ -45,7 +44,7 @@ def interpret(
         module = ir.Module.parse(program._checked_text)
         values = ir.ArrayAttr.get([to_attribute(tensor) for tensor in arguments])
         module.operation.attributes[stepper.ARGUMENTS] = values
-        stepper.write_module(module, request)
+        blocks.write_module(module, request)
         _run_child([sys.executable, "-P", stepper.__file__, str(request), str(answer)], seconds)
         found = ir.Module.parse(answer.read_bytes()).operation.attributes
         if stepper.FAILED_CHECK in found:
@@ -80,12 +79,3 @@ def _run_child(command: list[str], seconds: float) -> None:
         raise NotInterpreted(
             f"the reference interpreter stopped with status {child.returncode}: {last_words}"
         )
-
-
-def to_tensor(value: ir.Attribute) -> torch.Tensor:
-    shape, dtype = value.type.shape, DTYPES[str(value.type.element_type)]
-    if 0 in shape:
-        return torch.empty(shape, dtype=dtype)
-    if dtype == torch.bfloat16:
-        value = stepper.bits_of(value)
-    return torch.from_numpy(np.array(value)).reshape(shape).view(dtype)

@@ -14,6 +14,7 @@ import torch
 from torch_mlir import ir
 
 from lowering.errors import ArgumentError, FormatError
+from lowering.foreign import read_contents
 from lowering.importer import attributes
 from lowering.importer.torch_mlir_api import new_context
 from lowering.program import Program
@@ -53,13 +54,17 @@ def write_test(program: Program, expected: Sequence[torch.Tensor], path: Path) -
 
 
 def is_test(model: Any) -> bool:
-    return isinstance(model, str | os.PathLike) and os.fspath(model).endswith(".mlir")
+    """Any other `.mlir` file is plain StableHLO."""
+    if not (isinstance(model, str | os.PathLike) and os.fspath(model).endswith(".mlir")):
+        return False
+    contents = read_contents(model)[0]
+    return any(mark.encode() in contents for mark in (f"\n{_MANIFEST}", _HEADER.split("\n")[0]))
 
 
 def read_test(path: Path) -> tuple[Program, list[torch.Tensor]]:
     """The program, with its example, and the results that it should give."""
     try:
-        text, is_marked, footer = path.read_text(encoding="utf-8").rpartition(f"\n{_MANIFEST}")
+        text, is_marked, footer = path.read_text(encoding="utf-8-sig").rpartition(f"\n{_MANIFEST}")
     except (OSError, UnicodeError) as error:
         raise FormatError(f"cannot read the test {path}: {error}") from error
     if not is_marked:

@@ -27,7 +27,8 @@ Tensors = Sequence[torch.Tensor]
 def example_of(program: Program) -> Tensors:
     if program._example_inputs is None and program._signature.inputs:
         raise ArgumentError(
-            "the program has no example to run: extract it with record=True, or --record"
+            "the program has no example to run: give it arguments or --inputs, or extract it with "
+            "record=True, or --record"
         )
     return program._example_inputs or ()
 
@@ -52,7 +53,6 @@ def compare_program(
     """`stored` is what a test expects of the first call."""
     program = compilation.program()
     executable = build_executable(compilation)
-    tolerance = _tolerance(program) if limits.tolerance is None else limits.tolerance
     subject = "the program's StableHLO" if stored is None else "the expected results"
     for number, inputs in enumerate(calls, 1):
         _log.info("comparing call %d", number)
@@ -63,7 +63,7 @@ def compare_program(
             raise ArgumentError(f"the program fails on these arguments: {error}") from error
         executable.state.reset()
         try:
-            wrong = _differences(program, executable._run(inputs), expected, tolerance)
+            wrong = differences(program, executable._run(inputs), expected, limits.tolerance)
         except CheckError as error:
             wrong = {"the call": Difference(math.inf, f"fails where it should not: {error}")}
         if wrong:
@@ -74,9 +74,10 @@ def compare_program(
     return Report({"compiled": "matches"}, None, f"compiled: matches {subject}")
 
 
-def _differences(
-    program: Program, actual: Tensors, expected: Tensors, tolerance: float
+def differences(
+    program: Program, actual: Tensors, expected: Tensors, tolerance: float | None
 ) -> dict[str, Difference]:
+    tolerance = _tolerance(program) if tolerance is None else tolerance
     found = {
         spec.name: comparison.difference(got, Expected(want, tolerance, torch.tensor(False)))
         for spec, got, want in zip(program._signature.results, actual, expected, strict=True)

@@ -8,7 +8,7 @@ torch, which would take longer than most runs do.
 """
 
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -117,37 +117,7 @@ def _isolate(
                     user.operands[index] = blocks.constant(values[operand], op.location, before)
         return twin
 
-    return _module_of(types, copy)
-
-
-def bits_of(value: ir.Attribute) -> ir.Attribute:
-    """16-bit elements as integers, since the bindings cannot read bfloat16."""
-    type_ = ir.RankedTensorType.get(value.type.shape, ir.IntegerType.get_signless(16))
-    module = _module_of(
-        [value.type], lambda given: ir.Operation.create("stablehlo.bitcast_convert", [type_], given)
-    )
-    return stablehlo.eval_module(module, [value])[0]
-
-
-def _module_of(
-    types: Sequence[ir.Type], write: Callable[[list[ir.Value]], ir.Operation]
-) -> ir.Module:
-    """A module whose `main` takes `types`, and returns the results of the op that is written."""
-    module = ir.Module.create()
-    with ir.InsertionPoint(module.body):
-        main = ir.Operation.create(
-            "func.func", [], [], {"sym_name": ir.StringAttr.get("main")}, regions=1
-        )
-    block = main.regions[0].blocks.append(*types)
-    with ir.InsertionPoint(block):
-        ir.Operation.create("func.return", [], list(write(list(block.arguments)).results))
-    blocks.update_type(main)
-    return module
-
-
-def write_module(module: ir.Module, path: Path) -> None:
-    with path.open("wb") as file:
-        module.operation.write_bytecode(file)
+    return blocks.module_of(types, copy)
 
 
 def _serve(paths: Sequence[Path]) -> None:
@@ -160,7 +130,7 @@ def _serve(paths: Sequence[Path]) -> None:
             answer.operation.attributes[RESULTS] = ir.ArrayAttr.get(results)
         except FailedCheck as failure:
             answer.operation.attributes[FAILED_CHECK] = ir.StringAttr.get(str(failure))
-        write_module(answer, paths[1])
+        blocks.write_module(answer, paths[1])
 
 
 if __name__ == "__main__":

@@ -9,6 +9,8 @@ from typing import Any
 
 from torch.export import ExportedProgram
 
+from lowering.backends.interface import Backend
+from lowering.backends.registry import find_backend
 from lowering.errors import ArgumentError
 from lowering.options import Options
 from lowering.preserve import DEFAULT_PRESERVE
@@ -16,7 +18,7 @@ from lowering.program import Program
 from lowering.schedules import Schedules, as_schedules
 from lowering.signature import Signature
 from lowering.stages import Compilation, Source
-from lowering.target import Target, resolve_target
+from lowering.target import Target
 from lowering.verification.lit_tests import is_test, read_test, write_test
 from lowering.verification.programs import Tensors, compare_program, example_of, reference_results
 from lowering.verification.report import Report
@@ -33,7 +35,7 @@ def verify(
     *,
     dynamic_shapes: Any = None,
     preserve: Iterable[Any] = DEFAULT_PRESERVE,
-    target: str | Target = "cpu",
+    target: str | Target | Backend = "cpu",
     threads: int | None = None,
     schedules: Schedules | str | os.PathLike[str] | None = None,
     more_calls: Sequence[Sequence[Any] | Mapping[str, Any]] = (),
@@ -56,7 +58,7 @@ def verify(
             "argument 'more_calls': expected a list of tuples of arguments or dicts of keywords, "
             "such as [(x,), (y,)]"
         )
-    options = Options(preserve, resolve_target(target), threads, as_schedules(schedules))
+    options = Options(preserve, find_backend(target), threads, as_schedules(schedules))
     compilation = Compilation(Source(model, args, kwargs, dynamic_shapes), options)
     calls = [Call((), call) if isinstance(call, Mapping) else Call(call) for call in more_calls]
     return compare(compilation, tolerance, interpreter_seconds, lambda _: calls)
@@ -70,8 +72,8 @@ def compare(
 ) -> Report:
     """The signature is known only once the model is exported."""
     if tolerance is not None:
-        _check_amount("tolerance", tolerance)
-    _check_amount("interpreter_seconds", seconds)
+        check_amount("tolerance", tolerance)
+    check_amount("interpreter_seconds", seconds)
     limits, source, stored = Limits(tolerance, seconds), compilation.source, None
     if is_test(source.model):
         if source.args is not None or source.kwargs is not None:
@@ -100,11 +102,11 @@ def _as_tensors(compilation: Compilation, more_calls: Sequence[Call]) -> list[Te
 
 
 def save_test(program: Program, path: Path) -> None:
-    if not is_test(path):
+    if path.suffix != ".mlir":
         raise ArgumentError(f"cannot save the test to {path}: its name must end in .mlir")
     write_test(program, reference_results(program, example_of(program), INTERPRETER_SECONDS), path)
 
 
-def _check_amount(name: str, value: object) -> None:
+def check_amount(name: str, value: object) -> None:
     if not isinstance(value, int | float) or isinstance(value, bool) or not 0 <= value < math.inf:
         raise ArgumentError(f"argument '{name}': expected a number from 0 up, got {value!r}")

@@ -37,6 +37,9 @@ static LogicalResult flatten(func::FuncOp function) {
 
 namespace {
 
+/// The attributes of each declaration of a kernel that is linked in.
+using Externals = llvm::StringMap<DictionaryAttr>;
+
 /// Builds a function whose arguments come from an array of slots.
 class SlotFunction {
 protected:
@@ -130,8 +133,8 @@ public:
 class EntryFunction : SlotFunction {
 public:
   EntryFunction(func::FuncOp original, const LLVMTypeConverter &types,
-                ArrayRef<Attribute> checks)
-      : SlotFunction(original, types), checks(checks) {}
+                ArrayRef<Attribute> checks, const Externals &externals)
+      : SlotFunction(original, types), checks(checks), externals(externals) {}
 
   void build() {
     if (original.isPublic()) {
@@ -226,11 +229,12 @@ private:
     b.setInsertionPointToEnd(next);
   }
 
-  void returnOnFailure(Value status) {
-    returnUnless(LLVM::ICmpOp::create(b, LLVM::ICmpPredicate::eq, status,
-                                      integer(i32, LOWERING_OK)),
-                 status);
+  Value isOk(Value status) {
+    return LLVM::ICmpOp::create(b, LLVM::ICmpPredicate::eq, status,
+                                integer(i32, LOWERING_OK));
   }
+
+  void returnOnFailure(Value status) { returnUnless(isOk(status), status); }
 
   void rewrite(memref::AllocOp op) {
     Value data = callRuntime(kAllocateSlot, pointer,
@@ -241,9 +245,13 @@ private:
     values.map(op.getResult(), toBuffer(data, op.getType()));
   }
 
+  Value statusOf(Attribute message) {
+    return integer(i32, llvm::find(checks, message) - checks.begin() + 1);
+  }
+
   void rewrite(AssertOp op) {
-    int64_t check = llvm::find(checks, op.getMessageAttr()) - checks.begin();
-    returnUnless(values.lookup(op.getCondition()), integer(i32, check + 1));
+    returnUnless(values.lookup(op.getCondition()),
+                 statusOf(op.getMessageAttr()));
   }
 
   void rewrite(ParallelOp op) {
@@ -264,13 +272,25 @@ private:
       return;
     }
     fillSlots(callSlots, op.getOperands());
-    if (auto site = op->getAttrOfType<IntegerAttr>(kSiteAttr)) {
-      Value number = integer(i64, site.getInt());
-      LLVM::StoreOp::create(b, number, getSlot(runtime, kSiteSlot));
+    auto callKernel = [&](StringAttr symbol) {
+      return LLVM::CallOp::create(b, i32, symbol,
+                                  ValueRange{runtime, callSlots})
+          .getResult();
+    };
+    if (DictionaryAttr external = externals.lookup(op.getCallee())) {
+      announceSite(LOWERING_EXTERNAL_SITE);
+      Value succeeded =
+          isOk(callKernel(external.getAs<StringAttr>(kSymbolAttr)));
+      return returnUnless(succeeded, statusOf(external.get(kFailureAttr)));
     }
-    returnOnFailure(LLVM::CallOp::create(b, i32, op.getCalleeAttr(),
-                                         ValueRange{runtime, callSlots})
-                        .getResult());
+    if (auto site = op->getAttrOfType<IntegerAttr>(kSiteAttr))
+      announceSite(site.getInt());
+    returnOnFailure(callKernel(op.getCalleeAttr().getAttr()));
+  }
+
+  void announceSite(int64_t site) {
+    Value number = integer(i64, site);
+    LLVM::StoreOp::create(b, number, getSlot(runtime, kSiteSlot));
   }
 
   void rewrite(func::ReturnOp op) {
@@ -280,6 +300,7 @@ private:
   }
 
   ArrayRef<Attribute> checks;
+  const Externals &externals;
   Value runtime, callSlots;
   int parallelLoops = 0;
 };
@@ -297,12 +318,25 @@ struct ApplyAbi : impl::ApplyAbiBase<ApplyAbi> {
 
     bool hasMain = module.lookupSymbol("main");
     LLVMTypeConverter types(&getContext());
+    Externals externals;
+    for (auto function : module.getOps<func::FuncOp>())
+      if (function->hasAttr(kSymbolAttr))
+        externals[function.getName()] = function->getAttrDictionary();
+    DenseSet<Attribute> declared;
     for (auto function : llvm::to_vector(module.getOps<func::FuncOp>())) {
-      if (function.isExternal() && !function->hasAttr(kScheduleAttr))
+      if (auto symbol = function->getAttrOfType<StringAttr>(kSymbolAttr)) {
+        // Its uses differ in their types, and share the symbol.
+        if (!declared.insert(symbol).second) {
+          function.erase();
+          continue;
+        }
+        function.setName(symbol);
+      } else if (function.isExternal() && !function->hasAttr(kScheduleAttr)) {
         continue;
+      }
       if (function.isPublic() && failed(flatten(function)))
         return signalPassFailure();
-      EntryFunction(function, types, checks.getValue()).build();
+      EntryFunction(function, types, checks.getValue(), externals).build();
       function.erase();
     }
     if (!hasMain)

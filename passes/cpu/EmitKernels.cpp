@@ -100,8 +100,9 @@ namespace {
 struct EmitKernels : impl::EmitKernelsBase<EmitKernels> {
   void runOnOperation() override {
     for (auto function : llvm::to_vector(getOperation().getOps<func::FuncOp>()))
-      if (function->hasAttr(kScheduleAttr) && function.getNumResults() > 0 &&
-          failed(emitKernel(function)))
+      if ((function->hasAttr(kScheduleAttr) ||
+           function->hasAttr(kSymbolAttr)) &&
+          function.getNumResults() > 0 && failed(emitKernel(function)))
         signalPassFailure();
   }
 };

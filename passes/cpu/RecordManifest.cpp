@@ -30,6 +30,8 @@ static SmallVector<Attribute> listKernels(Builder &b, ModuleOp module,
           {"function", function.getNameAttr()},
           {"target", b.getStringAttr(nameTarget(target))}};
       Operation *kernel = symbols.lookup(name);
+      if (kernel->hasAttr(kSymbolAttr))
+        continue;
       if (Attribute structure = kernel->getAttr(kStructureAttr))
         entry.emplace_back("structure", structure);
       if (Attribute schedule = kernel->getAttr(kScheduleAttr))
@@ -113,6 +115,9 @@ struct RecordManifest : impl::RecordManifestBase<RecordManifest> {
                             getElementBytes(type));
     SetVector<Attribute> checks;
     module.walk([&](AssertOp op) { checks.insert(op.getMessageAttr()); });
+    for (auto function : module.getOps<func::FuncOp>())
+      if (Attribute failure = function->getAttr(kFailureAttr))
+        checks.insert(failure);
 
     SmallVector<NamedAttribute> chip = {
         {"triple", b.getStringAttr(target->getTriple())},

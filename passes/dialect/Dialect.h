@@ -21,6 +21,10 @@ constexpr llvm::StringLiteral kManifestAttr = "lowering.manifest";
 constexpr llvm::StringLiteral kStructureAttr = "lowering.structure";
 constexpr llvm::StringLiteral kScheduleAttr = "lowering.schedule";
 
+/// On the declaration of a kernel that is linked in, as in `lowering.external`.
+constexpr llvm::StringLiteral kSymbolAttr = "lowering.symbol";
+constexpr llvm::StringLiteral kFailureAttr = "lowering.failure";
+
 /// On a call of a kernel: its position among the manifest's sites.
 constexpr llvm::StringLiteral kSiteAttr = "lowering.site";
 

@@ -28,6 +28,26 @@ def Lowering_KernelOp : Lowering_Op<"kernel", [Pure, SizedOpInterface]> {
   let hasRegionVerifier = 1;
 }
 
+def Lowering_ExternalOp : Lowering_Op<"external", [Pure, SizedOpInterface,
+    AttrSizedOperandSegments]> {
+  let summary = "Runs a kernel that is linked in as `symbol`";
+  let description = [{
+    It gets a slot for each input and then for each result. If it fails, the
+    call ends with the message `failure`.
+  }];
+  let arguments = (ins
+    Variadic<AnyTypeOf<[Index, AnyRankedTensor]>>:$inputs,
+    Variadic<Index>:$sizes,
+    StrAttr:$symbol,
+    StrAttr:$failure
+  );
+  let results = (outs Variadic<AnyRankedTensor>:$outputs);
+  let assemblyFormat = [{
+    $symbol `(` $inputs `)` (`sizes` `[` $sizes^ `]`)? `else` $failure attr-dict
+    `:` functional-type($inputs, $outputs)
+  }];
+}
+
 def Lowering_CallOp : Lowering_Op<"call", [Pure, SizedOpInterface,
     AttrSizedOperandSegments,
     DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {

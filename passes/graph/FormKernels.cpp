@@ -53,7 +53,8 @@ static bool isFusable(Operation *op) {
   if (isLiteral(op))
     return true;
   return op->getNumResults() > 0 && isTensor(op->getResult(0)) &&
-         !isa<arith::ConstantOp, BarrierOp, BindSizesOp, KernelOp>(op) &&
+         !isa<arith::ConstantOp, BarrierOp, BindSizesOp, ExternalOp, KernelOp>(
+             op) &&
          !isControlFlow(op);
 }
 

@@ -41,8 +41,9 @@ static bool isSupported(Operation *op) {
   return isInGraph &&
          isa<func::ReturnOp, LoopOp, scf::IfOp, ScatterOp, ScanOp, ArgsortOp,
              linalg::FillOp, tensor::EmptyOp, tensor::FromElementsOp, AssertOp,
-             BarrierOp, BindSizesOp, ReshapeOp, SliceOp, PadOp, ConcatOp,
-             MatmulOp, ConvOp, AttentionOp, SoftmaxOp, NormalizeOp>(op);
+             BarrierOp, BindSizesOp, ExternalOp, ReshapeOp, SliceOp, PadOp,
+             ConcatOp, MatmulOp, ConvOp, AttentionOp, SoftmaxOp, NormalizeOp>(
+             op);
 }
 
 /// Starts an error with the name of the user's op, if `loc` has one.

@@ -25,6 +25,20 @@ static Value takeTarget(ScatterOp scatter) {
   return target;
 }
 
+static void declareAndCall(ExternalOp op, SymbolTable &symbols) {
+  ImplicitLocOpBuilder b(op.getLoc(), op);
+  auto declaration = func::FuncOp::create(
+      op.getLoc(), ("external." + op.getSymbol()).str(),
+      b.getFunctionType(op.getInputs().getTypes(), op.getResultTypes()));
+  declaration.setPrivate();
+  declaration->setAttr(kSymbolAttr, op.getSymbolAttr());
+  declaration->setAttr(kFailureAttr, op.getFailureAttr());
+  op.replaceAllUsesWith(CallOp::create(b, op.getResultTypes(),
+                                       symbols.insert(declaration),
+                                       op.getInputs(), op.getSizes(), Value()));
+  op.erase();
+}
+
 namespace {
 struct OutlineKernels : impl::OutlineKernelsBase<OutlineKernels> {
   void runOnOperation() override {
@@ -33,6 +47,7 @@ struct OutlineKernels : impl::OutlineKernelsBase<OutlineKernels> {
     SmallVector<KernelOp> kernels;
     getOperation().walk([&](KernelOp kernel) { kernels.push_back(kernel); });
 
+    getOperation().walk([&](ExternalOp op) { declareAndCall(op, symbols); });
     for (KernelOp kernel : kernels) {
       auto scatter = dyn_cast<ScatterOp>(getRoot(kernel.getBody().front()));
       Value init = scatter ? takeTarget(scatter) : Value();

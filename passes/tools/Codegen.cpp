@@ -36,7 +36,8 @@ static llvm::Error writeFile(StringRef path, StringRef contents) {
 
 /// Calls of libm and libc stay undefined: the process that loads the library
 /// has both, and so linking needs no sysroot.
-static llvm::Error link(ArrayRef<StringRef> objects, StringRef library) {
+static llvm::Error link(ArrayRef<StringRef> objects,
+                        ArrayRef<std::string> files, StringRef library) {
   SmallString<128> folder;
   if (std::error_code error = fs::createUniqueDirectory("lowering", folder))
     return llvm::createFileError(folder, error);
@@ -49,6 +50,7 @@ static llvm::Error link(ArrayRef<StringRef> objects, StringRef library) {
     if (llvm::Error error = writeFile(command.back(), object))
       return error;
   }
+  llvm::append_range(command, files);
   std::string reason;
   if (llvm::sys::ExecuteAndWait(
           LOWERING_LLD, SmallVector<StringRef>(command.begin(), command.end()),
@@ -99,6 +101,9 @@ int main(int argc, char **argv) {
   cl::opt<bool> separateBuffers("separate-buffers",
                                 cl::desc("As lowering-plan-memory's option"),
                                 cl::cat(ours));
+  cl::list<std::string> linked(
+      "link", cl::desc("An object file with kernels that the module declares"),
+      cl::cat(ours));
   cl::HideUnrelatedOptions(ours);
   cl::ParseCommandLineOptions(argc, argv, "The lowering code generator\n");
 
@@ -126,7 +131,7 @@ int main(int argc, char **argv) {
       *pieces, [](const Piece &piece) { return StringRef(piece.code); });
 
   llvm::Error error = format == CodeFormat::Object
-                          ? link(code, output)
+                          ? link(code, linked, output)
                           : writeFile(output, llvm::join(code, "\n"));
   if (!error && !manifest.empty())
     error =

@@ -17,9 +17,11 @@ static ModuleOp isolate(OpBuilder &outer, func::FuncOp function, ModuleOp whole,
   SetVector<Operation *> callees;
   Attribute checks = b.getArrayAttr({});
   function.walk([&](Operation *op) {
-    if (auto call = dyn_cast<CallOp>(op))
-      callees.insert(symbols.lookup(call.getCallee()));
-    else if (isa<AssertOp>(op))
+    auto call = dyn_cast<CallOp>(op);
+    Operation *callee = call ? symbols.lookup(call.getCallee()) : nullptr;
+    if (callee)
+      callees.insert(callee);
+    if (isa<AssertOp>(op) || (callee && callee->hasAttr(kFailureAttr)))
       checks =
           whole->getAttrOfType<DictionaryAttr>(kManifestAttr).get("checks");
   });

@@ -11,8 +11,8 @@ import torch
 from torch.utils import _pytree as pytree
 
 from lowering.artifact import Artifact, WeightSpec
-from lowering.executable import Executable
 from lowering.manifest import Kernel, Manifest
+from lowering.native_executable import NativeExecutable
 from lowering.signature import Leaf, Signature, SymbolicSize, TensorSpec
 from lowering.target import Target
 
@@ -68,13 +68,13 @@ def lookup(weights, target=HOST, flags=()):
         WeightSpec("offset", "torch.float32", [4], is_kept=True),
     ]
     code = build("lookup.c", *flags)
-    return Executable(Artifact(code, manifest, signature, specs, weights, None), threads=None)
+    return NativeExecutable(Artifact(code, manifest, signature, specs, weights, None), threads=None)
 
 
 def copy(dtype):
     code = build("copy.c", f"-DELEMENT_BYTES={dtype.itemsize}")
     signature = signature_of(TensorSpec("x", dtype, (N,)), [TensorSpec("y", dtype, (N,))])
-    return Executable(Artifact(code, Manifest(HOST, (), (), ()), signature, [], {}, None), 1)
+    return NativeExecutable(Artifact(code, Manifest(HOST, (), (), ()), signature, [], {}, None), 1)
 
 
 def probe(threads):
@@ -82,7 +82,7 @@ def probe(threads):
     manifest = Manifest(HOST, (), ("an event never happened", "bad scratch", "bad arena"), ())
     reports = TensorSpec("reports", torch.int64, (N, 2))
     signature = signature_of(TensorSpec("request", torch.int64, (7,)), [reports])
-    return Executable(Artifact(build("probe.c"), manifest, signature, [], {}, None), threads)
+    return NativeExecutable(Artifact(build("probe.c"), manifest, signature, [], {}, None), threads)
 
 
 def stray():
@@ -90,7 +90,9 @@ def stray():
     manifest = Manifest(HOST, (24,), (), ())
     outputs = [TensorSpec("bytes", torch.uint8, (24,))]
     signature = signature_of(TensorSpec("request", torch.int64, (3,)), outputs)
-    return Executable(Artifact(build("stray.c"), manifest, signature, [], {}, None), threads=1)
+    return NativeExecutable(
+        Artifact(build("stray.c"), manifest, signature, [], {}, None), threads=1
+    )
 
 
 def request(count=1, *, loops=1, scratch=0, arena=0, together=0, first_is_last=0, gate=0):

@@ -1,4 +1,6 @@
+import itertools
 import json
+import os
 import subprocess
 import sys
 
@@ -9,7 +11,7 @@ from driver.c_libraries import FOREIGN, lookup, lookup_reference, lookup_weights
 from torch.testing import assert_close
 
 import lowering
-from lowering import executable
+from lowering import native_executable
 
 IDS = torch.tensor([7, 0, 3])
 FILES = ["constants.safetensors", "manifest.json", "model.so"]
@@ -84,7 +86,7 @@ def test_a_foreign_artifact_is_prepared_where_it_can_run(tmp_path, weights, monk
     with pytest.raises(lowering.FormatError, match=FOREIGN.triple):
         lowering.load(tmp_path)
     # The library is really this machine's, so it can play the other one.
-    monkeypatch.setattr(executable, "why_not_runnable", lambda target: None)
+    monkeypatch.setattr(native_executable, "why_not_runnable", lambda target: None)
     assert_close(lowering.load(tmp_path)(IDS)[0], lookup_reference(weights, IDS))
 
 
@@ -104,3 +106,29 @@ def test_a_failed_save_leaves_the_old_artifact(saved, weights, monkeypatch):
     with pytest.raises(lowering.ArgumentError, match="No space left"):
         lookup(lookup_weights()).save(saved)
     assert_close(lowering.load(saved)(IDS)[0], lookup_reference(weights, IDS))
+
+
+def die_after(count):
+    steps = itertools.count()
+
+    def step(event, _):
+        if event.startswith(("open", "os.re", "os.rm", "ctypes.")) and next(steps) == count:
+            os._exit(1)
+
+    sys.addaudithook(step)
+
+
+def test_a_kill_at_any_step_of_a_save_leaves_a_whole_artifact(saved, weights):
+    newer = lookup_weights()
+    answers = [lookup_reference(one, IDS) for one in (weights, newer)]
+    executable, seen, was_killed = lookup(newer), [], True
+    executable.save(saved.with_name("warm-up"))
+    while was_killed:
+        if not (child := os.fork()):
+            die_after(len(seen))
+            executable.save(saved)
+            os._exit(0)
+        was_killed = os.waitpid(child, 0)[1] != 0
+        result = lowering.load(saved)(IDS)[0]
+        seen.append([torch.allclose(result, x) for x in answers].index(True))
+    assert seen == sorted(seen) and {*seen} == {0, 1}

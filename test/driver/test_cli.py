@@ -1,6 +1,9 @@
+import contextlib
 import json
+import os
 import re
 import runpy
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -194,3 +197,32 @@ def test_the_installed_command_reports_without_a_traceback():
     process = subprocess.run(command, capture_output=True, text=True)
     assert process.returncode == 1
     assert process.stderr.startswith("lowering: error: gone.pt2 does not exist")
+
+
+def running_in_group(group):
+    found = []
+    for path in Path("/proc").glob("[0-9]*/stat"):
+        with contextlib.suppress(OSError):
+            name, _, rest = path.read_text().rpartition(")")
+            state, _, its_group = rest.split()[:3]
+            found += [name] * (int(its_group) == group and state != "Z")
+    return found
+
+
+def test_ctrl_c_leaves_no_process_and_no_file(lowering, tmp_path):
+    lowering("export", MODEL, "-o", "program")
+    (scratch := tmp_path / "scratch").mkdir()
+    cache = {"LOWERING_CACHE_DIR": str(tmp_path / "cache")}
+    command = [sys.executable, "-m", "lowering", "compile", "program", "-o", "artifact"]
+    environment = os.environ | cache | {"TMPDIR": str(scratch)}
+    process = subprocess.Popen(
+        command, env=environment, stderr=subprocess.PIPE, text=True, start_new_session=True
+    )
+    assert any("generating and linking" in line for line in process.stderr)
+    while not any("codeg" in name for name in running_in_group(process.pid)):
+        assert process.poll() is None
+    os.killpg(process.pid, signal.SIGINT)
+    assert (process.communicate()[1], process.returncode) == ("lowering: interrupted\n", 130)
+    assert not running_in_group(process.pid)
+    assert not [*scratch.glob("lowering*"), *tmp_path.glob("artifact")]
+    subprocess.run(command, env=environment, check=True)

@@ -113,7 +113,7 @@ def test_lit_passes_a_test_and_fails_a_changed_one(block, tmp_path):
         (lambda text: text.replace("2x32x10x8", "2x32x10x9"), "damaged"),
         (lambda text: text.replace("<2x", "<3x"), "not that of the stored tensors"),
         (lambda text: text.replace('"version": 1,', '"version": 2,'), "format version 2"),
-        (lambda text: "module {}", "not a test"),
+        (lambda text: text.partition("// lowering.manifest")[0], "not a test"),
     ],
 )
 def test_a_damaged_test(block, tmp_path, edit, words):

@@ -220,3 +220,15 @@ def test_a_damaged_program_is_a_format_error(tied, tmp_path, message):
     DAMAGE[message](tmp_path)
     with pytest.raises(FormatError, match=message):
         load_program(tmp_path)
+
+
+def test_a_full_disk_leaves_the_saved_program(tmp_path, monkeypatch):
+    def fill_the_disk(*args):
+        raise OSError("No space left on device")
+
+    program = export(torch.neg, (torch.ones(2),))
+    program.save(tmp_path)
+    monkeypatch.setattr("safetensors.torch.save_file", fill_the_disk)
+    with pytest.raises(ArgumentError, match="No space left"):
+        export(torch.abs, (torch.ones(2),)).save(tmp_path)
+    assert str(load_program(tmp_path)) == str(program)

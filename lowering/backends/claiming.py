@@ -1,0 +1,77 @@
+"""Gives a program the form in which a back end receives it."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+
+from torch_mlir import ir
+
+from lowering.backends import uses
+from lowering.backends.interface import Backend, Claim
+from lowering.errors import UnsupportedError
+from lowering.program import Program
+from lowering.report import CUSTOM_CALL, SourceOp
+from lowering.rewrites import inlining, programs
+
+
+def adapt(program: Program, backend: Backend) -> Program:
+    program = backend.rewrite(program)
+    changes = Changes(program, backend)
+    with programs.parsed(program._checked_text) as module:
+
+        def is_unclaimed(op: ir.Operation) -> bool:
+            use = uses.use_of(op)
+            if uses.find_claim(backend.claims, use):
+                return False
+            objections = (x._objection(use) for x in backend.claims if x._is_for(use.name))
+            changes.decline(op, next(objections, None))
+            return True
+
+        inlining.inline_where(module, is_unclaimed)
+        refuse_custom_calls(module, backend.claims, backend)
+        return changes.finish(module)
+
+
+def refuse_custom_calls(module: ir.Module, claims: Sequence[Claim], backend: Backend) -> None:
+    problems = [
+        f"{uses.describe(op)} has no body, and the target '{backend}' has no kernel for this "
+        f"{CUSTOM_CALL}; add lowering.Preserve(op, body=...) to preserve"
+        for op in uses.claimable_ops(module.operation)
+        if op.name == CUSTOM_CALL and not uses.find_claim(claims, uses.use_of(op))
+    ]
+    if problems:
+        raise UnsupportedError("\n  ".join(["the program cannot be compiled:", *problems]))
+
+
+class Changes:
+    """What became of each composite, for `explain`."""
+
+    def __init__(self, program: Program, backend: Backend) -> None:
+        self._program, self._backend = program, backend
+        self._new_names: dict[tuple[str, str], str | None] = {}
+        self._notes = dict.fromkeys(program._notes)
+
+    def rename(self, op: ir.Operation, name: str | None) -> None:
+        self._new_names[op.attributes["name"].value, uses.node_of(op)] = name
+
+    def decline(self, op: ir.Operation, reason: str | None) -> None:
+        self.rename(op, None)
+        if reason:
+            self._notes[f"the target '{self._backend}' declines {uses.describe(op)}: {reason}"] = (
+                None
+            )
+
+    def finish(self, module: ir.Module) -> Program:
+        program = programs.finish(self._program, module, notes=list(self._notes))
+        left = {composite.name for composite in program.composites}
+        source_ops = [_follow(op, self._new_names, left) for op in program._source_ops]
+        return program._replace(source_ops=source_ops)
+
+
+def _follow(
+    op: SourceOp, new_names: Mapping[tuple[str, str], str | None], left: set[str]
+) -> SourceOp:
+    for node in op.nodes:
+        if (key := (op.composite or "", node)) in new_names:
+            name = new_names[key]
+            return dataclasses.replace(op, composite=name) if name else programs.inlined(op)
+    return op if op.composite in left else programs.inlined(op)

@@ -1,0 +1,62 @@
+"""Our CPU back end, which others can extend with kernels in C."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, final
+
+from lowering.backends.interface import ANY_NAME, Backend, Claim
+from lowering.errors import ArgumentError
+from lowering.target import Target
+
+if TYPE_CHECKING:
+    from lowering.executable import Executable
+    from lowering.program import Program
+
+
+@dataclass(frozen=True, kw_only=True)
+class CKernel(Claim):
+    """A claim that the function `symbol` in the `.c` or `.o` file `source` serves.
+
+    It gets the named `attributes` as tensors, in that order. See `lowering_kernel.h`.
+    """
+
+    source: str | os.PathLike[str]
+    symbol: str
+    attributes: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not (self.symbol.isascii() and self.symbol.isidentifier()):
+            raise ArgumentError(f"CKernel({self.name!r}): {self.symbol!r} is not a name in C")
+        if isinstance(self.attributes, str):
+            raise ArgumentError(f"CKernel({self.name!r}): attributes must be a list of names")
+
+
+class CpuBackend(Backend):
+    """Generated code for `machine`, by default this one, that calls `kernels` where they apply.
+
+    `passes` maps the library of each pass plug-in to a pipeline that runs on the `linalg` stage.
+    """
+
+    takes_dynamic_shapes = True
+
+    def __init__(
+        self,
+        kernels: Iterable[CKernel] = (),
+        *,
+        passes: Mapping[Any, str] | None = None,
+        machine: Target | None = None,
+    ) -> None:
+        self.name = self.name or ("cpu" if type(self) is CpuBackend else "")
+        self.kernels, self.passes, self.machine = tuple(kernels), dict(passes or {}), machine
+        if not all(isinstance(kernel, CKernel) for kernel in self.kernels):
+            raise ArgumentError("argument 'kernels': expected a list of lowering.CKernel")
+        # The passes inline whatever has no kernel.
+        self.claims = (*self.kernels, Claim(ANY_NAME, versions=None))
+
+    @final
+    def compile(self, program: "Program") -> "Executable":
+        from lowering.driver import compile
+
+        return compile(program, target=self)

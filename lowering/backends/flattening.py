@@ -1,0 +1,83 @@
+"""A program as a plain function of real tensors, which is all that a back end has to run."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import torch
+from torch_mlir import ir
+
+from lowering.errors import UnsupportedError
+from lowering.importer import printing
+from lowering.importer.attributes import DTYPES
+from lowering.portable_folder import PaddedSize
+from lowering.program import Program
+from lowering.rewrites import blocks, programs
+from lowering.rewrites.padding.functions import has_dynamic_sizes, pad_module
+from lowering.signature import Signature, TensorSpec
+
+
+def flatten(program: Program) -> Program:
+    """The state becomes the first inputs, and a complex number a pair of reals."""
+    signature = program._signature
+    inputs = [_real(spec) for spec in (*signature.state, *signature.inputs)]
+    flat = Signature.of_tensors(inputs, [_real(spec) for spec in signature.results])
+    return program._replace(
+        weights={name: as_real(x) for name, x in program._constants().items()},
+        signature=dataclasses.replace(flat, ranges=signature.ranges, guards=signature.guards),
+        example_inputs=None,
+    )
+
+
+def pad(program: Program) -> tuple[Program, list[PaddedSize]]:
+    """With static buffers for the sizes that depend on data, which follow the results."""
+    with programs.parsed(program._checked_text) as module:
+        if not has_dynamic_sizes(module.operation):
+            return program, []
+        try:
+            padded = pad_module(module)
+        except UnsupportedError as error:
+            raise UnsupportedError(f"the target needs static shapes, but got {error}") from error
+        results = blocks.returned(blocks.functions_of(module)["main"])
+        signature = Signature.of_tensors(program._signature.inputs, list(map(_spec_of, results)))
+        return programs.finish(program, module, signature=signature), padded
+
+
+def trim(results: Sequence[torch.Tensor], padded: Sequence[PaddedSize]) -> list[torch.Tensor]:
+    count = len(results) - len(padded)
+    trimmed = list(results[:count])
+    for size, length in zip(padded, results[count:], strict=True):
+        trimmed[size.result] = trimmed[size.result].narrow(size.dim, 0, int(length)).contiguous()
+    return trimmed
+
+
+def only_checks(program: Program) -> Program | None:
+    """What the run-time checks need, and no results. None if there are no checks."""
+    if program._checked_text == str(program):
+        return None
+    with programs.parsed(program._checked_text) as module:
+        main = blocks.functions_of(module)["main"]
+        blocks.operations(main)[-1].erase()
+        ir.Operation.create("func.return", ip=ir.InsertionPoint(blocks.entry_block(main)))
+        blocks.update_type(main)
+        printing.tidy(module)
+        empty = Signature.of_tensors((), ())
+        signature = dataclasses.replace(
+            program._signature,
+            outputs=(),
+            output_structure=empty.output_structure,
+            output_leaves=(),
+        )
+        return programs.finish(program, module, signature=signature)
+
+
+def as_real(tensor: torch.Tensor) -> torch.Tensor:
+    dense = tensor.detach().resolve_conj().resolve_neg().contiguous()
+    return torch.view_as_real(dense) if dense.is_complex() else dense
+
+
+def _real(spec: TensorSpec) -> TensorSpec:
+    return TensorSpec(spec.name, spec.dtype.to_real(), spec.real_shape)
+
+
+def _spec_of(value: ir.Value) -> TensorSpec:
+    return TensorSpec("", DTYPES[str(value.type.element_type)], tuple(value.type.shape))

@@ -1,0 +1,117 @@
+"""An executable whose code another back end makes and runs."""
+
+import threading
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+
+from lowering.artifact import WeightSpec
+from lowering.backends import flattening
+from lowering.backends.claiming import adapt
+from lowering.backends.cpu import CpuBackend
+from lowering.backends.interface import Backend
+from lowering.errors import ToolError, UnsupportedError
+from lowering.executable import Executable
+from lowering.portable_folder import PaddedSize
+from lowering.program import Program
+from lowering.signature import TensorSpec
+from lowering.state import State, snapshot
+
+_SHAPES_KEPT = 16
+
+_Shapes = tuple[tuple[int, ...], ...]
+
+
+class HostedExecutable(Executable):
+    def __init__(self, program: Program, backend: Backend, specs: Sequence[WeightSpec]) -> None:
+        state = State({spec.name: program.weights[spec.name] for spec in program._signature.state})
+        super().__init__(program._signature, specs, state)
+        self._backend = backend
+        self._template = flattening.flatten(program)._replace(weights={})
+        self._set_weights(program._constants())
+
+    def _describe_code(self) -> str:
+        return f"for '{self._backend}'"
+
+    def _kept_weights(self) -> Mapping[str, torch.Tensor]:
+        return self._weights
+
+    def _set_weights(self, weights: Mapping[str, torch.Tensor]) -> None:
+        copies = {spec.name: snapshot(weights[spec.name]).cpu() for spec in self._weight_specs}
+        real = {name: flattening.as_real(x) for name, x in copies.items()}
+        self._code = _Code(self._template._replace(weights=real), self._backend)
+        self._weights = copies
+
+    def _call_main(self, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        results = self._code([*map(flattening.as_real, tensors)])
+        return [
+            torch.view_as_complex(x) if spec.dtype.is_complex else x
+            for x, spec in zip(results, self._signature.results, strict=True)
+        ]
+
+
+class _Code:
+    """The flat program, with one set of weights, compiled for each set of shapes that needs it."""
+
+    def __init__(self, program: Program, backend: Backend) -> None:
+        self._program, self._backend = program, backend
+        self._is_specialized = bool(program._signature.ranges) and not backend.takes_dynamic_shapes
+        self._variants: dict[_Shapes, _Variant] = {}
+        self._lock = threading.Lock()
+        if not self._is_specialized:
+            self._variants[()] = _Variant(program, backend)
+        self._check = _compile_checks(program, backend)
+
+    def __call__(self, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        if self._check:
+            self._check._run(tensors)
+        shapes = tuple(tuple(x.shape) for x in tensors) if self._is_specialized else ()
+        with self._lock:
+            variant = self._variants.pop(shapes, None)
+            variant = variant or _Variant(self._program.specialize(shapes), self._backend)
+            self._variants[shapes] = variant
+            if len(self._variants) > _SHAPES_KEPT:
+                del self._variants[next(iter(self._variants))]
+        return variant(tensors)
+
+
+class _Variant:
+    def __init__(self, program: Program, backend: Backend) -> None:
+        self._backend = backend
+        self._padded: list[PaddedSize] = []
+        if not backend.takes_dynamic_shapes:
+            program, self._padded = flattening.pad(program)
+        self._specs = program._signature.outputs
+        self._runner = backend.compile(adapt(program, backend))
+
+    def __call__(self, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        given = self._runner(*tensors)
+        results: list[Any] = list(given) if isinstance(given, tuple | list) else [given]
+        if len(results) != len(self._specs) or not all(map(_fits, results, self._specs)):
+            found = [f"{x.dtype}{list(x.shape)}" if hasattr(x, "shape") else x for x in results]
+            raise ToolError(
+                f"the target '{self._backend}' gave {found}, and main returns torch tensors "
+                f"({', '.join(map(str, self._specs))})"
+            )
+        # A result must not change when the caller writes to an input, a weight or another result.
+        return flattening.trim([snapshot(x) for x in results], self._padded)
+
+
+def _fits(result: object, spec: TensorSpec) -> bool:
+    return (
+        isinstance(result, torch.Tensor)
+        and (result.dtype, result.dim()) == (spec.dtype, len(spec.shape))
+        and all(n == m for n, m in zip(result.shape, spec.shape, strict=True) if isinstance(m, int))
+    )
+
+
+def _compile_checks(program: Program, backend: Backend) -> Executable | None:
+    """StableHLO has no assert, and clamps a bad index. So our own code looks for those first."""
+    checks = flattening.only_checks(program)
+    try:
+        return CpuBackend().compile(checks) if checks else None
+    except UnsupportedError as error:
+        raise UnsupportedError(
+            f"the run-time checks for the target '{backend}' run on the CPU, and {error}"
+        ) from error

@@ -1,0 +1,92 @@
+"""What a back end declares and implements. docs/backends.md is the guide."""
+
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import torch
+
+from lowering.errors import ArgumentError, UnsupportedError
+
+if TYPE_CHECKING:
+    from lowering.program import Program
+
+ANY_NAME = "*"
+
+# Takes `main`'s inputs, and gives its results: one tensor, or a sequence of them.
+Runner = Callable[..., torch.Tensor | Sequence[torch.Tensor]]
+
+
+class Operand(NamedTuple):
+    name: str  # Empty for a result, or if the producer gave none.
+    dtype: torch.dtype
+    shape: tuple[int | None, ...]  # None is a size known at run time.
+
+
+@dataclass(frozen=True)
+class Use:
+    """One composite or custom call in a program. A custom call has version 1."""
+
+    name: str
+    version: int
+    attributes: dict[str, Any]
+    operands: tuple[Operand, ...]
+    results: tuple[Operand, ...]
+
+
+@dataclass(frozen=True)
+class Claim:
+    """The composites or custom calls of one name that a back end takes whole. `"*"` is any name.
+
+    `versions=None` is any version. `when` takes a `Use` and says whether to take it.
+    """
+
+    name: str
+    _: KW_ONLY
+    versions: Collection[int] | None = (1,)
+    when: Callable[[Use], object] | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str):
+            raise ArgumentError(f"Claim: expected a composite's name, got {self.name!r}")
+        if not isinstance(self.versions, Collection | None) or isinstance(self.versions, str):
+            raise ArgumentError(
+                f"Claim({self.name!r}): expected versions such as [1], got {self.versions!r}"
+            )
+
+    def _is_for(self, name: str) -> bool:
+        return self.name in (name, ANY_NAME)
+
+    def _objection(self, use: Use) -> str | None:
+        if self.versions is not None and use.version not in self.versions:
+            return f"it has version {use.version}, and the claim is for {list(self.versions)}"
+        if self.when and not self.when(use):
+            return "the claim's condition does not hold"
+        return None
+
+
+class Backend:
+    """Subclass this, and register it as an entry point in the group `lowering.targets`."""
+
+    claims: Sequence[Claim] = ()
+    # If false, each new set of input shapes gets a static program of its own.
+    takes_dynamic_shapes: bool = False
+    name: str = ""  # For messages. The default is the entry point's name, or else the class's.
+
+    def rewrite(self, program: "Program") -> "Program":
+        """An equivalent program. This runs before the unclaimed composites are inlined."""
+        return program
+
+    def compile(self, program: "Program") -> Runner:
+        """A function from `main`'s inputs to its results, with `program.weights` bound."""
+        raise UnsupportedError(
+            f"the target '{self}' does not run programs; write what its tools read with "
+            f"`lowering export --target {self} --portable VERSION`, or program.for_target"
+        )
+
+    def samples(self) -> Iterable["Program"]:
+        """Programs with example inputs, whose composites `lowering.check_backend` also tries."""
+        return ()
+
+    def __str__(self) -> str:
+        return self.name or type(self).__name__

@@ -1,0 +1,108 @@
+"""What a foreign module may hold. The rest is refused by name, before the back end sees it."""
+
+from collections.abc import Iterator
+
+from torch_mlir import ir
+
+from lowering.errors import UnsupportedError
+from lowering.rewrites import blocks
+
+_INTEGERS = {f"{kind}{bits}" for kind in ("i", "ui") for bits in (8, 16, 32, 64)}
+ELEMENT_TYPES = {"i1", *_INTEGERS, "f16", "bf16", "f32", "f64"}
+CONTROL_FLOW = ("stablehlo.if", "stablehlo.case", "stablehlo.while")
+
+_ON_ELEMENTS = """abs add and atan2 bitcast_convert cbrt ceil clamp compare constant convert cosine
+count_leading_zeros divide exponential exponential_minus_one floor is_finite log log_plus_one
+logistic maximum minimum multiply negate not or popcnt power reduce_precision remainder return
+round_nearest_afz round_nearest_even rsqrt select shift_left shift_right_arithmetic
+shift_right_logical sign sine sqrt subtract tan tanh xor"""
+_ON_TENSORS = """broadcast_in_dim case composite concatenate convolution dot_general dynamic_slice
+dynamic_update_slice gather get_dimension_size if iota optimization_barrier pad reduce
+reduce_window reshape reverse scatter slice sort transpose while"""
+_SCALAR_OPS = {f"stablehlo.{name}" for name in _ON_ELEMENTS.split()}
+_OPS = {"func.return", *_SCALAR_OPS, *(f"stablehlo.{name}" for name in _ON_TENSORS.split())}
+_LARGEST_SIZE, _MOST_ELEMENTS = 2**31 - 1, 2**48
+_PROBLEMS_LISTED = 20
+
+
+def check(module: ir.Module, name: str) -> None:
+    problems: dict[str, ir.Location] = {}
+    for function in blocks.functions_of(module).values():
+        for argument in blocks.entry_block(function).arguments:
+            if problem := _type_problem(argument.type):
+                problems.setdefault(f"an argument {problem}", argument.location)
+        for op in blocks.nested_operations(function):
+            if problem := next(_problems(op), None):
+                problems.setdefault(f"{describe(op)} {problem}", op.location)
+    if problems:
+        lines = [f"{place(at, name)}: {problem}" for problem, at in problems.items()]
+        raise refusal(*lines[:_PROBLEMS_LISTED])
+
+
+def refusal(*problems: str) -> UnsupportedError:
+    return UnsupportedError("\n  ".join(["the program cannot be compiled:", *problems]))
+
+
+def describe(op: ir.Operation) -> str:
+    if op.name == "stablehlo.custom_call":
+        return f"{op.name} @{op.attributes['call_target_name'].value}"
+    return str(op.name)
+
+
+def is_on_scalars(op: ir.Operation) -> bool:
+    """Whether `op` is in the body of a reduction, a scatter, a sort or the like."""
+    while (op := op.parent).name in CONTROL_FLOW:
+        pass
+    return bool(op.name != "func.func")
+
+
+def source_line(location: ir.Location, name: str) -> tuple[str, int]:
+    """The producer's own line if the module records it, and else the module's."""
+    # A diagnostic's location comes as the base class.
+    location = ir.Location.from_attr(location.attr)
+    if isinstance(location, ir.FileLineColLoc):
+        return name if location.filename == "-" else location.filename, location.start_line
+    inner = []
+    if isinstance(location, ir.NameLoc):
+        inner = [location.child_loc]
+    elif isinstance(location, ir.CallSiteLoc):
+        inner = [location.callee, location.caller]
+    elif isinstance(location, ir.FusedLoc):
+        inner = location.locations
+    return next((x for x in (source_line(part, name) for part in inner) if x[1]), (name, 0))
+
+
+def place(location: ir.Location, name: str) -> str:
+    file, line = source_line(location, name)
+    return f"{file}:{line}" if line else file
+
+
+def _problems(op: ir.Operation) -> Iterator[str]:
+    if op.name not in _OPS:
+        yield "is not supported; express it with other ops"
+    if op.name not in _SCALAR_OPS and is_on_scalars(op):
+        yield f"is not supported in the body of {op.parent.name}; use elementwise ops there"
+    if op.name == "stablehlo.convolution" and op.attributes["batch_group_count"].value != 1:
+        yield "has batch groups, which are not supported; use feature groups"
+    if op.name == "stablehlo.scatter" and len(op.results) > 1:
+        yield "has several tensors, which is not supported; scatter each on its own"
+    for result in op.results:
+        if problem := _type_problem(result.type):
+            yield problem
+
+
+def _type_problem(type_: ir.Type) -> str | None:
+    if not isinstance(type_, ir.RankedTensorType) or type_.encoding is not None:
+        return f"has the type {type_}, which is not supported; use plain tensors"
+    if str(type_.element_type) not in ELEMENT_TYPES:
+        return f"has {type_.element_type} elements, which are not supported; use floats or integers"
+    if not type_.has_static_shape:
+        return "has a size that does not follow from the inputs' shapes; give it a static one"
+    count = 1
+    for size in type_.shape:
+        count *= max(size, 1)
+        if size > _LARGEST_SIZE or count >= _MOST_ELEMENTS:
+            return (
+                f"has the type {type_}; a size must be below 2**31, and their product below 2**48"
+            )
+    return None

@@ -1,0 +1,82 @@
+"""The process that opens a foreign module: `child.py FOLDER`.
+
+MLIR's readers and passes may crash on a damaged or deeply nested module, so they see it here first.
+Nothing that this imports loads torch.
+"""
+
+import codecs
+import json
+import sys
+from pathlib import Path
+
+from torch_mlir import ir
+from torch_mlir._mlir_libs import _stablehlo as stablehlo
+from torch_mlir.passmanager import PassManager
+
+from lowering import errors
+from lowering.errors import FormatError
+from lowering.foreign import admission, normal_form, resources, simpler_ops
+from lowering.rewrites import blocks
+
+# The files of the folder. The answer is the module or else a refusal.
+CONTENTS, REQUEST, MODULE, REFUSAL = "contents", "request.json", "module", "refusal.json"
+
+_BYTECODE_MAGIC = b"ML\xefR"
+_PORTABLE_PRODUCER = b"StableHLO_v"
+
+
+def _parse(contents: bytes, name: str) -> ir.Module:
+    is_bytecode = contents.startswith(_BYTECODE_MAGIC)
+    problems = []
+
+    def record(diagnostic: ir.Diagnostic) -> bool:
+        problems.append(diagnostic.message)
+        return True
+
+    context = ir.Context.current
+    try:
+        if is_bytecode and _PORTABLE_PRODUCER in contents[:32]:
+            with context.attach_diagnostic_handler(record):
+                return stablehlo.deserialize_portable_artifact(context, contents)
+        if is_bytecode:
+            return ir.Module.parse(contents)
+        is_utf16 = contents.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        return ir.Module.parse(contents.decode("utf-16" if is_utf16 else "utf-8-sig"))
+    except ir.MLIRError as error:
+        first = error.error_diagnostics[0]
+        problem = f"{admission.place(first.location, name)}: {first.message}"
+    except UnicodeError:
+        problem = f"{name}: it is neither text nor MLIR bytecode"
+    except ValueError as error:
+        problem = f"{name}: {problems[0] if problems else error}"
+    raise FormatError(
+        f"cannot read the StableHLO in {problem[:400]}; this release reads versions up to "
+        f"{stablehlo.get_current_version()}"
+    )
+
+
+def _serve(folder: Path) -> None:
+    request = json.loads((folder / REQUEST).read_text())
+    with ir.Context() as context, ir.Location.unknown():
+        context.enable_multithreading(False)
+        # So that an op of another dialect is refused by its name.
+        context.allow_unregistered_dialects = True
+        stablehlo.register_dialect(context)
+        stablehlo.register_stablehlo_passes()
+        # The bindings cannot load CHLO, but a pass that depends on it does.
+        loader = PassManager.parse("builtin.module(stablehlo-compatibility-expander)")
+        loader.run(ir.Module.create().operation)
+        try:
+            module = _parse((folder / CONTENTS).read_bytes(), request["name"])
+            normal_form.normalize(module, request["name"], request["shapes"])
+            admission.check(module, request["name"])
+            resources.embed(module, request["name"])
+            simpler_ops.simplify(module)
+        except errors.Error as error:
+            (folder / REFUSAL).write_text(json.dumps([type(error).__name__, str(error)]))
+            return
+        blocks.write_module(module, folder / MODULE)
+
+
+if __name__ == "__main__":
+    _serve(Path(sys.argv[1]))

@@ -1,0 +1,86 @@
+"""An executable that runs a library of ours, and `lowering.load`."""
+
+import dataclasses
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+
+from lowering import native
+from lowering.artifact import Artifact, read_artifact, write_artifact
+from lowering.errors import FormatError, ToolError, UnsupportedError
+from lowering.executable import Executable
+from lowering.manifest import Kernel
+from lowering.options import check_threads
+from lowering.shortcut import Shortcut
+from lowering.state import State, snapshot
+from lowering.target import why_not_runnable
+
+
+class NativeExecutable(Executable):
+    def __init__(self, artifact: Artifact, threads: int | None) -> None:
+        super().__init__(artifact.signature, artifact.weight_specs, artifact.state)
+        self._artifact = dataclasses.replace(artifact, state=State({}))
+        self._shortcut = Shortcut(artifact.signature)
+        self._main: native.Main | None = None
+        self._obstacle = why_not_runnable(artifact.manifest.target)
+        self._library = (
+            None if self._obstacle else native.Library(artifact.library, artifact.manifest, threads)
+        )
+        if self._library and artifact.constants is not None:
+            self._main = native.Main(self._library, artifact.signature, artifact.constants)
+        else:
+            self._set_weights(artifact.weights)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if not kwargs and self._shortcut.admits(args):
+            return self._shortcut.finish(self._runnable_main()(args))
+        return super().__call__(*args, **kwargs)
+
+    @property
+    def kernels(self) -> list[Kernel]:
+        return [kernel for kernel in self._artifact.manifest.kernels if kernel.function == "main"]
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        write_artifact(dataclasses.replace(self._artifact, state=self.state), path)
+
+    def _call_main(self, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        return self._runnable_main()(tensors)
+
+    def _kept_weights(self) -> Mapping[str, torch.Tensor]:
+        return self._artifact.weights
+
+    def _describe_code(self) -> str:
+        return f"{len(self.kernels)} kernels"
+
+    def _runnable_main(self) -> native.Main:
+        if self._main is None:
+            raise UnsupportedError(f"this model cannot run here: {self._obstacle}")
+        return self._main
+
+    def _set_weights(self, weights: Mapping[str, torch.Tensor]) -> None:
+        specs = self._artifact.weight_specs
+        copies = {
+            spec.name: snapshot(weights[spec.name])
+            for spec in specs
+            if spec.is_kept or self._library is None
+        }
+        constants = None
+        if self._library:
+            constants = self._library.prepare([weights[spec.name] for spec in specs])
+            # Calls in flight hold the old `Main`, and with it the old constants.
+            self._main = native.Main(self._library, self._artifact.signature, constants)
+        self._artifact = dataclasses.replace(self._artifact, weights=copies, constants=constants)
+
+
+def load(path: str | os.PathLike[str], *, threads: int | None = None) -> Executable:
+    """Opens what `Executable.save` wrote. An artifact is native code: load only what you trust."""
+    check_threads(threads)
+    artifact = read_artifact(path)
+    if obstacle := why_not_runnable(artifact.manifest.target):
+        raise FormatError(f"the artifact {path} cannot run here: {obstacle}")
+    try:
+        return NativeExecutable(artifact, threads)
+    except ToolError as error:
+        raise FormatError(f"the artifact {path} cannot be opened: {error}") from error

@@ -1,0 +1,103 @@
+#include "Inputs.h"
+
+#include <cmath>
+#include <cstdlib>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+/// As in Python, with NaN for an error. lowering/c_header.py names the steps.
+static double apply(char step, double a, double b) {
+  if (step == '&' || step == '|')
+    return std::isnan(a) || (a != 0) == (step == '|') ? a : b;
+  if (std::isnan(a) || std::isnan(b))
+    return NAN;
+  switch (step) {
+  case '+':
+    return a + b;
+  case '-':
+    return a - b;
+  case '*':
+    return a * b;
+  case '/':
+    return b == 0 ? NAN : a / b;
+  case '%':
+    return a - b * std::floor(a / b);
+  case '^':
+    return std::pow(a, b);
+  case '=':
+    return a == b;
+  case '<':
+    return a < b;
+  case 'M':
+    return std::fmax(a, b);
+  default:
+    return NAN;
+  }
+}
+
+static bool holds(const char *postfix, const LoweringTensor *inputs) {
+  std::vector<double> stack;
+  auto pop = [&] {
+    double top = stack.back();
+    stack.pop_back();
+    return top;
+  };
+  while (char step = *postfix++) {
+    if (step == ' ')
+      continue;
+    if (step == '#') {
+      char *end = nullptr;
+      stack.push_back(double(std::strtoll(postfix, &end, 10)));
+      postfix = end;
+      continue;
+    }
+    double b = pop();
+    if (step == 'F' || step == 'R') {
+      stack.push_back(step == 'F' ? std::floor(b) : std::nearbyint(b));
+      continue;
+    }
+    double a = pop();
+    if (step == 'S') {
+      stack.push_back(double(inputs[size_t(a)].sizes[size_t(b)]));
+    } else if (step == '?') {
+      double test = pop();
+      stack.push_back(std::isnan(test) ? test : test != 0 ? a : b);
+    } else {
+      stack.push_back(apply(step, a, b));
+    }
+  }
+  return std::fabs(pop()) > 0;
+}
+
+static void checkInput(const LoweringSpec &spec, const LoweringTensor &input) {
+  auto require = [&](bool isMet, const char *what, int64_t expected,
+                     int64_t found) {
+    if (!isMet)
+      throw std::runtime_error(
+          "input '" + std::string(spec.name) + "': expected " + what +
+          std::to_string(expected) + ", got " + std::to_string(found));
+  };
+  require(input.type == spec.type, "LoweringType ", spec.type, input.type);
+  require(input.rank == spec.rank, "rank ", spec.rank, input.rank);
+  for (int64_t dim = 0; dim < spec.rank; ++dim) {
+    int64_t size = input.sizes[dim];
+    if (spec.sizes[dim] == LOWERING_DYNAMIC)
+      require(size >= 0 && size <= INT32_MAX, "a size from 0 to ", INT32_MAX,
+              size);
+    else
+      require(size == spec.sizes[dim], "the size ", spec.sizes[dim], size);
+  }
+}
+
+void lowering::checkInputs(const LoweringDescription &model,
+                           const LoweringTensor *inputs, int64_t count) {
+  if (count != model.input_count)
+    throw std::runtime_error("expected " + std::to_string(model.input_count) +
+                             " inputs, got " + std::to_string(count));
+  for (int64_t i = 0; i < count; ++i)
+    checkInput(model.inputs[i], inputs[i]);
+  for (const auto *one = model.conditions; one->postfix; ++one)
+    if (!holds(one->postfix, inputs))
+      throw std::runtime_error(one->message);
+}

@@ -1,0 +1,14 @@
+#ifndef LOWERING_RUNTIME_C_INPUTS_H
+#define LOWERING_RUNTIME_C_INPUTS_H
+
+#include "../lowering_model.h"
+
+namespace lowering {
+
+/// Throws `std::runtime_error` unless compiled code can take these.
+void checkInputs(const LoweringDescription &model, const LoweringTensor *inputs,
+                 int64_t count);
+
+} // namespace lowering
+
+#endif

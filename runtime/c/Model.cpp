@@ -1,0 +1,168 @@
+// The functions of lowering_model.h.
+
+#include "../Call.h"
+#include "../Limits.h"
+#include "../ThreadPool.h"
+#include "Files.h"
+#include "Inputs.h"
+#include "Machine.h"
+
+#include <algorithm>
+#include <mutex>
+#include <stdexcept>
+
+using namespace lowering;
+
+namespace {
+struct Results : LoweringResults {
+  std::vector<Block> blocks;
+  std::vector<std::vector<int64_t>> shapes;
+  std::vector<LoweringTensor> described;
+};
+} // namespace
+
+struct LoweringModel {
+  LoweringModel(const LoweringDescription &description, Files files,
+                int threads)
+      : description(description), threads(threads), library(files.getCode()),
+        main(library.function("lowering_main")),
+        constants(files.read(description.stored, description.stored_count)),
+        state(files.read(description.state, description.state_count)),
+        initialState(
+            files.read(description.initial_state, description.state_count)) {
+    if (!description.is_prepared)
+      prepare();
+  }
+
+  std::unique_ptr<Results> run(const LoweringTensor *inputs) {
+    std::unique_lock<std::mutex> turn(stateMutex, std::defer_lock);
+    if (description.state_count > 0)
+      turn.lock();
+    std::vector<LoweringSlot> arguments;
+    appendSlots(constants, arguments);
+    appendSlots(state.empty() ? initialState : state, arguments);
+    for (int64_t i = 0; i < description.input_count; ++i) {
+      arguments.push_back({inputs[i].data});
+      for (int64_t dim = 0; dim < inputs[i].rank; ++dim)
+        if (description.inputs[i].sizes[dim] == LOWERING_DYNAMIC)
+          arguments.emplace_back().size = inputs[i].sizes[dim];
+    }
+    size_t mostSlots = description.state_count;
+    for (int64_t i = 0; i < description.result_count; ++i)
+      mostSlots += 1 + description.results[i].rank;
+    std::vector<LoweringSlot> slots(mostSlots);
+    Call call(threads, Demand::Repeated);
+    checkStatus(main(&call, arguments.data(), slots.data()), call);
+
+    const LoweringSlot *slot = slots.data();
+    std::unique_ptr<Results> results = collect(call, slot);
+    state = take(call, slot, description.state_count);
+    return results;
+  }
+
+  void reset() {
+    std::lock_guard<std::mutex> turn(stateMutex);
+    state.clear();
+  }
+
+  const LoweringDescription &description;
+
+private:
+  static void appendSlots(const std::vector<Block> &blocks,
+                          std::vector<LoweringSlot> &slots) {
+    for (const Block &block : blocks)
+      slots.push_back({block.data()});
+  }
+
+  static std::vector<Block> take(Call &call, const LoweringSlot *slots,
+                                 int64_t count) {
+    std::vector<Block> blocks(count);
+    for (Block &block : blocks)
+      block = call.takeResult(slots++->data);
+    return blocks;
+  }
+
+  void prepare() {
+    std::vector<LoweringSlot> weights, slots(description.constant_count);
+    appendSlots(constants, weights);
+    Call call(threads, Demand::Once);
+    LoweringFunction entry = library.function("lowering_prepare");
+    checkStatus(entry(&call, weights.data(), slots.data()), call);
+    constants = take(call, slots.data(), description.constant_count);
+  }
+
+  void checkStatus(int32_t status, const Call &call) const {
+    if (status == LOWERING_OUT_OF_MEMORY)
+      throw std::runtime_error(call.describeShortage());
+    if (status != LOWERING_OK)
+      throw std::runtime_error(description.checks[status - 1]);
+  }
+
+  std::unique_ptr<Results> collect(Call &call,
+                                   const LoweringSlot *&slot) const {
+    auto results = std::make_unique<Results>();
+    for (int64_t i = 0; i < description.result_count; ++i) {
+      const LoweringSpec &spec = description.results[i];
+      void *data = slot++->data;
+      results->blocks.push_back(call.takeResult(data));
+      std::vector<int64_t> &shape =
+          results->shapes.emplace_back(spec.sizes, spec.sizes + spec.rank);
+      for (int64_t &size : shape)
+        if (size == LOWERING_DYNAMIC)
+          size = slot++->size;
+      results->described.push_back({data, spec.type, spec.rank, shape.data()});
+    }
+    results->count = description.result_count;
+    results->tensors = results->described.data();
+    return results;
+  }
+
+  int threads;
+  CopiedLibrary library;
+  LoweringFunction main;
+  /// `state` is empty while it has its initial values.
+  std::vector<Block> constants, state, initialState;
+  std::mutex stateMutex;
+};
+
+static thread_local std::string lastError;
+
+LoweringModel *lowering_open(const LoweringDescription *description,
+                             const char *folder, int threads) {
+  try {
+    if (description->version != LOWERING_DESCRIPTION_VERSION)
+      throw std::runtime_error("its model.h is newer than this runtime");
+    checkMachine(*description);
+    threads = std::min(threads > 0 ? threads : usableCpuCount(), kMaxThreads);
+    return new LoweringModel(*description, Files(*description, folder),
+                             threads);
+  } catch (const std::exception &error) {
+    lastError = std::string("the artifact ") + folder +
+                " cannot be opened: " + error.what();
+    return nullptr;
+  }
+}
+
+void lowering_close(LoweringModel *model) {
+  delete model;
+  Block::emptyCache();
+}
+
+LoweringResults *lowering_run(LoweringModel *model,
+                              const LoweringTensor *inputs, int64_t count) {
+  try {
+    checkInputs(model->description, inputs, count);
+    return model->run(inputs).release();
+  } catch (const std::exception &error) {
+    lastError = error.what();
+    return nullptr;
+  }
+}
+
+void lowering_free(LoweringResults *results) {
+  delete static_cast<Results *>(results);
+}
+
+void lowering_reset(LoweringModel *model) { model->reset(); }
+
+const char *lowering_error() { return lastError.c_str(); }

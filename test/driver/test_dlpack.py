@@ -1,0 +1,41 @@
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import torch
+from driver.c_libraries import copy
+
+import lowering
+
+ARRAY = np.arange(6, dtype=np.float32)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: ARRAY,
+        lambda: ARRAY[::-2],
+        lambda: ARRAY.astype(">f4"),
+        lambda: np.broadcast_to(ARRAY[3], 4),
+        lambda: np.zeros(3, "u1,f4")["f1"],
+        lambda: jnp.asarray(ARRAY),
+    ],
+    ids=["plain", "reversed", "big_endian", "read_only", "unaligned", "jax"],
+)
+def test_an_array_is_read_by_value(make):
+    assert copy(torch.float32)(make())[0].tolist() == make().tolist()
+
+
+def test_an_array_is_checked_like_a_tensor():
+    with pytest.raises(lowering.ArgumentError, match=r"expected dtype torch\.float32"):
+        copy(torch.float32)(ARRAY.astype(np.float64))
+    with pytest.raises(lowering.ArgumentError, match="cannot be read as a tensor"):
+        copy(torch.float32)(np.array(["text"]))
+
+
+def test_a_write_reaches_the_array_or_is_refused():
+    fast, array = lowering.compile(lambda x: x.add_(1).sum(), (torch.zeros(6),)), ARRAY.copy()
+    fast(array)
+    assert array.tolist() == (ARRAY + 1).tolist()
+    for lost in (array[::-1], jnp.asarray(array)):
+        with pytest.raises(lowering.ArgumentError, match="the model writes to it"):
+            fast(lost)

@@ -1,0 +1,158 @@
+"""StableHLO files as people and tools leave them."""
+
+import codecs
+import io
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+from torch import nn
+from torch.testing import assert_close
+
+import lowering
+from lowering.cli import main
+
+T = "tensor<3xf32>"
+DOUBLE = f"""// naïve
+func.func @twice(%x: {T}) -> {T} {{
+  %y = stablehlo.add %x, %x : {T}
+  return %y : {T}
+}}
+"""
+X = torch.tensor([1.0, -2.0, 3.0])
+
+
+def function(body, name="main", type_=T):
+    return f"func.func @{name}(%x: {type_}) -> {type_} {{\n{body}\nreturn %y : {type_}\n}}\n"
+
+
+@pytest.mark.parametrize(
+    "contents",
+    [
+        DOUBLE.encode(),
+        codecs.BOM_UTF8 + DOUBLE.replace("\n", "\r\n").encode(),
+        DOUBLE.encode("utf-16"),
+    ],
+    ids=["plain", "bom_and_crlf", "utf16"],
+)
+def test_text_in_a_file(tmp_path, contents):
+    (path := tmp_path / "mon modèle.mlir").write_bytes(contents)
+    assert_close(lowering.compile(path)(X), X * 2)
+
+
+def test_our_own_portable_output_keeps_its_kernels(tmp_path):
+    model, x = nn.Sequential(nn.Linear(9, 9), nn.LayerNorm(9), nn.Softmax(1)), torch.randn(4, 9)
+    lowering.export(model, (x,)).portable("1.15.0", tmp_path, embed_weights=True)
+    fast = lowering.compile(tmp_path / "model.mlirbc")
+    assert_close(fast(x), model(x))
+    assert any("softmax" in kernel.name for kernel in fast.kernels)
+
+
+def test_a_constant_in_the_resources():
+    text = function(f"%y = stablehlo.constant dense_resource<w> : {T}")
+    blob = "04000000" + X.numpy().tobytes().hex()
+    resources = f'{{-# dialect_resources: {{ builtin: {{ w: "0x{blob}" }} }} #-}}'
+    assert_close(lowering.compile(text + resources)(X * 0), X)
+    with pytest.raises(lowering.FormatError, match="lacks the elements of the constant w"):
+        lowering.compile(text)
+
+
+def test_the_commands(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(DOUBLE.encode())))
+    save_file({"arg0": X}, "inputs")
+    Path("any.mlir").write_text(DOUBLE.replace("<3x", "<?x"))
+    for command in [
+        "compile - -o artifact",
+        "run artifact --inputs inputs -o outputs",
+        "export any.mlir --shape arg0=3 -o program",
+        "verify program --inputs inputs",
+        "explain program",
+    ]:
+        assert main(command.split()) == 0, capsys.readouterr().err
+    assert_close(load_file("outputs"), {"output": X * 2})
+    assert "stablehlo.add  any.mlir:3" in capsys.readouterr().out
+
+
+def test_verify_compares_with_the_modules_own_meaning(tmp_path, tamper):
+    (path := tmp_path / "double.mlir").write_text(DOUBLE)
+    assert lowering.verify(path, (X,))
+    tamper("linalg", lambda text: text.replace("arith.addf", "arith.mulf"))
+    assert not lowering.verify(path, (X,))
+
+
+def call(name):
+    return f"call @{name}(%x) : ({T}) -> {T}"
+
+
+def doubling_calls(levels):
+    """Each function calls the next one twice."""
+    bodies = (f"%z = {call(f'f{i + 1}')}\n%y = {call(f'f{i + 1}')}" for i in range(levels))
+    functions = [function(body, f"f{i}") for i, body in enumerate(bodies)]
+    return "".join([*functions, DOUBLE.replace("twice", f"f{levels}")]).replace("@f0", "@main")
+
+
+@pytest.mark.parametrize(
+    ("contents", "error", "words"),
+    [
+        (b"", lowering.FormatError, "needs a function @main"),
+        (b"\xff\x00\x80", lowering.FormatError, "neither text nor"),
+        (DOUBLE[:-9], lowering.FormatError, r"<stablehlo>:\d: "),
+        (DOUBLE.replace("add", "shift_left"), lowering.FormatError, r":3: .*shift_left"),
+        (DOUBLE + DOUBLE.replace("twice", "again"), lowering.FormatError, "just one that is"),
+        (b"module {" * 100_000, lowering.FormatError, "cannot read"),
+        (function(f"%y = {call('main')}"), lowering.UnsupportedError, "recursive"),
+        (doubling_calls(30), lowering.UnsupportedError, "more than 1,000,000 ops"),
+        (
+            function(f'%y = "acme.magic"(%x) : ({T}) -> {T}'),
+            lowering.UnsupportedError,
+            r":2: acme\.magic is not supported",
+        ),
+        (DOUBLE.replace("<3x", f"<{2**31}x"), lowering.UnsupportedError, "a size must be below"),
+    ],
+    ids=range(10),
+)
+def test_a_bad_module_is_refused(contents, error, words):
+    with pytest.raises(error, match=words):
+        lowering.compile(contents)
+
+
+def test_a_damaged_artifact_is_refused():
+    artifact = lowering.export(torch.relu, (X,)).portable("1.15.0")
+    with pytest.raises(lowering.FormatError, match="cannot read the StableHLO"):
+        lowering.compile(artifact[:-9])
+
+
+def test_a_window_that_ignores_an_operand_is_not_taken_for_a_pool():
+    body = f"""%zero = stablehlo.constant dense<0.0> : tensor<f32>
+    %y = "stablehlo.reduce_window"(%x, %zero) <{{window_dimensions = array<i64: 1>}}> ({{
+    ^bb0(%a: tensor<f32>, %b: tensor<f32>):
+      %c = stablehlo.add %b, %b : tensor<f32>
+      stablehlo.return %c : tensor<f32>
+    }}) : ({T}, tensor<f32>) -> {T}"""
+    assert_close(lowering.compile(function(body))(X), X * 2)
+
+
+def test_a_composite_with_no_version_or_attributes_can_be_claimed_and_cut_out():
+    body = f'%y = stablehlo.composite "acme.twice" %x {{decomposition = @twice}} : ({T}) -> {T}'
+    program = lowering.extract(function(body) + DOUBLE, composite="acme.twice")
+    backend = lowering.Backend()
+    backend.claims = [lowering.Claim("acme.twice", versions=[0])]
+    (use,) = program.for_target(backend).composites
+    assert (use.name, use.version, use.attributes) == ("acme.twice", 0, {})
+
+
+def test_a_scatter_of_two_tensors_is_refused():
+    S, N = "tensor<f32>", "tensor<3x1xi32>"
+    body = f"""%i = stablehlo.iota dim = 0 : {N}
+    %z, %y = "stablehlo.scatter"(%x, %x, %i, %x, %x) <{{
+      scatter_dimension_numbers = #stablehlo.scatter<
+        inserted_window_dims = [0], scatter_dims_to_operand_dims = [0], index_vector_dim = 1>}}> ({{
+    ^bb0(%a: {S}, %b: {S}, %c: {S}, %d: {S}):
+      %e = stablehlo.add %a, %d : {S}
+      stablehlo.return %e, %c : {S}, {S}
+    }}) : ({T}, {T}, {N}, {T}, {T}) -> ({T}, {T})"""
+    with pytest.raises(lowering.UnsupportedError, match=r":3: stablehlo\.scatter has several"):
+        lowering.compile(function(body))
