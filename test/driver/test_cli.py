@@ -216,7 +216,13 @@ def test_ctrl_c_leaves_no_process_and_no_file(lowering, tmp_path):
     command = [sys.executable, "-m", "lowering", "compile", "program", "-o", "artifact"]
     environment = os.environ | cache | {"TMPDIR": str(scratch)}
     process = subprocess.Popen(
-        command, env=environment, stderr=subprocess.PIPE, text=True, start_new_session=True
+        command,
+        env=environment,
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+        # A shell starts background jobs with Ctrl-C ignored, and children inherit that.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
     assert any("generating and linking" in line for line in process.stderr)
     while not any("codeg" in name for name in running_in_group(process.pid)):

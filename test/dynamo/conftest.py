@@ -3,7 +3,8 @@ import warnings
 import pytest
 import torch
 
-from lowering import Executable, native, stages
+from lowering import native, stages
+from lowering.native_executable import NativeExecutable
 
 
 class Spy:
@@ -22,7 +23,8 @@ class Spy:
 @pytest.fixture
 def spy(monkeypatch):
     seen = Spy()
-    build, call, prepare = stages.Compilation.build, Executable.__call__, native.Library.prepare
+    build, prepare = stages.Compilation.build, native.Library.prepare
+    call = NativeExecutable.__call__
 
     def compiling(self):
         result = build(self)
@@ -39,7 +41,7 @@ def spy(monkeypatch):
         return prepare(self, weights)
 
     monkeypatch.setattr(stages.Compilation, "build", compiling)
-    monkeypatch.setattr(Executable, "__call__", calling)
+    monkeypatch.setattr(NativeExecutable, "__call__", calling)
     monkeypatch.setattr(native.Library, "prepare", packing)
     return seen
 

@@ -127,7 +127,7 @@ def test_a_program_that_the_back_end_refuses_is_explained_without_kernels():
     with pytest.warns(UserWarning, match="custom_call"):
         program = lowering.export(lambda x: in_numpy(x).relu(), (rand(3),))
     report = json.loads(program.explain("json"))
-    assert "custom_call is not supported" in report["backend_error"]
+    assert "has no kernel for this stablehlo.custom_call" in report["backend_error"]
     outcomes = [(op["outcome"], op["kernels"]) for op in report["ops"]]
     assert outcomes == [("preserved", None), ("lowered", None)]
     table = program.explain()

@@ -65,7 +65,7 @@ BAD_CALLS = {
     "'scale': expected 2, .* got 3": ((X, PARTS, 3), {}),
     "'scale': expected 2, .* got 2.0": ((X, PARTS, 2.0), {}),
     "'mode': expected 'sum'": ((X, PARTS), {"mode": "max"}),
-    "'x': expected a tensor .* got ndarray": ((X.numpy(), PARTS), {}),
+    "'x': expected a tensor .* got list": ((X.tolist(), PARTS), {}),
     "'x': expected dtype torch.float32, got torch.float64": ((X.double(), PARTS), {}),
     "'x': expected a tensor on device cpu, got meta": ((X.to("meta"), PARTS), {}),
     "'x': expected a dense tensor": ((X.to_sparse(), PARTS), {}),
