@@ -18,7 +18,7 @@ from torch.export import ExportedProgram
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.utils import _pytree as pytree
 
-from lowering.capture import constraints, idioms, keywords, many_weights
+from lowering.capture import constraints, extent, idioms, keywords, many_weights
 from lowering.capture.assignments import Assignments, watching
 from lowering.capture.origin import is_generated, is_user_file, replayed_frames
 from lowering.errors import ArgumentError, Error, ExportError, FormatError
@@ -74,6 +74,7 @@ def trace(model: Any, args: Any, kwargs: Any, dynamic_shapes: Any) -> Traced:
                 "argument 'dynamic_shapes': the shapes of an exported program are already "
                 "decided; pass it to torch.export.export, or pass the module here"
             )
+        extent.check_graph(model.graph_module)
         return Traced(model, None, given if given and any(given) else model.example_inputs)
     if not callable(model) or isinstance(model, type):
         raise ArgumentError(
@@ -82,9 +83,11 @@ def trace(model: Any, args: Any, kwargs: Any, dynamic_shapes: Any) -> Traced:
         )
     if given is None:
         raise ArgumentError("argument 'args': a module or function needs a tuple of example inputs")
+    extent.check_arguments(*given)
     module = as_module(model)
     with watching(module) as assignments, constraints.noting_branches() as branches:
         program = _export(module, *given, dynamic_shapes, assignments)
+    extent.check_graph(program.graph_module)
     assignments.check(program)
     return Traced(program, module, given, assignments, branches)
 
@@ -126,6 +129,7 @@ def _export(
             keywords.listed_once(module, args, kwargs),
             idioms.traced(assignments),
             many_weights.in_linear_time(),
+            extent.counting_nodes(),
         ):
             return torch.export.export(module, args, kwargs, dynamic_shapes=dynamic_shapes)
     except Error:

@@ -3,6 +3,7 @@
 import pytest
 import torch
 from driver.c_libraries import FOREIGN
+from driver.test_memory import resident_bytes
 from torch import nn
 from torch.testing import assert_close
 
@@ -67,6 +68,21 @@ def test_a_bad_token_id_raises_and_the_next_call_works(tagger, bad_id):
     with pytest.raises(lowering.CheckError):
         fast(torch.tensor([0, bad_id]), shift=SHIFT)
     assert_close(fast(IDS, shift=SHIFT), model(IDS, shift=SHIFT))
+
+
+def test_100_000_calls_do_not_grow_the_process(tagger):
+    _, fast = tagger
+    batches = [IDS, IDS.numpy(), torch.arange(10)]
+
+    def call(times):
+        for turn in range(times):
+            fast(batches[turn % 3], shift=SHIFT)
+
+    call(1000)
+    before = resident_bytes()
+    call(100_000)
+    # The smallest leak, of 16 bytes a call, would be more.
+    assert resident_bytes() - before < 2**20
 
 
 def test_a_saved_model_takes_a_new_state_dict(tagger, tmp_path):
