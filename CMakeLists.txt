@@ -65,3 +65,15 @@ endforeach()
 add_subdirectory(passes)
 install(TARGETS lowering-opt lowering-codegen RUNTIME DESTINATION lowering/bin)
 add_subdirectory(runtime)
+
+if(SKBUILD_STATE STREQUAL "wheel")
+  set_target_properties(lowering-opt lowering-codegen PROPERTIES
+    INSTALL_RPATH "$ORIGIN/../lib" INSTALL_RPATH_USE_LINK_PATH OFF)
+  foreach(tool lowering-opt lowering-codegen)
+    # Unlike a RUNPATH, an RPATH also serves the libraries that those libraries need.
+    target_link_options(${tool} PRIVATE LINKER:--disable-new-dtags)
+    install(CODE "list(APPEND LOWERING_TOOLS \"$<TARGET_FILE:${tool}>\")")
+  endforeach()
+  install(CODE "set(LOWERING_LLD \"${LOWERING_LLD}\")")
+  install(SCRIPT cmake/BundleToolchain.cmake)
+endif()

@@ -34,10 +34,11 @@ target_link_libraries(LoweringPasses PUBLIC MLIR LLVM)
 
 add_executable(lowering-opt tools/Opt.cpp)
 add_executable(lowering-codegen
-  tools/Cache.cpp tools/Codegen.cpp tools/Manifest.cpp tools/Objects.cpp tools/Pieces.cpp)
+  tools/Cache.cpp tools/Codegen.cpp tools/Link.cpp tools/Manifest.cpp tools/Objects.cpp
+  tools/Pieces.cpp)
 
 find_program(LOWERING_LLD ld.lld HINTS ${LLVM_TOOLS_BINARY_DIR} NO_DEFAULT_PATH REQUIRED)
-set_source_files_properties(tools/Codegen.cpp PROPERTIES
+set_source_files_properties(tools/Link.cpp PROPERTIES
   COMPILE_DEFINITIONS LOWERING_LLD="${LOWERING_LLD}")
 
 foreach(tool lowering-opt lowering-codegen)

@@ -6,15 +6,14 @@
 #include "mlir/Parser/Parser.h"
 #include "mlir/Target/LLVMIR/Dialect/Builtin/BuiltinToLLVMIRTranslation.h"
 #include "mlir/Target/LLVMIR/Dialect/LLVMIR/LLVMToLLVMIRTranslation.h"
+#include "tools/Link.h"
 #include "tools/Manifest.h"
 #include "tools/Pieces.h"
 #include "tools/Pipelines.h"
-#include "llvm/ADT/ScopeExit.h"
 #include "llvm/Support/CommandLine.h"
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/InitLLVM.h"
 #include "llvm/Support/PrettyStackTrace.h"
-#include "llvm/Support/Program.h"
 #include "llvm/Support/SourceMgr.h"
 #include "llvm/Support/WithColor.h"
 
@@ -26,38 +25,6 @@ namespace fs = llvm::sys::fs;
 /// The driver reports the first to the user as a refusal of their program, and
 /// the second as a fault of the tools or the machine.
 constexpr int kRefused = 1, kFailed = 2;
-
-static llvm::Error writeFile(StringRef path, StringRef contents) {
-  return llvm::writeToOutput(path, [&](raw_ostream &stream) {
-    stream << contents;
-    return llvm::Error::success();
-  });
-}
-
-/// Calls of libm and libc stay undefined: the process that loads the library
-/// has both, and so linking needs no sysroot.
-static llvm::Error link(ArrayRef<StringRef> objects,
-                        ArrayRef<std::string> files, StringRef library) {
-  SmallString<128> folder;
-  if (std::error_code error = fs::createUniqueDirectory("lowering", folder))
-    return llvm::createFileError(folder, error);
-  llvm::scope_exit cleanUp([&] { (void)fs::remove_directories(folder); });
-
-  SmallVector<std::string> command = {LOWERING_LLD,  "-shared", "-z",
-                                      "noexecstack", "-o",      library.str()};
-  for (auto [number, object] : llvm::enumerate(objects)) {
-    command.push_back((folder + "/" + Twine(number) + ".o").str());
-    if (llvm::Error error = writeFile(command.back(), object))
-      return error;
-  }
-  llvm::append_range(command, files);
-  std::string reason;
-  if (llvm::sys::ExecuteAndWait(
-          LOWERING_LLD, SmallVector<StringRef>(command.begin(), command.end()),
-          std::nullopt, {}, 0, 0, &reason) != 0)
-    return llvm::createStringError(LOWERING_LLD " failed. " + reason);
-  return llvm::Error::success();
-}
 
 static FailureOr<SmallVector<Piece>> compileWhole(ModuleOp module,
                                                   CodeFormat format) {
@@ -119,8 +86,9 @@ int main(int argc, char **argv) {
   auto module = parseSourceFile<ModuleOp>(input, sources, &context);
   if (!module)
     return kRefused;
-  Cache cache(cacheFolder, fs::getMainExecutable(
-                               argv[0], reinterpret_cast<void *>(&writeFile)));
+  std::string tool =
+      fs::getMainExecutable(argv[0], reinterpret_cast<void *>(&compileWhole));
+  Cache cache(cacheFolder, tool);
   FailureOr<SmallVector<Piece>> pieces =
       module.get()->hasAttr(kManifestAttr)
           ? compileWhole(*module, format)
@@ -131,7 +99,7 @@ int main(int argc, char **argv) {
       *pieces, [](const Piece &piece) { return StringRef(piece.code); });
 
   llvm::Error error = format == CodeFormat::Object
-                          ? link(code, linked, output)
+                          ? link(code, linked, output, tool)
                           : writeFile(output, llvm::join(code, "\n"));
   if (!error && !manifest.empty())
     error =
