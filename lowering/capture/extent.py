@@ -1,11 +1,12 @@
 """Refuses a model that is too large or too deeply nested, before the work on it gets long."""
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 from unittest import mock
 
-from torch import fx
+from torch import fx, nn
+from torch.export import ExportedProgram
 
 from lowering.capture import source
 from lowering.capture.origin import current_place
@@ -14,22 +15,45 @@ from lowering.errors import ArgumentError, UnsupportedError
 MOST_NODES = 50_000
 MOST_CONTAINER_LEVELS = 32
 MOST_CONTROL_LEVELS = 16
+MOST_MODULE_LEVELS = 64
+
+
+def _is_deeper(roots: Iterable[Any], children: Callable[[Any], Iterable[Any]], limit: int) -> bool:
+    """Without recursion, which is what the limits guard."""
+    level = list(roots)
+    for _ in range(limit + 1):
+        # By identity, or a container that holds itself twice would double each level.
+        level = [child for each in {id(x): x for x in level}.values() for child in children(each)]
+    return bool(level)
+
+
+def _items(value: Any) -> Iterable[Any]:
+    if isinstance(value, dict):
+        return value.values()
+    return value if isinstance(value, tuple | list) else ()
 
 
 def check_arguments(args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> None:
-    level = [*args, *kwargs.values()]
-    for _ in range(MOST_CONTAINER_LEVELS + 1):
-        # By identity, or a container that holds itself twice would double each level.
-        containers = {id(x): x for x in level if isinstance(x, tuple | list | dict)}.values()
-        if not containers:
-            return
-        level = [
-            x for each in containers for x in (each.values() if isinstance(each, dict) else each)
-        ]
-    raise ArgumentError(
-        f"the example inputs nest more than {MOST_CONTAINER_LEVELS} containers; "
-        "pass the tensors in flatter ones"
-    )
+    if _is_deeper([*args, *kwargs.values()], _items, MOST_CONTAINER_LEVELS):
+        raise ArgumentError(
+            f"the example inputs nest more than {MOST_CONTAINER_LEVELS} containers; "
+            "pass the tensors in flatter ones"
+        )
+
+
+def check_modules(model: Any) -> None:
+    seen = {id(model)}  # A module may refer back to one that holds it.
+
+    def new_children(module: nn.Module) -> list[nn.Module]:
+        children = [child for child in module.children() if id(child) not in seen]
+        seen.update(map(id, children))
+        return children
+
+    if isinstance(model, nn.Module) and _is_deeper([model], new_children, MOST_MODULE_LEVELS):
+        raise UnsupportedError(
+            f"the model nests more than {MOST_MODULE_LEVELS} modules; "
+            "list a chain of them in one nn.Sequential"
+        )
 
 
 @contextlib.contextmanager
@@ -46,18 +70,23 @@ def counting_nodes() -> Iterator[None]:
         yield
 
 
-def check_graph(root: fx.GraphModule) -> None:
-    level, count = [root], 0
-    for _ in range(MOST_CONTROL_LEVELS + 1):
-        nodes = [node for module in level for node in module.graph.nodes]
-        if (count := count + len(nodes)) > MOST_NODES:
-            raise _too_large("")
-        if not (level := [module for node in nodes for module in source.subgraphs(node)]):
-            return
-    raise UnsupportedError(
-        f"the model nests more than {MOST_CONTROL_LEVELS} loops and branches; "
-        "join conditions with &, or choose between values with torch.where"
-    )
+def check_program(program: ExportedProgram) -> None:
+    if _is_deeper([program.call_spec.out_spec], lambda x: x.children(), MOST_CONTAINER_LEVELS):
+        raise UnsupportedError(
+            f"the model's results nest more than {MOST_CONTAINER_LEVELS} containers; "
+            "return the tensors in flatter ones"
+        )
+    if _is_deeper([program.graph_module], _subgraphs, MOST_CONTROL_LEVELS):
+        raise UnsupportedError(
+            f"the model nests more than {MOST_CONTROL_LEVELS} loops and branches; "
+            "join conditions with &, or choose between values with torch.where"
+        )
+    if sum(len(x.graph.nodes) for x in source.graph_modules(program.graph_module)) > MOST_NODES:
+        raise _too_large("")
+
+
+def _subgraphs(module: fx.GraphModule) -> list[fx.GraphModule]:
+    return [subgraph for node in module.graph.nodes for subgraph in source.subgraphs(node)]
 
 
 def _too_large(place: str) -> UnsupportedError:

@@ -14,6 +14,7 @@ _REPEAT = re.compile(r"@\d+$")
 _TRACER_FRAME = 'File "<string>", line 1, in <lambda>'
 _TORCH = os.path.dirname(torch.__file__) + os.sep
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _PROVENANCE = ("nn_module_stack", "stack_trace", "torch_fn")
 KEY = "lowering_origin"
 
@@ -23,6 +24,8 @@ def is_generated(path: str) -> bool:
 
 
 def is_user_file(path: str) -> bool:
+    if path.startswith(_STANDARD_LIBRARY) and "-packages" + os.sep not in path:
+        return False
     return not (is_generated(path) or path.startswith((_TORCH, _PACKAGE, "<frozen ", "<string>")))
 
 

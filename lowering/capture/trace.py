@@ -74,7 +74,7 @@ def trace(model: Any, args: Any, kwargs: Any, dynamic_shapes: Any) -> Traced:
                 "argument 'dynamic_shapes': the shapes of an exported program are already "
                 "decided; pass it to torch.export.export, or pass the module here"
             )
-        extent.check_graph(model.graph_module)
+        extent.check_program(model)
         return Traced(model, None, given if given and any(given) else model.example_inputs)
     if not callable(model) or isinstance(model, type):
         raise ArgumentError(
@@ -87,7 +87,7 @@ def trace(model: Any, args: Any, kwargs: Any, dynamic_shapes: Any) -> Traced:
     module = as_module(model)
     with watching(module) as assignments, constraints.noting_branches() as branches:
         program = _export(module, *given, dynamic_shapes, assignments)
-    extent.check_graph(program.graph_module)
+    extent.check_program(program)
     assignments.check(program)
     return Traced(program, module, given, assignments, branches)
 
@@ -97,7 +97,8 @@ def as_module(model: Callable[..., Any]) -> torch.nn.Module:
 
 
 def opened(model: Any) -> Any:
-    """The program in a `.pt2` file, and any other model itself."""
+    """The program in a `.pt2` file, and any other model itself, if it is safe to walk."""
+    extent.check_modules(model)
     return _load(model) if isinstance(model, str | os.PathLike) else model
 
 

@@ -23,7 +23,8 @@ class Block(nn.Module):
         self.linear = nn.Linear(64, 64)
 
     def forward(self, x):
-        return self.linear(x).relu_().mul(2).add_(x).relu_()
+        x = x.clone().relu_()
+        return self.linear(x).relu_().add_(x)
 
 
 class Network(nn.Module):

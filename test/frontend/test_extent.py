@@ -22,6 +22,29 @@ def test_containers_may_nest_up_to_the_limit():
         lowering.export(innermost, ([argument],))
 
 
+def test_results_have_the_same_limit():
+    def wrap(x, levels):
+        return [wrap(x, levels - 1)] if levels else x + 1
+
+    assert innermost(lowering.compile(wrap, (X, 32))(X, 32)).tolist() == [3, 3]
+    with pytest.raises(lowering.UnsupportedError, match="results nest more than 32"):
+        lowering.export(wrap, (X, 33))
+
+
+def chain(levels):
+    module = torch.nn.ReLU()
+    for _ in range(levels):
+        module = torch.nn.Sequential(module)
+    return module
+
+
+def test_modules_may_nest_up_to_the_limit():
+    assert lowering.compile(chain(64), (X,))(-X).tolist() == [0, 0]
+    for levels in (65, 5000):
+        with pytest.raises(lowering.UnsupportedError, match="nests more than 64 modules"):
+            lowering.export(chain(levels), (X,))
+
+
 def test_a_container_that_holds_itself_is_refused():
     cycle = {"x": X}
     cycle["left"] = cycle["right"] = cycle
