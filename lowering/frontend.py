@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import fx
 
-from lowering import caches
+from lowering import caches, foreign
 from lowering.capture import (
     constraints,
     examples,
@@ -36,9 +36,11 @@ from lowering.importer.convert import Converted, convert
 from lowering.importer.rules import RULES
 from lowering.importer.sizes import Facts
 from lowering.importer.torch_mlir_api import import_graph
+from lowering.options import Options
 from lowering.preserve import DEFAULT_PRESERVE
 from lowering.program import Program
 from lowering.report import SourceOp
+from lowering.stages import Compilation, Source
 
 
 def _trace(
@@ -187,9 +189,12 @@ def export(
     `model` is a module, a function, an `ExportedProgram` or the path of a `.pt2` file. `args`,
     `kwargs` and `dynamic_shapes` are those of `torch.export.export`; the last two kinds of model
     need none of them. `preserve` lists ops, their names, module classes or module paths, and
-    replaces the defaults. The program shares the model's weights.
+    replaces the defaults. The program shares the model's weights. `model` may also be StableHLO
+    from another producer, as text, bytes or a path.
     """
     preserve = list(preserve) if isinstance(preserve, Iterator) else preserve
+    if foreign.is_stablehlo(model):
+        return Compilation(Source(model, args, kwargs, dynamic_shapes), Options(preserve)).program()
 
     def attempt(given: Any, keywords: Any, shapes: Any) -> Program:
         program = _export(model, given, keywords, shapes, preserve)

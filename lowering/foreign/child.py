@@ -15,7 +15,7 @@ from torch_mlir.passmanager import PassManager
 
 from lowering import errors
 from lowering.errors import FormatError
-from lowering.foreign import admission, normal_form, resources, simpler_ops
+from lowering.foreign import admission, normal_form, resources, shardy, simpler_ops
 from lowering.rewrites import blocks
 
 # The files of the folder. The answer is the module or else a refusal.
@@ -41,7 +41,8 @@ def _parse(contents: bytes, name: str) -> ir.Module:
         if is_bytecode:
             return ir.Module.parse(contents)
         is_utf16 = contents.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        return ir.Module.parse(contents.decode("utf-16" if is_utf16 else "utf-8-sig"))
+        text = contents.decode("utf-16" if is_utf16 else "utf-8-sig")
+        return ir.Module.parse(shardy.remove_annotations(text))
     except ir.MLIRError as error:
         first = error.error_diagnostics[0]
         problem = f"{admission.place(first.location, name)}: {first.message}"
@@ -49,10 +50,12 @@ def _parse(contents: bytes, name: str) -> ir.Module:
         problem = f"{name}: it is neither text nor MLIR bytecode"
     except ValueError as error:
         problem = f"{name}: {problems[0] if problems else error}"
-    raise FormatError(
-        f"cannot read the StableHLO in {problem[:400]}; this release reads versions up to "
-        f"{stablehlo.get_current_version()}"
-    )
+    advice = ""
+    if "sdy" in problem:
+        advice = "; give text without shard_map, or set JAX's jax_use_shardy_partitioner to False"
+    elif is_bytecode:
+        advice = f"; this release reads versions up to {stablehlo.get_current_version()}"
+    raise FormatError(f"cannot read the StableHLO in {problem[:400]}{advice}")
 
 
 def _serve(folder: Path) -> None:

@@ -22,8 +22,7 @@ def normalize(module: ir.Module, name: str, shapes: Shapes) -> None:
     _remove_annotations(module)
     types = _input_types(main, shapes)
     is_dynamic = types != list(blocks.entry_block(main).arguments.types)
-    # Upstream's refinement of shapes does not enter a composite.
-    inlining.inline_where(module, lambda op: is_dynamic or not _can_stay(op))
+    inlining.inline_where(module, lambda op: not _can_stay(op))
     _run(module, "symbol-dce", name)
     _run(module, "func.func(chlo-legalize-to-stablehlo,stablehlo-legalize-deprecated-ops)", name)
     if is_dynamic:
@@ -65,7 +64,7 @@ def _measure(
     op: ir.Operation,
     functions: Mapping[str, ir.Operation],
     name: str,
-    known: dict[str, int],
+    known: dict[tuple[str, int], int],
     depth: int,
 ) -> int:
     """The number of ops that `op` stands for once all is inlined, which must be within limits."""
@@ -77,9 +76,9 @@ def _measure(
     count = 1
     if op.name in inlining.CALLEES:
         callee = op.attributes[inlining.CALLEES[op.name]].value
-        if callee not in known:
-            known[callee] = _measure(functions[callee], functions, name, known, depth)
-        count = known[callee]
+        if (callee, depth) not in known:
+            known[callee, depth] = _measure(functions[callee], functions, name, known, depth)
+        count = known[callee, depth]
     for region in op.regions:
         if len(region.blocks) != 1:
             raise refusal(f"{place(op.location, name)}: {op.name} needs a body of one block")
@@ -97,21 +96,31 @@ def _remove_annotations(module: ir.Module) -> None:
             if "." in key or key in ("arg_attrs", "res_attrs"):
                 del op.attributes[key]
         is_hint = admission.describe(op) == "stablehlo.custom_call @Sharding"
-        if is_hint and [*op.operands.types] == [*op.results.types]:
+        if is_hint and [x.type for x in op.operands] == [x.type for x in op.results]:
             blocks.replace(op, list(op.operands))
 
 
 def _can_stay(call: ir.Operation) -> bool:
     if call.name != "stablehlo.composite" or len(call.regions) or admission.is_on_scalars(call):
         return False
+    types = [x.type for x in (*call.operands, *call.results)]
+    # Upstream's refinement of shapes does not enter a composite.
+    if not all(isinstance(x, ir.RankedTensorType) and x.has_static_shape for x in types):
+        return False
     settings = blocks.settings_of(call)
     # A kernel of ours would take it to follow docs/composites.md.
     is_lookalike = (
         call.attributes["name"].value.startswith(("aten.", "lowering."))
         and blocks.version_of(call) == 1
-        and "operand_names" not in settings
+        and not _names_operands(settings, len(call.operands))
     )
     return not is_lookalike and _is_plain(settings)
+
+
+def _names_operands(settings: ir.DictAttr, count: int) -> bool:
+    if "operand_names" not in settings or not isinstance(settings["operand_names"], ir.ArrayAttr):
+        return False
+    return [isinstance(x, ir.StringAttr) for x in settings["operand_names"]] == [True] * count
 
 
 def _is_plain(attribute: ir.Attribute) -> bool:

@@ -6,6 +6,7 @@ import numpy as np
 from torch_mlir import ir
 from torch_mlir._mlir_libs import _stablehlo as stablehlo
 
+from lowering.foreign import admission
 from lowering.rewrites import blocks
 
 # It builds the op's replacement beside it, or returns None to keep the op, perhaps edited.
@@ -35,7 +36,7 @@ def _is_empty(value: ir.Value) -> bool:
 
 
 def _computes_nothing(op: ir.Operation) -> bool:
-    is_plain = op.name != "stablehlo.constant" and not op.regions
+    is_plain = op.name not in ("stablehlo.constant", *admission.CONTROL_FLOW)
     return is_plain and len(op.results) > 0 and all(map(_is_empty, op.results))
 
 
@@ -50,20 +51,41 @@ def _skip_empty(op: ir.Operation) -> Sequence[ir.Value]:
     return [_full(result.type, 0) for result in op.results]
 
 
-def _reduce_nothing(op: ir.Operation) -> Sequence[ir.Value] | None:
-    if not _is_empty(op.operands[0]):
-        return None
+def _reshape(value: ir.Value, shape: Sequence[int]) -> ir.Value:
+    type_ = ir.RankedTensorType.get(shape, value.type.element_type)
+    return ir.Operation.create("stablehlo.reshape", [type_], [value]).result
+
+
+def _promote_operands(op: ir.Operation) -> None:
+    """The body of a reduction may have wider types than its operands and initial values."""
+    for position, operand in enumerate(list(op.operands)):
+        result = op.results[position % len(op.results)]
+        op.operands[position] = _convert(operand, result.type.element_type)
+
+
+def _simplify_reduce(op: ir.Operation) -> Sequence[ir.Value] | None:
+    _promote_operands(op)
+    if _is_empty(op.operands[0]):
+        return _broadcast_initial_values(op)
+    if not len(op.attributes["dimensions"]):
+        shape = op.operands[0].type.shape
+        for position in range(len(op.results)):
+            op.operands[position] = _reshape(op.operands[position], [*shape, 1])
+        op.attributes["dimensions"] = ir.DenseI64ArrayAttr.get([len(shape)])
+    return None
+
+
+def _broadcast_initial_values(op: ir.Operation) -> Sequence[ir.Value]:
     scalar = {"broadcast_dimensions": ir.DenseI64ArrayAttr.get([])}
     return [
-        ir.Operation.create(
-            "stablehlo.broadcast_in_dim", [x.type], [_convert(init, x.type.element_type)], scalar
-        ).result
+        ir.Operation.create("stablehlo.broadcast_in_dim", [x.type], [init], scalar).result
         for x, init in zip(op.results, op.operands[len(op.results) :], strict=True)
     ]
 
 
 def _pad_before_window(op: ir.Operation) -> Sequence[ir.Value] | None:
     """Only a plain pool pads for itself."""
+    _promote_operands(op)
     given = {key: op.attributes[key] for key in op.attributes}
     rank, count = op.operands[0].type.rank, len(op.results)
     gaps = [step - 1 for step in given.get("base_dilations", [1] * rank)]
@@ -82,6 +104,27 @@ def _pad_before_window(op: ir.Operation) -> Sequence[ir.Value] | None:
     return None
 
 
+def _where(direction: str, a: ir.Value, b: ir.Value, then: ir.Value, other: ir.Value) -> ir.Value:
+    flags = ir.RankedTensorType.get(a.type.shape, ir.IntegerType.get_signless(1))
+    how = {"comparison_direction": stablehlo.ComparisonDirectionAttr.get(direction)}
+    applies = ir.Operation.create("stablehlo.compare", [flags], [a, b], how).result
+    return ir.Operation.create("stablehlo.select", [then.type], [applies, then, other]).result
+
+
+def _order_zeros(op: ir.Operation) -> Sequence[ir.Value] | None:
+    """In StableHLO -0 is less than 0. Our code, like PyTorch's, takes either."""
+    (a, b), type_ = op.operands, op.result.type
+    if not isinstance(type_.element_type, ir.FloatType) or admission.is_on_scalars(op):
+        return None
+    integer = ir.IntegerType.get_signless(type_.element_type.width)
+    bits = ir.RankedTensorType.get(type_.shape, integer)
+    both = [ir.Operation.create("stablehlo.bitcast_convert", [bits], [x]).result for x in (a, b)]
+    combine = "stablehlo.and" if op.name == "stablehlo.maximum" else "stablehlo.or"
+    combined = ir.Operation.create(combine, [bits], both).result
+    tie = ir.Operation.create("stablehlo.bitcast_convert", [type_], [combined]).result
+    return [_where("EQ", a, b, tie, ir.Operation.create(op.name, [type_], [a, b]).result)]
+
+
 def _saturate(op: ir.Operation) -> Sequence[ir.Value] | None:
     """StableHLO leaves a float outside the integer's range open. XLA clamps it, and NaN gives 0."""
     (x,), type_ = op.operands, op.result.type
@@ -98,11 +141,7 @@ def _saturate(op: ir.Operation) -> Sequence[ir.Value] | None:
         ("LE", _full(x.type, lowest), lowest),
         ("NE", x, 0),
     ]:
-        flags = ir.RankedTensorType.get(type_.shape, ir.IntegerType.get_signless(1))
-        how = {"comparison_direction": stablehlo.ComparisonDirectionAttr.get(direction)}
-        applies = ir.Operation.create("stablehlo.compare", [flags], [x, bound], how).result
-        choices = [applies, _full(type_, instead), result]
-        result = ir.Operation.create("stablehlo.select", [type_], choices).result
+        result = _where(direction, x, bound, _full(type_, instead), result)
     return [result]
 
 
@@ -117,6 +156,21 @@ def _take_only_branch(op: ir.Operation) -> Sequence[ir.Value] | None:
     for moved in inner:
         moved.move_before(op)
     return list(end.operands)
+
+
+def _simplify_convolution(op: ir.Operation) -> Sequence[ir.Value] | None:
+    """Reversing each window is reversing the filter."""
+    if "window_reversal" in op.attributes:
+        numbers = stablehlo.ConvDimensionNumbers(op.attributes["dimension_numbers"])
+        pairs = zip(
+            numbers.kernel_spatial_dimensions, op.attributes["window_reversal"], strict=False
+        )
+        if dims := [dim for dim, is_reversed in pairs if is_reversed]:
+            filter_, which = op.operands[1], {"dimensions": ir.DenseI64ArrayAttr.get(dims)}
+            reverse = ir.Operation.create("stablehlo.reverse", [filter_.type], [filter_], which)
+            op.operands[1] = reverse.result
+        del op.attributes["window_reversal"]
+    return _multiply_in_one_type(op)
 
 
 def _multiply_in_one_type(op: ir.Operation) -> Sequence[ir.Value] | None:
@@ -139,10 +193,12 @@ def _multiply_in_one_type(op: ir.Operation) -> Sequence[ir.Value] | None:
 
 _REWRITES: dict[str, Rewrite] = {
     "case": _take_only_branch,
-    "convolution": _multiply_in_one_type,
+    "convolution": _simplify_convolution,
     "convert": _saturate,
     "dot_general": _multiply_in_one_type,
+    "maximum": _order_zeros,
+    "minimum": _order_zeros,
     "optimization_barrier": _drop_barrier,
-    "reduce": _reduce_nothing,
+    "reduce": _simplify_reduce,
     "reduce_window": _pad_before_window,
 }

@@ -156,3 +156,49 @@ def test_a_scatter_of_two_tensors_is_refused():
     }}) : ({T}, {T}, {N}, {T}, {T}) -> ({T}, {T})"""
     with pytest.raises(lowering.UnsupportedError, match=r":3: stablehlo\.scatter has several"):
         lowering.compile(function(body))
+
+
+def test_a_reversed_window():
+    text = """func.func @main(%x: tensor<1x2x6xf32>, %w: tensor<3x2x3xf32>) -> tensor<1x3x4xf32> {
+      %y = stablehlo.convolution(%x, %w) dim_numbers = [b, f, 0]x[o, i, 0]->[b, f, 0],
+          window = {reverse = [true]} {batch_group_count = 1, feature_group_count = 1}
+          : (tensor<1x2x6xf32>, tensor<3x2x3xf32>) -> tensor<1x3x4xf32>
+      return %y : tensor<1x3x4xf32> }"""
+    x, weight = torch.randn(1, 2, 6), torch.randn(3, 2, 3)
+    assert_close(lowering.compile(text)(x, weight), torch.conv1d(x, weight.flip(2)))
+
+
+def test_a_reduction_in_a_wider_type():
+    text = """func.func @main(%x: tensor<3xi8>, %zero: tensor<i8>) -> tensor<i32> {
+      %y = stablehlo.reduce(%x init: %zero) across dimensions = [0]
+          : (tensor<3xi8>, tensor<i8>) -> tensor<i32>
+        reducer(%a: tensor<i32>, %b: tensor<i32>) {
+          %sum = stablehlo.add %a, %b : tensor<i32>
+          stablehlo.return %sum : tensor<i32> }
+      return %y : tensor<i32> }"""
+    x = torch.tensor([100, 100, 100, 0], dtype=torch.int8)
+    assert lowering.compile(text)(x[:3], x[3]) == 300
+
+
+def test_depth_counts_through_a_function_that_was_seen_higher_up():
+    def call(result, number):
+        return f"%{result} = func.call @f{number}(%x) : ({T}) -> {T}"
+
+    chain = [function(call("y", number + 1), f"f{number}") for number in range(100)]
+    text = function(f"{call('first', 50)}\n{call('y', 0)}") + "".join(chain)
+    with pytest.raises(lowering.UnsupportedError, match="more than 64 levels"):
+        lowering.export(text + DOUBLE.replace("twice", "f100"))
+
+
+def test_a_static_composite_stays_beside_dynamic_sizes():
+    dynamic = "tensor<?xf32>"
+    text = f"""func.func @main(%a: {T}, %b: {dynamic}) -> ({T}, {dynamic}) {{
+      %c = stablehlo.composite "my.static" %a {{decomposition = @twice}} : ({T}) -> {T}
+      %d = stablehlo.composite "my.dynamic" %b {{decomposition = @negate}}
+          : ({dynamic}) -> {dynamic}
+      return %c, %d : {T}, {dynamic} }}
+    """
+    text += DOUBLE + function(f"%y = stablehlo.negate %x : {dynamic}", "negate", dynamic)
+    program = lowering.export(text, (X, X[:2]))
+    assert [composite.name for composite in program.composites] == ["my.static"]
+    assert_close(lowering.compile(program)(X, X[:2]), (X * 2, -X[:2]))

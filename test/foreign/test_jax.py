@@ -70,6 +70,20 @@ def switch(i, x):
 
 CASES = {
     "mlp": (mlp, rand(5, 24)),
+    "reduce_no_dimension": (
+        lambda x: (x.sum(()), x[0].max(), jax.vmap(jnp.mean)(x), jnp.unique(x.round(), size=4)),
+        rand(6),
+    ),
+    "signs_of_zeros": (
+        lambda x: (
+            [1 / f(x[:, None], x) for f in (jnp.maximum, jnp.minimum)] + [lax.max(x[3], x[4])]
+        ),
+        SPECIAL,
+    ),
+    "window_larger_than_input": (
+        lambda x: (lax.reduce_window(x, 0.0, lax.add, (5,), (1,), "VALID"), x + 1),
+        rand(3),
+    ),
     "gradient": (jax.grad(lambda x: mlp(x)[:, 0].sum()), rand(5, 24)),
     "convnet": (convnet, rand(2, 10, 12, 4)),
     "transposed_convolution": (
@@ -195,6 +209,15 @@ def test_a_portable_artifact(name):
 def test_text(name):
     function, *args = CASES[name]
     assert_matches(lowering.compile(jax.jit(function).lower(*args).as_text()), function, args)
+
+
+def test_shardings_in_text_are_ignored():
+    mesh = jax.sharding.Mesh(np.array(jax.devices()[:1]), ("rows",))
+    rows, x = jax.sharding.NamedSharding(mesh, jax.P("rows")), rand(4, 2)
+    function = jax.jit(lambda x: lax.with_sharding_constraint(x + 1, rows) * 2, in_shardings=rows)
+    assert_matches(lowering.compile(function.lower(x).as_text(debug_info=True)), function, [x])
+    with pytest.raises(lowering.FormatError, match="jax_use_shardy_partitioner"):
+        lowering.compile(jax.export.export(function)(x).mlir_module_serialized)
 
 
 def test_constants_become_weights_that_are_packed_once():
