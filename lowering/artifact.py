@@ -15,7 +15,7 @@ import torch
 
 from lowering.c_header import render_header
 from lowering.errors import ArgumentError, FormatError
-from lowering.folders import replacing
+from lowering.folders import read_consistently, replacing
 from lowering.manifest import Manifest
 from lowering.signature import Signature
 from lowering.state import State
@@ -58,13 +58,14 @@ def is_artifact(path: str | os.PathLike[str]) -> bool:
 def write_artifact(artifact: Artifact, path: str | os.PathLike[str]) -> None:
     folder = Path(path).resolve()
     try:
-        if folder.exists() and not set(os.listdir(folder)) <= {
-            _MANIFEST,
-            _LIBRARY,
-            _TENSORS,
-            _HEADER,
-        }:
+        names = set(os.listdir(folder)) if folder.exists() else set()
+        if names == {_HEADER} or not names <= {_MANIFEST, _LIBRARY, _TENSORS, _HEADER}:
             raise ArgumentError(f"cannot save to {path}: it holds files that are no artifact's")
+        if folder.exists() and folder.samefile(os.curdir):
+            raise ArgumentError(
+                f"cannot save to {path}: saving replaces the folder, which is the current one; "
+                "name a folder inside it"
+            )
         with replacing(folder) as new:
             _write_files(artifact, new)
     except (OSError, safetensors.SafetensorError) as error:
@@ -76,7 +77,7 @@ def read_artifact(path: str | os.PathLike[str]) -> Artifact:
     if not (folder / _MANIFEST).is_file():
         raise FormatError(f"{folder} is not an artifact: it has no {_MANIFEST}")
     try:
-        return _read_files(folder)
+        return read_consistently(folder, _read_files)
     except (OSError, KeyError, TypeError, ValueError, safetensors.SafetensorError) as error:
         raise FormatError(f"the artifact {folder} is damaged: {error!r}") from error
 

@@ -54,6 +54,8 @@ def lower(stage: str, previous: str, target: Target | None, schedules: Schedules
 
 def run_plugins(text: str, passes: Mapping[Any, str]) -> str:
     for library, pipeline in passes.items():
+        if not Path(library).is_file():
+            raise ArgumentError(f"argument 'passes': there is no plug-in {library}")
         flags = [
             f"--load-pass-plugin={Path(library).absolute()}",
             f"--pass-pipeline=builtin.module({pipeline})",
@@ -95,6 +97,11 @@ def _generate(scheduled: str, flags: Sequence[str], kernels: Sequence[CKernel]) 
                     raise ArgumentError(
                         f"CKernel({kernel.name!r}): {kernel.source} does not define {kernel.symbol}"
                     ) from None
+            if kernels and " is incompatible with " in str(error):
+                raise ArgumentError(
+                    "a C kernel was built for another CPU than the target's; set CC to a "
+                    "cross-compiler, or give the kernel as a .o file for that CPU"
+                ) from error
             raise
 
 

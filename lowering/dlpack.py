@@ -10,24 +10,48 @@ from lowering.errors import ArgumentError
 
 def as_tensor(value: Any, name: str, is_written: bool) -> Any:
     """A torch tensor on the same memory where that can be. What is no tensor stays as it is."""
-    if isinstance(value, torch.Tensor) or not hasattr(value, "__dlpack__"):
+    if isinstance(value, torch.Tensor) or not (
+        hasattr(value, "__dlpack__") or isinstance(value, np.generic)
+    ):
         return value
-    # PyTorch has no read-only tensors, and aborts on a negative stride.
-    is_array = isinstance(value, np.ndarray)
-    can_share = not is_array or (
-        value.flags.writeable
-        and value.flags.aligned
-        and value.dtype.isnative
-        and all(stride >= 0 and stride % (value.itemsize or 1) == 0 for stride in value.strides)
-    )
-    if is_written and not (is_array and can_share):
+    is_array = isinstance(value, np.ndarray | np.generic)
+    if is_written and not (is_array and _can_share(value)):
         raise ArgumentError(
             f"argument '{name}': the model writes to it, so it must be a torch tensor or a plain, "
             "writable NumPy array"
         )
     try:
-        if not can_share:
-            value = np.array(value, value.dtype.newbyteorder("="), order="C")
-        return torch.from_numpy(value) if is_array else torch.from_dlpack(value)
+        return _from_array(value) if is_array else _from_dlpack(value)
     except (BufferError, RuntimeError, TypeError) as error:
         raise ArgumentError(f"argument '{name}' cannot be read as a tensor: {error}") from error
+
+
+def _can_share(array: Any) -> bool:
+    """PyTorch has no read-only tensors, and no negative strides."""
+    return bool(
+        array.flags.writeable
+        and array.flags.aligned
+        and array.dtype.isnative
+        and all(stride >= 0 and stride % (array.itemsize or 1) == 0 for stride in array.strides)
+    )
+
+
+def _from_array(array: Any) -> torch.Tensor:
+    if not _can_share(array):
+        array = np.array(array, array.dtype.newbyteorder("="), order="C")
+    if array.dtype.kind == "V" and array.dtype.name == "bfloat16":  # That of ml_dtypes.
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(array)
+
+
+def _from_dlpack(value: Any) -> torch.Tensor:
+    from lowering._runtime import has_negative_stride
+
+    try:
+        capsule = value.__dlpack__(max_version=(1, 0))
+    except TypeError:  # The producer predates versions.
+        capsule = value.__dlpack__()
+    # PyTorch would abort.
+    if has_negative_stride(capsule):
+        return _from_array(np.from_dlpack(value))
+    return torch.from_dlpack(capsule)

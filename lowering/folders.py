@@ -2,12 +2,16 @@
 
 import ctypes
 import os
+import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TypeVar
 
 _CURRENT_FOLDER, _EXCHANGE = -100, 2  # AT_FDCWD and RENAME_EXCHANGE.
+_READS_TRIED = 100
+_Contents = TypeVar("_Contents")
 
 
 @contextmanager
@@ -21,7 +25,9 @@ def replacing(folder: Path) -> Iterator[Path]:
             _flush(path)
         if not folder.exists():
             new.rename(folder)
-        elif not _exchange(new, folder):
+            return
+        shutil.copymode(folder, new)
+        if not _exchange(new, folder):
             # Some file systems, such as NFS, need two steps.
             old = folder.rename(Path(staging, "old"))
             try:
@@ -29,6 +35,27 @@ def replacing(folder: Path) -> Iterator[Path]:
             except BaseException:
                 old.rename(folder)
                 raise
+
+
+def read_consistently(folder: Path, read: Callable[[Path], _Contents]) -> _Contents:
+    """Reads again if `replacing` put another folder there meanwhile."""
+    for _ in range(_READS_TRIED):
+        # While it is open, no later folder can have its number.
+        descriptor = os.open(folder, os.O_PATH)
+        try:
+            contents = read(folder)
+            if _is_still_at(descriptor, folder):
+                return contents
+        except Exception:
+            if _is_still_at(descriptor, folder):
+                raise
+        finally:
+            os.close(descriptor)
+    raise OSError("another process keeps replacing it")
+
+
+def _is_still_at(descriptor: int, folder: Path) -> bool:
+    return os.path.samestat(os.fstat(descriptor), folder.stat())
 
 
 @contextmanager

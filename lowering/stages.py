@@ -98,7 +98,7 @@ class Compilation:
         if stage == "linalg":
             from lowering.handover import hand_over
 
-            return back_end.run_plugins(hand_over(cpu.rewrite(self.program()), cpu), cpu.passes)
+            return back_end.run_plugins(hand_over(cpu._rewritten(self.program()), cpu), cpu.passes)
         text = back_end.lower(stage, previous, cpu.machine, self.options.schedules)
         if stage == "kernels" and is_plain and self._starts_from_program:
             _FUSED[self.program()] = text

@@ -1,12 +1,10 @@
 """The buffers that a compiled model writes to."""
 
-import os
-import threading
-import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import torch
 
+from lowering import forks
 from lowering.errors import ArgumentError
 
 
@@ -20,8 +18,7 @@ class State(Mapping[str, torch.Tensor]):
     def __init__(self, initial: Mapping[str, torch.Tensor]) -> None:
         self._initial = {name: snapshot(value) for name, value in initial.items()}
         self._values = {name: snapshot(value) for name, value in initial.items()}
-        self._lock = threading.Lock()
-        _LIVE[id(self)] = self
+        self._lock = forks.Lock()
 
     def __getitem__(self, name: str) -> torch.Tensor:
         # An alias, so that reshaping it in place cannot change what native code is given.
@@ -84,13 +81,3 @@ def check_weight(name: str, dtype: str, shape: Sequence[int], value: object) -> 
     raise ArgumentError(
         f"weight '{name}': expected a dense CPU tensor {dtype}{list(shape)}, got {found}"
     )
-
-
-def _unlock_all() -> None:
-    """The thread that held a lock does not exist in a forked child."""
-    for state in _LIVE.values():
-        state._lock = threading.Lock()
-
-
-_LIVE: "weakref.WeakValueDictionary[int, State]" = weakref.WeakValueDictionary()
-os.register_at_fork(after_in_child=_unlock_all)

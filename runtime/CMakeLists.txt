@@ -12,7 +12,8 @@ add_library(lowering-runtime STATIC
   c/Inputs.cpp
   c/Machine.cpp
   c/Model.cpp
-  c/Sha256.cpp)
+  c/Sha256.cpp
+  c/StateLock.cpp)
 target_include_directories(lowering-runtime PUBLIC "${CMAKE_CURRENT_SOURCE_DIR}")
 target_compile_options(lowering-runtime PUBLIC -Wall -Wextra)
 target_link_libraries(lowering-runtime PUBLIC Threads::Threads ${CMAKE_DL_LIBS} m)

@@ -14,7 +14,7 @@ from lowering.rewrites import inlining, programs
 
 
 def adapt(program: Program, backend: Backend) -> Program:
-    program = backend.rewrite(program)
+    program = backend._rewritten(program)
     changes = Changes(program, backend)
     with programs.parsed(program._checked_text) as module:
 

@@ -80,21 +80,23 @@ def _static(program: Any) -> Program:
 
 
 def _composites(program: Program) -> list[tuple[Use, int]]:
-    """Each with its place among those of its name, as `extract` counts."""
+    """Each with its place among those of its name, as `extract` counts. It cannot cut one out of
+    a loop or a branch, so those are left out."""
     found, counts = [], Counter[str]()
     with programs.parsed(program._checked_text) as module:
         functions = blocks.functions_of(module)
 
-        def visit(function: Any) -> None:
+        def visit(function: Any, is_outside: bool) -> None:
             for op in printing.operations(function):
                 if op.name == uses.COMPOSITE:
                     use = uses.use_of(op)
-                    found.append((use, counts[use.name]))
+                    can_cut = is_outside and op.parent.name == "func.func"
+                    found.append((use, counts[use.name] if can_cut else None))
                     counts[use.name] += 1
-                    visit(functions[op.attributes["decomposition"].value])
+                    visit(functions[op.attributes["decomposition"].value], can_cut)
 
-        visit(functions["main"])
-    return found
+        visit(functions["main"], is_outside=True)
+    return [(use, place) for use, place in found if place is not None]
 
 
 def _try(
@@ -108,12 +110,28 @@ def _try(
                 expected = reference.reference_results(piece, inputs, INTERPRETER_SECONDS)
             except CheckError:
                 continue
-            if wrong := reference.differences(piece, run(inputs), expected, tolerance):
+            given = [x.clone() for x in inputs]
+            results = run(given)
+            if not all(map(_has_same_bits, given, inputs)):
+                return f"writes to an operand on {kind}; a kernel may only read those"
+            if wrong := reference.differences(piece, results, expected, tolerance):
                 result, difference = next(iter(wrong.items()))
                 return f"differs from its body on {kind}: {result} {difference.text}"
     except Error as error:
         return f"fails: {error}"
+    except Exception as error:  # The back end's own code may raise anything.
+        return f"fails: {type(error).__name__}: {error}"
     return None
+
+
+def _has_same_bits(a: torch.Tensor, b: torch.Tensor) -> bool:
+    return torch.equal(a.flatten().view(torch.uint8), b.flatten().view(torch.uint8))
+
+
+def _with_outlier(x: torch.Tensor) -> torch.Tensor:
+    """Its exponential overflows in float32."""
+    x.view(-1)[:1] = 100
+    return x
 
 
 def _inputs(example: Sequence[torch.Tensor]) -> Iterator[tuple[str, list[torch.Tensor]]]:
@@ -123,6 +141,7 @@ def _inputs(example: Sequence[torch.Tensor]) -> Iterator[tuple[str, list[torch.T
     changes: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
         "normal inputs": lambda x: x,
         "large inputs": lambda x: x * 10,
+        "inputs with an outlier": _with_outlier,
         "small inputs": lambda x: x / 100,
         "inputs with ties and zeros": torch.round,
         "zeros": torch.zeros_like,
@@ -141,6 +160,7 @@ def _describe(use: Use) -> str:
 
 def _untried(claim: Claim) -> str:
     return (
-        f"{claim.name} is untried: no sample has a composite that the claim takes; add one to "
-        "samples(), with lowering.Preserve(op, body=...) if it is a custom call"
+        f"{claim.name} is untried: no sample has a composite that the claim takes, outside loops "
+        "and branches; add one to samples(), with lowering.Preserve(op, body=...) if it is a "
+        "custom call"
     )

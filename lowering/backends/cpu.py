@@ -52,6 +52,13 @@ class CpuBackend(Backend):
         self.kernels, self.passes, self.machine = tuple(kernels), dict(passes or {}), machine
         if not all(isinstance(kernel, CKernel) for kernel in self.kernels):
             raise ArgumentError("argument 'kernels': expected a list of lowering.CKernel")
+        if type(self).claims:
+            raise ArgumentError(
+                f"{type(self).__name__}: a CpuBackend takes its claims as kernels; "
+                "pass them to super().__init__"
+            )
+        if not isinstance(machine, Target | None):
+            raise ArgumentError(f"argument 'machine': expected a lowering.Target, got {machine!r}")
         # The passes inline whatever has no kernel.
         self.claims = (*self.kernels, Claim(ANY_NAME, versions=None))
 

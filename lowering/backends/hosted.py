@@ -1,11 +1,11 @@
 """An executable whose code another back end makes and runs."""
 
-import threading
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
 
+from lowering import forks
 from lowering.artifact import WeightSpec
 from lowering.backends import flattening
 from lowering.backends.claiming import adapt
@@ -58,7 +58,7 @@ class _Code:
         self._program, self._backend = program, backend
         self._is_specialized = bool(program._signature.ranges) and not backend.takes_dynamic_shapes
         self._variants: dict[_Shapes, _Variant] = {}
-        self._lock = threading.Lock()
+        self._lock = forks.Lock()
         if not self._is_specialized:
             self._variants[()] = _Variant(program, backend)
         self._check = _compile_checks(program, backend)
@@ -84,6 +84,11 @@ class _Variant:
             program, self._padded = flattening.pad(program)
         self._specs = program._signature.outputs
         self._runner = backend.compile(adapt(program, backend))
+        if not callable(self._runner):
+            raise ToolError(
+                f"the target '{backend}' must return a function from compile(), "
+                f"and gave {type(self._runner).__name__}"
+            )
 
     def __call__(self, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         given = self._runner(*tensors)

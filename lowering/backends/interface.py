@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 
-from lowering.errors import ArgumentError, UnsupportedError
+from lowering.errors import ArgumentError, ToolError, UnsupportedError
 
 if TYPE_CHECKING:
     from lowering.program import Program
@@ -87,6 +87,14 @@ class Backend:
     def samples(self) -> Iterable["Program"]:
         """Programs with example inputs, whose composites `lowering.check_backend` also tries."""
         return ()
+
+    def _rewritten(self, program: "Program") -> "Program":
+        if not isinstance(result := self.rewrite(program), type(program)):
+            raise ToolError(
+                f"the target '{self}' must return a Program from rewrite(), "
+                f"and gave {type(result).__name__}"
+            )
+        return result
 
     def __str__(self) -> str:
         return self.name or type(self).__name__

@@ -1,9 +1,12 @@
 """The target `xla`: XLA's CPU client, as it comes in jaxlib."""
 
+import functools
+import os
+
 import numpy as np
 import torch
 
-from lowering import Backend, Claim, Program
+from lowering import Backend, Program, UnsupportedError
 from lowering.backends.arrays import PORTABLE_VERSION, from_numpy, to_numpy
 from lowering.backends.interface import Runner
 
@@ -15,11 +18,22 @@ except ImportError as error:
     raise ImportError(f"{error}; run `pip install 'torch-lowering[xla]'`") from error
 
 
-class Xla(Backend):
-    # XLA reads this one composite. It has no use for the others' names.
-    claims = (Claim("xla.scaled_dot", versions=None),)
+@functools.cache
+def _first_user() -> int:
+    return os.getpid()
 
+
+def _refuse_in_forked_child() -> None:
+    if _first_user() != os.getpid():
+        raise UnsupportedError(
+            "the target 'xla' cannot be used after fork, since XLA's threads stay in the parent; "
+            "start the process with multiprocessing's 'spawn' method"
+        )
+
+
+class Xla(Backend):
     def compile(self, program: Program) -> Runner:
+        _refuse_in_forked_child()
         client = jax.extend.backend.get_backend("cpu")
         device = client.devices()[0]
         loaded = client.compile_and_load(
@@ -35,6 +49,7 @@ class Xla(Backend):
         weights = [upload(x) for x in program.weights.values()]
 
         def run(*inputs: torch.Tensor) -> list[torch.Tensor]:
+            _refuse_in_forked_child()
             results = loaded.execute([*weights, *map(upload, inputs)])
             return [from_numpy(np.array(result)) for result in results]
 

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from lowering.cli.parser import parse_arguments
+from lowering.cli.streams import through_files
 from lowering.errors import Error
 
 
@@ -22,7 +23,9 @@ def main(argv: Sequence[str] | None = None) -> int:
             # Imported late, so that help and usage errors do not wait for torch.
             from lowering.cli import commands
 
-            status: int | None = getattr(commands, arguments.command.replace("-", "_"))(arguments)
+            command = getattr(commands, arguments.command.replace("-", "_"))
+            with through_files(arguments):
+                status: int | None = command(arguments)
         sys.stdout.flush()
     except BrokenPipeError:
         # Python would fail again when it flushes the stream at exit.

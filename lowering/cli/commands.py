@@ -43,6 +43,10 @@ def export(arguments: Namespace) -> None:
 
 def compile(arguments: Namespace) -> None:
     compilation = _compilation(arguments)
+    if arguments.to == "stablehlo" and arguments.target != "cpu":
+        program = compilation.program().for_target(compilation.options.backend)
+        _write_text(str(program), arguments.output)
+        return
     if arguments.to != "library":
         _write_text(compilation.text(arguments.to), arguments.output)
         return

@@ -116,11 +116,8 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
         parser.error("--save-schedules needs the whole compile: leave out --to")
     if arguments.triple is None and (arguments.chip or arguments.features):
         parser.error("--chip and --features need --triple")
-    if arguments.output == "-" and (
-        arguments.command in ("run", "tune")
-        or (arguments.command, arguments.to) == ("compile", "library")
-    ):
-        parser.error("only a stage's text can go to standard output")
+    if arguments.output == "-" and (arguments.command, arguments.to) == ("compile", "library"):
+        parser.error("an artifact is a folder; only a stage's text can go to standard output")
     return arguments
 
 
@@ -208,6 +205,12 @@ def _check_export(parser: argparse.ArgumentParser, arguments: argparse.Namespace
         parser.error("--shape applies after the torch stage")
 
 
+def _folder(text: str) -> Path:
+    if text == "-":
+        raise argparse.ArgumentTypeError("expected a folder; for standard output, use --to STAGE")
+    return Path(text)
+
+
 def _named_shape(text: str) -> tuple[str, list[int]]:
     found = re.fullmatch(r"(.+)=([0-9]+(?:x[0-9]+)*)", text)
     if not found:
@@ -225,7 +228,7 @@ def _add_common_options(command: argparse.ArgumentParser, dumps: bool = True) ->
     )
     if dumps:
         command.add_argument(
-            "--dump", type=Path, metavar="DIR", help="write each stage's text here"
+            "--dump", type=_folder, metavar="DIR", help="write each stage's text here"
         )
     command.add_argument("-q", "--quiet", action="store_true", help="show no progress")
 

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-/// As in Python, with NaN for an error. lowering/c_header.py names the steps.
+/// As in Python, with NaN for an error. lowering/postfix.py names the steps.
 static double apply(char step, double a, double b) {
   if (step == '&' || step == '|')
     return std::isnan(a) || (a != 0) == (step == '|') ? a : b;
@@ -70,6 +70,16 @@ static bool holds(const char *postfix, const LoweringTensor *inputs) {
   return std::fabs(pop()) > 0;
 }
 
+static std::string describe(LoweringType type) {
+  static constexpr const char *kNames[] = {
+      "ABSENT", "BOOL", "I8",  "I16", "I32",  "I64", "U8",
+      "U16",    "U32",  "U64", "F16", "BF16", "F32", "F64"};
+  static_assert(std::size(kNames) == LOWERING_F64 + 1);
+  return size_t(type) < std::size(kNames)
+             ? std::string("LOWERING_") + kNames[type]
+             : "no type";
+}
+
 static void checkInput(const LoweringSpec &spec, const LoweringTensor &input) {
   auto require = [&](bool isMet, const char *what, int64_t expected,
                      int64_t found) {
@@ -78,7 +88,10 @@ static void checkInput(const LoweringSpec &spec, const LoweringTensor &input) {
           "input '" + std::string(spec.name) + "': expected " + what +
           std::to_string(expected) + ", got " + std::to_string(found));
   };
-  require(input.type == spec.type, "LoweringType ", spec.type, input.type);
+  if (input.type != spec.type)
+    throw std::runtime_error("input '" + std::string(spec.name) +
+                             "': expected " + describe(spec.type) + ", got " +
+                             describe(input.type));
   require(input.rank == spec.rank, "rank ", spec.rank, input.rank);
   for (int64_t dim = 0; dim < spec.rank; ++dim) {
     int64_t size = input.sizes[dim];

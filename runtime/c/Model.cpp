@@ -6,6 +6,7 @@
 #include "Files.h"
 #include "Inputs.h"
 #include "Machine.h"
+#include "StateLock.h"
 
 #include <algorithm>
 #include <mutex>
@@ -35,7 +36,7 @@ struct LoweringModel {
   }
 
   std::unique_ptr<Results> run(const LoweringTensor *inputs) {
-    std::unique_lock<std::mutex> turn(stateMutex, std::defer_lock);
+    std::unique_lock<std::mutex> turn(stateLock, std::defer_lock);
     if (description.state_count > 0)
       turn.lock();
     std::vector<LoweringSlot> arguments;
@@ -56,13 +57,14 @@ struct LoweringModel {
 
     const LoweringSlot *slot = slots.data();
     std::unique_ptr<Results> results = collect(call, slot);
-    state = take(call, slot, description.state_count);
+    if (description.state_count > 0)
+      setState(take(call, slot, description.state_count));
     return results;
   }
 
   void reset() {
-    std::lock_guard<std::mutex> turn(stateMutex);
-    state.clear();
+    std::lock_guard<std::mutex> turn(stateLock);
+    setState({});
   }
 
   const LoweringDescription &description;
@@ -80,6 +82,11 @@ private:
     for (Block &block : blocks)
       block = call.takeResult(slots++->data);
     return blocks;
+  }
+
+  void setState(std::vector<Block> next) {
+    auto delay = StateLock::delayForks();
+    state.swap(next);
   }
 
   void prepare() {
@@ -122,7 +129,7 @@ private:
   LoweringFunction main;
   /// `state` is empty while it has its initial values.
   std::vector<Block> constants, state, initialState;
-  std::mutex stateMutex;
+  StateLock stateLock;
 };
 
 static thread_local std::string lastError;

@@ -1,16 +1,18 @@
 #include "DLPack.h"
 
+#include <algorithm>
 #include <memory>
 
 using namespace lowering;
 
 /// A consumer renames the capsule when it takes the tensor.
 constexpr const char *kUnconsumed = "dltensor";
+constexpr const char *kVersioned = "dltensor_versioned";
 
 namespace {
 
-/// The layout of `DLManagedTensor`, which DLPack has frozen.
-struct ManagedTensor {
+/// The layout of `DLTensor`, which DLPack has frozen like the next two.
+struct Tensor {
   void *data = nullptr;
   int32_t deviceType = 1; // kDLCPU
   int32_t deviceId = 0;
@@ -19,8 +21,20 @@ struct ManagedTensor {
   int64_t *shape = nullptr;
   int64_t *strides = nullptr; // Null means row-major.
   uint64_t byteOffset = 0;
+};
+
+/// `DLManagedTensor`.
+struct ManagedTensor : Tensor {
   void *context = nullptr;
   void (*deleter)(ManagedTensor *) = nullptr;
+};
+
+/// `DLManagedTensorVersioned`.
+struct VersionedTensor {
+  uint32_t major, minor;
+  void *context, *deleter;
+  uint64_t flags;
+  Tensor tensor;
 };
 
 struct OwningTensor : ManagedTensor {
@@ -56,4 +70,19 @@ PyObject *lowering::toDLPack(Block block, ElementType type,
   if (!capsule)
     deleteTensor(managed);
   return capsule;
+}
+
+PyObject *lowering::hasNegativeStride(PyObject *, PyObject *capsule) {
+  const Tensor *tensor = nullptr;
+  if (PyCapsule_IsValid(capsule, kUnconsumed)) {
+    tensor = static_cast<Tensor *>(PyCapsule_GetPointer(capsule, kUnconsumed));
+  } else if (PyCapsule_IsValid(capsule, kVersioned)) {
+    auto *versioned = static_cast<VersionedTensor *>(
+        PyCapsule_GetPointer(capsule, kVersioned));
+    tensor = versioned->major == 1 ? &versioned->tensor : nullptr;
+  }
+  return PyBool_FromLong(
+      tensor && tensor->strides &&
+      std::any_of(tensor->strides, tensor->strides + tensor->rank,
+                  [](int64_t stride) { return stride < 0; }));
 }

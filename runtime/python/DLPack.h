@@ -19,6 +19,9 @@ struct ElementType {
 /// A DLPack capsule of a dense tensor. Whoever consumes it owns `block`.
 PyObject *toDLPack(Block block, ElementType type, std::vector<int64_t> shape);
 
+/// A Python function of any producer's capsule, which it does not consume.
+PyObject *hasNegativeStride(PyObject *module, PyObject *capsule);
+
 } // namespace lowering
 
 #endif

@@ -246,6 +246,7 @@ static PyMethodDef methods[] = {
     {"call", catching<callFunction>, METH_VARARGS, nullptr},
     {"call_profiled", catching<callProfiled>, METH_VARARGS, nullptr},
     {"call_guarded", catching<callGuarded>, METH_VARARGS, nullptr},
+    {"has_negative_stride", hasNegativeStride, METH_O, nullptr},
     {"usable_memory", catching<countUsableMemory>, METH_VARARGS, nullptr},
     {"usable_cpu_count", catching<countUsableCpus>, METH_VARARGS, nullptr},
     {"empty_cache", catching<emptyCache>, METH_NOARGS, nullptr},

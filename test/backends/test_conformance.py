@@ -1,3 +1,8 @@
+import re
+
+import pytest
+import torch
+
 import lowering
 from lowering.backends.samples import default_samples
 from lowering.preserve import DEFAULT_PRESERVE
@@ -16,10 +21,46 @@ class Naive(lowering.Backend):
 def test_generated_inputs_find_what_the_example_does_not():
     report = lowering.check_backend(Naive())
     assert not report
-    assert all("on large inputs" in failure for failure in report.failures)
+    assert all(
+        re.search("on (large inputs|inputs with an outlier)", failure)
+        for failure in report.failures
+    )
 
 
 def test_each_default_composite_has_samples():
     programs = list(default_samples(lambda _: True))
     names = {x.name for program in programs for x in program.composites}
     assert names == {name for name in DEFAULT_PRESERVE if name.startswith("aten.")}
+
+
+class Softmax(lowering.Backend):
+    claims = (lowering.Claim("aten.softmax.int", when=lambda use: use.operands[0].shape == (3, 7)),)
+
+    def __init__(self, kernel):
+        self.kernel = kernel
+
+    def compile(self, program):
+        return self.kernel
+
+    def samples(self):
+        def in_branch(x):
+            return torch.cond(x[0, 0] > 0, lambda x: x.softmax(0), lambda x: x + 1, (x,))
+
+        x = torch.randn(3, 7)
+        return [lowering.export(lambda x: in_branch(x).softmax(1), (x,))]
+
+
+@pytest.mark.parametrize(
+    ("kernel", "words"),
+    [
+        (lambda x: x.softmax(1), "1 uses match"),
+        (lambda x: x.exp() / x.exp().sum(1, keepdim=True), "on inputs with an outlier"),
+        (lambda x: x.copy_(x.softmax(1)), "writes to an operand"),
+        (lambda x: {}["key"], "fails: KeyError"),
+        (None, "must return a function from compile()"),
+    ],
+)
+def test_the_report_names_the_fault(kernel, words):
+    report = lowering.check_backend(Softmax(kernel))
+    assert words in str(report)
+    assert bool(report) == ("match" in words)

@@ -11,7 +11,7 @@ from driver.c_libraries import FOREIGN, lookup, lookup_reference, lookup_weights
 from torch.testing import assert_close
 
 import lowering
-from lowering import native_executable
+from lowering import artifact, native_executable
 
 IDS = torch.tensor([7, 0, 3])
 FILES = ["constants.safetensors", "manifest.json", "model.so"]
@@ -132,3 +132,30 @@ def test_a_kill_at_any_step_of_a_save_leaves_a_whole_artifact(saved, weights):
         result = lowering.load(saved)(IDS)[0]
         seen.append([torch.allclose(result, x) for x in answers].index(True))
     assert seen == sorted(seen) and {*seen} == {0, 1}
+
+
+def test_saving_spares_a_lone_header_and_the_current_folder(tmp_path, weights, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(lowering.ArgumentError, match="the current one"):
+        lookup(weights).save(".")
+    (tmp_path / "model.h").write_text("mine")
+    with pytest.raises(lowering.ArgumentError, match="no artifact's"):
+        lookup(weights).save(tmp_path)
+
+
+def test_a_private_folder_stays_private(saved, weights):
+    saved.chmod(0o700)
+    lookup(weights).save(saved)
+    assert saved.stat().st_mode & 0o777 == 0o700
+
+
+def test_a_load_during_a_save_gets_the_new_artifact(saved, weights, monkeypatch):
+    digests, new = artifact._digests, {name: x + 1 for name, x in weights.items()}
+
+    def save_first(*arguments):
+        monkeypatch.setattr(artifact, "_digests", digests)
+        lookup(new).save(saved)
+        return digests(*arguments)
+
+    monkeypatch.setattr(artifact, "_digests", save_first)
+    assert_close(lowering.load(saved)(IDS)[0], lookup_reference(new, IDS))

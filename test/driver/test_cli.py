@@ -1,4 +1,5 @@
 import contextlib
+import io
 import json
 import os
 import re
@@ -9,6 +10,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import safetensors.torch
 import torch
 from driver.c_libraries import lookup, lookup_reference, lookup_weights
 from safetensors.torch import load_file, save_file
@@ -232,3 +234,21 @@ def test_ctrl_c_leaves_no_process_and_no_file(lowering, tmp_path):
     assert not running_in_group(process.pid)
     assert not [*scratch.glob("lowering*"), *tmp_path.glob("artifact")]
     subprocess.run(command, env=environment, check=True)
+
+
+def test_a_dash_is_a_standard_stream(lowering, monkeypatch, tmp_path):
+    def feed(contents):
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(contents)))
+
+    lowering("export", MODEL, "-o", "program")
+    feed(lowering("compile", "program", "--save-schedules", "-").out.encode())
+    lowering("compile", "program", "--schedules", "-", "-o", "artifact")
+    feed(safetensors.torch.save({"image": torch.ones(1, 3, 16, 16)}))
+    assert json.loads(lowering("run", "artifact", "--inputs", "-", "--trace", "-").out)
+    assert "only one argument" in lowering("run", "-", "--inputs", "-", status=1).err
+    lowering("compile", "program", "--dump", "-", status=2)
+    assert not (tmp_path / "-").exists()
+
+
+def test_the_stablehlo_stage_is_the_targets(lowering):
+    assert "odml.upsample" in lowering("compile", MODEL, "--target=litert", "--to=stablehlo").out

@@ -1,4 +1,5 @@
 import jax.numpy as jnp
+import ml_dtypes
 import numpy as np
 import pytest
 import torch
@@ -7,6 +8,11 @@ from driver.c_libraries import copy
 import lowering
 
 ARRAY = np.arange(6, dtype=np.float32)
+
+
+class Foreign:
+    def __init__(self, array):
+        self.__dlpack__, self.tolist = array.__dlpack__, array.tolist
 
 
 @pytest.mark.parametrize(
@@ -18,8 +24,19 @@ ARRAY = np.arange(6, dtype=np.float32)
         lambda: np.broadcast_to(ARRAY[3], 4),
         lambda: np.zeros(3, "u1,f4")["f1"],
         lambda: jnp.asarray(ARRAY),
+        lambda: Foreign(ARRAY[::2]),
+        lambda: Foreign(ARRAY[::-1]),
     ],
-    ids=["plain", "reversed", "big_endian", "read_only", "unaligned", "jax"],
+    ids=[
+        "plain",
+        "reversed",
+        "big_endian",
+        "read_only",
+        "unaligned",
+        "jax",
+        "other",
+        "other_reversed",
+    ],
 )
 def test_an_array_is_read_by_value(make):
     assert copy(torch.float32)(make())[0].tolist() == make().tolist()
@@ -39,3 +56,8 @@ def test_a_write_reaches_the_array_or_is_refused():
     for lost in (array[::-1], jnp.asarray(array)):
         with pytest.raises(lowering.ArgumentError, match="the model writes to it"):
             fast(lost)
+
+
+def test_bfloat16_arrays_and_numpy_scalars():
+    fast = lowering.compile(torch.mul, (torch.ones(6).bfloat16(), torch.tensor(1.0)))
+    assert fast(ARRAY.astype(ml_dtypes.bfloat16), np.float32(2)).tolist() == (ARRAY * 2).tolist()

@@ -51,10 +51,10 @@ class Layers(nn.Module):
         return tokens, tokens.softmax(-1).sort().values, tokens.sin().cumsum(1), x.half()
 
 
-def build(folder, output, compiler="cc", runtime=None):
+def build(folder, output, compiler="cc", runtime=None, source=EXAMPLE):
     runtime = runtime or [runtime_folder() / "liblowering-runtime.a"]
     includes = ["-I", folder, "-I", runtime_folder()]
-    command = [compiler, *STRICT, *includes, EXAMPLE, *runtime, "-lstdc++", "-lm", "-o", output]
+    command = [compiler, *STRICT, *includes, source, *runtime, "-lstdc++", "-lm", "-o", output]
     subprocess.run(command, check=True)
     return output
 
@@ -145,3 +145,17 @@ def test_c_judges_sizes_as_python_does(tmp_path):
             answers.add(expected := bool(formula.evaluate(text, {"a": a, "b": b})))
             assert judge(to_postfix(text, {"a": f"#{a}", "b": f"#{b}"}).encode()) == expected
         assert answers == {False, True}
+
+
+def test_a_child_can_call_while_its_parents_thread_has_the_state(tmp_path):
+    class Sum(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("total", torch.zeros(100_000))
+
+        def forward(self, x):
+            return self.total.add_(x).sum()
+
+    lowering.compile(Sum(), (torch.tensor(1.0),)).save(folder := tmp_path / "sum")
+    source = Path(__file__).parent / "libraries/forking.c"
+    subprocess.run([build(folder, tmp_path / "forking", source=source), folder], check=True)

@@ -1,0 +1,37 @@
+#include "StateLock.h"
+
+#include <new>
+#include <pthread.h>
+#include <unordered_set>
+
+using namespace lowering;
+
+static std::mutex forkMutex;
+
+static std::unordered_set<std::mutex *> &getLiveLocks() {
+  // Never destroyed, since a model may be closed while the process exits.
+  static auto *locks = new std::unordered_set<std::mutex *>;
+  return *locks;
+}
+
+static void freeLocksInChild() {
+  for (std::mutex *lock : getLiveLocks())
+    new (lock) std::mutex;
+  forkMutex.unlock();
+}
+
+StateLock::StateLock() {
+  [[maybe_unused]] static int registered = pthread_atfork(
+      [] { forkMutex.lock(); }, [] { forkMutex.unlock(); }, freeLocksInChild);
+  auto delay = delayForks();
+  getLiveLocks().insert(this);
+}
+
+StateLock::~StateLock() {
+  auto delay = delayForks();
+  getLiveLocks().erase(this);
+}
+
+std::unique_lock<std::mutex> StateLock::delayForks() {
+  return std::unique_lock(forkMutex);
+}
