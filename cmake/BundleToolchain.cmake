@@ -10,17 +10,13 @@ file(MAKE_DIRECTORY "${package}/bin" "${package}/lib/licenses")
 function(bundle source destination)
   file(REAL_PATH "${source}" real)
   file(COPY_FILE "${real}" "${destination}")
-  execute_process(COMMAND dpkg-query --search "${real}"
-    OUTPUT_VARIABLE owner ERROR_QUIET)
-  if(NOT owner MATCHES "^([^:]+):")
-    # Debian lists some files under /lib, which is a link to /usr/lib.
-    string(REGEX REPLACE "^/usr" "" listed "${real}")
-    execute_process(COMMAND dpkg-query --search "${listed}"
-      OUTPUT_VARIABLE owner ERROR_QUIET)
-  endif()
-  if(owner MATCHES "^([^:]+):" AND EXISTS "/usr/share/doc/${CMAKE_MATCH_1}/copyright")
-    file(COPY_FILE "/usr/share/doc/${CMAKE_MATCH_1}/copyright"
-      "${package}/lib/licenses/${CMAKE_MATCH_1}.txt")
+  # Debian lists some files under /lib, which is a link to /usr/lib.
+  string(REGEX REPLACE "^/usr" "" alias "${real}")
+  execute_process(COMMAND dpkg-query --search "${real}" "${alias}"
+    OUTPUT_VARIABLE listing ERROR_QUIET)
+  string(REGEX MATCH "^[^:]+" owner "${listing}")
+  if(owner AND EXISTS "/usr/share/doc/${owner}/copyright")
+    file(COPY_FILE "/usr/share/doc/${owner}/copyright" "${package}/lib/licenses/${owner}.txt")
   else()
     message(WARNING "No licence was found for ${real}. Add it before you publish this wheel.")
   endif()
