@@ -1,6 +1,7 @@
 """Lets `dynamic_shapes` be used where `forward` takes some arguments through `**kwargs`.
 
-PyTorch's last step lists those twice, in their dict and on their own, and then finds no match.
+The last step of PyTorch 2.13's export lists those twice, in their dict and on their own, and then
+finds no match.
 """
 
 import contextlib
@@ -20,7 +21,7 @@ def listed_once(
     given = signature.bind(*args, **kwargs).arguments
     kinds = {signature.parameters[name].kind: name for name in given}
     packed = kinds.get(inspect.Parameter.VAR_KEYWORD)
-    if packed is None:
+    if packed is None or not torch.__version__.startswith("2.13."):
         return contextlib.nullcontext()
 
     def unpacked(mode: Any, graph: Any, arguments: Any, shapes: Any, lifted: int) -> Any:
