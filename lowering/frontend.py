@@ -1,5 +1,6 @@
 """The front end's two stages in order: capture, then import."""
 
+import contextlib
 import dataclasses
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -41,6 +42,15 @@ from lowering.preserve import DEFAULT_PRESERVE
 from lowering.program import Program
 from lowering.report import SourceOp
 from lowering.stages import Compilation, Source
+
+
+def _seeing_into_caches(model: Any) -> contextlib.AbstractContextManager[None]:
+    """A traced program, as all of Dynamo's are, needs no registration.
+
+    Dynamo guards on the registry, so a change to it would cause another compile on every call.
+    """
+    is_traced = isinstance(model, torch.export.ExportedProgram)
+    return contextlib.nullcontext() if is_traced else caches.registered()
 
 
 def _trace(
@@ -202,7 +212,7 @@ def export(
             return program
         return program._replace(example_inputs=program._signature.flatten(args or (), kwargs))
 
-    with quietly(), caches.registered():
+    with quietly(), _seeing_into_caches(model):
         program, notes = examples.with_wide_example(model, args, kwargs, dynamic_shapes, attempt)
     for note in (notes := [*notes, *program._notes]):
         warnings.warn(note, stacklevel=2)
@@ -249,5 +259,5 @@ def import_torch(
         capture = _Capture(*_trace(model, args, kwargs, dynamic_shapes, preserve), opaque={})
         return f"{import_graph(capture.program.graph)}\n"
 
-    with quietly(), caches.registered():
+    with quietly(), _seeing_into_caches(model):
         return examples.with_wide_example(model, args, kwargs, dynamic_shapes, attempt)[0]

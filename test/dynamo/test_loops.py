@@ -1,5 +1,7 @@
 """Loops, branches and sizes from data are compiled whole. A fallback would fail these tests."""
 
+import importlib
+
 import pytest
 import torch
 from loop_cases import CASES, inputs, prefixes, sample
@@ -62,3 +64,16 @@ def test_scan_keeps_its_gradient():
     with pytest.warns(UserWarning, match="scan at .* loses its gradient"):
         compiled(function)(x).sum().backward()
     assert x.grad.tolist() == [6, 5, 4, 3]
+
+
+def test_compiling_leaves_dynamos_guards_valid_with_transformers_imported(spy):
+    importlib.import_module("transformers.cache_utils")
+
+    def function(n, x):
+        return torch.while_loop(lambda i, x: i < n, lambda i, x: (i + 1, x * 2), (n * 0, x))[1]
+
+    fast = compiled(function)
+    for count in (3, 0, 2):
+        n, x = inputs(count, 7)
+        assert_close(fast(n, x), x * 2**count)
+    assert (len(spy.programs), len(spy.runs)) == (1, 3)
