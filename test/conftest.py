@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -18,6 +19,12 @@ def pytest_addoption(parser):
         metavar="N",
         help="try N new random graphs of each kind, in place of the few seeded ones",
     )
+
+
+def pytest_collection_finish():
+    """Scanning the imported libraries for garbage would take a tenth of the suite's time."""
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 @pytest.fixture(scope="session", autouse=True)
