@@ -47,14 +47,30 @@ def architecture_of(target: Target) -> str:
     return _ARCHITECTURE_ALIASES.get(name, name)
 
 
-def extensions_of(target: Target) -> list[str]:
+def features_of(target: Target) -> list[str]:
     # As in LLVM, the last mention of a feature decides.
     enabled = {item[1:]: item[0] == "+" for item in target.features.split(",") if item}
-    return [name for name, is_on in enabled.items() if is_on and _EXTENSIONS.fullmatch(name)]
+    return [name for name, is_on in enabled.items() if is_on]
+
+
+def extensions_of(target: Target) -> list[str]:
+    return [name for name in features_of(target) if _EXTENSIONS.fullmatch(name)]
+
+
+def is_cuda(target: Target) -> bool:
+    """Whether the code is for an NVIDIA GPU, be it real or simulated."""
+    return architecture_of(target) == "nvptx64"
+
+
+def is_simulated(target: Target) -> bool:
+    return is_cuda(target) and "simulated" in features_of(target)
 
 
 def why_not_runnable(target: Target) -> str | None:
     """The reason that code for `target` cannot run on this machine, if there is one."""
+    if is_cuda(target):
+        # Only the driver knows, and it is asked when the code is loaded.
+        return None
     if architecture_of(target) != platform.machine() or "linux" not in target.triple.split("-"):
         return f"it was built for {target.triple} and this machine is {platform.machine()}-linux"
     present = {name.replace("_", ""): value for name, value in torch.cpu.get_capabilities().items()}
