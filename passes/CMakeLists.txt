@@ -26,7 +26,7 @@ endforeach()
 add_public_tablegen_target(LoweringTableGen)
 
 list(TRANSFORM phases APPEND /*.cpp OUTPUT_VARIABLE phase_patterns)
-file(GLOB sources CONFIGURE_DEPENDS dialect/*.cpp support/*.cpp ${phase_patterns})
+file(GLOB sources CONFIGURE_DEPENDS dialect/*.cpp support/*.cpp emit/*.cpp ${phase_patterns})
 add_library(LoweringPasses OBJECT ${sources} tools/Pipelines.cpp)
 add_dependencies(LoweringPasses LoweringTableGen)
 target_precompile_headers(LoweringPasses PRIVATE Precompiled.h)

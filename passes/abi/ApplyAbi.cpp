@@ -1,6 +1,6 @@
 #include "abi/Passes.h"
 
-#include "cpu/Buffers.h"
+#include "emit/Buffers.h"
 #include "lowering_abi.h"
 #include "mlir/Analysis/TopologicalSortUtils.h"
 #include "mlir/Conversion/LLVMCommon/MemRefBuilder.h"

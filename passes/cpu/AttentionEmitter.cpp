@@ -3,8 +3,8 @@
 
 #include "cpu/Emitters.h"
 
-#include "cpu/Reducer.h"
 #include "cpu/Tile.h"
+#include "emit/Reducer.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "support/Builders.h"
 

@@ -1,6 +1,6 @@
 #include "cpu/Costs.h"
 
-#include "cpu/Buffers.h"
+#include "emit/Buffers.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "support/Kernels.h"
 

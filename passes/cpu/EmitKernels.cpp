@@ -1,7 +1,7 @@
 #include "cpu/Passes.h"
 
-#include "cpu/Buffers.h"
 #include "cpu/Emitters.h"
+#include "emit/Buffers.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"

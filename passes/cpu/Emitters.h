@@ -3,7 +3,7 @@
 #ifndef LOWERING_CPU_EMITTERS_H
 #define LOWERING_CPU_EMITTERS_H
 
-#include "cpu/Elements.h"
+#include "emit/Elements.h"
 
 namespace mlir::lowering {
 

@@ -3,8 +3,8 @@
 #ifndef LOWERING_CPU_LOOPSHARES_H
 #define LOWERING_CPU_LOOPSHARES_H
 
-#include "cpu/Code.h"
 #include "dialect/Dialect.h"
+#include "emit/Code.h"
 
 namespace mlir::lowering {
 

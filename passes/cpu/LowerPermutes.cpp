@@ -1,6 +1,6 @@
 #include "cpu/Passes.h"
 
-#include "cpu/Lanes.h"
+#include "emit/Lanes.h"
 #include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"

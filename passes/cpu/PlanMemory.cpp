@@ -1,8 +1,8 @@
 #include "cpu/Passes.h"
 
 #include "cpu/Arena.h"
-#include "cpu/Buffers.h"
 #include "cpu/Lifetimes.h"
+#include "emit/Buffers.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"

@@ -4,8 +4,8 @@
 
 #include "cpu/Emitters.h"
 
-#include "cpu/Buffers.h"
 #include "cpu/Tile.h"
+#include "emit/Buffers.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 
 namespace mlir::lowering {

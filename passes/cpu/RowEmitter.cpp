@@ -1,6 +1,6 @@
 #include "cpu/Emitters.h"
 
-#include "cpu/Reducer.h"
+#include "emit/Reducer.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "support/Builders.h"
 

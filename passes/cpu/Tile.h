@@ -1,8 +1,8 @@
 #ifndef LOWERING_CPU_TILE_H
 #define LOWERING_CPU_TILE_H
 
-#include "cpu/Code.h"
 #include "dialect/Dialect.h"
+#include "emit/Code.h"
 
 namespace mlir::lowering {
 

@@ -1,6 +1,6 @@
 #include "cpu/Passes.h"
 
-#include "cpu/Buffers.h"
+#include "emit/Buffers.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"

@@ -1,7 +1,7 @@
-#include "cpu/Code.h"
+#include "emit/Code.h"
 
-#include "cpu/Buffers.h"
 #include "dialect/Dialect.h"
+#include "emit/Buffers.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 

@@ -1,8 +1,8 @@
 // The elements of a reduction. Lanes run across results if the caller's index
 // has lanes, and otherwise along the innermost reduced dimension.
 
-#include "cpu/Elements.h"
-#include "cpu/Reducer.h"
+#include "emit/Elements.h"
+#include "emit/Reducer.h"
 #include "support/Sizes.h"
 
 namespace mlir::lowering {

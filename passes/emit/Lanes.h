@@ -1,7 +1,7 @@
 // A value that is equal in all lanes stays a scalar until it meets a vector.
 
-#ifndef LOWERING_CPU_LANES_H
-#define LOWERING_CPU_LANES_H
+#ifndef LOWERING_EMIT_LANES_H
+#define LOWERING_EMIT_LANES_H
 
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 

@@ -5,8 +5,8 @@
 // use a loop's bounds. Here a remainder is written `x - d * (x / d)`, so the
 // quotients cancel, and what is left shows whether a vector is contiguous.
 
-#ifndef LOWERING_CPU_INDEX_H
-#define LOWERING_CPU_INDEX_H
+#ifndef LOWERING_EMIT_INDEX_H
+#define LOWERING_EMIT_INDEX_H
 
 #include "mlir/IR/Builders.h"
 

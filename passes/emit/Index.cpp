@@ -1,6 +1,6 @@
-#include "cpu/Index.h"
+#include "emit/Index.h"
 
-#include "cpu/Lanes.h"
+#include "emit/Lanes.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
 

@@ -1,4 +1,4 @@
-#include "cpu/Elements.h"
+#include "emit/Elements.h"
 
 #include "mlir/IR/Matchers.h"
 #include "support/ControlFlow.h"

@@ -1,7 +1,7 @@
 // A gather whose lanes are close together in one row, as in a resize. It loads
 // that stretch of the row in whole vectors, and permutes them.
 
-#include "cpu/Elements.h"
+#include "emit/Elements.h"
 
 #include <cmath>
 

@@ -1,7 +1,7 @@
 // How a tensor lies in memory: flat and row-major, with a byte for a boolean.
 
-#ifndef LOWERING_CPU_BUFFERS_H
-#define LOWERING_CPU_BUFFERS_H
+#ifndef LOWERING_EMIT_BUFFERS_H
+#define LOWERING_EMIT_BUFFERS_H
 
 #include "mlir/IR/SymbolTable.h"
 #include "mlir/IR/TypeUtilities.h"

@@ -1,4 +1,4 @@
-#include "cpu/Reducer.h"
+#include "emit/Reducer.h"
 
 #include "llvm/ADT/TypeSwitch.h"
 

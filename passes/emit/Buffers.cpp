@@ -1,4 +1,4 @@
-#include "cpu/Buffers.h"
+#include "emit/Buffers.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"

@@ -1,6 +1,6 @@
 // The elements of a pad. Its source is read only where it has an element.
 
-#include "cpu/Elements.h"
+#include "emit/Elements.h"
 
 #include "support/Builders.h"
 #include "llvm/Support/SaveAndRestore.h"

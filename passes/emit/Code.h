@@ -1,8 +1,8 @@
-#ifndef LOWERING_CPU_CODE_H
-#define LOWERING_CPU_CODE_H
+#ifndef LOWERING_EMIT_CODE_H
+#define LOWERING_EMIT_CODE_H
 
-#include "cpu/Index.h"
-#include "cpu/Lanes.h"
+#include "emit/Index.h"
+#include "emit/Lanes.h"
 
 namespace mlir::lowering {
 

@@ -1,8 +1,8 @@
-#ifndef LOWERING_CPU_ELEMENTS_H
-#define LOWERING_CPU_ELEMENTS_H
+#ifndef LOWERING_EMIT_ELEMENTS_H
+#define LOWERING_EMIT_ELEMENTS_H
 
-#include "cpu/Code.h"
 #include "dialect/Dialect.h"
+#include "emit/Code.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 

@@ -1,7 +1,7 @@
-#ifndef LOWERING_CPU_REDUCER_H
-#define LOWERING_CPU_REDUCER_H
+#ifndef LOWERING_EMIT_REDUCER_H
+#define LOWERING_EMIT_REDUCER_H
 
-#include "cpu/Code.h"
+#include "emit/Code.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 
 namespace mlir::lowering {
