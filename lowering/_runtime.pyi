@@ -43,6 +43,14 @@ def call_guarded(
     `buffers` has the address and the bytes of each argument that is not empty, in order.
     """
 
+def call_simulated(
+    function: Function, trailing_slots: list[int], buffers: list[tuple[int, int]], /
+) -> list[Any] | int:
+    """Like `call`, for a library for `cuda-sim`. Raises RuntimeError if it finds a fault.
+
+    `buffers` has the address and the bytes of each argument.
+    """
+
 def has_negative_stride(capsule: object, /) -> bool: ...
 def usable_memory(root: str = "", /) -> int: ...
 def usable_cpu_count(root: str = "", /) -> int: ...

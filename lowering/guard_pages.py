@@ -10,17 +10,23 @@ from typing import Any
 
 import torch
 
-from lowering.errors import ArgumentError, ToolError
+from lowering.errors import ArgumentError, ToolError, UnsupportedError
+from lowering.target import Target, is_cuda
 
 VARIABLE = "LOWERING_GUARD_PAGES"
 # What gets guard pages, beside each argument, result and scratch area.
 MODES = ("tensors", "arena")
 
 
-def mode() -> str | None:
+def mode(target: Target | None = None) -> str | None:
     chosen = os.environ.get(VARIABLE) or None
     if chosen not in (None, *MODES):
         raise ArgumentError(f"{VARIABLE}: expected {' or '.join(MODES)}, got {chosen!r}")
+    if chosen and target and is_cuda(target):
+        raise UnsupportedError(
+            f"{VARIABLE} guards only code for a CPU; unset it. The target 'cuda-sim' checks each "
+            "access without it"
+        )
     return chosen
 
 

@@ -7,7 +7,7 @@ import os
 import shutil
 import tempfile
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from lowering import guard_pages
 from lowering.errors import TOO_LARGE, CheckError, ToolError, UnsupportedError
 from lowering.manifest import Manifest
 from lowering.signature import Signature, TensorSpec
+from lowering.target import is_simulated
 
 try:
     import lowering._runtime as runtime
@@ -26,6 +27,10 @@ except ImportError as error:
     ) from error
 
 _DYNAMIC_SIZE = -1
+# These three are from runtime/lowering_device.h.
+_DEVICE_ALIGNMENT = 16
+_TOO_LARGE_FOR_DEVICE = -2
+_MOST_DEVICE_ELEMENTS = 2_000_000_000
 _DLPACK_CODES = {
     **dict.fromkeys((torch.int8, torch.int16, torch.int32, torch.int64), 0),
     **dict.fromkeys((torch.uint8, torch.uint16, torch.uint32, torch.uint64), 1),
@@ -41,7 +46,9 @@ class Library:
 
     def __init__(self, code: bytes, manifest: Manifest, threads: int | None) -> None:
         self.manifest = manifest
-        self._is_guarded = guard_pages.mode() is not None
+        self._is_guarded = guard_pages.mode(manifest.target) is not None
+        self.is_simulated = is_simulated(manifest.target)
+        self.dense = _aligned if self.is_simulated else _dense
         self.threads = runtime.usable_cpu_count() if threads is None else threads
         try:
             # The file stays for as long as the library does, for profilers and debuggers.
@@ -57,14 +64,16 @@ class Library:
         """The constants that `Main` takes, as bytes. They share no memory with the weights."""
         results = [_result_type(torch.uint8, [size]) for size in self.manifest.constants]
         function = runtime.bind(self.handle, "lowering_prepare", [], results, self.threads, False)
-        dense = [_dense(weight) for weight in weights]
+        dense = [*map(self.dense, weights)]
         return self.call(function, [tensor.data_ptr() for tensor in dense], dense)
 
     def call(
         self, function: "runtime.Function", slots: list[int], *arguments: Sequence[torch.Tensor]
     ) -> list[torch.Tensor]:
         """`arguments` are the tensors behind the bound slots and the given ones, in order."""
-        if self._is_guarded:
+        if self.is_simulated:
+            results = _simulate(function, slots, itertools.chain(*arguments))
+        elif self._is_guarded:
             guarded = functools.partial(runtime.call_guarded, function, slots)
             results = guard_pages.call(guarded, itertools.chain(*arguments))
         else:
@@ -73,6 +82,11 @@ class Library:
 
     def unpack(self, results: Sequence[Any] | int) -> list[torch.Tensor]:
         if isinstance(results, int):
+            if results == _TOO_LARGE_FOR_DEVICE:
+                raise UnsupportedError(
+                    f"a tensor or a size is above {_MOST_DEVICE_ELEMENTS:,} elements, which the "
+                    "GPU's kernels cannot index; call the model on smaller parts"
+                )
             message = self.manifest.checks[results - 1]
             raise (MemoryError if message.endswith(TOO_LARGE) else CheckError)(message)
         return [*map(torch.from_dlpack, results)]
@@ -85,25 +99,28 @@ class Main:
         self, library: Library, signature: Signature, constants: Sequence[torch.Tensor]
     ) -> None:
         self._library = library
-        self._constants = constants  # The extension holds only their addresses.
+        # The extension holds only their addresses.
+        self._constants = [*map(library.dense, constants)]
         self._dynamic_dims = [_dynamic_dims(spec) for spec in (*signature.state, *signature.inputs)]
         self._function = runtime.bind(
             library.handle,
             "lowering_main",
-            [constant.data_ptr() for constant in constants],
+            [constant.data_ptr() for constant in self._constants],
             [_result_type(spec.dtype, spec.shape) for spec in signature.results],
             library.threads,
             True,
         )
 
     def __call__(self, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-        dense = [*map(_dense, inputs)]
+        dense = [*map(self._library.dense, inputs)]
         return self._library.call(self._function, self._slots(dense), self._constants, dense)
 
     def profile(
         self, inputs: Sequence[torch.Tensor], slot_count: int
     ) -> tuple[list[torch.Tensor], bytes]:
         """The results, and the records of runtime/ProfiledCall.h."""
+        if self._library.is_simulated:
+            raise UnsupportedError("the simulator's times say nothing about a GPU's")
         dense = [_dense(tensor) for tensor in inputs]
         results, records = runtime.call_profiled(self._function, self._slots(dense), slot_count)
         return self._library.unpack(results), records
@@ -125,6 +142,21 @@ def _dense(tensor: torch.Tensor) -> torch.Tensor:
     if tensor.is_contiguous() and not tensor.is_neg() and not tensor.is_conj():
         return tensor
     return tensor.detach().resolve_conj().resolve_neg().contiguous()
+
+
+def _aligned(tensor: torch.Tensor) -> torch.Tensor:
+    dense = _dense(tensor)
+    return dense.detach().clone() if dense.data_ptr() % _DEVICE_ALIGNMENT else dense
+
+
+def _simulate(
+    function: "runtime.Function", slots: list[int], arguments: Iterable[torch.Tensor]
+) -> list[Any] | int:
+    buffers = [(tensor.data_ptr(), tensor.nbytes) for tensor in arguments]
+    try:
+        return runtime.call_simulated(function, slots, buffers)
+    except RuntimeError as fault:
+        raise ToolError(f"the simulator found a fault: {fault}") from None
 
 
 def _dynamic_dims(spec: TensorSpec) -> list[int]:

@@ -24,14 +24,15 @@ set_target_properties(lowering-runtime PROPERTIES
 # For C programs: the library for this machine, and its sources for any other.
 install(TARGETS lowering-runtime ARCHIVE DESTINATION lowering/runtime)
 install(DIRECTORY ./ DESTINATION lowering/runtime
-  FILES_MATCHING PATTERN *.h PATTERN *.cpp PATTERN python EXCLUDE)
+  FILES_MATCHING PATTERN *.h PATTERN *.cpp PATTERN python EXCLUDE PATTERN simulator EXCLUDE)
 
 if(SKBUILD)
   find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.SABIModule)
+  add_subdirectory(simulator)
   Python_add_library(_runtime MODULE USE_SABI 3.11 WITH_SOABI
     python/DLPack.cpp
     python/Module.cpp)
-  target_link_libraries(_runtime PRIVATE lowering-runtime)
+  target_link_libraries(_runtime PRIVATE lowering-runtime lowering-simulator)
   set_target_properties(_runtime PROPERTIES CXX_VISIBILITY_PRESET hidden)
   if(LOWERING_USES_CONDA)
     # The interpreter may have loaded the system's older libstdc++ already.

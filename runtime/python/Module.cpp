@@ -7,6 +7,7 @@
 #include "Limits.h"
 #include "ProfiledCall.h"
 #include "ThreadPool.h"
+#include "simulator/SimulatedDevice.h"
 
 #include <algorithm>
 #include <stdexcept>
@@ -141,12 +142,16 @@ static PyObject *collectResults(const Function &function, Call &call,
 }
 
 static PyObject *run(const Function &function, Call &call,
-                     const std::vector<LoweringSlot> &slots) {
+                     const std::vector<LoweringSlot> &slots,
+                     simulator::SimulatedDevice *device = nullptr) {
   std::vector<LoweringSlot> results(function.resultSlotCount);
   PyThreadState *state = PyEval_SaveThread();
-  int32_t status = function.entry(&call, slots.data(), results.data());
+  int32_t status = function.entry(device ? &device->runtime : &call,
+                                  slots.data(), results.data());
   PyEval_RestoreThread(state);
 
+  if (device)
+    status = device->finish(status);
   if (status == LOWERING_OUT_OF_MEMORY)
     return PyErr_Format(PyExc_MemoryError, "%s",
                         call.describeShortage().c_str());
@@ -208,6 +213,21 @@ static PyObject *callGuarded(PyObject *arguments) {
   return run(function, call, slots);
 }
 
+static PyObject *callSimulated(PyObject *arguments) {
+  PyObject *capsule = nullptr, *trailingSlots = nullptr, *buffers = nullptr;
+  checked(
+      PyArg_ParseTuple(arguments, "OOO", &capsule, &trailingSlots, &buffers));
+  const auto &function = fromCapsule<Function>(capsule, kFunctionCapsule);
+  Call call(function.threads, function.demand);
+  simulator::SimulatedDevice device(call, function.threads);
+  forEachItem(buffers, [&](PyObject *buffer) {
+    long long address = 0, bytes = 0;
+    checked(PyArg_ParseTuple(buffer, "LL", &address, &bytes));
+    device.addArgument(reinterpret_cast<void *>(address), bytes);
+  });
+  return run(function, call, joinSlots(function, trailingSlots), &device);
+}
+
 static PyObject *countUsableCpus(PyObject *arguments) {
   const char *root = "";
   checked(PyArg_ParseTuple(arguments, "|s", &root));
@@ -246,6 +266,7 @@ static PyMethodDef methods[] = {
     {"call", catching<callFunction>, METH_VARARGS, nullptr},
     {"call_profiled", catching<callProfiled>, METH_VARARGS, nullptr},
     {"call_guarded", catching<callGuarded>, METH_VARARGS, nullptr},
+    {"call_simulated", catching<callSimulated>, METH_VARARGS, nullptr},
     {"has_negative_stride", hasNegativeStride, METH_O, nullptr},
     {"usable_memory", catching<countUsableMemory>, METH_VARARGS, nullptr},
     {"usable_cpu_count", catching<countUsableCpus>, METH_VARARGS, nullptr},
