@@ -17,6 +17,7 @@ from lowering.imports import import_large
 if TYPE_CHECKING:
     from lowering.backends.conformance import check_backend
     from lowering.backends.cpu import CKernel, CpuBackend
+    from lowering.backends.cuda import CudaBackend
     from lowering.backends.interface import Backend, Claim
     from lowering.capture.partial import decompose
     from lowering.driver import compile
@@ -42,6 +43,7 @@ __all__ = [
     "CheckError",
     "Claim",
     "CpuBackend",
+    "CudaBackend",
     "Error",
     "Executable",
     "ExportError",
@@ -71,6 +73,7 @@ _MODULE_OF = {
     "CKernel": "backends.cpu",
     "Claim": "backends.interface",
     "CpuBackend": "backends.cpu",
+    "CudaBackend": "backends.cuda",
     "DEFAULT_PRESERVE": "preserve",
     "Executable": "executable",
     "Preserve": "preserve",

@@ -6,17 +6,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from lowering import guard_pages, kernel_cache
+from lowering import cuda_toolkit, guard_pages, kernel_cache
 from lowering.backends.c_objects import objects_of
 from lowering.backends.cpu import CKernel
 from lowering.errors import ArgumentError, ToolError, UnsupportedError
 from lowering.kernel_cache import CacheReport
 from lowering.manifest import Manifest
 from lowering.schedules import Schedules
-from lowering.target import Target
+from lowering.target import Target, is_cuda, is_simulated
 from lowering.toolchain import run_tool
 
 _PIPELINES = {"kernels": "graph", "scheduled": "schedule", "vector": "cpu", "llvm": "llvm"}
+_GPU_PIPELINES = _PIPELINES | {"vector": "gpu"}
 _OVERRIDES = "schedules.json"
 
 
@@ -29,16 +30,20 @@ class Build:
 
 def lower(stage: str, previous: str, target: Target | None, schedules: Schedules | None) -> str:
     """The text of `stage`, from that of the one before it."""
+    is_gpu = target is not None and is_cuda(target)
     if stage == "asm":
-        return run_tool("lowering-codegen", previous, ["--emit=asm"], {"-o": "model.s"})[0].decode()
+        flags = ["--emit=asm", *([_libdevice_flag()] if is_gpu else [])]
+        return run_tool("lowering-codegen", previous, flags, {"-o": "model.s"})[0].decode()
     settings, files = {}, {}
-    if stage == "vector" and _separates_buffers():
+    if stage == "kernels" and is_gpu:
+        settings["gpu"] = "true"
+    if stage == "vector" and _separates_buffers(target):
         settings["separate-buffers"] = "true"
     if stage == "scheduled" and target:
         settings |= {"triple": target.triple, "chip": target.chip, "features": target.features}
     if stage == "scheduled" and schedules:
         settings["overrides"], files[_OVERRIDES] = _OVERRIDES, schedules._to_text()
-    flag = f"--lowering-{_PIPELINES[stage]}-pipeline"
+    flag = f"--lowering-{(_GPU_PIPELINES if is_gpu else _PIPELINES)[stage]}-pipeline"
     if words := [f"{name}={value}" for name, value in settings.items() if value]:
         flag += "=" + " ".join(words)
     try:
@@ -65,10 +70,13 @@ def run_plugins(text: str, passes: Mapping[Any, str]) -> str:
     return text
 
 
-def build(scheduled: str, kernels: Sequence[CKernel] = ()) -> Build:
+def build(scheduled: str, kernels: Sequence[CKernel] = (), target: Target | None = None) -> Build:
+    """`target` is the one that the text was scheduled for."""
     folder = kernel_cache.open_folder()
     flags = [f"--cache={folder}"] if folder else []
-    flags += ["--separate-buffers"] if _separates_buffers() else []
+    flags += ["--separate-buffers"] if _separates_buffers(target) else []
+    if target and is_cuda(target) and not is_simulated(target):
+        flags += [f"--ptxas={cuda_toolkit.find_ptxas()}", _libdevice_flag()]
     library, description = _generate(scheduled, flags, kernels)
     try:
         data = json.loads(description)
@@ -105,5 +113,9 @@ def _generate(scheduled: str, flags: Sequence[str], kernels: Sequence[CKernel]) 
             raise
 
 
-def _separates_buffers() -> bool:
-    return guard_pages.mode() == "tensors"
+def _libdevice_flag() -> str:
+    return f"--libdevice={cuda_toolkit.find_libdevice()}"
+
+
+def _separates_buffers(target: Target | None) -> bool:
+    return guard_pages.mode(target) == "tensors"

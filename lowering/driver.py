@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from lowering.artifact import Artifact, WeightSpec
-from lowering.backends.cpu import CpuBackend
+from lowering.backends.built_in import BuiltInBackend
 from lowering.backends.interface import Backend
 from lowering.backends.registry import find_backend
 from lowering.executable import Executable
@@ -56,7 +56,7 @@ def build_executable(compilation: Compilation) -> Executable:
         WeightSpec(name, str(weight.dtype), list(weight.shape), is_kept=name not in updatable)
         for name, weight in program._constants().items()
     ]
-    if not isinstance(backend, CpuBackend):
+    if not isinstance(backend, BuiltInBackend):
         from lowering.backends.hosted import HostedExecutable
 
         _log.info("compiling for the target '%s'", backend)

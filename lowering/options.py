@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from lowering.backends.built_in import BuiltInBackend
 from lowering.backends.cpu import CpuBackend
 from lowering.backends.interface import Backend
 from lowering.errors import ArgumentError
@@ -22,9 +23,14 @@ class Options:
     def __post_init__(self) -> None:
         check_threads(self.threads)
         is_tuned = self.threads is not None or self.schedules is not None
-        if is_tuned and not isinstance(self.backend, CpuBackend):
+        if is_tuned and not isinstance(self.backend, BuiltInBackend):
             raise ArgumentError(
                 f"threads and schedules do not apply to the target '{self.backend}'"
+            )
+        if self.threads is not None and not isinstance(self.backend, CpuBackend):
+            raise ArgumentError(
+                f"threads do not apply to the target '{self.backend}', whose schedules say how "
+                "many each block has"
             )
         # Anything else is left for `export` to accept or refuse.
         if isinstance(self.preserve, list | Iterator):

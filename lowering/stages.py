@@ -12,7 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from lowering import back_end, foreign
+from lowering.backends.built_in import BuiltInBackend
 from lowering.backends.cpu import CpuBackend
+from lowering.backends.cuda import CudaBackend
 from lowering.errors import ArgumentError, UnsupportedError
 from lowering.imports import import_large
 from lowering.options import Options
@@ -21,8 +23,12 @@ from lowering.program import Program, is_saved_program, load_program
 from lowering.stage_names import STAGES
 
 _log = logging.getLogger(__name__)
-# The `kernels` stage depends on no option, so trying another schedule starts from there.
-_FUSED: "weakref.WeakKeyDictionary[Program, str]" = weakref.WeakKeyDictionary()
+# For these back ends the `kernels` stage depends on no option, so trying another schedule starts
+# from there.
+_FUSED: "dict[type, weakref.WeakKeyDictionary[Program, str]]" = {
+    CpuBackend: weakref.WeakKeyDictionary(),
+    CudaBackend: weakref.WeakKeyDictionary(),
+}
 
 
 @dataclass(frozen=True)
@@ -66,7 +72,7 @@ class Compilation:
             self._texts[stage] = self._run_stage(stage)
             if self._dump:
                 self._dump.mkdir(parents=True, exist_ok=True)
-                name = f"{STAGES.index(stage)}-{stage}.{'s' if stage == 'asm' else 'mlir'}"
+                name = f"{STAGES.index(stage)}-{stage}.{self._suffix(stage)}"
                 (self._dump / name).write_text(self._texts[stage], encoding="utf-8")
         return self._texts[stage]
 
@@ -75,7 +81,8 @@ class Compilation:
         if self._dump:
             self.text("llvm")
         _log.info("generating and linking machine code")
-        build = back_end.build(scheduled, self._cpu().kernels)
+        backend = self._built_in()
+        build = back_end.build(scheduled, backend.kernels, backend.machine)
         _log.info("%s", build.report)
         return build
 
@@ -89,24 +96,31 @@ class Compilation:
             return self._call_frontend(import_torch)
         if stage == "stablehlo":
             return str(self.program())
-        cpu = self._cpu()
-        is_plain = type(cpu) is CpuBackend and not (cpu.kernels or cpu.passes)
-        if stage == "kernels" and is_plain and self.program() in _FUSED and not self._dump:
-            return _FUSED[self.program()]
+        backend = self._built_in()
+        is_plain = type(backend) in _FUSED and not (backend.kernels or backend.passes)
+        fused = _FUSED[type(backend)] if stage == "kernels" and is_plain else None
+        if fused and self.program() in fused and not self._dump:
+            return fused[self.program()]
         previous = self.text(STAGES[STAGES.index(stage) - 1])
         _log.info("lowering to %s", stage)
         if stage == "linalg":
             from lowering.handover import hand_over
 
-            return back_end.run_plugins(hand_over(cpu._rewritten(self.program()), cpu), cpu.passes)
-        text = back_end.lower(stage, previous, cpu.machine, self.options.schedules)
-        if stage == "kernels" and is_plain and self._starts_from_program:
-            _FUSED[self.program()] = text
+            text = hand_over(backend._rewritten(self.program()), backend)
+            return back_end.run_plugins(text, backend.passes)
+        text = back_end.lower(stage, previous, backend.machine, self.options.schedules)
+        if fused is not None and self._starts_from_program:
+            fused[self.program()] = text
         return text
 
-    def _cpu(self) -> CpuBackend:
+    def _suffix(self, stage: str) -> str:
+        if stage != "asm":
+            return "mlir"
+        return "ptx" if self._built_in()._is_gpu else "s"
+
+    def _built_in(self) -> BuiltInBackend:
         backend = self.options.backend
-        if not isinstance(backend, CpuBackend):
+        if not isinstance(backend, BuiltInBackend):
             raise UnsupportedError(f"the target '{backend}' takes over after the stablehlo stage")
         return backend
 

@@ -23,7 +23,8 @@ _TORCH_NAMES = {"dotprod": "dot", "fma": "fma3", "fp16fml": "fhm", "fullfp16": "
 
 @dataclass(frozen=True)
 class Target:
-    """A CPU in LLVM's terms, such as `Target("x86_64-linux-gnu", "x86-64", "+avx2,+fma")`."""
+    """A machine in LLVM's terms, such as `Target("x86_64-linux-gnu", "x86-64", "+avx2,+fma")`
+    or `Target("nvptx64-nvidia-cuda", "sm_90")`."""
 
     triple: str
     chip: str = "generic"

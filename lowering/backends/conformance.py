@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from lowering.backends import uses
-from lowering.backends.cpu import CpuBackend
+from lowering.backends.built_in import BuiltInBackend
 from lowering.backends.interface import Backend, Claim, Use
 from lowering.backends.registry import find_backend
 from lowering.backends.samples import default_samples
@@ -53,7 +53,7 @@ def check_backend(
     if tolerance is not None:
         check_amount("tolerance", tolerance)
     claims = backend.claims
-    if isinstance(backend, CpuBackend) and backend.kernels:
+    if isinstance(backend, BuiltInBackend) and backend.kernels:
         claims = backend.kernels
     wanted = default_samples(lambda name: any(claim._is_for(name) for claim in claims))
     passed: Counter[str] = Counter()

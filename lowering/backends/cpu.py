@@ -3,15 +3,12 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, final
+from typing import Any
 
-from lowering.backends.interface import ANY_NAME, Backend, Claim
+from lowering.backends.built_in import BuiltInBackend
+from lowering.backends.interface import Claim
 from lowering.errors import ArgumentError
-from lowering.target import Target
-
-if TYPE_CHECKING:
-    from lowering.executable import Executable
-    from lowering.program import Program
+from lowering.target import Target, is_cuda
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,13 +30,11 @@ class CKernel(Claim):
             raise ArgumentError(f"CKernel({self.name!r}): attributes must be a list of names")
 
 
-class CpuBackend(Backend):
+class CpuBackend(BuiltInBackend):
     """Generated code for `machine`, by default this one, that calls `kernels` where they apply.
 
     `passes` maps the library of each pass plug-in to a pipeline that runs on the `linalg` stage.
     """
-
-    takes_dynamic_shapes = True
 
     def __init__(
         self,
@@ -49,8 +44,8 @@ class CpuBackend(Backend):
         machine: Target | None = None,
     ) -> None:
         self.name = self.name or ("cpu" if type(self) is CpuBackend else "")
-        self.kernels, self.passes, self.machine = tuple(kernels), dict(passes or {}), machine
-        if not all(isinstance(kernel, CKernel) for kernel in self.kernels):
+        kernels = tuple(kernels)
+        if not all(isinstance(kernel, CKernel) for kernel in kernels):
             raise ArgumentError("argument 'kernels': expected a list of lowering.CKernel")
         if type(self).claims:
             raise ArgumentError(
@@ -59,11 +54,6 @@ class CpuBackend(Backend):
             )
         if not isinstance(machine, Target | None):
             raise ArgumentError(f"argument 'machine': expected a lowering.Target, got {machine!r}")
-        # The passes inline whatever has no kernel.
-        self.claims = (*self.kernels, Claim(ANY_NAME, versions=None))
-
-    @final
-    def compile(self, program: "Program") -> "Executable":
-        from lowering.driver import compile
-
-        return compile(program, target=self)
+        if machine and is_cuda(machine):
+            raise ArgumentError("argument 'machine': expected a CPU; for a GPU, use CudaBackend")
+        super().__init__(machine, kernels, dict(passes or {}))

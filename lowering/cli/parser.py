@@ -236,11 +236,14 @@ def _add_common_options(command: argparse.ArgumentParser, dumps: bool = True) ->
 def _add_machine_options(command: argparse.ArgumentParser) -> None:
     machine = command.add_mutually_exclusive_group()
     machine.add_argument(
-        "--target", default="cpu", help="cpu (the default), iree, xla or a plug-in"
+        "--target", default="cpu", help="cpu (the default), cuda, cuda-sim, iree, xla or a plug-in"
     )
-    machine.add_argument("--triple", help="build for another CPU, such as aarch64-linux-gnu")
-    command.add_argument("--chip", help="LLVM's name for that CPU, such as znver3")
-    command.add_argument("--features", help="its features, such as +avx2,+fma")
+    machine.add_argument(
+        "--triple",
+        help="build for another machine, such as aarch64-linux-gnu or nvptx64-nvidia-cuda",
+    )
+    command.add_argument("--chip", help="LLVM's name for its chip, such as znver3 or sm_90")
+    command.add_argument("--features", help="its features, such as +avx2,+fma, or +tf32 for a GPU")
     _add_code_options(command)
 
 

@@ -5,6 +5,7 @@ The passes are built on another MLIR, which has no StableHLO, so only text can c
 
 from torch_mlir import ir, passmanager
 
+from lowering.backends.built_in import BuiltInBackend
 from lowering.backends.cpu import CpuBackend
 from lowering.errors import UnsupportedError
 from lowering.handover import control, moves, placing  # noqa: F401  They fill in MOVES.
@@ -26,7 +27,7 @@ _UPSTREAM_PASSES = (
 )
 
 
-def hand_over(program: Program, backend: CpuBackend | None = None) -> str:
+def hand_over(program: Program, backend: BuiltInBackend | None = None) -> str:
     backend = backend or CpuBackend()
     with new_context():
         module = ir.Module.parse(program._checked_text)

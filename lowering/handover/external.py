@@ -6,8 +6,9 @@ import numpy as np
 from torch_mlir import ir
 
 from lowering.backends import uses
+from lowering.backends.built_in import BuiltInBackend
 from lowering.backends.claiming import refuse_custom_calls
-from lowering.backends.cpu import CKernel, CpuBackend
+from lowering.backends.cpu import CKernel
 from lowering.c_types import C_TYPES
 from lowering.errors import UnsupportedError
 from lowering.handover import indices
@@ -16,7 +17,7 @@ from lowering.importer.attributes import DTYPES
 from lowering.rewrites import blocks
 
 
-def call_kernels(module: ir.Module, backend: CpuBackend) -> None:
+def call_kernels(module: ir.Module, backend: BuiltInBackend) -> None:
     refuse_custom_calls(module, backend.kernels, backend)
     for op in list(uses.claimable_ops(module.operation)):
         if kernel := uses.find_claim(backend.kernels, uses.use_of(op)):
