@@ -17,9 +17,9 @@ from models.outputs import compare  # noqa: E402
 import lowering  # noqa: E402
 
 
-def check_workload(name):
+def check_workload(name, target):
     model, inputs = workloads.load(name)
-    return compare(lowering.compile(model, inputs)(*inputs), model(*inputs))
+    return compare(lowering.compile(model, inputs, target=target)(*inputs), model(*inputs))
 
 
 def each(check, names):
@@ -37,9 +37,11 @@ CHECKS = {name: check for group in GROUPS.values() for name, check in group.item
 def main():
     parser = argparse.ArgumentParser(prog="python test/models", description=__doc__)
     parser.add_argument("names", nargs="*", help=f"models, or any of {', '.join(GROUPS)}")
-    names = [
-        one for name in parser.parse_args().names or GROUPS for one in GROUPS.get(name, [name])
-    ]
+    parser.add_argument(
+        "--target", default="cpu", help="one that takes CPU tensors, such as cuda-sim"
+    )
+    options = parser.parse_args()
+    names = [one for name in options.names or GROUPS for one in GROUPS.get(name, [name])]
     if unknown := [name for name in names if name not in CHECKS]:
         parser.error(f"no model is named {unknown[0]}; there are {', '.join(CHECKS)}")
     failures = 0
@@ -47,7 +49,7 @@ def main():
         torch.manual_seed(0)
         try:
             with torch.no_grad():
-                result = CHECKS[name]()
+                result = CHECKS[name](options.target)
         except (AssertionError, ImportError, lowering.Error) as error:
             result = f"FAILED: {type(error).__name__}: {error}"
             failures += 1

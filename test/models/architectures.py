@@ -121,9 +121,9 @@ OTHERS = {
 # fmt: on
 
 
-def check(name):
+def check(name, target="cpu"):
     """Compiles with one set of inputs, and compares on another."""
     make_inputs, settings = (COMMON | OTHERS)[name]
     model = build(name, **settings)
-    fast, inputs = lowering.compile(model, (), make_inputs()), make_inputs()
+    fast, inputs = lowering.compile(model, (), make_inputs(), target=target), make_inputs()
     return compare(fast(**inputs), model(**inputs))

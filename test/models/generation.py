@@ -25,11 +25,13 @@ class Decoder(torch.nn.Module):
         return self.model(ids, cache=self.cache, logits_to_keep=1).logits
 
 
-def compile_decoder(model, length):
+def compile_decoder(model, length, target="cpu"):
     """One executable for both prefill and decode."""
     example = torch.zeros(1, 3, dtype=torch.int64)
     shapes = ({1: Dim("tokens", max=length - 1)},)
-    return lowering.compile(Decoder(model, length), (example,), dynamic_shapes=shapes)
+    return lowering.compile(
+        Decoder(model, length), (example,), dynamic_shapes=shapes, target=target
+    )
 
 
 def generate(step, prompt, count):

@@ -10,23 +10,23 @@ import lowering
 NEW_TOKENS = 32
 
 
-def compare(model, make_inputs, dynamic_shapes=None):
+def compare(target, model, make_inputs, dynamic_shapes=None):
     """`make_inputs(0)` is the example, and the two are compared on `make_inputs(1)` as well."""
-    fast = lowering.compile(model, (), make_inputs(0), dynamic_shapes=dynamic_shapes)
+    fast = lowering.compile(model, (), make_inputs(0), dynamic_shapes=dynamic_shapes, target=target)
     return "; ".join(compare_call(fast, model, **make_inputs(call)) for call in (0, 1))
 
 
-def bert():
+def bert(target):
     name = "google-bert/bert-base-uncased"
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)
     texts = [["Paris is the capital of France.", "Hello."], ["One", "more batch", "of other sizes"]]
     sizes = {0: torch.export.Dim.DYNAMIC, 1: torch.export.Dim.DYNAMIC}
     calls = [dict(tokenizer(batch, padding=True, return_tensors="pt")) for batch in texts]
     model = transformers.AutoModel.from_pretrained(name)
-    return compare(model, calls.__getitem__, dict.fromkeys(calls[0], sizes))
+    return compare(target, model, calls.__getitem__, dict.fromkeys(calls[0], sizes))
 
 
-def detr():
+def detr(target):
     def inputs(call):
         mask = torch.ones(1, 256, 320, dtype=torch.int64)
         mask[..., 320 - 64 * call :] = 0
@@ -34,19 +34,19 @@ def detr():
         return {"pixel_values": blobs, "pixel_mask": mask}
 
     model = transformers.AutoModelForObjectDetection.from_pretrained("facebook/detr-resnet-50")
-    return compare(model, inputs)
+    return compare(target, model, inputs)
 
 
-def wav2vec2():
+def wav2vec2(target):
     model = transformers.AutoModelForCTC.from_pretrained("facebook/wav2vec2-base-960h")
-    return compare(model, lambda _: {"input_values": torch.randn(1, 32000)})
+    return compare(target, model, lambda _: {"input_values": torch.randn(1, 32000)})
 
 
-def smollm2():
+def smollm2(target):
     name = "HuggingFaceTB/SmolLM2-135M-Instruct"
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)
     model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
-    fast = generation.compile_decoder(model, 128)
+    fast = generation.compile_decoder(model, 128, target)
     for text in ("The capital of France is", "def fibonacci(n):"):
         prompt = tokenizer(text, return_tensors="pt").input_ids
         fast.state.reset()

@@ -22,6 +22,7 @@ def parse():
     add("-d", "--dtypes", type=lambda text: text.split(","), default=DTYPES, help="with commas")
     add("-n", "--samples", type=int, help="for each operator and dtype (default: by dtype)")
     add("--seed", type=int, default=0, help="chooses the samples and their values")
+    add("--target", default="cpu", help="one that takes CPU tensors, such as cuda-sim")
     add("-j", "--jobs", type=int, default=os.cpu_count())
     add("--timeout", type=float, default=600, help="seconds for each operator")
     add("--extremes", action="store_true", help="try elementwise operators on NaN, inf and such")
@@ -38,7 +39,10 @@ def parse():
     is_partial = options.operators or options.dtypes != DTYPES or options.extremes
     if options.table and (is_partial or options.samples):
         parser.error("--table is for the default samples of every operator and dtype")
-    default = ROOT / "build" / f"{'extremes' if options.extremes else 'operators'}.jsonl"
+    if options.table and options.target != "cpu":
+        parser.error("--table is for the target cpu")
+    suffix = "" if options.target == "cpu" else f"-{options.target}"
+    default = ROOT / "build" / f"{'extremes' if options.extremes else 'operators'}{suffix}.jsonl"
     options.results = options.results or default
     return options
 
@@ -71,8 +75,10 @@ def run(options):
     ]
     spread = functools.partial(samples.choose, count=options.samples, seed=options.seed)
     choose = samples.extremes if options.extremes else spread
-    function = functools.partial(trial.run, choose=choose, verbose=options.verbose)
-    trial.warm_up()
+    function = functools.partial(
+        trial.run, choose=choose, verbose=options.verbose, target=options.target
+    )
+    trial.warm_up(options.target)
     for result in workers.run_all(function, jobs, options.jobs, options.timeout):
         results.append(options.results, result)
         report(result)

@@ -62,14 +62,14 @@ class _Untraceable(Exception):
     """Holds the exception of each sample that raised one, by its number in the batch."""
 
 
-def warm_up():
+def warm_up(target="cpu"):
     """Imports all that a compilation needs, so that forked workers need not."""
     # Export would list PyTorch's ops anew 50 times for each model, in a fifth of a run's time.
     export_utils._materialize_cpp_cia_ops = functools.cache(export_utils._materialize_cpp_cia_ops)
-    lowering.compile(torch.nn.Softplus(), (torch.ones(2),))
+    lowering.compile(torch.nn.Softplus(), (torch.ones(2),), target=target)
 
 
-def run(name, dtypes, choose, verbose=False):
+def run(name, dtypes, choose, verbose=False, target="cpu"):
     """A result for each dtype: that of the worst sample in `choose(name, dtype)`."""
     results, groups = [], {}
     with warnings.catch_warnings():
@@ -79,7 +79,7 @@ def run(name, dtypes, choose, verbose=False):
                 groups[dtype] = choose(name, dtype)
             except samples.NotCounted as reason:
                 results.append(Result(name, dtype, NOT_COUNTED, str(reason)))
-        trial = Trial(verbose)
+        trial = Trial(verbose, target)
         trial.settle(list(groups.values()))
         for dtype, chosen in groups.items():
             outcomes = {s: trial.outcomes[s] for s in chosen if s in trial.outcomes}
@@ -90,8 +90,8 @@ def run(name, dtypes, choose, verbose=False):
 
 
 class Trial:
-    def __init__(self, verbose=False):
-        self._verbose = verbose
+    def __init__(self, verbose=False, target="cpu"):
+        self._verbose, self._target = verbose, target
         self.outcomes = {}  # An (outcome, detail) for each sample.
 
     def settle(self, groups):
@@ -102,7 +102,7 @@ class Trial:
         batch = _Batch(chosen)
         inputs = batch.inputs()
         try:
-            results = lowering.compile(batch, batch.inputs())(*inputs)
+            results = lowering.compile(batch, batch.inputs(), target=self._target)(*inputs)
         except Exception as error:
             if self._verbose:
                 traceback.print_exc()
