@@ -8,6 +8,9 @@ def ApplyAbi : Pass<"lowering-apply-abi", "::mlir::ModuleOp"> {
     Arguments and results travel in arrays of slots, and each function returns
     a status. Allocations and parallel loops become calls of the runtime. A
     failed check or allocation ends the call.
+
+    For a GPU, so do launches, copies, literals and reads of a tensor's element,
+    as in runtime/lowering_device.h.
   }];
   let dependentDialects = [
     "::mlir::arith::ArithDialect", "::mlir::cf::ControlFlowDialect",

@@ -12,6 +12,7 @@
 #include "mlir/Transforms/DialectConversion.h"
 #include "mlir/Transforms/GreedyPatternRewriteDriver.h"
 #include "support/Builders.h"
+#include "support/MathOps.h"
 #include "support/Target.h"
 
 namespace mlir::lowering {
@@ -100,46 +101,6 @@ static LogicalResult expandExp(math::ExpOp op, PatternRewriter &rewriter) {
   return success();
 }
 
-/// Square and multiply over every bit. A negative exponent gives 0, unless the
-/// base is 1 or -1, whose powers depend only on the exponent's lowest bit.
-static LogicalResult expandIntegerPower(math::IPowIOp op,
-                                        PatternRewriter &rewriter) {
-  ImplicitLocOpBuilder b(op.getLoc(), rewriter);
-  auto number = [&](int64_t value) {
-    return createScalarOrSplatConstant(b, b.getLoc(), op.getType(), value);
-  };
-  auto compare = [&](arith::CmpIPredicate how, Value lhs, int64_t rhs) {
-    return arith::CmpIOp::create(b, how, lhs, number(rhs));
-  };
-  auto step = [&](OpBuilder &builder, Location loc, Value, ValueRange state) {
-    OpBuilder::InsertionGuard guard(b);
-    b.setInsertionPointToEnd(builder.getInsertionBlock());
-    Value power = state[0], base = state[1], bits = state[2];
-    Value isSet = compare(arith::CmpIPredicate::ne,
-                          arith::AndIOp::create(b, bits, number(1)), 0);
-    power = arith::SelectOp::create(
-        b, isSet, arith::MulIOp::create(b, power, base), power);
-    base = arith::MulIOp::create(b, base, base);
-    bits = arith::ShRUIOp::create(b, bits, number(1));
-    scf::YieldOp::create(b, ValueRange{power, base, bits});
-  };
-  Value zero = arith::ConstantIndexOp::create(b, 0);
-  Value one = arith::ConstantIndexOp::create(b, 1);
-  Value width = arith::ConstantIndexOp::create(
-      b, getElementTypeOrSelf(op).getIntOrFloatBitWidth());
-  Value power =
-      scf::ForOp::create(b, zero, width, one,
-                         ValueRange{number(1), op.getLhs(), op.getRhs()}, step)
-          .getResult(0);
-  Value isFraction = compare(arith::CmpIPredicate::slt, op.getRhs(), 0);
-  for (int64_t unit : {1, -1})
-    isFraction = arith::AndIOp::create(
-        b, isFraction, compare(arith::CmpIPredicate::ne, op.getLhs(), unit));
-  rewriter.replaceOpWithNewOp<arith::SelectOp>(op, isFraction, number(0),
-                                               power);
-  return success();
-}
-
 namespace {
 struct LowerMath : impl::LowerMathBase<LowerMath> {
   void runOnOperation() override {
@@ -157,21 +118,20 @@ struct LowerMath : impl::LowerMathBase<LowerMath> {
       populateUpliftToFMAPatterns(inlined);
     inlined.add(expandExp);
     inlined.add(expandIntegerPower);
-    (void)applyPatternsGreedily(getOperation(), std::move(inlined));
+    // A GPU's functions, in their own module, have their own library.
+    auto functions =
+        llvm::to_vector_of<Operation *>(getOperation().getOps<func::FuncOp>());
+    FrozenRewritePatternSet frozen(std::move(inlined));
+    for (Operation *function : functions)
+      (void)applyPatternsGreedily(function, frozen);
 
     ConversionTarget target(getContext());
     target.markUnknownOpDynamicallyLegal([](Operation *op) {
-      bool isInstruction =
-          isa<math::AbsFOp, math::AbsIOp, math::CeilOp, math::CopySignOp,
-              math::CountLeadingZerosOp, math::CtPopOp, math::FloorOp,
-              math::FmaOp, math::RoundEvenOp, math::RoundOp, math::RsqrtOp,
-              math::SqrtOp, math::TruncOp>(op);
-      return isInstruction || !isa<math::MathDialect>(op->getDialect());
+      return isInstruction(op) || !isa<math::MathDialect>(op->getDialect());
     });
     RewritePatternSet calls(&getContext());
     populateMathToLibmConversionPatterns(calls);
-    if (failed(
-            applyPartialConversion(getOperation(), target, std::move(calls))))
+    if (failed(applyPartialConversion(functions, target, std::move(calls))))
       signalPassFailure();
   }
 };

@@ -10,6 +10,9 @@ namespace mlir::lowering {
 constexpr int64_t kMostLanes = 64, kMostAccumulators = 64, kMostUnrolled = 16;
 constexpr int64_t kMostPrefetched = 256, kLargestTask = 1 << 30;
 constexpr int64_t kMostPatchTiles = 256, kWidestSquare = 16;
+constexpr int64_t kMostThreads = 1024, kMostThreadLanes = 8, kMostSplits = 256;
+constexpr int64_t kLongestBlockSide = 256, kMostWarps = 8,
+                  kMostThreadSums = 128;
 
 namespace {
 /// Reports the first rule that is broken.
@@ -30,9 +33,18 @@ struct Rules {
                                                         Twine(most));
   }
 
-  Rules &lanes(StringRef name, int64_t value) {
-    return range(name, value, 1, kMostLanes)
+  Rules &power(StringRef name, int64_t value, int64_t least, int64_t most) {
+    return range(name, value, least, most)
         .require(llvm::isPowerOf2_64(value), name + " must be a power of 2");
+  }
+
+  Rules &lanes(StringRef name, int64_t value) {
+    return power(name, value, 1, kMostLanes);
+  }
+
+  Rules &multiple(StringRef name, int64_t value, int64_t unit) {
+    return require(value % unit == 0,
+                   name + " must be a multiple of " + Twine(unit));
   }
 
   Rules &order(DenseI64ArrayAttr order, int64_t loops) {
@@ -112,6 +124,47 @@ TransposeScheduleAttr::verify(function_ref<InFlightDiagnostic()> emitError,
       rules.require(size % lanes == 0,
                     "each size in tile must be a multiple of lanes");
   return success(rules.hold);
+}
+
+LogicalResult
+ThreadScheduleAttr::verify(function_ref<InFlightDiagnostic()> emitError,
+                           int64_t threads, int64_t lanes, int64_t team,
+                           int64_t across, int64_t splits) {
+  return success(Rules{emitError}
+                     .power("threads", threads, kWarpSize, kMostThreads)
+                     .power("lanes", lanes, 1, kMostThreadLanes)
+                     .power("team", team, 1, threads)
+                     .range("across", across, 0, 1)
+                     .range("splits", splits, 1, kMostSplits)
+                     .hold);
+}
+
+LogicalResult BlockScheduleAttr::verify(
+    function_ref<InFlightDiagnostic()> emitError, int64_t rows, int64_t columns,
+    int64_t depth, int64_t warpsDown, int64_t warpsAcross, int64_t splits,
+    int64_t tensorCores, int64_t packed, int64_t transposed) {
+  Rules rules{emitError};
+  rules.power("rows", rows, 4, kLongestBlockSide)
+      .power("columns", columns, 8, kLongestBlockSide)
+      .range("depth", depth, 16, kLongestBlockSide)
+      .multiple("depth", depth, 16)
+      .power("warps_down", warpsDown, 1, kMostWarps)
+      .power("warps_across", warpsAcross, 1, kMostWarps)
+      .range("splits", splits, 1, kMostSplits)
+      .range("tensor_cores", tensorCores, 0, 1)
+      .range("packed", packed, 0, 1)
+      .range("transposed", transposed, 0, 1)
+      .require(!packed || !transposed, "panels cannot be read transposed");
+  if (!rules.hold)
+    return failure();
+  int64_t warps = warpsDown * warpsAcross;
+  return success(
+      rules.range("warps_down times warps_across", warps, 1, kMostWarps)
+          .multiple("rows", rows, warpsDown * (tensorCores ? 16 : 4))
+          .multiple("columns", columns, warpsAcross * (tensorCores ? 16 : 8))
+          .range("the sums of one thread", rows * columns / (warps * kWarpSize),
+                 1, kMostThreadSums)
+          .hold);
 }
 
 } // namespace mlir::lowering

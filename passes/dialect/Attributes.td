@@ -12,7 +12,11 @@ class Lowering_Attr<string name, string attrMnemonic>
 }
 
 def Lowering_TargetAttr : Lowering_Attr<"Target", "target"> {
-  let summary = "The CPU that schedules are chosen and code is emitted for";
+  let summary = "The chip that schedules are chosen and code is emitted for";
+  let description = [{
+    For a GPU, `registers` are those of a thread, and `cache_bytes` is the shared
+    memory that a block may have.
+  }];
   let parameters = (ins
     StringRefParameter<>:$triple,
     StringRefParameter<>:$chip,
@@ -102,10 +106,66 @@ def Lowering_TransposeScheduleAttr
   let genVerifyDecl = 1;
 }
 
+def Lowering_ThreadScheduleAttr : Lowering_Attr<"ThreadSchedule", "threads"> {
+  let summary = "A GPU's threads share out the results, or the rows";
+  let description = [{
+    A block has `threads` threads, which handle `lanes` elements at a time.
+    `team` of them work on each result of a reduction, on each row, or on each
+    element of a scatter's window. They are neighbours, unless with `across`
+    neighbouring threads have neighbouring results. With `splits`, that many
+    teams reduce a part each, and a second launch combines those.
+  }];
+  let parameters = (ins
+    "int64_t":$threads,
+    "int64_t":$lanes,
+    DefaultValuedParameter<"int64_t", "1">:$team,
+    DefaultValuedParameter<"int64_t", "0">:$across,
+    DefaultValuedParameter<"int64_t", "1">:$splits
+  );
+  let genVerifyDecl = 1;
+}
+
+def Lowering_BlockScheduleAttr : Lowering_Attr<"BlockSchedule", "blocks"> {
+  let summary = "A GPU's tiles of a matmul, a convolution or attention";
+  let description = [{
+    A block of `warps_down` by `warps_across` warps sums `rows` by `columns`
+    results, and brings `depth` terms at a time through shared memory. For
+    attention those are queries, keys, and features of both keys and values.
+
+    With `splits`, that many blocks sum a part each, and a second launch adds
+    those. The right-hand sides are read from `packed` panels, or else where
+    they are: along the depth if `transposed`.
+  }];
+  let parameters = (ins
+    "int64_t":$rows,
+    "int64_t":$columns,
+    "int64_t":$depth,
+    "int64_t":$warps_down,
+    "int64_t":$warps_across,
+    DefaultValuedParameter<"int64_t", "1">:$splits,
+    DefaultValuedParameter<"int64_t", "0">:$tensor_cores,
+    DefaultValuedParameter<"int64_t", "0">:$packed,
+    DefaultValuedParameter<"int64_t", "0">:$transposed
+  );
+  let genVerifyDecl = 1;
+  let extraClassDeclaration = [{
+    int64_t getThreads() const {
+      return getWarpsDown() * getWarpsAcross() * kWarpSize;
+    }
+  }];
+}
+
+def Lowering_SquareScheduleAttr : Lowering_Attr<"SquareSchedule", "squares"> {
+  let summary = "A GPU's map that transposes squares in shared memory";
+  let description = [{ `along` is as in `#lowering.transpose`. }];
+  let parameters = (ins "int64_t":$along);
+}
+
 def Lowering_AnySchedule : AnyAttrOf<[
   Lowering_LoopScheduleAttr, Lowering_RowScheduleAttr,
   Lowering_TileScheduleAttr, Lowering_WinogradScheduleAttr,
-  Lowering_TransposeScheduleAttr
+  Lowering_TransposeScheduleAttr, Lowering_ThreadScheduleAttr,
+  Lowering_BlockScheduleAttr, Lowering_SquareScheduleAttr
 ]>;
 
 def Lowering_Interpolation : I32EnumAttr<"Interpolation", "how to resize", [

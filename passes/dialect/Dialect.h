@@ -13,6 +13,8 @@ namespace mlir::lowering {
 
 LogicalResult verifySizes(Operation *op);
 
+constexpr int64_t kWarpSize = 32;
+
 /// Module attributes.
 constexpr llvm::StringLiteral kTargetAttr = "lowering.target";
 constexpr llvm::StringLiteral kManifestAttr = "lowering.manifest";
@@ -24,6 +26,9 @@ constexpr llvm::StringLiteral kScheduleAttr = "lowering.schedule";
 /// On the declaration of a kernel that is linked in, as in `lowering.external`.
 constexpr llvm::StringLiteral kSymbolAttr = "lowering.symbol";
 constexpr llvm::StringLiteral kFailureAttr = "lowering.failure";
+
+/// After the name of a device function, the host's symbol for its code.
+constexpr llvm::StringLiteral kDeviceCodeSuffix = ".code";
 
 /// On a call of a kernel: its position among the manifest's sites.
 constexpr llvm::StringLiteral kSiteAttr = "lowering.site";

@@ -16,6 +16,8 @@ def Lowering_Dialect : Dialect {
     "::mlir::AffineMapAttr":$shape,
     // On a `linalg.generic`: what to call a kernel that is built around it.
     "::mlir::StringAttr":$label,
+    // On a product: the type of its factors, which may be stored as i16.
+    "::mlir::TypeAttr":$half,
     // On a `tensor.extract`: a hint that its last index rises by about this much
     // with each step of the last loop, and that its others do not change.
     "::mlir::FloatAttr":$slope

@@ -89,8 +89,13 @@ def Lowering_GroupNormOp : Lowering_SizedOp<"group_norm",
 
 def F32RankedTensor : RankedTensorOf<[F32]>;
 
+// The factors of a product are f32, unless its `lowering.half` says which
+// narrower type they all have. Its sums are f32 either way.
+def Factor : RankedTensorOf<[F32, F16, BF16, I16]>;
+def StaticFactor : StaticShapeTensorOf<[F32, F16, BF16, I16]>;
+
 def Lowering_MatmulOp : Lowering_SizedOp<"matmul",
-    (ins F32RankedTensor:$lhs, F32RankedTensor:$rhs, I64Attr:$batch_rank,
+    (ins Factor:$lhs, Factor:$rhs, I64Attr:$batch_rank,
          UnitAttr:$packed),
     "$lhs `,` $rhs", [AllRanksMatch<["lhs", "result"]>]> {
   let summary = "`[b.., m.., k]` times `[b.., k, n]` gives `[b.., m.., n]`";
@@ -100,7 +105,7 @@ def Lowering_MatmulOp : Lowering_SizedOp<"matmul",
 }
 
 def Lowering_ConvOp : Lowering_SizedOp<"conv",
-    (ins F32RankedTensor:$input, StaticShapeTensorOf<[F32]>:$filter,
+    (ins Factor:$input, StaticFactor:$filter,
          Optional<StaticShapeTensorOf<[F32]>>:$transformed,
          DenseI64ArrayAttr:$strides, DenseI64ArrayAttr:$dilations,
          DenseI64ArrayAttr:$low, UnitAttr:$packed),
@@ -117,7 +122,7 @@ def Lowering_ConvOp : Lowering_SizedOp<"conv",
 }
 
 def Lowering_AttentionOp : Lowering_SizedOp<"attention",
-    (ins F32RankedTensor:$query, F32RankedTensor:$key, F32RankedTensor:$value,
+    (ins Factor:$query, Factor:$key, Factor:$value,
          Optional<F32RankedTensor>:$mask, F64Attr:$scale, UnitAttr:$causal,
          UnitAttr:$packed),
     "$query `,` $key `,` $value (`mask` $mask^)?",

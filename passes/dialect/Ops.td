@@ -1,4 +1,5 @@
 include "dialect/ControlOps.td"
+include "dialect/DeviceOps.td"
 include "dialect/GraphOps.td"
 include "dialect/HandoverOps.td"
 include "dialect/KernelOps.td"

@@ -32,14 +32,15 @@ Size countElements(ImplicitLocOpBuilder &b, ArrayRef<Size> sizes) {
   return count;
 }
 
+Value takeElements(ImplicitLocOpBuilder &b, Value buffer, Size count) {
+  return memref::ReinterpretCastOp::create(
+      b, cast<MemRefType>(buffer.getType()), buffer, b.getIndexAttr(0),
+      Size(toValue(b, count)), Size(b.getIndexAttr(1)));
+}
+
 void copyElements(ImplicitLocOpBuilder &b, Value from, Value to, Size count) {
-  auto cut = [&](Value buffer) -> Value {
-    return memref::ReinterpretCastOp::create(
-        b, cast<MemRefType>(buffer.getType()), buffer, b.getIndexAttr(0),
-        Size(toValue(b, count)), Size(b.getIndexAttr(1)));
-  };
-  Value source = cut(from);
-  memref::CopyOp::create(b, source, cut(to));
+  Value source = takeElements(b, from, count);
+  memref::CopyOp::create(b, source, takeElements(b, to, count));
 }
 
 Value createLiteralBuffer(ImplicitLocOpBuilder &b, DenseElementsAttr literal,

@@ -25,6 +25,9 @@ inline int64_t getElementBytes(Type tensor) {
 /// a count that no allocation can meet, and never a smaller one.
 Size countElements(ImplicitLocOpBuilder &b, ArrayRef<Size> sizes);
 
+/// The first `count` elements of `buffer`.
+Value takeElements(ImplicitLocOpBuilder &b, Value buffer, Size count);
+
 void copyElements(ImplicitLocOpBuilder &b, Value from, Value to, Size count);
 
 /// A read-only buffer that holds `literal`, as a new global in `symbols`.

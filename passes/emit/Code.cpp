@@ -5,6 +5,8 @@
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 
+#include <numeric>
+
 namespace mlir::lowering {
 
 constexpr int64_t kLongestOddVector = 7;
@@ -173,6 +175,20 @@ static Value emitContiguous(Code &code, const Index &offset) {
                                          : Value();
 }
 
+/// On a GPU, where buffers are aligned, what is known of the alignment of the
+/// vector at `place`.
+static llvm::MaybeAlign findAlignment(Code &code, const Address &place) {
+  constexpr int64_t kBufferAlignment = 16;
+  if (!code.isForGpu)
+    return {};
+  int64_t bytes = kBufferAlignment;
+  Index first = place.offset.getFirstAndStep().value_or(std::pair(1, 1)).first;
+  for (const Index::Term &term : first.getTerms())
+    bytes = std::gcd(bytes, term.coefficient % kBufferAlignment *
+                                getElementBytes(place.buffer.getType()));
+  return llvm::Align(bytes);
+}
+
 static Value loadMasked(Code &code, const Address &from, VectorType type) {
   ImplicitLocOpBuilder &b = code.b;
   Value zeros = arith::ConstantOp::create(b, b.getZeroAttr(type));
@@ -191,7 +207,8 @@ static Value loadStrided(Code &code, const Address &from) {
   int64_t lanes = from.offset.getLanes();
   auto regular = from.offset.getFirstAndStep();
   int64_t step = regular ? regular->second.getConstant().value_or(0) : 0;
-  if (step == 0 || std::abs(step) > std::min(kLongestStep, lanes / 2))
+  if (code.isForGpu || step == 0 ||
+      std::abs(step) > std::min(kLongestStep, lanes / 2))
     return {};
   int64_t lowest = std::min<int64_t>(step * (lanes - 1), 0);
   int64_t length = std::abs(step) * (lanes - 1) + 1;
@@ -219,23 +236,23 @@ Value Code::load(const Address &from) {
   if (mask && isa<VectorType>(type))
     return loadMasked(*this, from, cast<VectorType>(type));
   if (Value first = emitContiguous(*this, from.offset))
-    return vector::LoadOp::create(b, cast<VectorType>(type), from.buffer,
-                                  first);
+    return vector::LoadOp::create(b, cast<VectorType>(type), from.buffer, first,
+                                  /*nontemporal=*/false,
+                                  findAlignment(*this, from));
   if (Value strided = loadStrided(*this, from))
     return strided;
   Values elements;
   for (Value offset : emitOffsets(*this, from.offset))
     elements.push_back(memref::LoadOp::create(b, from.buffer, offset));
-  if (elements.size() == 1)
-    return elements.front();
-  return vector::FromElementsOp::create(b, type, elements);
+  return joinLanes(b, elements);
 }
 
 void Code::store(Value value, const Address &to) {
   int64_t lanes = to.offset.getLanes();
   value = spread(b, value, lanes);
   if (Value first = emitContiguous(*this, to.offset)) {
-    vector::StoreOp::create(b, value, to.buffer, first);
+    vector::StoreOp::create(b, value, to.buffer, first, /*nontemporal=*/false,
+                            findAlignment(*this, to));
     return;
   }
   for (auto [lane, offset] : llvm::enumerate(emitOffsets(*this, to.offset))) {

@@ -33,7 +33,8 @@ public:
   using Step = function_ref<Values(const Index &, ValueRange)>;
   using Visit = function_ref<void(const Index &)>;
 
-  explicit Code(ImplicitLocOpBuilder &b) : b(b), indices(b) {}
+  explicit Code(ImplicitLocOpBuilder &b, bool isForGpu = false)
+      : b(b), indices(b), isForGpu(isForGpu) {}
 
   /// Runs `task` on the thread pool for each point of `grid`. It gets a buffer
   /// of `scratch` floats. `order` lists the grid's dimensions from the
@@ -73,6 +74,9 @@ public:
 
   ImplicitLocOpBuilder &b;
   IndexBuilder indices;
+  /// A GPU's vector is only a wide load or store, which must be aligned. Masks
+  /// and permutes would gain nothing there.
+  const bool isForGpu;
   /// While it is set, loads of vectors touch no memory for its false lanes.
   Value mask;
 };

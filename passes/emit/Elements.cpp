@@ -81,6 +81,12 @@ Value Elements::get(Value tensor, ArrayRef<Index> index) {
   return element;
 }
 
+void Elements::remember(Operation *op, ArrayRef<Index> index,
+                        ValueRange elements) {
+  for (auto [result, element] : llvm::zip_equal(op->getResults(), elements))
+    computed[result].push_back({Indices(index), element});
+}
+
 Value Elements::compute(Value tensor, ArrayRef<Index> index) {
   Type element = getElementTypeOrSelf(tensor);
   Operation *op = tensor.getDefiningOp();
@@ -117,8 +123,7 @@ Value Elements::compute(Value tensor, ArrayRef<Index> index) {
       .Case([&](PadOp op) { return computePad(op, index); })
       .Case([&](linalg::GenericOp op) {
         Values elements = computeGeneric(op, index);
-        for (auto [result, element] : llvm::zip(op.getResults(), elements))
-          computed[result].push_back({Indices(index), element});
+        remember(op, index, elements);
         return elements[cast<OpResult>(tensor).getResultNumber()];
       });
 }
@@ -146,18 +151,31 @@ Value Elements::computeFromElements(Operation *op, ArrayRef<Index> index) {
 Values Elements::computeGeneric(linalg::GenericOp op, ArrayRef<Index> index) {
   if (op.getNumReductionLoops() > 0)
     return computeReduction(op, index);
-  Point point(op, index);
+  return evaluateAt(op, op.getBody()->back().getOperands(), index);
+}
+
+Values Elements::evaluateAt(linalg::GenericOp op, ValueRange scalars,
+                            ArrayRef<Index> loops, ValueRange accumulators) {
+  Point point(op, loops);
+  for (auto [argument, value] :
+       llvm::zip(op.getRegionOutputArgs(), accumulators))
+    point.values[argument] = value;
   return llvm::map_to_vector(
-      op.getBody()->getTerminator()->getOperands(),
-      [&](Value yielded) { return evaluate(yielded, point); });
+      scalars, [&](Value scalar) { return evaluate(scalar, point); });
 }
 
 Value Elements::apply(Region &function, ValueRange operands) {
+  return applyAll(function, operands).front();
+}
+
+Values Elements::applyAll(Region &function, ValueRange operands) {
   Point point(function.getParentOp(), {});
   for (auto [argument, operand] :
        llvm::zip_equal(function.getArguments(), operands))
     point.values[argument] = operand;
-  return evaluate(function.front().back().getOperand(0), point);
+  return llvm::map_to_vector(
+      function.front().back().getOperands(),
+      [&](Value yielded) { return evaluate(yielded, point); });
 }
 
 Index Elements::evaluateIndex(Value scalar, Point &point) {

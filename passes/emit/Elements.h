@@ -41,6 +41,19 @@ public:
   /// share their loads, for `get` to find.
   void reduceTogether(linalg::GenericOp op, ArrayRef<Indices> group);
 
+  /// The sizes of the loops that `op` reduces.
+  Indices getReducedRanges(linalg::GenericOp op);
+
+  /// `scalars`, of the body of `op`, at one point of its `loops`.
+  Values evaluateAt(linalg::GenericOp op, ValueRange scalars,
+                    ArrayRef<Index> loops, ValueRange accumulators = {});
+
+  /// What `function` yields for `operands`, if that is several values.
+  Values applyAll(Region &function, ValueRange operands);
+
+  /// Has `get` find `elements` at `index` of the results of `op`.
+  void remember(Operation *op, ArrayRef<Index> index, ValueRange elements);
+
   /// How many lanes a reduction that computes one result at a time may use.
   int64_t reductionLanes = 1;
 
@@ -69,7 +82,6 @@ private:
   Value computeProduct(MatmulOp op, ArrayRef<Index> index);
   Values computeReduction(linalg::GenericOp op, ArrayRef<Index> index);
   Values reduceInOrder(linalg::GenericOp op, ArrayRef<Indices> group);
-  Indices getReducedRanges(linalg::GenericOp op);
   bool needsReducer(linalg::GenericOp op, int64_t lanes);
 
   Value load(const Address &from, Type element);

@@ -123,7 +123,7 @@ static Index getLargest(const Index &index) {
   return sum;
 }
 
-static bool isWithin(const Index &index, const Index &limit) {
+bool isWithin(const Index &index, const Index &limit) {
   return isNonNegative(index) && isNonNegative(limit - 1 - getLargest(index));
 }
 

@@ -77,6 +77,9 @@ struct Atom {
 
 Index product(ArrayRef<Index> sizes);
 
+/// True if the atoms' bounds show that `0 <= index < limit`.
+bool isWithin(const Index &index, const Index &limit);
+
 /// The offset of `index` in a row-major tensor.
 Index linearize(ArrayRef<Index> index, ArrayRef<Index> shape);
 

@@ -24,6 +24,23 @@ inline Value spread(ImplicitLocOpBuilder &b, Value value, int64_t lanes) {
                                              value);
 }
 
+/// A scalar for each lane.
+inline SmallVector<Value> splitLanes(ImplicitLocOpBuilder &b, Value value) {
+  if (countLanes(value) == 1)
+    return {value};
+  return llvm::map_to_vector(llvm::seq(countLanes(value)), [&](int64_t lane) {
+    return b.createOrFold<vector::ExtractOp>(value, lane);
+  });
+}
+
+inline Value joinLanes(ImplicitLocOpBuilder &b, ValueRange scalars) {
+  if (scalars.size() == 1)
+    return scalars.front();
+  return vector::FromElementsOp::create(
+      b, withLanes(scalars.front().getType(), int64_t(scalars.size())),
+      scalars);
+}
+
 /// The binary `Op`, where either operand may be a scalar.
 template <typename Op>
 Value combine(ImplicitLocOpBuilder &b, Value lhs, Value rhs) {

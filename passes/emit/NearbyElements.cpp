@@ -21,7 +21,8 @@ static Value resize(ImplicitLocOpBuilder &b, Value vector, int64_t lanes) {
 
 Value Elements::getNearby(Value tensor, ArrayRef<Index> index, double slope) {
   int64_t lanes = index.empty() ? 1 : index.back().getLanes();
-  if (lanes < kNarrowestPermute || countLanes(index.drop_back()) > 1 ||
+  if (code.isForGpu || lanes < kNarrowestPermute ||
+      countLanes(index.drop_back()) > 1 ||
       !getElementTypeOrSelf(tensor).isF32())
     return get(tensor, index);
 

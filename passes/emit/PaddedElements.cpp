@@ -47,7 +47,7 @@ Value Elements::computePad(PadOp op, ArrayRef<Index> index) {
     return get(op.getSource(), source);
 
   auto computeEdge = [&] {
-    if (!isRearranged(op.getSource()) ||
+    if (code.isForGpu || !isRearranged(op.getSource()) ||
         !llvm::all_of(strides, [](const Index &step) { return step == 1; }))
       return computePadByLane(op, index, lanes);
     return computePadMasked(op, source, lanes);
@@ -90,7 +90,7 @@ Value Elements::computePadMasked(PadOp op, ArrayRef<Index> source,
 Value Elements::computePadByLane(PadOp op, ArrayRef<Index> index,
                                  int64_t lanes) {
   auto step = [&](const Index &lane, ValueRange carried) -> Values {
-    OpFoldResult position = code.indices.emit(lane);
+    OpFoldResult position = getAsOpFoldResult(code.indices.emit(lane));
     Indices single(index);
     for (Index &each : single)
       if (each.getLanes() > 1)
@@ -98,8 +98,13 @@ Value Elements::computePadByLane(PadOp op, ArrayRef<Index> index,
             vector::ExtractOp::create(b, code.indices.emit(each), position));
     return {vector::InsertOp::create(b, get(op, single), carried[0], position)};
   };
-  return code.loop(Span::whole(lanes), spread(b, get(op.getValue(), {}), lanes),
-                   step)[0];
+  Values elements = {spread(b, get(op.getValue(), {}), lanes)};
+  if (!code.isForGpu)
+    return code.loop(Span::whole(lanes), elements, step)[0];
+  // A GPU cannot choose among registers at run time.
+  for (int64_t lane = 0; lane < lanes; ++lane)
+    elements = step(lane, elements);
+  return elements[0];
 }
 
 } // namespace mlir::lowering

@@ -3,22 +3,10 @@
 
 #include "emit/Elements.h"
 #include "emit/Reducer.h"
+#include "support/Reductions.h"
 #include "support/Sizes.h"
 
 namespace mlir::lowering {
-
-/// The term and the kind of a body of the form `accumulator = op(accumulator,
-/// term)`, whose terms can be combined in any order.
-static std::optional<std::pair<Value, Reducer::Kind>>
-matchTerm(linalg::GenericOp op) {
-  Value accumulator = op.getRegionOutputArgs().front();
-  Operation *combiner = op.getBody()->back().getOperand(0).getDefiningOp();
-  if (op.getNumResults() != 1 || !accumulator.hasOneUse() ||
-      *accumulator.user_begin() != combiner || !Reducer::classify(combiner))
-    return std::nullopt;
-  unsigned other = 1 - accumulator.use_begin()->getOperandNumber();
-  return std::pair(combiner->getOperand(other), *Reducer::classify(combiner));
-}
 
 /// A matmul with no register tile, which needs no packing.
 Value Elements::computeProduct(MatmulOp op, ArrayRef<Index> index) {
@@ -72,14 +60,11 @@ Values Elements::reduceInOrder(linalg::GenericOp op, ArrayRef<Indices> group) {
       inits.push_back(spread(b, get(init, index), lanes));
   auto step = [&](ArrayRef<Index> reduced, ValueRange carried) {
     Values next;
-    for (const Indices &index : group) {
-      Point point(op, join(index, reduced));
-      for (auto [argument, value] : llvm::zip_first(
-               op.getRegionOutputArgs(), carried.drop_front(next.size())))
-        point.values[argument] = value;
-      for (Value yielded : op.getBody()->back().getOperands())
-        next.push_back(spread(b, evaluate(yielded, point), lanes));
-    }
+    for (const Indices &index : group)
+      for (Value yielded :
+           evaluateAt(op, op.getBody()->back().getOperands(),
+                      join(index, reduced), carried.drop_front(next.size())))
+        next.push_back(spread(b, yielded, lanes));
     return next;
   };
 

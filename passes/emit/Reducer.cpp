@@ -1,27 +1,8 @@
 #include "emit/Reducer.h"
 
-#include "llvm/ADT/TypeSwitch.h"
-
 namespace mlir::lowering {
 
 constexpr int64_t kLongestPlainSum = 1024;
-
-std::optional<Reducer::Kind> Reducer::classify(Operation *op) {
-  return llvm::TypeSwitch<Operation *, std::optional<Kind>>(op)
-      .Case([](arith::AddFOp) { return Kind::addf; })
-      .Case([](arith::MulFOp) { return Kind::mulf; })
-      .Case([](arith::MaximumFOp) { return Kind::maximumf; })
-      .Case([](arith::MinimumFOp) { return Kind::minimumf; })
-      .Case([](arith::AddIOp) { return Kind::addi; })
-      .Case([](arith::MulIOp) { return Kind::muli; })
-      .Case([](arith::MaxSIOp) { return Kind::maxs; })
-      .Case([](arith::MinSIOp) { return Kind::mins; })
-      .Case([](arith::MaxUIOp) { return Kind::maxu; })
-      .Case([](arith::MinUIOp) { return Kind::minu; })
-      .Case([](arith::AndIOp) { return Kind::andi; })
-      .Case([](arith::OrIOp) { return Kind::ori; })
-      .Default([](Operation *) { return std::nullopt; });
-}
 
 bool Reducer::needsMoreBits(Kind kind, Type element, const Index &terms) {
   std::optional<int64_t> count = terms.getConstant();

@@ -11,9 +11,6 @@ class Reducer {
 public:
   using Kind = arith::AtomicRMWKind;
 
-  /// The kind of reduction that `op` combines with, if any.
-  static std::optional<Kind> classify(Operation *op);
-
   /// True if adding up `terms` values of `element` in one accumulator could
   /// lose visibly more than eager's pairwise sum. Such sums are kept in f64.
   static bool needsMoreBits(Kind kind, Type element, const Index &terms);

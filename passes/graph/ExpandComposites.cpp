@@ -4,6 +4,7 @@
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/IR/IRMapping.h"
 #include "support/Builders.h"
+#include "support/Halves.h"
 #include "llvm/ADT/StringSwitch.h"
 
 #include <cmath>
@@ -281,6 +282,39 @@ static Expansion findExpansion(CompositeOp op) {
       .Default(nullptr);
 }
 
+template <typename Op>
+static Value convert(ImplicitLocOpBuilder &b, Value tensor, Type element) {
+  Input input = {tensor, getLoops(b.getContext(), typeOf(tensor).getRank())};
+  return createMap(b, getSizes(b, tensor), element, input,
+                   [&](ImplicitLocOpBuilder &b, ValueRange x) -> Value {
+                     return Op::create(b, element, x[0]);
+                   })
+      .getResult(0);
+}
+
+/// Null where no kernel covers `op`.
+static Value expand(ImplicitLocOpBuilder &b, CompositeOp op) {
+  Expansion expansion = findExpansion(op);
+  return expansion ? expansion(b, Composite(op)) : Value();
+}
+
+/// The bodies of these composites compute in f32 too, and round once.
+static Value expandInF32(ImplicitLocOpBuilder &b, CompositeOp op) {
+  Type half =
+      op.getNumResults() == 1 ? getElementTypeOrSelf(op.getResult(0)) : Type();
+  if (!half || !isHalf(half))
+    return {};
+  IRMapping widened;
+  for (Value input : op.getInputs())
+    if (isHalf(getElementTypeOrSelf(input)))
+      widened.map(input, convert<arith::ExtFOp>(b, input, b.getF32Type()));
+  auto wide = cast<CompositeOp>(b.clone(*op, widened));
+  wide->getResult(0).setType(withElement(op.getResult(0), b.getF32Type()));
+  Value result = expand(b, wide);
+  wide.erase();
+  return result ? convert<arith::TruncFOp>(b, result, half) : Value();
+}
+
 /// Returns the composites that the body brings with it.
 static SmallVector<CompositeOp> inlineBody(CompositeOp op, func::FuncOp body) {
   OpBuilder b(op);
@@ -306,6 +340,8 @@ static SmallVector<CompositeOp> inlineBody(CompositeOp op, func::FuncOp body) {
 
 namespace {
 struct ExpandComposites : impl::ExpandCompositesBase<ExpandComposites> {
+  using Base::Base;
+
   void runOnOperation() override {
     SymbolTable symbols(getOperation());
     SmallVector<CompositeOp> pending;
@@ -316,8 +352,10 @@ struct ExpandComposites : impl::ExpandCompositesBase<ExpandComposites> {
     while (!pending.empty()) {
       CompositeOp op = pending.pop_back_val();
       ImplicitLocOpBuilder b(op.getLoc(), op);
-      Expansion expand = findExpansion(op);
-      if (Value result = expand ? expand(b, Composite(op)) : Value()) {
+      Value result = expand(b, op);
+      if (!result && halves)
+        result = expandInF32(b, op);
+      if (result) {
         replaceOp(b, op, result);
         continue;
       }

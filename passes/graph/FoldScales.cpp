@@ -4,6 +4,7 @@
 #include "support/Builders.h"
 #include "support/Constants.h"
 #include "support/ControlFlow.h"
+#include "support/Halves.h"
 #include "support/Kernels.h"
 
 namespace mlir::lowering {
@@ -68,7 +69,8 @@ static Value scaleWeights(ImplicitLocOpBuilder &b, Operation *root,
 static void foldScale(Operation *root, Constants &constants) {
   OpOperand &weights = *getPanelOperands(root).front().operand;
   Value result = root->getResult(0);
-  if (!constants.contains(weights.get()))
+  // Scaled weights would no longer be halves.
+  if (!constants.contains(weights.get()) || getHalf(root))
     return;
   SmallVector<Step> steps;
   Value last = result;

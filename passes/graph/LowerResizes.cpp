@@ -205,8 +205,6 @@ static void separateLastAxis(ImplicitLocOpBuilder &b, ResizeOp op) {
 }
 
 static Value lowerResize(ImplicitLocOpBuilder &b, ResizeOp op) {
-  while (paysToSeparate(op))
-    separateLastAxis(b, op);
   Sizes from = getSizes(b, op.getSource()), to = getSizes(b, op);
   int64_t taps = countTaps(op.getMode());
   SmallVector<Axis> axes;
@@ -237,9 +235,19 @@ static Value lowerResize(ImplicitLocOpBuilder &b, ResizeOp op) {
   return resize.getResult(0);
 }
 
+static Value lowerInSteps(ImplicitLocOpBuilder &b, ResizeOp op) {
+  while (paysToSeparate(op))
+    separateLastAxis(b, op);
+  return lowerResize(b, op);
+}
+
 namespace {
 struct LowerResizes : impl::LowerResizesBase<LowerResizes> {
-  void runOnOperation() override { lowerEach(getOperation(), lowerResize); }
+  using Base::Base;
+
+  void runOnOperation() override {
+    lowerEach(getOperation(), separate ? lowerInSteps : lowerResize);
+  }
 };
 } // namespace
 

@@ -18,6 +18,10 @@ def ExpandComposites : GraphPass<"expand-composites", "::mlir::ModuleOp"> {
     of their own. A composite that its kernel does not cover (another name,
     version or dtype, say) is replaced by its body, which means the same.
   }];
+  let options = [
+    Option<"halves", "halves", "bool", "false",
+           "Use the f32 kernels for f16 and bf16 too, between conversions">
+  ];
 }
 
 def LowerControlFlow : GraphPass<"lower-control-flow"> {
@@ -80,6 +84,14 @@ def ResolveSizes : GraphPass<"resolve-sizes"> {
   }];
 }
 
+def NarrowProducts : GraphPass<"narrow-products"> {
+  let summary = "Give products the f16 or bf16 tensors that their factors came from";
+  let description = [{
+    The products of halves are exact in f32, so the result is the same. Tensor
+    cores can then take the factors as they are stored.
+  }];
+}
+
 def FormAppends : GraphPass<"form-appends"> {
   let summary = "Append to a loop's growing tensor instead of copying it";
   let description = [{
@@ -113,6 +125,10 @@ def LowerResizes : GraphPass<"lower-resizes"> {
     depend on sizes alone, so with static sizes they are computed only once.
     An axis gets a map of its own where that spares many taps.
   }];
+  let options = [
+    Option<"separate", "separate", "bool", "true",
+           "Whether an axis may get a map of its own">
+  ];
 }
 
 def LowerGroupNorms : GraphPass<"lower-group-norms"> {
@@ -126,8 +142,13 @@ def LowerGroupNorms : GraphPass<"lower-group-norms"> {
 def EmulateHalves : GraphPass<"emulate-halves"> {
   let summary = "Store f16 and bf16 as i16, and compute on them in f32";
   let description = [{
-    Each op rounds its result, as eager does. No later pass sees these types.
+    Each op rounds its result, as eager does. No later pass sees these types,
+    except between the two steps of a native conversion.
   }];
+  let options = [
+    Option<"native", "native", "bool", "false",
+           "Convert with the target's instructions, and not in integers">
+  ];
 }
 
 def VerifyGraph : GraphPass<"verify-graph"> {

@@ -62,7 +62,7 @@ struct VerifyGraph : impl::VerifyGraphBase<VerifyGraph> {
     auto checkTypes = [&](Location loc, TypeRange types) {
       for (Type type : types)
         if (!isSupported(type) && reported.insert(loc).second)
-          refuse(loc) << "the CPU target has no code for "
+          refuse(loc) << "the back end has no code for "
                       << getElementTypeOrSelf(type)
                       << " values: convert them to float32";
     };
@@ -74,7 +74,7 @@ struct VerifyGraph : impl::VerifyGraphBase<VerifyGraph> {
       checkTypes(op->getLoc(), op->getOperandTypes());
       checkTypes(op->getLoc(), op->getResultTypes());
       if (!isSupported(op) && reported.insert(op->getLoc()).second)
-        refuse(op->getLoc()) << "the CPU target has no code for '"
+        refuse(op->getLoc()) << "the back end has no code for '"
                              << op->getName() << "' in this form";
     });
     if (!reported.empty())

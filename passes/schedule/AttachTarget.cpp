@@ -36,11 +36,45 @@ static std::string listFeatures(const llvm::TargetMachine &machine) {
   return llvm::join(features, ",");
 }
 
+/// Null after an error.
+static TargetAttr describeGpu(Location loc, StringRef chip,
+                              StringRef features) {
+  // The least shared memory that any of these chips lets a block have.
+  constexpr int64_t kOldest = 80, kSharedBytes = int64_t{99} * 1024;
+  constexpr int64_t kWidestLoad = 128, kRegisters = 255;
+  if (getGpuGeneration(chip) < kOldest) {
+    emitError(loc) << "no code can be generated for the GPU '" << chip
+                   << "': use sm_80 or a later one";
+    return {};
+  }
+  for (StringRef feature : llvm::split(features, ',')) {
+    if (!llvm::is_contained({"", "+tf32", "+simulated"}, feature)) {
+      emitError(loc) << "'" << feature << "' is not a feature of " << kGpuTriple
+                     << ", which has +tf32 and +simulated";
+      return {};
+    }
+  }
+  if (!createTargetMachine(loc, kGpuTriple, chip, ""))
+    return {};
+  return TargetAttr::get(loc.getContext(), kGpuTriple, chip, features,
+                         kWidestLoad, kRegisters, kSharedBytes);
+}
+
 namespace {
 struct AttachTarget : impl::AttachTargetBase<AttachTarget> {
   using Base::Base;
 
   void runOnOperation() override {
+    TargetAttr target =
+        triple == kGpuTriple
+            ? describeGpu(getOperation().getLoc(), chip, features)
+            : describeCpu();
+    if (!target)
+      return signalPassFailure();
+    getOperation()->setAttr(kTargetAttr, target);
+  }
+
+  TargetAttr describeCpu() {
     bool isHost = triple.empty() && chip.empty() && features.empty();
     std::unique_ptr<llvm::TargetMachine> machine = createTargetMachine(
         getOperation().getLoc(),
@@ -48,7 +82,7 @@ struct AttachTarget : impl::AttachTargetBase<AttachTarget> {
         isHost ? llvm::sys::getHostCPUName() : StringRef(chip),
         isHost ? getHostFeatures() : features.getValue());
     if (!machine)
-      return signalPassFailure();
+      return {};
 
     int64_t bits = 128, registers = 32;
     if (machine->getTargetTriple().isX86()) {
@@ -58,11 +92,9 @@ struct AttachTarget : impl::AttachTargetBase<AttachTarget> {
                                              : 128;
       registers = bits == 512 ? 32 : 16;
     }
-    getOperation()->setAttr(
-        kTargetAttr,
-        TargetAttr::get(&getContext(), machine->getTargetTriple().str(),
-                        machine->getTargetCPU(), listFeatures(*machine), bits,
-                        registers, kCacheBytes));
+    return TargetAttr::get(&getContext(), machine->getTargetTriple().str(),
+                           machine->getTargetCPU(), listFeatures(*machine),
+                           bits, registers, kCacheBytes);
   }
 };
 } // namespace

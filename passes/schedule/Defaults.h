@@ -4,6 +4,8 @@
 #define LOWERING_SCHEDULE_DEFAULTS_H
 
 #include "dialect/Dialect.h"
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
+#include "support/Constants.h"
 
 namespace mlir::lowering {
 
@@ -29,6 +31,28 @@ TransposeScheduleAttr selectTranspose(Operation *root, TargetAttr target);
 
 /// True if `selectLoops` would load its vectors one element at a time.
 bool prefersTranspose(Operation *root, TargetAttr target);
+
+ThreadScheduleAttr selectThreads(Operation *root, TargetAttr target);
+
+SquareScheduleAttr selectSquares(Operation *root);
+
+BlockScheduleAttr selectBlocks(Operation *root, Constants &constants,
+                               TargetAttr target);
+
+/// The multiprocessors of the largest GPU of the target's generation.
+int64_t countProcessors(TargetAttr target);
+
+/// The dimension of `tensor` along which a kernel with this `body` reads
+/// neighbouring elements to compute it.
+int64_t findContiguousDim(Value tensor, Block &body);
+
+/// How many trailing dimensions of `root`'s loops its kernel walks as if they
+/// were one.
+int64_t countFlatLoops(Operation *root);
+
+/// True if neighbours along `op`'s last loop are neighbours in an input, while
+/// neighbouring results read elements that are far apart.
+bool reducesAlongRows(linalg::GenericOp op);
 
 } // namespace mlir::lowering
 

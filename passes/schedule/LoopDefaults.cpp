@@ -59,9 +59,7 @@ static int64_t countFlatDims(Value tensor, Block &body,
   return known[tensor] = flat;
 }
 
-/// True if neighbours along `op`'s last loop are neighbours in an input, while
-/// neighbouring results read elements that are far apart.
-static bool reducesAlongRows(linalg::GenericOp op) {
+bool reducesAlongRows(linalg::GenericOp op) {
   for (OpOperand *input : op.getDpsInputOperands()) {
     ArrayRef<int64_t> shape = typeOf(input->get()).getShape();
     AffineMap map = op.getMatchingIndexingMap(input);
@@ -76,9 +74,9 @@ static bool reducesAlongRows(linalg::GenericOp op) {
   return true;
 }
 
-/// How many trailing dimensions of `shape`, that of `root`'s loops, are flat.
-static int64_t countFlatLoops(Operation *root, ArrayRef<int64_t> shape,
-                              Block &body) {
+int64_t countFlatLoops(Operation *root) {
+  Block &body = *root->getBlock();
+  SmallVector<int64_t> shape = getLoopShape(root);
   DenseMap<Value, int64_t> known;
   auto scatter = dyn_cast<ScatterOp>(root);
   if (!scatter)
@@ -129,7 +127,7 @@ LoopScheduleAttr selectLoops(Operation *root, TargetAttr target) {
   Block &body = *root->getBlock();
   SmallVector<int64_t> shape = getLoopShape(root);
   int64_t rank = shape.size();
-  int64_t merged = std::max<int64_t>(countFlatLoops(root, shape, body), 1);
+  int64_t merged = std::max<int64_t>(countFlatLoops(root), 1);
   while (merged < rank &&
          estimateElements(ArrayRef(shape).take_back(merged)) == 1)
     ++merged;

@@ -19,8 +19,9 @@ static Value createPanels(ImplicitLocOpBuilder &b, Value matrix,
   int64_t rank = sizes.size();
   Size panels = divideCeil(b, sizes.back(), columns);
   sizes.back() = multiply(b, panels, columns);
-  Value padded = createPad(b, matrix, createZero(b, b.getF32Type()), sizes,
-                           SmallVector<int64_t>(rank, 0));
+  Value padded =
+      createPad(b, matrix, createZero(b, getElementTypeOrSelf(matrix)), sizes,
+                SmallVector<int64_t>(rank, 0));
 
   SmallVector<AffineExpr> index = getLoops(b.getContext(), rank + 1);
   index.back() = index[batchRank] * columns + index.back();
@@ -65,11 +66,11 @@ struct PackPanels : impl::PackPanelsBase<PackPanels> {
         continue;
       for (KernelOp kernel : getGraphOps<KernelOp>(function.front())) {
         Operation *root = getRoot(kernel.getBody().front());
-        TileScheduleAttr tiles = getTiles(kernel.getScheduleAttr());
-        if (!tiles || root->hasAttr("packed"))
+        int64_t columns = getPanelColumns(kernel.getScheduleAttr());
+        if (columns == 0 || root->hasAttr("packed"))
           continue;
         for (PanelOperand panels : getPanelOperands(root))
-          packOperand(kernel, panels, tiles.getColumns());
+          packOperand(kernel, panels, columns);
         root->setAttr("packed", UnitAttr::get(&getContext()));
         if (auto winograd =
                 dyn_cast<WinogradScheduleAttr>(kernel.getScheduleAttr()))

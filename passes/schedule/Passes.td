@@ -15,9 +15,9 @@ def AttachTarget : SchedulePass<"attach-target"> {
   let options = [
     Option<"triple", "triple", "std::string", "",
            "The target triple; with none, the target is this machine">,
-    Option<"chip", "chip", "std::string", "", "The CPU, as LLVM names it">,
+    Option<"chip", "chip", "std::string", "", "The CPU or GPU, as LLVM names it">,
     Option<"features", "features", "std::string", "",
-           "Features beyond the chip's, such as +avx2,+fma">
+           "Features beyond the chip's, such as +avx2,+fma, or a GPU's +tf32 and +simulated">
   ];
 }
 

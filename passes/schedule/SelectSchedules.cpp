@@ -15,8 +15,10 @@ namespace mlir::lowering {
 
 static StringRef selectAlgorithm(Operation *root, Constants &constants,
                                  TargetAttr target) {
-  SmallVector<StringRef> algorithms = getAlgorithms(root);
-  StringRef transpose = TransposeScheduleAttr::getMnemonic();
+  SmallVector<StringRef> algorithms = getAlgorithms(root, isGpu(target));
+  StringRef transpose = isGpu(target)
+                            ? StringRef(SquareScheduleAttr::getMnemonic())
+                            : TransposeScheduleAttr::getMnemonic();
   if (llvm::is_contained(algorithms, transpose) &&
       prefersTranspose(root, target))
     return transpose;
@@ -31,7 +33,13 @@ static StringRef selectAlgorithm(Operation *root, Constants &constants,
 }
 
 static Attribute selectDefault(Operation *root, StringRef algorithm,
-                               TargetAttr target) {
+                               Constants &constants, TargetAttr target) {
+  if (algorithm == ThreadScheduleAttr::getMnemonic())
+    return selectThreads(root, target);
+  if (algorithm == BlockScheduleAttr::getMnemonic())
+    return selectBlocks(root, constants, target);
+  if (algorithm == SquareScheduleAttr::getMnemonic())
+    return selectSquares(root);
   if (algorithm == TileScheduleAttr::getMnemonic())
     return selectTiles(root, target);
   if (algorithm == WinogradScheduleAttr::getMnemonic())
@@ -47,10 +55,10 @@ static Attribute selectDefault(Operation *root, StringRef algorithm,
 static Attribute selectSchedule(KernelOp kernel, DictionaryAttr changes,
                                 Constants &constants, TargetAttr target) {
   Operation *root = getRoot(kernel.getBody().front());
-  SmallVector<StringRef> algorithms = getAlgorithms(root);
+  SmallVector<StringRef> algorithms = getAlgorithms(root, isGpu(target));
   StringRef algorithm = selectAlgorithm(root, constants, target);
   if (!changes)
-    return selectDefault(root, algorithm, target);
+    return selectDefault(root, algorithm, constants, target);
 
   auto refuse = [&] {
     return emitError(kernel.getLoc()) << "the schedule for the kernel "
@@ -63,9 +71,9 @@ static Attribute selectSchedule(KernelOp kernel, DictionaryAttr changes,
     refuse() << "its algorithm must be " << llvm::join(algorithms, " or ");
     return {};
   }
-  Attribute schedule =
-      changeSchedule(selectDefault(root, algorithm, target), changes, refuse);
-  std::string misfit = schedule ? findMisfit(root, schedule) : "";
+  Attribute schedule = changeSchedule(
+      selectDefault(root, algorithm, constants, target), changes, refuse);
+  std::string misfit = schedule ? findMisfit(root, schedule, target) : "";
   if (misfit.empty())
     return schedule;
   refuse() << misfit;

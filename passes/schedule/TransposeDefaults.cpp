@@ -1,6 +1,7 @@
 #include "schedule/Defaults.h"
 
 #include "support/Builders.h"
+#include "support/Target.h"
 
 namespace mlir::lowering {
 
@@ -81,8 +82,17 @@ private:
 
 } // namespace
 
+int64_t findContiguousDim(Value tensor, Block &body) {
+  return Contiguity(body).findDim(tensor);
+}
+
 static int64_t findContiguousDim(Operation *root) {
-  return Contiguity(*root->getBlock()).findDim(root->getResult(0));
+  return findContiguousDim(root->getResult(0), *root->getBlock());
+}
+
+static int64_t selectAlong(Operation *root) {
+  return std::min(findContiguousDim(root),
+                  typeOf(root->getResult(0)).getRank() - 2);
 }
 
 bool prefersTranspose(Operation *root, TargetAttr target) {
@@ -91,18 +101,21 @@ bool prefersTranspose(Operation *root, TargetAttr target) {
   // A square that is mostly empty costs more than single loads.
   return 2 * std::min(estimateElements(shape[along]),
                       estimateElements(shape.drop_front(along + 1))) >=
-         getFloatLanes(target);
+         (isGpu(target) ? kWarpSize : getFloatLanes(target));
 }
 
 TransposeScheduleAttr selectTranspose(Operation *root, TargetAttr target) {
   constexpr int64_t kTaskHeight = 64;
   MLIRContext *context = root->getContext();
-  int64_t rank = typeOf(root->getResult(0)).getRank();
   return TransposeScheduleAttr::get(
-      context, std::min(findContiguousDim(root), rank - 2),
+      context, selectAlong(root),
       DenseI64ArrayAttr::get(context,
                              {kTaskHeight, kTaskElements / kTaskHeight}),
       getFloatLanes(target));
+}
+
+SquareScheduleAttr selectSquares(Operation *root) {
+  return SquareScheduleAttr::get(root->getContext(), selectAlong(root));
 }
 
 } // namespace mlir::lowering

@@ -1,7 +1,10 @@
 #include "support/Schedules.h"
 
+#include "support/GpuSchedules.h"
+#include "support/Halves.h"
 #include "support/Kernels.h"
 #include "support/Sizes.h"
+#include "support/Target.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FormatVariadic.h"
 
@@ -23,7 +26,18 @@ static bool fitsTranspose(Operation *root) {
          type.getElementType().isF32();
 }
 
-SmallVector<StringRef> getAlgorithms(Operation *root) {
+static SmallVector<StringRef> getGpuAlgorithms(Operation *root) {
+  if (isa<MatmulOp, ConvOp, AttentionOp>(root))
+    return {BlockScheduleAttr::getMnemonic()};
+  if (fitsTranspose(root))
+    return {ThreadScheduleAttr::getMnemonic(),
+            SquareScheduleAttr::getMnemonic()};
+  return {ThreadScheduleAttr::getMnemonic()};
+}
+
+SmallVector<StringRef> getAlgorithms(Operation *root, bool onGpu) {
+  if (onGpu)
+    return getGpuAlgorithms(root);
   if (fitsWinograd(root))
     return {TileScheduleAttr::getMnemonic(),
             WinogradScheduleAttr::getMnemonic()};
@@ -43,6 +57,13 @@ TileScheduleAttr getTiles(Attribute schedule) {
   if (auto winograd = dyn_cast_if_present<WinogradScheduleAttr>(schedule))
     return winograd.getTiles();
   return dyn_cast_if_present<TileScheduleAttr>(schedule);
+}
+
+int64_t getPanelColumns(Attribute schedule) {
+  if (auto blocks = dyn_cast_if_present<BlockScheduleAttr>(schedule))
+    return blocks.getPacked() ? blocks.getColumns() : 0;
+  TileScheduleAttr tiles = getTiles(schedule);
+  return tiles ? tiles.getColumns() : 0;
 }
 
 DictionaryAttr describeSchedule(Attribute schedule) {
@@ -73,6 +94,27 @@ DictionaryAttr describeSchedule(Attribute schedule) {
     add("along", transpose.getAlong());
     fields.set("tile", transpose.getTile());
     add("lanes", transpose.getLanes());
+  } else if (auto threads = dyn_cast<ThreadScheduleAttr>(schedule)) {
+    algorithm = ThreadScheduleAttr::getMnemonic();
+    add("threads", threads.getThreads());
+    add("lanes", threads.getLanes());
+    add("team", threads.getTeam());
+    add("across", threads.getAcross());
+    add("splits", threads.getSplits());
+  } else if (auto blocks = dyn_cast<BlockScheduleAttr>(schedule)) {
+    algorithm = BlockScheduleAttr::getMnemonic();
+    add("rows", blocks.getRows());
+    add("columns", blocks.getColumns());
+    add("depth", blocks.getDepth());
+    add("warps_down", blocks.getWarpsDown());
+    add("warps_across", blocks.getWarpsAcross());
+    add("splits", blocks.getSplits());
+    add("tensor_cores", blocks.getTensorCores());
+    add("packed", blocks.getPacked());
+    add("transposed", blocks.getTransposed());
+  } else if (auto squares = dyn_cast<SquareScheduleAttr>(schedule)) {
+    algorithm = SquareScheduleAttr::getMnemonic();
+    add("along", squares.getAlong());
   } else {
     TileScheduleAttr tiles = getTiles(schedule);
     algorithm = TileScheduleAttr::getMnemonic();
@@ -141,6 +183,17 @@ Attribute changeSchedule(Attribute schedule, DictionaryAttr changes,
     return TransposeScheduleAttr::getChecked(
         emitError, context, get("along"),
         cast<DenseI64ArrayAttr>(fields.get("tile")), get("lanes"));
+  if (isa<ThreadScheduleAttr>(schedule))
+    return ThreadScheduleAttr::getChecked(emitError, context, get("threads"),
+                                          get("lanes"), get("team"),
+                                          get("across"), get("splits"));
+  if (isa<BlockScheduleAttr>(schedule))
+    return BlockScheduleAttr::getChecked(
+        emitError, context, get("rows"), get("columns"), get("depth"),
+        get("warps_down"), get("warps_across"), get("splits"),
+        get("tensor_cores"), get("packed"), get("transposed"));
+  if (isa<SquareScheduleAttr>(schedule))
+    return SquareScheduleAttr::get(context, get("along"));
   auto tiles = TileScheduleAttr::getChecked(
       emitError, context, get("rows"), get("vectors"), get("lanes"),
       get("unroll"), get("tiles_per_task"), get("prefetch"), getOrder(3));
@@ -167,17 +220,24 @@ static std::string findLoopMisfit(Operation *root, LoopScheduleAttr loops) {
   return "";
 }
 
-std::string findMisfit(Operation *root, Attribute schedule) {
-  SmallVector<StringRef> algorithms = getAlgorithms(root);
-  auto algorithm =
-      describeSchedule(schedule).getAs<StringAttr>(kAlgorithmField);
+std::string findMisfit(Operation *root, Attribute schedule, TargetAttr target) {
+  SmallVector<StringRef> algorithms =
+      getAlgorithms(root, target && isGpu(target));
+  DictionaryAttr fields = describeSchedule(schedule);
+  auto algorithm = fields.getAs<StringAttr>(kAlgorithmField);
   if (!llvm::is_contained(algorithms, algorithm.strref()))
     return "its algorithm must be " + llvm::join(algorithms, " or ");
   if (auto loops = dyn_cast<LoopScheduleAttr>(schedule))
     return findLoopMisfit(root, loops);
-  auto transpose = dyn_cast<TransposeScheduleAttr>(schedule);
-  if (transpose &&
-      transpose.getAlong() >= typeOf(root->getResult(0)).getRank() - 1)
+  if (auto threads = dyn_cast<ThreadScheduleAttr>(schedule))
+    return findThreadMisfit(root, threads);
+  if (auto blocks = dyn_cast<BlockScheduleAttr>(schedule))
+    return findBlockMisfit(root, blocks, target);
+  if (getHalf(root))
+    return "only a GPU multiplies halves: run the graph pipeline without gpu";
+  auto along = fields.getAs<IntegerAttr>("along");
+  if (along && (along.getInt() < 0 ||
+                along.getInt() >= typeOf(root->getResult(0)).getRank() - 1))
     return "along must be a dimension of the result before its last";
   auto tiles = dyn_cast<TileScheduleAttr>(schedule);
   if (tiles && tiles.getOrder() && isa<AttentionOp>(root))
@@ -185,7 +245,29 @@ std::string findMisfit(Operation *root, Attribute schedule) {
   return "";
 }
 
+StringRef findWrongPacking(Operation *root, Attribute schedule) {
+  int64_t columns = getPanelColumns(schedule);
+  if (columns == 0)
+    return root->hasAttr("packed") ? "only tiles read packed operands" : "";
+  for (PanelOperand panels : getPanelOperands(root))
+    if (!root->hasAttr("packed") ||
+        typeOf(panels.operand->get()).getShape().back() != columns)
+      return "its operands are not packed in panels as wide as the tile";
+  if (auto winograd = dyn_cast<WinogradScheduleAttr>(schedule)) {
+    auto conv = cast<ConvOp>(root);
+    SmallVector<int64_t> shape(conv.getFilter().getType().getShape());
+    shape[2] = shape[3] = winograd.getPatch() + 2;
+    if (!conv.getTransformed() ||
+        conv.getTransformed().getType().getShape() != ArrayRef(shape))
+      return "its filter is not transformed for this patch";
+  }
+  return "";
+}
+
 std::string nameTarget(TargetAttr target) {
+  if (isGpu(target))
+    return llvm::formatv("cuda {0}{1}", target.getChip(),
+                         hasFeature(target, "tf32") ? " tf32" : "");
   return llvm::formatv("{0} {1} {2}-bit", target.getTriple().split('-').first,
                        target.getChip(), target.getVectorBits());
 }

@@ -11,10 +11,13 @@ namespace mlir::lowering {
 constexpr llvm::StringLiteral kAlgorithmField = "algorithm";
 
 /// The algorithms that can compute `root`, the most general first.
-SmallVector<StringRef> getAlgorithms(Operation *root);
+SmallVector<StringRef> getAlgorithms(Operation *root, bool onGpu);
 
 /// The register tile of `schedule`, or null if it has none.
 TileScheduleAttr getTiles(Attribute schedule);
+
+/// The width of the panels that `schedule` reads, or 0 if it reads none.
+int64_t getPanelColumns(Attribute schedule);
 
 /// Every field of `schedule`.
 DictionaryAttr describeSchedule(Attribute schedule);
@@ -23,8 +26,12 @@ DictionaryAttr describeSchedule(Attribute schedule);
 Attribute changeSchedule(Attribute schedule, DictionaryAttr changes,
                          function_ref<InFlightDiagnostic()> emitError);
 
-/// Why `schedule` cannot be applied to `root`, or nothing if it can.
-std::string findMisfit(Operation *root, Attribute schedule);
+/// Why `schedule` cannot be applied to `root`, or nothing if it can. A null
+/// `target` stands for any CPU.
+std::string findMisfit(Operation *root, Attribute schedule, TargetAttr target);
+
+/// Why `root` is not packed as `schedule` needs, or nothing if it is.
+StringRef findWrongPacking(Operation *root, Attribute schedule);
 
 /// What a saved schedule calls the target that it was found for.
 std::string nameTarget(TargetAttr target);

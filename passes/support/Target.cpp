@@ -19,6 +19,17 @@ bool hasFeature(TargetAttr target, StringRef feature) {
                             ("+" + feature).str());
 }
 
+bool isForGpu(ModuleOp module) {
+  auto target = module->getAttrOfType<TargetAttr>(kTargetAttr);
+  return target && isGpu(target);
+}
+
+int64_t getGpuGeneration(StringRef chip) {
+  int64_t number = 0;
+  return chip.consume_front("sm_") && !chip.getAsInteger(10, number) ? number
+                                                                     : 0;
+}
+
 static const llvm::Target *findTarget(const llvm::Triple &triple) {
   [[maybe_unused]] static const bool initialized = [] {
     llvm::InitializeAllTargetInfos();
@@ -27,8 +38,10 @@ static const llvm::Target *findTarget(const llvm::Triple &triple) {
     llvm::InitializeAllAsmPrinters();
     return true;
   }();
-  if (!triple.isOSBinFormatELF() || (triple.getArch() != llvm::Triple::x86_64 &&
-                                     triple.getArch() != llvm::Triple::aarch64))
+  bool isKnownCpu =
+      triple.isOSBinFormatELF() && (triple.getArch() == llvm::Triple::x86_64 ||
+                                    triple.getArch() == llvm::Triple::aarch64);
+  if (!isKnownCpu && triple.str() != kGpuTriple)
     return nullptr;
   std::string ignored;
   return llvm::TargetRegistry::lookupTarget(triple, ignored);

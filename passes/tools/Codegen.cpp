@@ -5,7 +5,9 @@
 #include "mlir/IR/Diagnostics.h"
 #include "mlir/Parser/Parser.h"
 #include "mlir/Target/LLVMIR/Dialect/Builtin/BuiltinToLLVMIRTranslation.h"
+#include "mlir/Target/LLVMIR/Dialect/GPU/GPUToLLVMIRTranslation.h"
 #include "mlir/Target/LLVMIR/Dialect/LLVMIR/LLVMToLLVMIRTranslation.h"
+#include "mlir/Target/LLVMIR/Dialect/NVVM/NVVMToLLVMIRTranslation.h"
 #include "tools/Link.h"
 #include "tools/Manifest.h"
 #include "tools/Pieces.h"
@@ -27,8 +29,14 @@ namespace fs = llvm::sys::fs;
 constexpr int kRefused = 1, kFailed = 2;
 
 static FailureOr<SmallVector<Piece>> compileWhole(ModuleOp module,
-                                                  CodeFormat format) {
-  FailureOr<std::string> code = generateCode(module, format, Effort::Full);
+                                                  const CodeOptions &options) {
+  if (needsSimulation(module, options.format)) {
+    PassManager passes(module.getContext());
+    buildSimulationPipeline(passes);
+    if (failed(passes.run(module)))
+      return failure();
+  }
+  FailureOr<std::string> code = generateCode(module, options, Effort::Full);
   if (failed(code))
     return failure();
   return SmallVector<Piece>{{nullptr, *code}};
@@ -71,6 +79,12 @@ int main(int argc, char **argv) {
   cl::list<std::string> linked(
       "link", cl::desc("An object file with kernels that the module declares"),
       cl::cat(ours));
+  cl::opt<std::string> ptxas(
+      "ptxas", cl::desc("NVIDIA's assembler, for a GPU's library"),
+      cl::cat(ours));
+  cl::opt<std::string> libdevice(
+      "libdevice", cl::desc("NVIDIA's libdevice.10.bc, for a GPU's code"),
+      cl::cat(ours));
   cl::HideUnrelatedOptions(ours);
   cl::ParseCommandLineOptions(argc, argv, "The lowering code generator\n");
 
@@ -78,6 +92,8 @@ int main(int argc, char **argv) {
   registerDialects(registry);
   registerBuiltinDialectTranslation(registry);
   registerLLVMDialectTranslation(registry);
+  registerGPUDialectTranslation(registry);
+  registerNVVMDialectTranslation(registry);
   MLIRContext context(registry);
   context.loadAllAvailableDialects();
   context.printOpOnDiagnostic(false);
@@ -89,10 +105,11 @@ int main(int argc, char **argv) {
   std::string tool =
       fs::getMainExecutable(argv[0], reinterpret_cast<void *>(&compileWhole));
   Cache cache(cacheFolder, tool);
+  CodeOptions options = {format, separateBuffers, {ptxas, libdevice}};
   FailureOr<SmallVector<Piece>> pieces =
       module.get()->hasAttr(kManifestAttr)
-          ? compileWhole(*module, format)
-          : compilePieces(*module, {format, separateBuffers}, cache);
+          ? compileWhole(*module, options)
+          : compilePieces(*module, options, cache);
   if (failed(pieces))
     return kRefused;
   auto code = llvm::map_to_vector(

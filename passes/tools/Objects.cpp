@@ -2,9 +2,11 @@
 
 #include "mlir/Target/LLVMIR/Export.h"
 #include "support/Target.h"
+#include "tools/DeviceCode.h"
 #include "llvm/IR/LegacyPassManager.h"
 #include "llvm/IR/Module.h"
 #include "llvm/Passes/PassBuilder.h"
+#include "llvm/TargetParser/Host.h"
 
 namespace mlir::lowering {
 
@@ -13,7 +15,9 @@ static void optimize(llvm::Module &module, llvm::TargetMachine &machine,
   // The schedules have already vectorised and unrolled what is worth it.
   llvm::PipelineTuningOptions tuning;
   tuning.LoopVectorization = tuning.SLPVectorization = false;
-  tuning.LoopInterleaving = tuning.LoopUnrolling = false;
+  tuning.LoopInterleaving = false;
+  // A GPU's thread hides the wait for a load only behind its other loads.
+  tuning.LoopUnrolling = machine.getTargetTriple().isNVPTX();
   llvm::LoopAnalysisManager loops;
   llvm::FunctionAnalysisManager functions;
   llvm::CGSCCAnalysisManager calls;
@@ -35,44 +39,79 @@ static void optimize(llvm::Module &module, llvm::TargetMachine &machine,
   passes.run(module, modules);
 }
 
-FailureOr<std::string> generateCode(ModuleOp piece, CodeFormat format,
+bool needsSimulation(ModuleOp module, CodeFormat format) {
+  return format == CodeFormat::Object && isForGpu(module) &&
+         hasFeature(getTarget(module).value_or(nullptr), "simulated");
+}
+
+std::unique_ptr<llvm::Module> translateFor(llvm::TargetMachine &machine,
+                                           Operation *module,
+                                           llvm::LLVMContext &context) {
+  std::unique_ptr<llvm::Module> code = translateModuleToLLVMIR(module, context);
+  if (!code)
+    return nullptr;
+  code->setTargetTriple(machine.getTargetTriple());
+  code->setDataLayout(machine.createDataLayout());
+  for (llvm::Function &function : *code)
+    function.setDoesNotThrow();
+  return code;
+}
+
+FailureOr<std::string> compile(llvm::Module &module,
+                               llvm::TargetMachine &machine, CodeFormat format,
+                               Effort effort, Location loc) {
+  optimize(module, machine, effort);
+  SmallString<0> buffer;
+  llvm::raw_svector_ostream stream(buffer);
+  if (format == CodeFormat::LlvmIr) {
+    stream << module;
+  } else {
+    llvm::legacy::PassManager passes;
+    if (machine.addPassesToEmitFile(passes, stream, nullptr,
+                                    format == CodeFormat::Object
+                                        ? llvm::CodeGenFileType::ObjectFile
+                                        : llvm::CodeGenFileType::AssemblyFile))
+      return emitError(loc, "the target cannot write this format");
+    passes.run(module);
+  }
+  return buffer.str().str();
+}
+
+/// A GPU's host is any CPU of this machine's kind. Only the simulator, which
+/// would otherwise call libm for each multiply-add, asks for more.
+static std::unique_ptr<llvm::TargetMachine>
+createHostMachine(Location loc, TargetAttr target) {
+  if (!isGpu(target))
+    return createTargetMachine(loc, target.getTriple(), target.getChip(),
+                               target.getFeatures());
+  bool usesFma = hasFeature(target, "simulated") &&
+                 llvm::sys::getHostCPUFeatures().lookup("fma");
+  return createTargetMachine(loc, llvm::sys::getProcessTriple(), "",
+                             usesFma ? "+fma" : "");
+}
+
+FailureOr<std::string> generateCode(ModuleOp piece, const CodeOptions &options,
                                     Effort effort) {
   TargetAttr target = getTarget(piece).value_or(nullptr);
   if (!target)
     return failure();
+  if (isGpu(target) && options.format != CodeFormat::Object)
+    return generateDeviceText(piece, options);
+  if (failed(embedDeviceCode(piece, options)))
+    return failure();
   std::unique_ptr<llvm::TargetMachine> machine =
-      createTargetMachine(piece.getLoc(), target.getTriple(), target.getChip(),
-                          target.getFeatures());
+      createHostMachine(piece.getLoc(), target);
   llvm::LLVMContext context;
   std::unique_ptr<llvm::Module> module =
-      machine ? translateModuleToLLVMIR(piece, context) : nullptr;
+      machine ? translateFor(*machine, piece, context) : nullptr;
   if (!module)
     return failure();
-  module->setTargetTriple(machine->getTargetTriple());
-  module->setDataLayout(machine->createDataLayout());
-  for (llvm::Function &function : *module) {
-    function.setDoesNotThrow();
-    // Chips with AVX-512 otherwise prefer half of each register.
+  // Chips with AVX-512 otherwise prefer half of each register.
+  for (llvm::Function &function : *module)
     if (!function.isDeclaration())
       function.addFnAttr("prefer-vector-width",
                          std::to_string(target.getVectorBits()));
-  }
-  optimize(*module, *machine, effort);
-
-  SmallString<0> buffer;
-  llvm::raw_svector_ostream stream(buffer);
-  if (format == CodeFormat::LlvmIr) {
-    stream << *module;
-  } else {
-    llvm::legacy::PassManager passes;
-    if (machine->addPassesToEmitFile(passes, stream, nullptr,
-                                     format == CodeFormat::Object
-                                         ? llvm::CodeGenFileType::ObjectFile
-                                         : llvm::CodeGenFileType::AssemblyFile))
-      return emitError(piece.getLoc(), "the target cannot write this format");
-    passes.run(*module);
-  }
-  return buffer.str().str();
+  return compile(*module, *machine, options.format, effort, piece.getLoc());
 }
 
 } // namespace mlir::lowering

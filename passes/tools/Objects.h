@@ -2,6 +2,8 @@
 #define LOWERING_TOOLS_OBJECTS_H
 
 #include "mlir/IR/BuiltinOps.h"
+#include "llvm/IR/Module.h"
+#include "llvm/Target/TargetMachine.h"
 
 namespace mlir::lowering {
 
@@ -11,8 +13,33 @@ enum class CodeFormat : uint8_t { Object, Assembly, LlvmIr };
 /// would gain it nothing, and take time that grows faster than its length.
 enum class Effort : uint8_t { Light, Full };
 
-/// Optimises and compiles a module in the LLVM dialect for its target.
-FailureOr<std::string> generateCode(ModuleOp piece, CodeFormat format,
+/// The paths of NVIDIA's assembler and math library.
+struct CudaToolkit {
+  std::string ptxas, libdevice;
+};
+
+struct CodeOptions {
+  CodeFormat format;
+  bool separateBuffers;
+  CudaToolkit toolkit;
+};
+
+/// True if the device functions of `module` are to become host code.
+bool needsSimulation(ModuleOp module, CodeFormat format);
+
+/// Null after an error.
+std::unique_ptr<llvm::Module> translateFor(llvm::TargetMachine &machine,
+                                           Operation *module,
+                                           llvm::LLVMContext &context);
+
+FailureOr<std::string> compile(llvm::Module &module,
+                               llvm::TargetMachine &machine, CodeFormat format,
+                               Effort effort, Location loc);
+
+/// Optimises and compiles a module in the LLVM dialect for its target. For a
+/// GPU, an object is the host's and holds the device's code, and a text is the
+/// device's alone.
+FailureOr<std::string> generateCode(ModuleOp piece, const CodeOptions &options,
                                     Effort effort);
 
 } // namespace mlir::lowering

@@ -4,6 +4,7 @@
 #include "mlir/IR/Threading.h"
 #include "mlir/IR/Verifier.h"
 #include "support/Kernels.h"
+#include "tools/DeviceCode.h"
 #include "tools/Pipelines.h"
 #include "llvm/Support/FormatVariadic.h"
 
@@ -34,7 +35,7 @@ static ModuleOp isolate(OpBuilder &outer, func::FuncOp function, ModuleOp whole,
 }
 
 FailureOr<SmallVector<Piece>>
-compilePieces(ModuleOp module, PieceOptions options, const Cache &cache) {
+compilePieces(ModuleOp module, const CodeOptions &options, const Cache &cache) {
   MLIRContext *context = module.getContext();
   PassManager recording(context);
   recording.addPass(createRecordManifest());
@@ -50,6 +51,7 @@ compilePieces(ModuleOp module, PieceOptions options, const Cache &cache) {
   OwningOpRef<ModuleOp> batch = ModuleOp::create(module.getLoc());
   auto b = OpBuilder::atBlockEnd(batch->getBody());
   SymbolTable symbols(module);
+  std::string toolkit = describe(options.toolkit);
   SmallVector<Piece> pieces;
   SmallVector<Missing> missing;
   SmallVector<ModuleOp> found;
@@ -58,8 +60,8 @@ compilePieces(ModuleOp module, PieceOptions options, const Cache &cache) {
       continue;
     ModuleOp alone = isolate(b, function, module, symbols);
     std::string recipe =
-        llvm::formatv("{0} {1} {2}", hashText(alone), int(options.format),
-                      function.isPublic() && options.separateBuffers);
+        llvm::formatv("{0} {1} {2} {3}", hashText(alone), int(options.format),
+                      function.isPublic() && options.separateBuffers, toolkit);
     std::optional<std::string> code = cache.find(recipe);
     if (code)
       found.push_back(alone);
@@ -75,12 +77,16 @@ compilePieces(ModuleOp module, PieceOptions options, const Cache &cache) {
   PassManager passes(context);
   // Once at the end is enough to keep a faulty pass from making faulty code.
   passes.enableVerifier(false);
-  buildPiecePipeline(passes.nest<ModuleOp>(), options.separateBuffers);
+  OpPassManager &eachPiece = passes.nest<ModuleOp>();
+  buildPiecePipeline(eachPiece, module->getAttrOfType<TargetAttr>(kTargetAttr),
+                     options.separateBuffers);
+  if (needsSimulation(module, options.format))
+    buildSimulationPipeline(eachPiece);
   auto generate = [&](const Missing &piece) {
     if (failed(verify(piece.module)))
       return failure();
     FailureOr<std::string> code =
-        generateCode(piece.module, options.format, piece.effort);
+        generateCode(piece.module, options, piece.effort);
     if (succeeded(code))
       cache.store(piece.recipe, pieces[piece.position].code = *code);
     return LogicalResult(code);

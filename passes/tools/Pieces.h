@@ -15,15 +15,10 @@ struct Piece {
   bool isReused = false;
 };
 
-struct PieceOptions {
-  CodeFormat format;
-  bool separateBuffers;
-};
-
 /// Takes the functions out of a scheduled `module`, and leaves its manifest.
 /// Only those that `cache` lacks are emitted, in parallel.
 FailureOr<SmallVector<Piece>>
-compilePieces(ModuleOp module, PieceOptions options, const Cache &cache);
+compilePieces(ModuleOp module, const CodeOptions &options, const Cache &cache);
 
 } // namespace mlir::lowering
 

@@ -4,6 +4,7 @@
 
 #include "abi/Passes.h"
 #include "cpu/Passes.h"
+#include "gpu/Passes.h"
 #include "graph/Passes.h"
 #include "mlir/Conversion/ArithToLLVM/ArithToLLVM.h"
 #include "mlir/Conversion/ControlFlowToLLVM/ControlFlowToLLVM.h"
@@ -25,11 +26,18 @@
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "mlir/Transforms/Passes.h"
 #include "schedule/Passes.h"
+#include "support/Target.h"
 
 namespace mlir::lowering {
 
-static void buildGraphPipeline(OpPassManager &module) {
-  module.addPass(createExpandComposites());
+namespace {
+struct GraphFlags : PassPipelineOptions<GraphFlags> {
+  Option<bool> gpu{*this, "gpu"};
+};
+} // namespace
+
+static void buildGraphPipeline(OpPassManager &module, const GraphFlags &flags) {
+  module.addPass(createExpandComposites({/*halves=*/flags.gpu}));
   module.addPass(createSymbolDCEPass());
   OpPassManager &function = module.nest<func::FuncOp>();
   function.addPass(createLowerControlFlow());
@@ -41,15 +49,17 @@ static void buildGraphPipeline(OpPassManager &module) {
   function.addPass(createLowerSorts());
   // The passes above may ask a tensor for its size. Those below never need to.
   function.addPass(createResolveSizes());
+  if (flags.gpu)
+    function.addPass(createNarrowProducts());
   // An append needs its rows outermost, which a new layout could undo.
   function.addPass(createFormAppends());
   function.addPass(createPropagateLayouts());
   // Scales are next to their convolution once the transposes are gone.
   function.addPass(createFoldScales());
   // These take part in the layout only while they are one op.
-  function.addPass(createLowerResizes());
+  function.addPass(createLowerResizes({/*separate=*/!flags.gpu}));
   function.addPass(createLowerGroupNorms());
-  function.addPass(createEmulateHalves());
+  function.addPass(createEmulateHalves({/*native=*/flags.gpu}));
   function.addPass(createCSEPass());
   function.addPass(createVerifyGraph());
   function.addPass(createFormKernels());
@@ -96,7 +106,23 @@ static void buildCpuPipeline(OpPassManager &module, const MemoryFlags &flags) {
   buildEmission(module, flags.separateBuffers);
 }
 
+static void buildGpuEmission(OpPassManager &module, bool separateBuffers) {
+  module.addPass(createMapThreads());
+  module.addPass(createOutlineLaunches());
+  module.addPass(createPlanMemory({separateBuffers}));
+  module.addPass(createDeferChecks());
+  // The host's scalar work may need it.
+  module.addPass(createLowerMath());
+  module.addPass(createCSEPass());
+}
+
+static void buildGpuPipeline(OpPassManager &module, const MemoryFlags &flags) {
+  module.addPass(createRecordManifest());
+  buildGpuEmission(module, flags.separateBuffers);
+}
+
 static void buildLlvmPipeline(OpPassManager &module) {
+  module.addPass(createLowerToNvvm());
   module.addPass(createApplyAbi());
   module.addPass(createSCFToControlFlowPass());
   module.addPass(createConvertVectorToLLVMPass());
@@ -109,9 +135,18 @@ static void buildLlvmPipeline(OpPassManager &module) {
   module.addPass(createReconcileUnrealizedCastsPass());
 }
 
-void buildPiecePipeline(OpPassManager &module, bool separateBuffers) {
-  buildEmission(module, separateBuffers);
+void buildPiecePipeline(OpPassManager &module, TargetAttr target,
+                        bool separateBuffers) {
+  if (isGpu(target))
+    buildGpuEmission(module, separateBuffers);
+  else
+    buildEmission(module, separateBuffers);
   buildLlvmPipeline(module);
+}
+
+void buildSimulationPipeline(OpPassManager &module) {
+  module.addPass(createSimulateDevice());
+  module.addPass(createArithToLLVMConversionPass());
 }
 
 void registerDialects(DialectRegistry &registry) {
@@ -120,20 +155,23 @@ void registerDialects(DialectRegistry &registry) {
               linalg::LinalgDialect, LLVM::LLVMDialect, LoweringDialect,
               math::MathDialect, memref::MemRefDialect, scf::SCFDialect,
               tensor::TensorDialect, ub::UBDialect, vector::VectorDialect>();
+  registry.insert<cf::ControlFlowDialect, gpu::GPUDialect, nvgpu::NVGPUDialect,
+                  NVVM::NVVMDialect>();
 }
 
 void registerPipelines() {
   registerGraphPasses();
   registerSchedulePasses();
   registerCpuPasses();
+  registerGpuPasses();
   registerAbiPasses();
   registerCanonicalizerPass();
   registerCSEPass();
   registerSymbolDCEPass();
 
-  PassPipelineRegistration<>("lowering-graph-pipeline",
-                             "From the handed-over program to fused kernels",
-                             buildGraphPipeline);
+  PassPipelineRegistration<GraphFlags>(
+      "lowering-graph-pipeline",
+      "From the handed-over program to fused kernels", buildGraphPipeline);
   PassPipelineRegistration<ScheduleFlags>(
       "lowering-schedule-pipeline",
       "Schedule and outline the kernels, and split off the work on weights",
@@ -141,6 +179,9 @@ void registerPipelines() {
   PassPipelineRegistration<MemoryFlags>(
       "lowering-cpu-pipeline", "From scheduled kernels to loops over vectors",
       buildCpuPipeline);
+  PassPipelineRegistration<MemoryFlags>(
+      "lowering-gpu-pipeline", "From scheduled kernels to a GPU's threads",
+      buildGpuPipeline);
   PassPipelineRegistration<>("lowering-llvm-pipeline",
                              "From loops to the LLVM dialect",
                              buildLlvmPipeline);

@@ -1,6 +1,7 @@
 #ifndef LOWERING_TOOLS_PIPELINES_H
 #define LOWERING_TOOLS_PIPELINES_H
 
+#include "dialect/Dialect.h"
 #include "mlir/Pass/PassManager.h"
 
 namespace mlir::lowering {
@@ -12,7 +13,11 @@ void registerPipelines();
 void registerDialects(DialectRegistry &registry);
 
 /// From scheduled kernels, once the manifest is recorded, to the LLVM dialect.
-void buildPiecePipeline(OpPassManager &module, bool separateBuffers);
+void buildPiecePipeline(OpPassManager &module, TargetAttr target,
+                        bool separateBuffers);
+
+/// From there to a module that is all host code, for the simulator.
+void buildSimulationPipeline(OpPassManager &module);
 
 } // namespace mlir::lowering
 

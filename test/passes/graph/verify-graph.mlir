@@ -39,7 +39,7 @@ func.func @scattered_result(%x: tensor<2x4xf32>) {
 
 // Two ops that come from one of the user's give one error, which names it.
 func.func @named_once(%x: tensor<4xf32>) {
-  // expected-error @unknown {{wave: the CPU target has no code for 'math.sin'}}
+  // expected-error @unknown {{wave: the back end has no code for 'math.sin'}}
   %0 = math.sin %x : tensor<4xf32> loc("wave")
   %1 = math.cos %0 : tensor<4xf32> loc("wave")
   return

@@ -1,0 +1,42 @@
+// The work of a scan or a scatter that one task or thread does in order.
+
+#ifndef LOWERING_EMIT_SERIAL_H
+#define LOWERING_EMIT_SERIAL_H
+
+#include "emit/Elements.h"
+
+namespace mlir::lowering {
+
+/// Stores the running totals along the axis, at `row` of the other dimensions.
+void scanRow(Code &code, Elements &elements, ScanOp op, ArrayRef<Index> row);
+
+/// The windows of a scatter.
+class ScatterWindows {
+public:
+  /// Gets a window's number, and its start in the result.
+  using Visit = function_ref<void(ArrayRef<Index>, ArrayRef<Index>)>;
+
+  ScatterWindows(Code &code, Elements &elements, ScatterOp op);
+
+  /// Visits those that fit, in order.
+  void visitAll(Visit visit);
+
+  /// Applies the element at `index` of a window.
+  void apply(ArrayRef<Index> number, ArrayRef<Index> start,
+             ArrayRef<Index> index);
+
+  /// The sizes of the result, of the list of windows, and of each.
+  Indices shape, batch, window;
+
+private:
+  Indices readStart(ArrayRef<Index> number);
+  Value fits(ArrayRef<Index> start);
+
+  Code &code;
+  Elements &elements;
+  ScatterOp op;
+};
+
+} // namespace mlir::lowering
+
+#endif
