@@ -1,9 +1,13 @@
 """The runtime's extension, from runtime/python/. Nothing here checks a call's slots."""
 
+from collections.abc import Callable
 from typing import Any, NewType
 
 Library = NewType("Library", object)
 Function = NewType("Function", object)
+Gpu = NewType("Gpu", object)
+Modules = NewType("Modules", object)
+Queue = NewType("Queue", object)
 
 def open_library(path: bytes, /) -> Library:
     """Raises RuntimeError if the library cannot be loaded or has another ABI version."""
@@ -49,6 +53,24 @@ def call_simulated(
     """Like `call`, for a library for `cuda-sim`. Raises RuntimeError if it finds a fault.
 
     `buffers` has the address and the bytes of each argument.
+    """
+
+def open_gpu(driver: bytes, index: int, /) -> tuple[Gpu, bytes, int]:
+    """Loads the driver. Also gives the GPU's name, and 80 for sm_80. Raises RuntimeError."""
+
+def new_modules(gpu: Gpu, /) -> Modules:
+    """Where one library's kernels are kept once they are loaded."""
+
+def new_queue(modules: Modules, stream: int, /) -> Queue:
+    """Where the CUDA graphs of calls on `stream` are kept. It serves one call at a time."""
+
+def is_capturing(queue: Queue, /) -> bool: ...
+def call_on_gpu(
+    function: Function, trailing_slots: list[int], queue: Queue, allocate: Callable[[int], int], /
+) -> list[int] | int:
+    """Returns the results' slots, or a check's status. The work may still be running.
+
+    `allocate` gives the address of so many bytes on the device.
     """
 
 def has_negative_stride(capsule: object, /) -> bool: ...

@@ -87,7 +87,7 @@ def _write_files(artifact: Artifact, folder: Path) -> None:
     tensors |= {f"weight.{name}": x for name, x in artifact.weights.items()}
     tensors |= {f"initial.{name}": x for name, x in artifact.state._initial.items()}
     tensors |= {f"state.{name}": x for name, x in artifact.state._values.items()}
-    write_file(tensors, folder / _TENSORS)
+    write_file({name: x.cpu() for name, x in tensors.items()}, folder / _TENSORS)
     (folder / _LIBRARY).write_bytes(artifact.library)
     # safetensors makes its file private, whatever the umask.
     shutil.copymode(folder / _LIBRARY, folder / _TENSORS)

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from lowering import cuda_toolkit, guard_pages, kernel_cache
+from lowering import guard_pages, kernel_cache
 from lowering.backends.c_objects import objects_of
 from lowering.backends.cpu import CKernel
+from lowering.cuda import toolkit
 from lowering.errors import ArgumentError, ToolError, UnsupportedError
 from lowering.kernel_cache import CacheReport
 from lowering.manifest import Manifest
@@ -76,7 +77,7 @@ def build(scheduled: str, kernels: Sequence[CKernel] = (), target: Target | None
     flags = [f"--cache={folder}"] if folder else []
     flags += ["--separate-buffers"] if _separates_buffers(target) else []
     if target and is_cuda(target) and not is_simulated(target):
-        flags += [f"--ptxas={cuda_toolkit.find_ptxas()}", _libdevice_flag()]
+        flags += [f"--ptxas={toolkit.find_ptxas()}", _libdevice_flag()]
     library, description = _generate(scheduled, flags, kernels)
     try:
         data = json.loads(description)
@@ -114,7 +115,7 @@ def _generate(scheduled: str, flags: Sequence[str], kernels: Sequence[CKernel]) 
 
 
 def _libdevice_flag() -> str:
-    return f"--libdevice={cuda_toolkit.find_libdevice()}"
+    return f"--libdevice={toolkit.find_libdevice()}"
 
 
 def _separates_buffers(target: Target | None) -> bool:

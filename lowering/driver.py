@@ -10,8 +10,10 @@ import torch
 
 from lowering.artifact import Artifact, WeightSpec
 from lowering.backends.built_in import BuiltInBackend
+from lowering.backends.cuda import CudaBackend
 from lowering.backends.interface import Backend
 from lowering.backends.registry import find_backend
+from lowering.cuda.tracing import on_cpu
 from lowering.executable import Executable
 from lowering.manifest import Manifest
 from lowering.native_executable import NativeExecutable
@@ -45,8 +47,13 @@ def compile(
     `schedules`, or the file that holds them, take the place of the compiler's own.
     """
     options = Options(preserve, find_backend(target), threads, as_schedules(schedules))
-    compilation = Compilation(Source(model, args, kwargs, dynamic_shapes), options)
-    return build_executable(compilation)
+    source = Source(model, args, kwargs, dynamic_shapes)
+    if isinstance(options.backend, CudaBackend):
+        source, gpu = on_cpu(source)
+        if gpu is not None:
+            with torch.cuda.device(gpu):
+                return build_executable(Compilation(source, options))
+    return build_executable(Compilation(source, options))
 
 
 def build_executable(compilation: Compilation) -> Executable:

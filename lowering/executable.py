@@ -11,7 +11,7 @@ from lowering.artifact import WeightSpec
 from lowering.errors import ArgumentError, UnsupportedError
 from lowering.kernel_cache import CacheReport
 from lowering.manifest import Kernel
-from lowering.signature import Signature
+from lowering.signature import CPU, Signature
 from lowering.state import State, check_weight
 
 _NAMES_LISTED = 5
@@ -20,12 +20,14 @@ _NAMES_LISTED = 5
 class Executable(ABC):
     """What `lowering.compile` and `lowering.load` return. Many threads may call it at once."""
 
+    _device = CPU  # Where the arguments, the results and the state are.
+
     def __init__(self, signature: Signature, specs: Sequence[WeightSpec], state: State) -> None:
         self.cache_report = CacheReport()
         self._signature, self._weight_specs, self._state = signature, specs, state
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        inputs = self._signature.flatten(args, kwargs)
+        inputs = self._signature.flatten(args, kwargs, self._device)
         return self._signature.finish_call(args, kwargs, inputs, self._run(inputs))
 
     def __repr__(self) -> str:
@@ -52,7 +54,13 @@ class Executable(ABC):
         for spec in self._signature.state:
             if spec.name not in state:
                 raise ArgumentError(f"the state lacks '{spec.name}'; it has {list(state)}")
-            check_weight(spec.name, str(spec.dtype), self.state[spec.name].shape, state[spec.name])
+            like, value = self.state[spec.name], state[spec.name]
+            if value.device != like.device:
+                raise ArgumentError(
+                    f"the state is on {value.device} and this model runs on {like.device}; to "
+                    "copy values in, call state.update"
+                )
+            check_weight(spec.name, str(spec.dtype), like.shape, value, self._device)
         self._state = state
 
     def update_weights(self, state_dict: Mapping[str, torch.Tensor]) -> None:
@@ -75,17 +83,19 @@ class Executable(ABC):
                 "needed, named as in Program.weights, since only their prepared form is held"
             )
         for spec in specs:
-            check_weight(spec.name, spec.dtype, spec.shape, weights[spec.name])
+            check_weight(spec.name, spec.dtype, spec.shape, weights[spec.name], self._device)
         state = {name: weights[name] for name in self.state if name in weights}
         for name, value in state.items():
-            check_weight(name, str(self.state[name].dtype), self.state[name].shape, value)
+            like = self.state[name]
+            check_weight(name, str(like.dtype), like.shape, value, self._device)
         self._set_weights(weights)
         self.state._restart_from(state)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a folder for `lowering.load`, replacing an artifact saved there before."""
         raise UnsupportedError(
-            f"{self!r} cannot be saved, since only the CPU target has artifacts; save its program"
+            f"{self!r} cannot be saved, since only the CPU and CUDA targets have artifacts; save "
+            "its program"
         )
 
     def _run(self, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
@@ -93,6 +103,10 @@ class Executable(ABC):
         if names := [spec.name for spec in self._signature.state]:
             return self.state._step(names, lambda state: self._call_main([*state, *inputs]))
         return self._call_main(inputs)
+
+    def _run_from_cpu(self, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        """`_run` for the tools, whose tensors are on the CPU whatever the target."""
+        return [result.cpu() for result in self._run([x.to(self._device) for x in inputs])]
 
     @abstractmethod
     def _call_main(self, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:

@@ -16,8 +16,8 @@ import torch
 from lowering import guard_pages
 from lowering.errors import TOO_LARGE, CheckError, ToolError, UnsupportedError
 from lowering.manifest import Manifest
-from lowering.signature import Signature, TensorSpec
-from lowering.target import is_simulated
+from lowering.signature import CPU, Signature, TensorSpec
+from lowering.target import is_cuda, is_simulated
 
 try:
     import lowering._runtime as runtime
@@ -44,11 +44,13 @@ _DLPACK_CODES = {
 class Library:
     """A loaded library. Its callers check the tensors: wrong ones would corrupt memory."""
 
+    device = CPU
+
     def __init__(self, code: bytes, manifest: Manifest, threads: int | None) -> None:
         self.manifest = manifest
         self._is_guarded = guard_pages.mode(manifest.target) is not None
         self.is_simulated = is_simulated(manifest.target)
-        self.dense = _aligned if self.is_simulated else _dense
+        self.dense = _aligned if is_cuda(manifest.target) else _dense
         self.threads = runtime.usable_cpu_count() if threads is None else threads
         try:
             # The file stays for as long as the library does, for profilers and debuggers.
@@ -62,10 +64,11 @@ class Library:
 
     def prepare(self, weights: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         """The constants that `Main` takes, as bytes. They share no memory with the weights."""
-        results = [_result_type(torch.uint8, [size]) for size in self.manifest.constants]
-        function = runtime.bind(self.handle, "lowering_prepare", [], results, self.threads, False)
         dense = [*map(self.dense, weights)]
-        return self.call(function, [tensor.data_ptr() for tensor in dense], dense)
+        return self.call(self._bind_prepare(), [tensor.data_ptr() for tensor in dense], dense)
+
+    def bind_main(self, signature: Signature, constants: Sequence[torch.Tensor]) -> "Main":
+        return Main(self, signature, constants)
 
     def call(
         self, function: "runtime.Function", slots: list[int], *arguments: Sequence[torch.Tensor]
@@ -82,14 +85,21 @@ class Library:
 
     def unpack(self, results: Sequence[Any] | int) -> list[torch.Tensor]:
         if isinstance(results, int):
-            if results == _TOO_LARGE_FOR_DEVICE:
-                raise UnsupportedError(
-                    f"a tensor or a size is above {_MOST_DEVICE_ELEMENTS:,} elements, which the "
-                    "GPU's kernels cannot index; call the model on smaller parts"
-                )
-            message = self.manifest.checks[results - 1]
-            raise (MemoryError if message.endswith(TOO_LARGE) else CheckError)(message)
+            raise self.failure(results)
         return [*map(torch.from_dlpack, results)]
+
+    def failure(self, status: int) -> Exception:
+        if status == _TOO_LARGE_FOR_DEVICE:
+            return UnsupportedError(
+                f"a tensor or a size is above {_MOST_DEVICE_ELEMENTS:,} elements, which the "
+                "GPU's kernels cannot index; call the model on smaller parts"
+            )
+        message = self.manifest.checks[status - 1]
+        return (MemoryError if message.endswith(TOO_LARGE) else CheckError)(message)
+
+    def _bind_prepare(self) -> "runtime.Function":
+        results = [_result_type(torch.uint8, [size]) for size in self.manifest.constants]
+        return runtime.bind(self.handle, "lowering_prepare", [], results, self.threads, False)
 
 
 class Main:
@@ -100,12 +110,12 @@ class Main:
     ) -> None:
         self._library = library
         # The extension holds only their addresses.
-        self._constants = [*map(library.dense, constants)]
+        self.constants = [*map(library.dense, constants)]
         self._dynamic_dims = [_dynamic_dims(spec) for spec in (*signature.state, *signature.inputs)]
         self._function = runtime.bind(
             library.handle,
             "lowering_main",
-            [constant.data_ptr() for constant in self._constants],
+            [constant.data_ptr() for constant in self.constants],
             [_result_type(spec.dtype, spec.shape) for spec in signature.results],
             library.threads,
             True,
@@ -113,7 +123,7 @@ class Main:
 
     def __call__(self, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         dense = [*map(self._library.dense, inputs)]
-        return self._library.call(self._function, self._slots(dense), self._constants, dense)
+        return self._library.call(self._function, self._slots(dense), self.constants, dense)
 
     def profile(
         self, inputs: Sequence[torch.Tensor], slot_count: int
@@ -138,7 +148,7 @@ class Main:
 def _dense(tensor: torch.Tensor) -> torch.Tensor:
     """The tensor itself if its memory holds its values in row-major order, else a copy."""
     if tensor._is_zerotensor():
-        return torch.zeros(tensor.shape, dtype=tensor.dtype, device="cpu")
+        return torch.zeros(tensor.shape, dtype=tensor.dtype, device=tensor.device)
     if tensor.is_contiguous() and not tensor.is_neg() and not tensor.is_conj():
         return tensor
     return tensor.detach().resolve_conj().resolve_neg().contiguous()

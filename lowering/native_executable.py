@@ -9,33 +9,42 @@ import torch
 
 from lowering import native
 from lowering.artifact import Artifact, read_artifact, write_artifact
+from lowering.cuda.gpu import find_gpu
+from lowering.cuda.library import GpuLibrary
 from lowering.errors import FormatError, ToolError, UnsupportedError
 from lowering.executable import Executable
 from lowering.manifest import Kernel
 from lowering.options import check_threads
 from lowering.shortcut import Shortcut
+from lowering.signature import CPU
 from lowering.state import State, snapshot
-from lowering.target import why_not_runnable
+from lowering.target import is_cuda, is_simulated, why_not_runnable
 
 
 class NativeExecutable(Executable):
     def __init__(self, artifact: Artifact, threads: int | None) -> None:
-        super().__init__(artifact.signature, artifact.weight_specs, artifact.state)
-        self._artifact = dataclasses.replace(artifact, state=State({}))
-        self._shortcut = Shortcut(artifact.signature)
+        self._library: native.Library | None = None
         self._main: native.Main | None = None
-        self._obstacle = why_not_runnable(artifact.manifest.target)
-        self._library = (
-            None if self._obstacle else native.Library(artifact.library, artifact.manifest, threads)
-        )
-        if self._library and artifact.constants is not None:
-            self._main = native.Main(self._library, artifact.signature, artifact.constants)
-        else:
+        self._obstacle: str | None = None
+        try:
+            self._library = _open_library(artifact, threads)
+            self._device = self._library.device
+        except UnsupportedError as error:
+            self._obstacle = str(error)
+        state = artifact.state._moved_to(self._device)
+        super().__init__(artifact.signature, artifact.weight_specs, state)
+        self._artifact = dataclasses.replace(artifact, state=State({}))
+        self._shortcut = Shortcut(artifact.signature, self._device)
+        if artifact.constants is None:
             self._set_weights(artifact.weights)
+        elif self._library:
+            self._main = self._library.bind_main(artifact.signature, artifact.constants)
+            self._artifact = dataclasses.replace(self._artifact, constants=self._main.constants)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        main = self._runnable_main()
         if not kwargs and self._shortcut.admits(args):
-            return self._shortcut.finish(self._runnable_main()(args))
+            return self._shortcut.finish(main(args))
         return super().__call__(*args, **kwargs)
 
     @property
@@ -62,7 +71,7 @@ class NativeExecutable(Executable):
     def _set_weights(self, weights: Mapping[str, torch.Tensor]) -> None:
         specs = self._artifact.weight_specs
         copies = {
-            spec.name: snapshot(weights[spec.name])
+            spec.name: snapshot(weights[spec.name], CPU)
             for spec in specs
             if spec.is_kept or self._library is None
         }
@@ -70,17 +79,28 @@ class NativeExecutable(Executable):
         if self._library:
             constants = self._library.prepare([weights[spec.name] for spec in specs])
             # Calls in flight hold the old `Main`, and with it the old constants.
-            self._main = native.Main(self._library, self._artifact.signature, constants)
+            self._main = self._library.bind_main(self._artifact.signature, constants)
         self._artifact = dataclasses.replace(self._artifact, weights=copies, constants=constants)
+
+
+def _open_library(artifact: Artifact, threads: int | None) -> native.Library:
+    """Raises UnsupportedError with the reason that it cannot run here."""
+    target = artifact.manifest.target
+    if is_cuda(target) and not is_simulated(target):
+        return GpuLibrary(artifact.library, artifact.manifest, find_gpu(target))
+    if obstacle := why_not_runnable(target):
+        raise UnsupportedError(obstacle)
+    return native.Library(artifact.library, artifact.manifest, threads)
 
 
 def load(path: str | os.PathLike[str], *, threads: int | None = None) -> Executable:
     """Opens what `Executable.save` wrote. An artifact is native code: load only what you trust."""
     check_threads(threads)
     artifact = read_artifact(path)
-    if obstacle := why_not_runnable(artifact.manifest.target):
-        raise FormatError(f"the artifact {path} cannot run here: {obstacle}")
     try:
-        return NativeExecutable(artifact, threads)
+        executable = NativeExecutable(artifact, threads)
     except ToolError as error:
         raise FormatError(f"the artifact {path} cannot be opened: {error}") from error
+    if executable._obstacle:
+        raise FormatError(f"the artifact {path} cannot run here: {executable._obstacle}")
+    return executable

@@ -14,8 +14,8 @@ _MOST_REMEMBERED = 1024
 class Shortcut:
     """Remembers which dtypes and shapes the signature has accepted, where nothing else matters."""
 
-    def __init__(self, signature: Signature) -> None:
-        self._signature = signature
+    def __init__(self, signature: Signature, device: torch.device) -> None:
+        self._signature, self._device = signature, device
         self._applies = _takes_only_tensors(signature)
         self._accepted: set[tuple[Any, ...]] = set()
         self.finish = _choose_finish(signature)
@@ -28,9 +28,9 @@ class Shortcut:
         for x in args:
             if type(x) is not torch.Tensor or x.is_nested:
                 return False
-            kinds.append((x.dtype, x.shape, x.is_cpu, x.layout))
+            kinds.append((x.dtype, x.shape, x.is_cpu or x.device, x.layout))
         if (key := tuple(kinds)) not in self._accepted:
-            self._signature.flatten(args)
+            self._signature.flatten(args, None, self._device)
             if len(self._accepted) >= _MOST_REMEMBERED:
                 self._accepted.clear()
             self._accepted.add(key)

@@ -16,6 +16,7 @@ from lowering.input_layout import InputLayout
 from lowering.sharing import Sharing
 
 LARGEST_SIZE = 2**31 - 1  # StableHLO reads a size as an i32.
+CPU = torch.device("cpu")
 
 
 @dataclass(frozen=True)
@@ -103,7 +104,10 @@ class Signature:
         return (*self.outputs, *(self.inputs[index] for index in self.written), *self.state)
 
     def flatten(
-        self, args: Sequence[Any], kwargs: Mapping[str, Any] | None = None
+        self,
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any] | None = None,
+        device: torch.device = CPU,
     ) -> list[torch.Tensor]:
         """The tensors that `main` takes for this call. Raises ArgumentError if it does not fit."""
         bound = self._bind(args, kwargs or {})
@@ -119,7 +123,7 @@ class Signature:
             else:
                 _check_constant(name, value, leaf.value)
         for spec, tensor in zip(self.inputs, tensors, strict=True):
-            _check_tensor(spec, tensor)
+            _check_tensor(spec, tensor, device)
         if self.ranges:
             self._check_dynamic_sizes([tensor.shape for tensor in tensors])
         for layout in self.layouts:
@@ -335,13 +339,13 @@ def _check_constant(name: str, value: Any, expected: Any) -> None:
     )
 
 
-def _check_tensor(spec: TensorSpec, value: Any) -> None:
+def _check_tensor(spec: TensorSpec, value: Any, device: torch.device) -> None:
     if not isinstance(value, torch.Tensor):
         problem = f"a tensor {spec}, got {type(value).__name__}"
     elif value.dtype != spec.dtype:
         problem = f"dtype {spec.dtype}, got {value.dtype}"
-    elif not value.is_cpu:
-        problem = f"a tensor on device cpu, got {value.device}"
+    elif value.device != device:
+        problem = f"a tensor on device {device}, got {value.device}; move it with .to('{device}')"
     elif value.layout != torch.strided or value.is_nested:
         problem = "a dense tensor, got a sparse or nested one"
     else:

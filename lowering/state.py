@@ -6,6 +6,7 @@ import torch
 
 from lowering import forks
 from lowering.errors import ArgumentError
+from lowering.signature import CPU
 
 
 class State(Mapping[str, torch.Tensor]):
@@ -39,8 +40,8 @@ class State(Mapping[str, torch.Tensor]):
             if name not in self._initial:
                 raise ArgumentError(f"'{name}' is not state; the model writes to {list(self)}")
             like = self._initial[name]
-            check_weight(name, str(like.dtype), like.shape, value)
-        copies = {name: snapshot(value) for name, value in values.items()}
+            check_weight(name, str(like.dtype), like.shape, value, like.device)
+        copies = self._copy(values)
         with self._lock:
             self._values = self._values | copies
 
@@ -50,7 +51,17 @@ class State(Mapping[str, torch.Tensor]):
 
     def _restart_from(self, values: Mapping[str, torch.Tensor]) -> None:
         self.update(values)
-        self._initial = self._initial | {name: snapshot(value) for name, value in values.items()}
+        self._initial = self._initial | self._copy(values)
+
+    def _copy(self, values: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+        return {name: snapshot(x, self._initial[name].device) for name, x in values.items()}
+
+    def _moved_to(self, device: torch.device) -> "State":
+        if all(value.device == device for value in self._initial.values()):
+            return self
+        moved = State({name: value.to(device) for name, value in self._initial.items()})
+        moved.update(self._values)
+        return moved
 
     def _step(
         self,
@@ -64,20 +75,24 @@ class State(Mapping[str, torch.Tensor]):
         return results
 
 
-def snapshot(tensor: torch.Tensor) -> torch.Tensor:
+def snapshot(tensor: torch.Tensor, device: torch.device | None = None) -> torch.Tensor:
     with torch.inference_mode(False):
-        return tensor.detach().clone(memory_format=torch.contiguous_format)
+        return tensor.detach().to(device, memory_format=torch.contiguous_format, copy=True)
 
 
-def check_weight(name: str, dtype: str, shape: Sequence[int], value: object) -> None:
+def check_weight(
+    name: str, dtype: str, shape: Sequence[int], value: object, device: torch.device
+) -> None:
+    """The value may be on the CPU or on `device`."""
     if not isinstance(value, torch.Tensor):
         found = type(value).__name__
-    elif not value.is_cpu or value.layout != torch.strided or value.is_nested:
+    elif value.device not in (CPU, device) or value.layout != torch.strided or value.is_nested:
         found = f"a {value.layout} tensor on {value.device}"
     elif str(value.dtype) != dtype or list(value.shape) != list(shape):
         found = f"{value.dtype}{list(value.shape)}"
     else:
         return
+    place = "CPU" if device == CPU else f"CPU or {device}"
     raise ArgumentError(
-        f"weight '{name}': expected a dense CPU tensor {dtype}{list(shape)}, got {found}"
+        f"weight '{name}': expected a dense {place} tensor {dtype}{list(shape)}, got {found}"
     )

@@ -24,15 +24,18 @@ set_target_properties(lowering-runtime PROPERTIES
 # For C programs: the library for this machine, and its sources for any other.
 install(TARGETS lowering-runtime ARCHIVE DESTINATION lowering/runtime)
 install(DIRECTORY ./ DESTINATION lowering/runtime
-  FILES_MATCHING PATTERN *.h PATTERN *.cpp PATTERN python EXCLUDE PATTERN simulator EXCLUDE)
+  FILES_MATCHING PATTERN *.h PATTERN *.cpp
+  PATTERN cuda EXCLUDE PATTERN python EXCLUDE PATTERN simulator EXCLUDE)
 
 if(SKBUILD)
   find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.SABIModule)
+  add_subdirectory(cuda)
   add_subdirectory(simulator)
   Python_add_library(_runtime MODULE USE_SABI 3.11 WITH_SOABI
+    python/Cuda.cpp
     python/DLPack.cpp
     python/Module.cpp)
-  target_link_libraries(_runtime PRIVATE lowering-runtime lowering-simulator)
+  target_link_libraries(_runtime PRIVATE lowering-cuda lowering-runtime lowering-simulator)
   set_target_properties(_runtime PROPERTIES CXX_VISIBILITY_PRESET hidden)
   if(LOWERING_USES_CONDA)
     # The interpreter may have loaded the system's older libstdc++ already.

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from lowering import guard_pages, stages
+from lowering.backends import registry
 
 # onnxruntime reads this when it is imported.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -19,6 +20,7 @@ def pytest_addoption(parser):
         metavar="N",
         help="try N new random graphs of each kind, in place of the few seeded ones",
     )
+    parser.addoption("--target", help="compile for this target wherever a test means the CPU")
 
 
 def pytest_collection_finish():
@@ -32,6 +34,14 @@ def private_cache(tmp_path_factory):
     """Keeps the tests' libraries and reproducers out of the user's cache."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("LOWERING_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def chosen_target(request):
+    with pytest.MonkeyPatch.context() as patch:
+        if target := request.config.getoption("--target"):
+            patch.setitem(registry._BUILT_IN, "cpu", lambda: registry.find_backend(target))
         yield
 
 

@@ -104,7 +104,7 @@ def _try(
 ) -> str | None:
     try:
         piece = extract(program, composite=name, occurrence=occurrence, record=True)
-        run = compile(piece, target=backend)._run
+        run = compile(piece, target=backend)._run_from_cpu
         for kind, inputs in _inputs(reference.example_of(piece)):
             try:
                 expected = reference.reference_results(piece, inputs, INTERPRETER_SECONDS)

@@ -80,7 +80,7 @@ def run(arguments: Namespace) -> None:
         executable = build_executable(compilation)
     state = [executable.state[spec.name] for spec in signature.state]
     names = [spec.name for spec in signature.results]
-    outputs = dict(zip(names, executable._run(inputs), strict=True))
+    outputs = dict(zip(names, executable._run_from_cpu(inputs), strict=True))
     for name, tensor in outputs.items():
         print(f"{name}: {tensors.describe(tensor)}")
     if arguments.output:

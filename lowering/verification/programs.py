@@ -63,7 +63,9 @@ def compare_program(
             raise ArgumentError(f"the program fails on these arguments: {error}") from error
         executable.state.reset()
         try:
-            wrong = differences(program, executable._run(inputs), expected, limits.tolerance)
+            wrong = differences(
+                program, executable._run_from_cpu(inputs), expected, limits.tolerance
+            )
         except CheckError as error:
             wrong = {"the call": Difference(math.inf, f"fails where it should not: {error}")}
         if wrong:

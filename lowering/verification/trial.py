@@ -15,6 +15,7 @@ from lowering.capture.trace import Traced, as_module, failure, opened, quietly, 
 from lowering.driver import build_executable
 from lowering.errors import ArgumentError
 from lowering.executable import Executable
+from lowering.signature import CPU
 from lowering.stages import Compilation
 from lowering.verification import comparison, eager
 from lowering.verification.comparison import Difference, Expected
@@ -95,7 +96,12 @@ class Trial:
 
     def _run_compiled(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         self._executable.state.reset()
-        return self._executable(*args, **kwargs), self._executable.state
+        if self._executable._device == CPU:
+            return self._executable(*args, **kwargs), self._executable.state
+        inputs = self._signature.flatten(args, kwargs)
+        results = self._executable._run_from_cpu(inputs)
+        state = {name: value.cpu() for name, value in self._executable.state.items()}
+        return self._signature.finish_call(args, kwargs, inputs, results), state
 
     @functools.cached_property
     def _executable(self) -> Executable:

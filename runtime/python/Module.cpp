@@ -1,6 +1,7 @@
 // The extension `lowering._runtime`. lowering/_runtime.pyi describes it.
 
-#include "DLPack.h"
+#include "Cuda.h"
+#include "Objects.h"
 
 #include "GuardedCall.h"
 #include "Library.h"
@@ -16,62 +17,6 @@ using namespace lowering;
 
 constexpr int64_t kDynamicSize = -1;
 constexpr const char *kLibraryCapsule = "lowering.Library";
-constexpr const char *kFunctionCapsule = "lowering.Function";
-
-namespace {
-
-/// Thrown when Python's error indicator has been set.
-struct PythonError {};
-
-struct Decref {
-  void operator()(PyObject *object) const { Py_DECREF(object); }
-};
-using Reference = std::unique_ptr<PyObject, Decref>;
-
-struct ResultType {
-  ElementType element;
-  std::vector<int64_t> shape;
-};
-
-/// All that stays the same from one call to the next.
-struct Function {
-  Reference library;
-  LoweringFunction entry = nullptr;
-  std::vector<LoweringSlot> leadingSlots;
-  std::vector<ResultType> results;
-  size_t resultSlotCount = 0;
-  int threads = 1;
-  Demand demand = Demand::Once;
-};
-
-} // namespace
-
-template <typename T> static T checked(T result) {
-  if (!result)
-    throw PythonError();
-  return result;
-}
-
-template <typename Visit> static void forEachItem(PyObject *list, Visit visit) {
-  Py_ssize_t size = PyList_Size(list);
-  checked(size >= 0);
-  for (Py_ssize_t i = 0; i < size; ++i)
-    visit(checked(PyList_GetItem(list, i)));
-}
-
-static int64_t toInteger(PyObject *object) {
-  int64_t value = PyLong_AsLongLong(object);
-  checked(value != -1 || !PyErr_Occurred());
-  return value;
-}
-
-/// Addresses and sizes both come as integers.
-static void appendSlots(PyObject *list, std::vector<LoweringSlot> &slots) {
-  static_assert(sizeof(void *) == sizeof(int64_t));
-  forEachItem(list, [&](PyObject *item) {
-    slots.emplace_back().size = toInteger(item);
-  });
-}
 
 static ResultType toResultType(PyObject *tuple) {
   ResultType type;
@@ -81,20 +26,6 @@ static ResultType toResultType(PyObject *tuple) {
   forEachItem(shape,
               [&](PyObject *size) { type.shape.push_back(toInteger(size)); });
   return type;
-}
-
-template <typename T>
-static PyObject *toCapsule(std::unique_ptr<T> value, const char *name) {
-  PyObject *capsule = checked(PyCapsule_New(value.get(), name, [](PyObject *c) {
-    delete static_cast<T *>(PyCapsule_GetPointer(c, PyCapsule_GetName(c)));
-  }));
-  [[maybe_unused]] T *ownedByCapsule = value.release();
-  return capsule;
-}
-
-template <typename T>
-static const T &fromCapsule(PyObject *capsule, const char *name) {
-  return *static_cast<T *>(checked(PyCapsule_GetPointer(capsule, name)));
 }
 
 static PyObject *openLibrary(PyObject *arguments) {
@@ -158,13 +89,6 @@ static PyObject *run(const Function &function, Call &call,
   if (status != LOWERING_OK)
     return PyLong_FromLong(status);
   return collectResults(function, call, results.data());
-}
-
-static std::vector<LoweringSlot> joinSlots(const Function &function,
-                                           PyObject *trailingSlots) {
-  std::vector<LoweringSlot> slots = function.leadingSlots;
-  appendSlots(trailingSlots, slots);
-  return slots;
 }
 
 static PyObject *callFunction(PyObject *arguments) {
@@ -267,6 +191,11 @@ static PyMethodDef methods[] = {
     {"call_profiled", catching<callProfiled>, METH_VARARGS, nullptr},
     {"call_guarded", catching<callGuarded>, METH_VARARGS, nullptr},
     {"call_simulated", catching<callSimulated>, METH_VARARGS, nullptr},
+    {"open_gpu", catching<openGpu>, METH_VARARGS, nullptr},
+    {"new_modules", catching<newModules>, METH_VARARGS, nullptr},
+    {"new_queue", catching<newQueue>, METH_VARARGS, nullptr},
+    {"is_capturing", catching<isCapturing>, METH_VARARGS, nullptr},
+    {"call_on_gpu", catching<callOnGpu>, METH_VARARGS, nullptr},
     {"has_negative_stride", hasNegativeStride, METH_O, nullptr},
     {"usable_memory", catching<countUsableMemory>, METH_VARARGS, nullptr},
     {"usable_cpu_count", catching<countUsableCpus>, METH_VARARGS, nullptr},

@@ -61,7 +61,8 @@ private:
   using Marks8 = User __attribute__((vector_size(16)));
 
   template <typename Visit>
-  static bool inPieces(size_t offset, int bytes, Visit visit) {
+  [[gnu::always_inline]] static bool inPieces(size_t offset, int bytes,
+                                              Visit visit) {
     if (bytes == 16)
       return visit(Marks8(), offset) && visit(Marks8(), offset + 8);
     if (bytes == 8)

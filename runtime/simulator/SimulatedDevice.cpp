@@ -7,54 +7,21 @@
 #include <algorithm>
 #include <cstring>
 #include <new>
-#include <type_traits>
 
 using namespace lowering;
 using namespace lowering::simulator;
 
 constexpr int64_t kMostBytesRead = 8;
 
-/// A service as the library calls it. No exception may unwind through generated
-/// code, so the first one is kept. As on a GPU, nothing works after it.
-template <typename Result, typename... Operands,
-          Result (SimulatedDevice::*Service)(Operands...)>
-struct SimulatedDevice::Entry<Service> {
-  static Result call(LoweringDevice *self, Operands... operands) {
-    auto &device = *static_cast<SimulatedDevice *>(self);
-    try {
-      if (!device.fault)
-        return (device.*Service)(operands...);
-    } catch (const std::exception &) {
-      device.fault = std::current_exception();
-    }
-    if constexpr (std::is_pointer_v<Result>)
-      return nullptr;
-    else
-      return LOWERING_DEVICE_FAILED;
-  }
-};
-
 SimulatedDevice::SimulatedDevice(Call &call, int threads)
-    : LoweringDevice(), call(call), threads(threads) {
-  runtime.allocate = [](LoweringRuntime *self, int64_t bytes) {
-    return Entry<&SimulatedDevice::onAllocate>::call(
-        reinterpret_cast<LoweringDevice *>(self), bytes);
-  };
-  launch = Entry<&SimulatedDevice::onLaunch>::call;
-  copy = Entry<&SimulatedDevice::onCopy>::call;
-  read = Entry<&SimulatedDevice::onRead>::call;
-  expect = Entry<&SimulatedDevice::onExpect>::call;
-  literal = Entry<&SimulatedDevice::onLiteral>::call;
-  scratch = Entry<&SimulatedDevice::onScratch>::call;
-}
+    : call(call), threads(threads) {}
 
 void SimulatedDevice::addArgument(const void *data, int64_t bytes) {
   regions.push_back({reinterpret_cast<uintptr_t>(data), bytes, false});
 }
 
 int32_t SimulatedDevice::finish(int32_t status) const {
-  if (fault)
-    std::rethrow_exception(fault);
+  rethrowFailure();
   if (failedCheck != LOWERING_OK)
     return failedCheck;
   if (status == LOWERING_DEVICE_FAILED)

@@ -2,16 +2,16 @@
 #define LOWERING_RUNTIME_SIMULATOR_SIMULATEDDEVICE_H
 
 #include "Call.h"
+#include "DeviceServices.h"
 #include "Grid.h"
 
-#include <exception>
 #include <map>
 #include <vector>
 
 namespace lowering::simulator {
 
 /// The services of one call into a library for `cuda-sim`, on host memory.
-class SimulatedDevice : public LoweringDevice {
+class SimulatedDevice : public DeviceServices {
 public:
   /// `call` owns what the library allocates.
   SimulatedDevice(Call &call, int threads);
@@ -31,16 +31,15 @@ private:
     bool holds(const void *data, int64_t count) const;
   };
 
-  template <auto Service> struct Entry;
-
-  void *onAllocate(int64_t bytes);
+  void *onAllocate(int64_t bytes) override;
   int32_t onLaunch(const LoweringDeviceKernel *kernel, int64_t blocks,
-                   const LoweringSlot *arguments, const int64_t *bytes);
-  int32_t onCopy(void *to, const void *from, int64_t bytes);
-  int32_t onRead(void *to, const void *from, int64_t bytes);
-  int32_t onExpect(const void *flag, int32_t failure);
-  const void *onLiteral(const void *data, int64_t bytes);
-  void *onScratch(int64_t bytes);
+                   const LoweringSlot *arguments,
+                   const int64_t *bytes) override;
+  int32_t onCopy(void *to, const void *from, int64_t bytes) override;
+  int32_t onRead(void *to, const void *from, int64_t bytes) override;
+  int32_t onExpect(const void *flag, int32_t failure) override;
+  const void *onLiteral(const void *data, int64_t bytes) override;
+  void *onScratch(int64_t bytes) override;
 
   void checkRange(const std::string &subject, const void *data, int64_t bytes,
                   bool isWritten) const;
@@ -52,7 +51,6 @@ private:
   Block scratchBlock;
   Region scratchRegion;
   int32_t failedCheck = LOWERING_OK;
-  std::exception_ptr fault;
 };
 
 } // namespace lowering::simulator

@@ -1,5 +1,7 @@
 """The simulator apart from the compiler, on the C libraries in simulated/."""
 
+import shutil
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -179,6 +181,17 @@ def test_calls_from_many_threads_and_after_a_fault():
 
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(run, range(40))) == list(range(3, 43))
+
+
+@pytest.mark.skipif(not shutil.which("qemu-aarch64"), reason="needs qemu-user")
+def test_fibers_keep_their_registers_on_aarch64(tmp_path):
+    runtime, program = Path(__file__).parents[2] / "runtime", tmp_path / "fibers"
+    sources = [SOURCES / "fibers.cpp", runtime / "simulator/Fiber.cpp"]
+    subprocess.run(
+        ["aarch64-linux-gnu-g++", "-O2", "-I", runtime, *sources, "-o", program], check=True
+    )
+    output = subprocess.check_output(["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", program])
+    assert output.split() == [b"same"] * 3
 
 
 def segments(width, clamp=31):

@@ -1,0 +1,1 @@
+"""Compiling for NVIDIA's GPUs, and running on them."""
