@@ -6,6 +6,7 @@ import pytest
 
 from lowering import guard_pages, stages
 from lowering.backends import registry
+from lowering.backends.cpu import CpuBackend
 
 # onnxruntime reads this when it is imported.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -47,8 +48,9 @@ def chosen_target(request):
 
 @pytest.fixture
 def guarded(monkeypatch):
-    """Puts guard pages around every tensor of the code that the test compiles."""
-    monkeypatch.setenv(guard_pages.VARIABLE, guard_pages.mode() or "tensors")
+    """Puts guard pages around every tensor of the CPU code that the test compiles."""
+    if isinstance(registry.find_backend("cpu"), CpuBackend):
+        monkeypatch.setenv(guard_pages.VARIABLE, guard_pages.mode() or "tensors")
 
 
 @pytest.fixture

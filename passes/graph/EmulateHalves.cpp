@@ -90,9 +90,12 @@ struct EmulateHalves : impl::EmulateHalvesBase<EmulateHalves> {
                              op->getResult(0).getType()});
     });
     storeAsBits(getOperation());
-    for (const HalfOp &op : computing)
-      computeInF32(op,
-                   native ? HalfConversion::Native : HalfConversion::Integers);
+    for (const HalfOp &half : computing) {
+      bool isOnHost =
+          isa<func::FuncOp, LoopOp, scf::IfOp>(half.op->getParentOp());
+      computeInF32(half, native && !isOnHost ? HalfConversion::Native
+                                             : HalfConversion::Integers);
+    }
   }
 };
 } // namespace

@@ -2,6 +2,7 @@
 
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "support/Builders.h"
+#include "support/Halves.h"
 
 namespace mlir::lowering {
 
@@ -14,6 +15,14 @@ static bool isSupported(Type type) {
     return integer.isSignless() &&
            llvm::is_contained({1u, 8u, 16u, 32u, 64u}, integer.getWidth());
   return element.isF32() || element.isF64() || element.isIndex();
+}
+
+/// One of the two steps between f32 and the bits of a half, on a GPU.
+static bool convertsHalf(Operation *op) {
+  if (!isa<arith::BitcastOp, arith::ExtFOp, arith::TruncFOp>(op))
+    return false;
+  Type from = op->getOperand(0).getType(), to = op->getResult(0).getType();
+  return isHalf(from) ? isSupported(to) : isHalf(to) && isSupported(from);
 }
 
 /// True if the results are indexed by the leading loops, the parallel ones.
@@ -69,7 +78,7 @@ struct VerifyGraph : impl::VerifyGraphBase<VerifyGraph> {
     func::FuncOp function = getOperation();
     function.getBody().walk<WalkOrder::PreOrder>([&](Operation *op) {
       // A literal has no line of its own, and its user is reported.
-      if (isa<arith::ConstantOp>(op))
+      if (isa<arith::ConstantOp>(op) || convertsHalf(op))
         return;
       checkTypes(op->getLoc(), op->getOperandTypes());
       checkTypes(op->getLoc(), op->getResultTypes());
