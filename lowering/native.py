@@ -56,9 +56,9 @@ class Library:
             # The file stays for as long as the library does, for profilers and debuggers.
             folder = tempfile.mkdtemp(prefix="lowering-")
             weakref.finalize(self, _release, folder, os.getpid())
-            path = Path(folder, f"{hashlib.sha256(code).hexdigest()}.so")
-            path.write_bytes(code)
-            self.handle = runtime.open_library(os.fsencode(path))
+            self.path = Path(folder, f"{hashlib.sha256(code).hexdigest()}.so")
+            self.path.write_bytes(code)
+            self.handle = runtime.open_library(os.fsencode(self.path))
         except (OSError, RuntimeError) as error:
             raise ToolError(f"the compiled library cannot be loaded: {error}") from error
 

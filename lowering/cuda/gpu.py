@@ -52,9 +52,9 @@ class Gpu:
 
 def find_gpu(target: Target) -> Gpu:
     """PyTorch's current GPU. Raises UnsupportedError if code for `target` cannot run on it."""
-    has_cuda = torch.cuda.is_available()
+    index = _current_index()
     try:
-        gpu = _open(torch.cuda.current_device() if has_cuda else 0)
+        gpu = _open(index or 0)
     except RuntimeError as error:
         raise UnsupportedError(str(error)) from None
     if gpu.chip < int(target.chip.removeprefix("sm_")):
@@ -64,12 +64,16 @@ def find_gpu(target: Target) -> Gpu:
         raise UnsupportedError(
             f"it was built for {target.chip} and {gpu.name} is only sm_{gpu.chip}; {way_out}"
         )
-    if not has_cuda:
+    if index is None:
         raise UnsupportedError(
             f"PyTorch {torch.__version__} cannot make tensors on {gpu.name}; install a build of it "
             "for CUDA"
         )
     return gpu
+
+
+def _current_index() -> int | None:
+    return torch.cuda.current_device() if torch.cuda.is_available() else None
 
 
 @functools.cache

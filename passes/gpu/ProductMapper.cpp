@@ -11,6 +11,10 @@
 
 namespace mlir::lowering {
 
+/// A deeper sum would round too coarsely. It is made in parts, at the price of
+/// a second set of registers for their totals.
+constexpr int64_t kLongestPlainSum = 8192, kTermsOfPart = 1024;
+
 namespace {
 /// A product of `height` by `depth` and `depth` by `width` matrices for each
 /// index of `batch`.
@@ -84,6 +88,11 @@ private:
     Values carried = fetch(0);
     size_t bothShares = carried.size();
     carried.append(accumulators.start());
+    size_t count = carried.size() - bothShares;
+    bool hasTotals =
+        steps.getConstant().value_or(INT32_MAX) * depth > kLongestPlainSum;
+    if (hasTotals)
+      carried.append(accumulators.start());
     auto turn = [&](const Index &step, ValueRange before) {
       Index copy = splitNumber(code, step, {steps, copies})[1];
       ValueRange shares = before.take_front(bothShares);
@@ -97,21 +106,42 @@ private:
                    .choose(
                        [&] { return fetch(code.indices.pin(step + 1, steps)); },
                        shares);
-      next.append(accumulators.accumulate(before.drop_front(bothShares),
-                                          lhsTile.getCopy(copy),
-                                          rhsTile.getCopy(copy)));
+      Values sums =
+          accumulators.accumulate(before.slice(bothShares, count),
+                                  lhsTile.getCopy(copy), rhsTile.getCopy(copy));
+      if (hasTotals) {
+        llvm::append_range(sums, before.take_back(count));
+        int64_t period = llvm::divideCeilSigned(kTermsOfPart, depth);
+        Index phase = splitNumber(code, step, {steps, period})[1];
+        sums = Guard(code).within(phase, 1).choose(
+            [&] {
+              Values emptied = accumulators.start();
+              emptied.append(addHalves(sums));
+              return emptied;
+            },
+            sums);
+      }
+      next.append(sums);
       return next;
     };
     carried = code.loop(Span::whole(steps), carried, turn);
+    Values results = ValueRange(carried).drop_front(bothShares);
 
     accumulators.drain(
-        ValueRange(carried).drop_front(bothShares), top, left, products.height,
+        hasTotals ? addHalves(results) : results, top, left, products.height,
         products.width, [&](const Index &row, const Index &column, Value sum) {
           if (scratch.buffer)
             code.store(sum, locate(split, join(which, {row, column})));
           else
             elements.store(root, products.locate(which, row, column), sum);
         });
+  }
+
+  Values addHalves(ValueRange both) {
+    Values added;
+    for (auto [x, y] : llvm::zip(both, both.drop_front(both.size() / 2)))
+      added.push_back(arith::AddFOp::create(code.b, x, y));
+    return added;
   }
 
   Address locate(const Index &split, ArrayRef<Index> index) {

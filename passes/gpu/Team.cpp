@@ -79,11 +79,8 @@ Team::Team(ThreadBlock &block, int64_t size, bool across)
 }
 
 Values Team::reduce(ValueRange parts, Combine combine) {
-  Values totals = parts;
-  for (int64_t distance = stride; distance < std::min(stride * size, kWarpSize);
-       distance *= 2)
-    totals = combine(
-        totals, shuffle(block.code.b, totals, gpu::ShuffleMode::XOR, distance));
+  Values totals =
+      reduceLanes(parts, stride, std::min(stride * size, kWarpSize), combine);
   return size > 1 && stride * size > kWarpSize ? reduceWarps(totals, combine)
                                                : totals;
 }
@@ -95,8 +92,18 @@ Value Team::reduce(Value part, arith::AtomicRMWKind kind) {
   })[0];
 }
 
-/// Every thread leaves its part in shared memory, and then reads one from each
-/// warp of its team.
+/// Combines the lanes that are `first` apart, in each group of `width`.
+Values Team::reduceLanes(Values parts, int64_t first, int64_t width,
+                         Combine combine) {
+  for (int64_t distance = first; distance < width; distance *= 2)
+    parts = combine(
+        parts, shuffle(block.code.b, parts, gpu::ShuffleMode::XOR, distance));
+  return parts;
+}
+
+/// Every thread leaves its part in shared memory, where one from each warp of
+/// its team is read: by a lane each, from a bank each, if the team has the
+/// whole warp.
 Values Team::reduceWarps(ValueRange parts, Combine combine) {
   Code &code = block.code;
   Values words = toWords(code.b, parts);
@@ -109,14 +116,20 @@ Values Team::reduceWarps(ValueRange parts, Combine combine) {
   int64_t span = stride * size, step = std::max(stride, kWarpSize);
   Indices place = splitNumber(code, block.thread,
                               {block.threads / span, span / step, step});
-  Values totals;
-  for (int64_t other = 0; other < span; other += step) {
+  auto load = [&](const Index &other) {
     for (auto [i, word] : llvm::enumerate(words))
-      word = code.load(shared + (int64_t(i) * block.threads + place[0] * span +
-                                 other + place[2]));
-    Values theirs = fromWords(code.b, words, parts.getTypes());
-    totals = other == 0 ? theirs : combine(totals, theirs);
+      word = code.load(shared +
+                       (int64_t(i) * block.threads + place[0] * span + other));
+    return fromWords(code.b, words, parts.getTypes());
+  };
+  int64_t count = span / step;
+  if (stride == 1) {
+    Index warp = splitNumber(code, place[2], {kWarpSize / count, count})[1];
+    return reduceLanes(load(warp * (kWarpSize + 1)), 1, count, combine);
   }
+  Values totals = load(place[2]);
+  for (int64_t other = 1; other < count; ++other)
+    totals = combine(totals, load(place[2] + other * step));
   return totals;
 }
 

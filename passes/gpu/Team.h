@@ -34,6 +34,8 @@ public:
   Index number, member;
 
 private:
+  Values reduceLanes(Values parts, int64_t first, int64_t width,
+                     Combine combine);
   Values reduceWarps(ValueRange parts, Combine combine);
 
   ThreadBlock &block;
