@@ -21,6 +21,7 @@ Accumulators::Accumulators(ThreadBlock &block, BlockScheduleAttr schedule,
                            Precision precision, const SharedTile &rhs)
     : team(schedule.getTensorCores() ? 4 : 8), code(block.code),
       precision(precision), usesMma(schedule.getTensorCores()) {
+  block.preferRegisters();
   int64_t height = schedule.getRows() / schedule.getWarpsDown();
   int64_t width = rhs.columns / schedule.getWarpsAcross();
   Indices warp = splitNumber(

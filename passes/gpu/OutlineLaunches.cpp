@@ -86,6 +86,9 @@ static LogicalResult outline(gpu::LaunchOp launch, gpu::GPUModuleOp device,
 
   auto b = ImplicitLocOpBuilder::atBlockEnd(launch.getLoc(), device.getBody());
   gpu::GPUFuncOp function = declare(b, name, arguments, parameters, threads);
+  if (StringRef hint = NVVM::NVVMDialect::getMinctasmAttrName();
+      launch->hasAttr(hint))
+    function->setAttr(hint, launch->getAttr(hint));
   b.setInsertionPointToStart(&function.front());
   IRMapping copies;
   copies.map(arguments, function.getArguments());

@@ -3,6 +3,7 @@
 #include "dialect/Dialect.h"
 #include "emit/Buffers.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "support/GpuSchedules.h"
@@ -133,6 +134,11 @@ Address ThreadBlock::allocate(Type element, int64_t count) {
   return {memref::ViewOp::create(b, inShared(count, element), all, start,
                                  ValueRange()),
           0};
+}
+
+void ThreadBlock::preferRegisters() {
+  body.getParentOp()->setAttr(NVVM::NVVMDialect::getMinctasmAttrName(),
+                              code.b.getI32IntegerAttr(1));
 }
 
 void ThreadBlock::barrier() { gpu::BarrierOp::create(code.b); }

@@ -50,6 +50,9 @@ public:
 
   void barrier();
 
+  /// ptxas would otherwise spill a few values to fit more blocks on the chip.
+  void preferRegisters();
+
   Code &code;
   const int64_t threads;
   Index thread;

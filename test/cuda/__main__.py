@@ -6,7 +6,8 @@ from pathlib import Path
 
 import torch
 
-sys.path[:1] = [str(Path(__file__).parents[1]), str(Path(__file__).parents[2])]
+sys.path.insert(0, str(Path(__file__).parents[2]))
+sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from cuda import assembling
 
