@@ -16,6 +16,7 @@ from lowering import caches
 ABSENT = object()
 _MODULE_TABLES = ("_buffers", "_parameters", "_modules")
 _MODULE_INTERNALS = frozenset(vars(torch.nn.Module()))
+_HOOK_TABLES = [name for name in _MODULE_INTERNALS if name.startswith("_forward_")]
 _LIBRARIES = sys.stdlib_module_names | {"torch", "numpy"}
 
 
@@ -35,6 +36,7 @@ class Snapshot:
         self.paths: dict[int, str] = {}  # By the id of each tensor and container.
         self.holders: collections.Counter[int] = collections.Counter()  # Places that hold each id.
         self._tables: list[tuple[str, Any, dict[Any, Any], bool]] = []
+        self._hooks: list[tuple[dict[int, Any], set[int]]] = []
         pending = [(name, root, False) for name, root in roots.items()]
         for path, value, is_in_cache in pending:
             self.holders[id(value)] += 1
@@ -42,6 +44,8 @@ class Snapshot:
                 continue
             self.paths[id(value)] = path
             is_in_cache = is_in_cache or caches.is_cache(value)
+            if isinstance(value, torch.nn.Module):
+                self._hooks += [(vars(value)[name], {*vars(value)[name]}) for name in _HOOK_TABLES]
             for table in _tables_of(value):
                 contents = _contents(table)
                 self._tables.append((path, table, contents, is_in_cache))
@@ -82,6 +86,10 @@ class Snapshot:
             elif id(table) in changed:
                 table.clear()
                 table.update(before)
+        # A model that adds hooks in its first call has just lost its note of that.
+        for hooks, known in self._hooks:
+            for key in hooks.keys() - known:
+                del hooks[key]
 
 
 def _tables_of(value: Any) -> list[Any]:
