@@ -24,6 +24,11 @@ def pytest_addoption(parser):
     parser.addoption("--target", help="compile for this target wherever a test means the CPU")
 
 
+def pytest_runtest_setup(item):
+    if item.config.getoption("--target") and item.get_closest_marker("cpu_only"):
+        pytest.skip("it is about the CPU")
+
+
 def pytest_collection_finish():
     """Scanning the imported libraries for garbage would take a tenth of the suite's time."""
     gc.freeze()

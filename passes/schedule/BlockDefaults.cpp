@@ -145,7 +145,7 @@ selectForAttention(AttentionOp op, const Method &method, int64_t processors) {
 
 BlockScheduleAttr selectBlocks(Operation *root, Constants &constants,
                                TargetAttr target) {
-  constexpr int64_t kMostSplits = 32, kMmaSide = 16;
+  constexpr int64_t kMostSplits = 32, kMmaSide = 16, kMostShallowSums = 32;
   Method method = selectMethod(root, constants, target);
   int64_t processors = countProcessors(target);
   if (auto attention = dyn_cast<AttentionOp>(root))
@@ -162,6 +162,11 @@ BlockScheduleAttr selectBlocks(Operation *root, Constants &constants,
                                shape.columns < kMmaSide * shape.warpsAcross))
       continue;
     int64_t depth = selectDepth(problem, shape, method);
+    // Only other blocks can hide a shallow product's loads, so many must fit.
+    int64_t threads = shape.warpsDown * shape.warpsAcross * kWarpSize;
+    if (problem.depth <= 2 * depth &&
+        shape.rows * shape.columns > kMostShallowSums * threads)
+      continue;
     for (int64_t splits = 1; splits <= mostSplits; splits *= 2) {
       BlockScheduleAttr schedule =
           createSchedule(root->getContext(), shape, depth, splits, method);

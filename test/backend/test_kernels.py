@@ -116,6 +116,7 @@ def test_long_products_lose_no_precision():
 
 
 @pytest.mark.parametrize("depth", [768, 1000, 3072, 20_011])
+@pytest.mark.cpu_only
 def test_a_deep_matmul_rounds_no_more_than_a_shallow_one(depth):
     def error(depth):
         a, b = torch.randn(18, depth), torch.randn(depth, 96)

@@ -31,6 +31,7 @@ def transposes(x):
     ]
 
 
+@pytest.mark.cpu_only
 def test_transposes(target):
     assert "transpose" in algorithms(check(transposes, torch.randn(2, 19, 150, 71), target=target))
 
@@ -122,6 +123,7 @@ def depthwise():
 
 
 @pytest.mark.parametrize("width", [5, 23])
+@pytest.mark.cpu_only
 def test_depthwise_convolutions_take_several_pixels_at_once(target, width):
     fast = check(depthwise(), torch.randn(2, 45, 6, width), target=target)
     assert all(k.schedule["rows"] > 1 for k in fast.kernels if k.name.startswith("window_conv"))

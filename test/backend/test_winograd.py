@@ -9,7 +9,7 @@ from torch.export import Dim
 
 import lowering
 
-pytestmark = pytest.mark.usefixtures("guarded")
+pytestmark = [pytest.mark.usefixtures("guarded"), pytest.mark.cpu_only]
 
 
 def force(model, x, dynamic_shapes=None, **fields):

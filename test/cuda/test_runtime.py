@@ -160,6 +160,22 @@ def test_a_loop_with_more_checks_and_steps_than_are_held_at_once(device):
             fast(table, ids.index_fill(0, torch.tensor(position), 4))
 
 
+LITERAL = """
+func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> {
+  %scales = stablehlo.constant dense<[1.0, 2.0, 3.0, 5.0]> : tensor<4xf32>
+  %scaled = stablehlo.multiply %x, %scales : tensor<4xf32>
+  return %scaled : tensor<4xf32>
+}
+"""
+
+
+def test_a_literal_is_uploaded_once(device, tmp_path):
+    (tmp_path / "scale.mlir").write_text(LITERAL)
+    fast = device.compile(tmp_path / "scale.mlir")
+    assert [fast(torch.ones(4)).tolist() for _ in range(2)] == [[1, 2, 3, 5]] * 2
+    assert calls(device)["cuMemcpyHtoDAsync_v2"] == 1
+
+
 def test_a_caller_may_capture_a_call(device, layers, lookup, searching):
     model, program = layers
     fast, x = device.compile(program), torch.randn(5, 8)

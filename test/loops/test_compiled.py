@@ -45,6 +45,7 @@ def test_a_count_that_no_buffer_can_hold():
         fast(*inputs(2**62, 4))
 
 
+@pytest.mark.cpu_only
 def test_a_saved_loop_runs_a_million_iterations(tmp_path):
     """Copying any of these results in each iteration would move terabytes."""
 
