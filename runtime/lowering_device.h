@@ -37,7 +37,7 @@ typedef struct LoweringDeviceKernel {
   const void *code;
   /* A letter for each parameter: `r` is a buffer that is only read, `w` one
      that may be read and written, and `s` a scalar in the low bytes of its
-     slot. */
+     slot. A `w` overlaps no other buffer. */
   const char *parameters;
   /* Of each block, along x. It is a multiple of 32. */
   int64_t threads;

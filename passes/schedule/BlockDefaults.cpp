@@ -167,7 +167,12 @@ BlockScheduleAttr selectBlocks(Operation *root, Constants &constants,
     if (problem.depth <= 2 * depth &&
         shape.rows * shape.columns > kMostShallowSums * threads)
       continue;
-    for (int64_t splits = 1; splits <= mostSplits; splits *= 2) {
+    int64_t tiles = problem.count *
+                    llvm::divideCeilSigned(problem.height, shape.rows) *
+                    llvm::divideCeilSigned(problem.width, shape.columns);
+    // With enough tiles, splits would gain little for much scratch.
+    int64_t most = tiles < 2 * processors ? mostSplits : 1;
+    for (int64_t splits = 1; splits <= most; splits *= 2) {
       BlockScheduleAttr schedule =
           createSchedule(root->getContext(), shape, depth, splits, method);
       double cycles =

@@ -42,8 +42,11 @@ public:
              generic && isRoot(root))
       shareReduction(generic);
     // Smaller blocks bring a small kernel to more multiprocessors.
+    int64_t teams = isa<SoftmaxOp, NormalizeOp>(root)
+                        ? estimateElements(ArrayRef(shape).drop_back())
+                        : results / lanes;
     int64_t threads =
-        results / lanes * team < wanted && !across ? kThreads / 2 : kThreads;
+        teams * team < wanted && !across ? kThreads / 2 : kThreads;
     return ThreadScheduleAttr::get(root->getContext(), std::max(threads, team),
                                    lanes, team, across, splits);
   }

@@ -48,13 +48,6 @@ void simulator::checkLimits(const Launch &launch) {
 
 namespace {
 
-/// Parameters that overlap, and so must be copied as one.
-struct Stretch {
-  char *begin, *end;
-  bool isWritten;
-  std::vector<int> parameters;
-};
-
 /// A launch's arguments, with copies in place of whatever it may write.
 class Replica {
 public:
@@ -80,46 +73,33 @@ struct Run {
 
 } // namespace
 
-static std::vector<Stretch> stretchesOf(const Launch &launch) {
-  std::vector<Stretch> buffers, merged;
-  for (int i = 0; char letter = launch.kernel.parameters[i]; ++i)
-    if (letter != 's' && launch.bytes[i] > 0) {
-      auto *begin = static_cast<char *>(launch.arguments[i].data);
-      buffers.push_back({begin, begin + launch.bytes[i], letter == 'w', {i}});
-    }
-  std::sort(buffers.begin(), buffers.end(),
-            [](auto &one, auto &other) { return one.begin < other.begin; });
-  for (Stretch &buffer : buffers) {
-    if (merged.empty() || merged.back().end <= buffer.begin) {
-      merged.push_back(std::move(buffer));
-      continue;
-    }
-    Stretch &last = merged.back();
-    last.end = std::max(last.end, buffer.end);
-    last.isWritten |= buffer.isWritten;
-    last.parameters.push_back(buffer.parameters.front());
-  }
-  return merged;
+/// Kernels are compiled on the promise that they do not.
+static void checkOverlaps(const Launch &launch) {
+  const char *letters = launch.kernel.parameters;
+  auto reaches = [&](int one, int other) {
+    int64_t gap = launch.arguments[other].size - launch.arguments[one].size;
+    return launch.bytes[other] > 0 && gap >= 0 && gap < launch.bytes[one];
+  };
+  for (int i = 0; letters[i]; ++i)
+    for (int j = 0; letters[i] == 'w' && letters[j]; ++j)
+      if (i != j && letters[j] != 's' && (reaches(i, j) || reaches(j, i)))
+        throw Fault("parameter ", i, " is written, and overlaps parameter ", j);
 }
 
 Replica::Replica(const Launch &original)
     : original(original),
       slots(original.arguments,
             original.arguments + std::strlen(original.kernel.parameters)) {
-  for (const Stretch &stretch : stretchesOf(original)) {
-    if (!stretch.isWritten)
+  for (size_t i = 0; i < slots.size(); ++i) {
+    int64_t bytes = original.bytes[i];
+    if (original.kernel.parameters[i] != 'w' || bytes == 0)
       continue;
-    auto head =
-        int64_t(reinterpret_cast<uintptr_t>(stretch.begin) % kKeptAlignment);
-    int64_t bytes = stretch.end - stretch.begin;
+    auto head = int64_t(uintptr_t(slots[i].size) % kKeptAlignment);
     copies.push_back(Block::allocate(head + bytes, Demand::Repeated));
     if (!copies.back().data())
       throw std::bad_alloc();
-    char *copy = static_cast<char *>(copies.back().data()) + head;
-    std::memcpy(copy, stretch.begin, bytes);
-    for (int i : stretch.parameters)
-      slots[i].data =
-          copy + (static_cast<char *>(slots[i].data) - stretch.begin);
+    slots[i].data = std::memcpy(
+        static_cast<char *>(copies.back().data()) + head, slots[i].data, bytes);
   }
 }
 
@@ -156,6 +136,7 @@ static void runRange(const LoweringSlot *slot, int64_t begin, int64_t end,
 void simulator::runInBothOrders(const Launch &launch, int threads) {
   if (launch.blocks == 0)
     return;
+  checkOverlaps(launch);
   Replica replica(launch);
   Run runs[] = {{launch, Order::Ascending, nullptr},
                 {replica.launch(), Order::Descending, nullptr}};

@@ -296,7 +296,6 @@ def test_mma_ignores_the_low_bits_of_tf32():
     [
         ("nothing", [POISON] * 4),
         ("fresh_scratch", [POISON] * 4),
-        ("in_place", [3, 4, 5, 6]),
         ("through_scratch", [12, 22, 32, 42]),
         ("checks", [1, 2, 3, 4]),
     ],
@@ -335,6 +334,7 @@ def test_kernels_run_on_after_a_failed_check():
         ("host_memory", "kernel step: parameter 0 has 16 bytes, which are not within any memory"),
         ("long_parameter", "kernel step: parameter 0 has 20 bytes"),
         ("written_argument", "kernel step: parameter 1 is written, and lies in an argument"),
+        ("in_place", "kernel step: parameter 1 is written, and overlaps parameter 0"),
         ("many_parameters", "kernel step: it has 4104 bytes of parameters"),
         ("long_copy", "a copy's target has 16 bytes"),
         ("overlapping_copy", "a copy's source and target overlap"),

@@ -14,6 +14,14 @@
 // LLVM: define {{.*}} @lowering_prepare(
 // LLVM: define {{.*}} @lowering_main(
 
+// RUN: lowering-opt %s --lowering-graph-pipeline=gpu=true --lowering-schedule-pipeline='triple=nvptx64-nvidia-cuda chip=sm_90' \
+// RUN:   --lowering-gpu-pipeline --lowering-llvm-pipeline | lowering-codegen --emit=asm | FileCheck %s --check-prefix=PTX
+// PTX: .target sm_90
+// PTX: .entry matmul_2x8
+// PTX: bar.sync 0
+// PTX: ld.shared.v4
+// PTX: fma.rn.f32
+
 func.func @main(%w: tensor<8x4xf32> {lowering.constant}, %x: tensor<2x4xf32>) -> tensor<2x8xf32> {
   %0 = lowering.dot %x, %w {lhs_batch = array<i64>, rhs_batch = array<i64>, lhs_contracted = array<i64: 1>, rhs_contracted = array<i64: 1>}
       : (tensor<2x4xf32>, tensor<8x4xf32>) -> tensor<2x8xf32>

@@ -1,4 +1,8 @@
 // RUN: lowering-opt %s --lowering-emulate-halves | FileCheck %s --implicit-check-not=f16
+// RUN: lowering-opt %s --lowering-emulate-halves=native=true | FileCheck %s --check-prefix=NATIVE
+// NATIVE-LABEL: func @adds(%{{.*}}: tensor<4xi16>)
+// NATIVE: arith.extf {{.*}} : bf16 to f32
+// NATIVE: arith.truncf {{.*}} : f32 to bf16
 
 #all = affine_map<(i) -> (i)>
 

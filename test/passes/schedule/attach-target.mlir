@@ -20,3 +20,9 @@
 // FEATURE: error: 'avx2' is not + or - and a feature of
 
 module {}
+
+// RUN: lowering-opt %s --lowering-attach-target='triple=nvptx64-nvidia-cuda chip=sm_90 features=+tf32' | FileCheck %s --check-prefix=GPU
+// GPU: chip = "sm_90", features = "+tf32", vector_bits = 128, registers = 255
+
+// RUN: not lowering-opt %s --lowering-attach-target='triple=nvptx64-nvidia-cuda chip=sm_75' 2>&1 | FileCheck %s --check-prefix=OLD
+// OLD: error: no code can be generated for the GPU 'sm_75': use sm_80 or a later one

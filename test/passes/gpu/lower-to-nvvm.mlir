@@ -1,0 +1,33 @@
+// RUN: lowering-opt %s --lowering-lower-to-nvvm | FileCheck %s --implicit-check-not=llvm.struct
+
+gpu.module @device {
+  // CHECK-LABEL: llvm.func @gather(%{{.*}}: !llvm.ptr, %{{.*}}: !llvm.ptr, %{{.*}}: i32)
+  // CHECK-SAME: nvvm.kernel, nvvm.maxntid = array<i32: 64, 1, 1>
+  gpu.func @gather(%x: memref<99xf32>, %ids: memref<99xi64>, %n: index) kernel
+      attributes {known_block_size = array<i32: 64, 1, 1>} {
+    // CHECK: nvvm.read.ptx.sreg.tid.x
+    %thread = gpu.thread_id x
+    %id = memref.load %ids[%thread] : memref<99xi64>
+    // CHECK: llvm.intr.smax
+    // CHECK: llvm.intr.smin
+    // CHECK: llvm.trunc {{.*}} : i64 to i32
+    %at = arith.index_cast %id : i64 to index
+    %value = memref.load %x[%at] : memref<99xf32>
+    // CHECK: llvm.call @__nv_tanhf
+    %tanh = math.tanh %value : f32
+    // CHECK: llvm.intr.sqrt
+    %root = math.sqrt %tanh : f32
+    // CHECK: nvvm.barrier0
+    gpu.barrier
+    memref.store %root, %x[%n] : memref<99xf32>
+    gpu.return
+  }
+}
+
+// The host's code stays as it is.
+// CHECK-LABEL: func @host
+// CHECK-NEXT: math.tanh
+func.func @host(%x: f32) -> f32 {
+  %y = math.tanh %x : f32
+  return %y : f32
+}
