@@ -65,6 +65,7 @@ def new_queue(modules: Modules, stream: int, /) -> Queue:
     """Where the CUDA graphs of calls on `stream` are kept. It serves one call at a time."""
 
 def is_capturing(queue: Queue, /) -> bool: ...
+def count_replays(queue: Queue, /) -> int: ...
 def call_on_gpu(
     function: Function, trailing_slots: list[int], queue: Queue, allocate: Callable[[int], int], /
 ) -> list[int] | int:

@@ -3,10 +3,10 @@ import os
 from pathlib import Path
 
 import pytest
+from guarded import can_guard
 
 from lowering import guard_pages, stages
 from lowering.backends import registry
-from lowering.backends.cpu import CpuBackend
 
 # onnxruntime reads this when it is imported.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -54,7 +54,7 @@ def chosen_target(request):
 @pytest.fixture
 def guarded(monkeypatch):
     """Puts guard pages around every tensor of the CPU code that the test compiles."""
-    if isinstance(registry.find_backend("cpu"), CpuBackend):
+    if can_guard():
         monkeypatch.setenv(guard_pages.VARIABLE, guard_pages.mode() or "tensors")
 
 

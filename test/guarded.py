@@ -10,10 +10,16 @@ import torch
 
 import lowering
 from lowering import guard_pages
+from lowering.backends.registry import find_backend
 
 
 class Crash(Exception):
     pass
+
+
+def can_guard():
+    """Not under `--target cuda-sim`, which checks each access itself."""
+    return isinstance(find_backend("cpu"), lowering.CpuBackend)
 
 
 def in_child(mode, function):
@@ -22,7 +28,7 @@ def in_child(mode, function):
     reader, writer = context.Pipe(duplex=False)
 
     def serve():
-        os.environ[guard_pages.VARIABLE] = mode
+        os.environ[guard_pages.VARIABLE] = mode if can_guard() else ""
         faulthandler.disable()
         torch.set_num_threads(1)  # OpenMP's threads do not survive a fork.
         try:

@@ -55,10 +55,6 @@ def build_model(name: str, precision: str, simulated: bool) -> tuple[lowering.Ex
     dtype = getattr(torch, precision, torch.float32)
     large = {x.data_ptr(): x for x in model.state_dict().values() if seeding.is_seeded(x)}
     recipes = {at: seeding.pack(x, seed) for seed, (at, x) in enumerate(large.items())}
-    for at, weight in large.items():
-        weight.copy_(seeding.unpack(recipes[at]))
-    if any(isinstance(module, torch.nn.BatchNorm2d) for module in model.modules()):
-        workloads.calibrated(model, *inputs)
     named = {
         k: recipes[x.data_ptr()] for k, x in model.state_dict().items() if x.data_ptr() in large
     }

@@ -1,6 +1,7 @@
 """Checks this folder's cases against eager on a GPU, and times them beside eager and Inductor.
 
-`python -m bench.gpu.build` makes the folder. It needs only Python, PyTorch and NumPy.
+`python -m bench.gpu.build` makes the folder. It needs only NumPy, and a Python and a PyTorch
+that torch-lowering supports.
 """
 
 import argparse
@@ -30,7 +31,7 @@ Model = Callable[..., torch.Tensor]
 Inputs = Sequence[torch.Tensor]
 
 
-def open_case(name: str) -> tuple[dict, Model, Model, list[Inputs]]:
+def open_case(name: str) -> tuple[dict, lowering.Executable, Model, list[Inputs]]:
     with tempfile.TemporaryDirectory() as folder, zipfile.ZipFile(CASES / f"{name}.zip") as archive:
         archive.extractall(folder)
         case = torch.load(Path(folder, "case.pt"))
@@ -115,8 +116,10 @@ def check(name: str, is_timed: bool) -> bool:
     error = largest_error(ours, model, calls, 1 if case["simulated"] else CHECKED_CALLS)
     if not case["simulated"]:
         error = max(error, error_on_another_stream(ours, model, calls))
+    replays = 0 if case["simulated"] else ours._main.count_replays()
     is_right = error <= case["tolerance"]
-    print(f"{name}: {'ok' if is_right else 'WRONG'}, error {error:.1e}", flush=True)
+    verdict = "ok" if is_right else "WRONG"
+    print(f"{name}: {verdict}, error {error:.1e}, {replays} calls as a CUDA graph", flush=True)
     if is_right and is_timed and not case["simulated"] and "source" in case:
         torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = case["tf32"]
         if case["streams_memory"]:
@@ -137,8 +140,8 @@ def main() -> int:
         with torch.no_grad():
             return not check(options.names[0], is_timed=not options.untimed)
 
-    if torch.cuda.is_available():
-        print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}", flush=True)
+    place = torch.cuda.get_device_name() if torch.cuda.is_available() else "No GPU"
+    print(f"{place}, Python {sys.version.split()[0]}, PyTorch {torch.__version__}", flush=True)
     # A fault in a kernel ends all of its process's work on the GPU.
     command = [sys.executable, __file__, *["--untimed"] * options.untimed]
     failed = [name for name in options.names if subprocess.call([*command, name])]

@@ -1,12 +1,11 @@
 """The GPU that compiled code runs on: the driver's view of it, and PyTorch's."""
 
-import contextlib
 import functools
-from collections.abc import Iterator
+from collections.abc import Sequence
 
 import torch
 
-from lowering.errors import UnsupportedError
+from lowering.errors import ToolError, UnsupportedError
 from lowering.native import runtime
 from lowering.target import Target
 
@@ -30,24 +29,22 @@ class Gpu:
         """Bytes for work on the current stream. An empty tensor would have no address."""
         return torch.empty(max(size, 1), dtype=torch.uint8, device=self.device)
 
-    def lend(self, tensor: torch.Tensor) -> None:
-        """Keeps the memory from being reused until the current stream is done with it."""
-        tensor.record_stream(torch.cuda.current_stream(self.index))
+    def lend(self, tensors: Sequence[torch.Tensor]) -> None:
+        """Keeps their memory from being reused until the current stream is done with it."""
+        stream = torch.cuda.current_stream(self.index)
+        for tensor in tensors:
+            tensor.record_stream(stream)
 
     def wait(self) -> None:
         torch.cuda.current_stream(self.index).synchronize()
 
-    @contextlib.contextmanager
-    def explaining_shortage(self) -> Iterator[None]:
-        try:
-            yield
-        except (torch.OutOfMemoryError, MemoryError) as error:
-            raise self.shortage(error) from error
-
-    def shortage(self, cause: BaseException) -> MemoryError:
-        return MemoryError(
-            f"{self.name} ran out of memory; free other tensors or use smaller inputs. {cause}"
-        )
+    def explain(self, error: Exception) -> Exception:
+        """What to raise in place of PyTorch's or the driver's error."""
+        if isinstance(error, torch.OutOfMemoryError | MemoryError):
+            return MemoryError(
+                f"{self.name} ran out of memory; free other tensors or use smaller inputs. {error}"
+            )
+        return ToolError(f"the call failed on {self.name}: {error}")
 
 
 def find_gpu(target: Target) -> Gpu:

@@ -7,7 +7,7 @@ import torch
 
 from lowering import forks, native
 from lowering.cuda.gpu import Gpu
-from lowering.errors import ToolError, UnsupportedError
+from lowering.errors import UnsupportedError
 from lowering.manifest import Manifest
 from lowering.native import runtime
 from lowering.signature import Signature, TensorSpec
@@ -61,13 +61,19 @@ class GpuLibrary(native.Library):
         super().__init__(code, manifest, threads=1)
         self.gpu, self.device = gpu, gpu.device
         self._modules = runtime.new_modules(gpu.handle)
+        # The constants that a caller's CUDA graph reads, which new weights must not free.
+        self.captured: dict[int, Sequence[torch.Tensor]] = {}
 
     def prepare(self, weights: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         specs = [TensorSpec("", torch.uint8, (size,)) for size in self.manifest.constants]
-        dense = self._upload(weights)
+        function, dense = self._bind_prepare(), self._upload(weights)
         slots = [tensor.data_ptr() for tensor in dense]
-        lane = self.new_lane(self.gpu.current_stream())
-        return self.run(self._bind_prepare(), slots, specs, lane)
+        blocks = _Blocks(self.gpu, {})
+        try:
+            queue = self.new_queue(self.gpu.current_stream())
+            return blocks.take_results(specs, self.run(function, slots, queue, blocks))
+        except (MemoryError, RuntimeError) as error:
+            raise self.gpu.explain(error) from error
 
     def bind_main(self, signature: Signature, constants: Sequence[torch.Tensor]) -> "GpuMain":
         main = GpuMain(self, signature, self._upload(constants))
@@ -75,36 +81,26 @@ class GpuLibrary(native.Library):
         self.gpu.wait()
         return main
 
-    def new_lane(self, stream: int) -> _Lane:
-        return _Lane(runtime.new_queue(self._modules, stream))
+    def new_queue(self, stream: int) -> "runtime.Queue":
+        return runtime.new_queue(self._modules, stream)
 
     def run(
         self,
         function: "runtime.Function",
         slots: list[int],
-        specs: Sequence[TensorSpec],
-        lane: _Lane,
-    ) -> list[torch.Tensor]:
-        with lane.lock:
-            try:
-                # A caller's CUDA graph outlives the call, so its memory is from its own pool.
-                is_captured = runtime.is_capturing(lane.queue)
-                blocks = _Blocks(self.gpu, {} if is_captured else lane.kept)
-                outcome = runtime.call_on_gpu(function, slots, lane.queue, blocks.allocate)
-            except (torch.OutOfMemoryError, MemoryError) as error:
-                raise self.gpu.shortage(error) from error
-            except RuntimeError as error:
-                raise ToolError(f"the call failed on {self.gpu.name}: {error}") from error
-            if isinstance(outcome, int):
-                raise self.failure(outcome)
-            results = blocks.take_results(specs, outcome)
-            if not is_captured:
-                lane.kept = blocks.worth_keeping()
-        return results
+        queue: "runtime.Queue",
+        blocks: _Blocks,
+    ) -> list[int]:
+        outcome = runtime.call_on_gpu(function, slots, queue, blocks.allocate)
+        if isinstance(outcome, int):
+            raise self.failure(outcome)
+        return outcome
 
     def _upload(self, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-        with self.gpu.explaining_shortage():
+        try:
             return [self.dense(tensor.detach().to(self.device)) for tensor in tensors]
+        except torch.OutOfMemoryError as error:
+            raise self.gpu.explain(error) from error
 
 
 class GpuMain(native.Main):
@@ -114,12 +110,20 @@ class GpuMain(native.Main):
         self, library: GpuLibrary, signature: Signature, constants: Sequence[torch.Tensor]
     ) -> None:
         super().__init__(library, signature, constants)
-        self._results = signature.results
+        self._gpu, self._results, self._state = library.gpu, signature.results, signature.state
         self._lanes: dict[int, _Lane] = {}
 
     def __call__(self, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-        dense = [*map(self._library.dense, inputs)]
-        return self._library.run(self._function, self._slots(dense), self._results, self._lane())
+        try:
+            lane, dense = self._lane(), [*map(self._library.dense, inputs)]
+            with lane.lock:
+                return self._call_in(lane, dense)
+        except (MemoryError, RuntimeError) as error:
+            raise self._gpu.explain(error) from error
+
+    def count_replays(self) -> int:
+        """The calls that went as a CUDA graph."""
+        return sum(runtime.count_replays(lane.queue) for lane in self._lanes.values())
 
     def profile(self, inputs: Sequence[torch.Tensor], slot_count: int) -> tuple[list, bytes]:
         raise UnsupportedError(
@@ -127,10 +131,31 @@ class GpuMain(native.Main):
         )
 
     def _lane(self) -> _Lane:
-        gpu = self._library.gpu
-        stream = gpu.current_stream()
+        stream = self._gpu.current_stream()
         if stream not in self._lanes:
-            for constant in self.constants:
-                gpu.lend(constant)
-            self._lanes.setdefault(stream, self._library.new_lane(stream))
+            self._gpu.lend(self.constants)
+            self._lanes.setdefault(stream, _Lane(self._library.new_queue(stream)))
         return self._lanes[stream]
+
+    def _call_in(self, lane: _Lane, dense: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        if is_captured := runtime.is_capturing(lane.queue):
+            self._admit_capture()
+        if self._state:
+            # The old state is dropped as soon as this returns.
+            self._gpu.lend(dense[: len(self._state)])
+        # A caller's CUDA graph outlives the call, so its memory is from its own pool.
+        blocks = _Blocks(self._gpu, {} if is_captured else lane.kept)
+        slots = self._library.run(self._function, self._slots(dense), lane.queue, blocks)
+        results = blocks.take_results(self._results, slots)
+        if not is_captured:
+            lane.kept = blocks.worth_keeping()
+        return results
+
+    def _admit_capture(self) -> None:
+        if self._state:
+            raise UnsupportedError(
+                f"the model cannot be captured in a CUDA graph, since its state "
+                f"'{self._state[0].name}' moves with each call; call it outside the capture, or "
+                "pass the state as an argument"
+            )
+        self._library.captured[id(self.constants)] = self.constants

@@ -91,9 +91,12 @@ static LogicalResult convert(gpu::GPUModuleOp device) {
   target.addLegalOp<gpu::GPUModuleOp>();
   if (failed(applyFullConversion(device, target, std::move(patterns))))
     return failure();
-  // Upstream aligns shared memory only as its bytes.
-  for (auto shared : device.getOps<LLVM::GlobalOp>())
+  // Upstream defines shared memory as an empty array of bytes, where PTX wants
+  // a declaration whose size the launch gives.
+  for (auto shared : device.getOps<LLVM::GlobalOp>()) {
+    shared.setLinkage(LLVM::Linkage::External);
     shared.setAlignment(kWidestAccessBytes);
+  }
   // Folding takes the buffers' descriptors apart, and leaves bare pointers.
   (void)applyPatternsGreedily(device, RewritePatternSet(context));
   return success();

@@ -18,6 +18,7 @@ Gpu::Gpu(const char *driverPath, int ordinal)
 }
 
 Gpu::~Gpu() {
+  discarded.clear();
   if (!isForked())
     driver.cuDevicePrimaryCtxRelease_v2.unchecked(device);
 }
@@ -30,9 +31,19 @@ bool Gpu::isCapturing(CUstream stream) const {
   return capture != kNotCapturing;
 }
 
-void Gpu::leave() const {
-  CUcontext left = nullptr;
-  driver.cuCtxPopCurrent_v2.unchecked(&left);
+void Gpu::discard(std::function<void()> release) const {
+  std::lock_guard lock(mutex);
+  discarded.push_back(std::move(release));
+}
+
+void Gpu::releaseDiscarded() const {
+  std::lock_guard lock(mutex);
+  if (discarded.empty())
+    return;
+  driver.cuCtxSynchronize();
+  for (const auto &release : discarded)
+    release();
+  discarded.clear();
 }
 
 Gpu::Scope::Scope(const Gpu &gpu) : gpu(gpu) {
@@ -42,4 +53,7 @@ Gpu::Scope::Scope(const Gpu &gpu) : gpu(gpu) {
   gpu.driver.cuCtxPushCurrent_v2(gpu.context);
 }
 
-Gpu::Scope::~Scope() { gpu.leave(); }
+Gpu::Scope::~Scope() {
+  CUcontext left = nullptr;
+  gpu.driver.cuCtxPopCurrent_v2.unchecked(&left);
+}

@@ -3,7 +3,10 @@
 
 #include "Driver.h"
 
+#include <functional>
+#include <mutex>
 #include <sys/types.h>
+#include <vector>
 
 namespace lowering::cuda {
 
@@ -24,15 +27,11 @@ public:
     const Gpu &gpu;
   };
 
-  /// Runs `release` with the context current and all its work done. It does
-  /// nothing where the context is gone: in a forked child, or at exit.
-  template <typename Release> void cleanUp(Release release) const noexcept {
-    if (isForked() || driver.cuCtxPushCurrent_v2.unchecked(context) != kSuccess)
-      return;
-    driver.cuCtxSynchronize.unchecked();
-    release();
-    leave();
-  }
+  /// Destructors run whenever Python collects garbage, and releasing anything
+  /// then could ruin a stream capture. So they leave it for `releaseDiscarded`.
+  void discard(std::function<void()> release) const;
+  /// Waits for all of the GPU's work, if there is anything to release.
+  void releaseDiscarded() const;
 
   bool isForked() const;
   bool isCapturing(CUstream stream) const;
@@ -44,10 +43,10 @@ public:
   int chip = 0;
 
 private:
-  void leave() const;
-
   CUdevice device = 0;
   pid_t creator;
+  mutable std::mutex mutex;
+  mutable std::vector<std::function<void()>> discarded;
 };
 
 } // namespace lowering::cuda

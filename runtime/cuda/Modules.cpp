@@ -8,12 +8,15 @@ using namespace lowering::cuda;
 constexpr int64_t kDefaultSharedBytes = 48 << 10;
 
 Modules::~Modules() {
-  gpu->cleanUp([&] {
-    for (auto [code, module] : modules)
-      gpu->driver.cuModuleUnload.unchecked(module);
-    for (auto [data, copy] : literals)
-      gpu->driver.cuMemFree_v2.unchecked(copy);
-  });
+  const Driver &driver = gpu->driver;
+  for (const auto &loaded : modules)
+    gpu->discard([&driver, module = loaded.second] {
+      driver.cuModuleUnload.unchecked(module);
+    });
+  for (const auto &literal : literals)
+    gpu->discard([&driver, copy = literal.second] {
+      driver.cuMemFree_v2.unchecked(copy);
+    });
 }
 
 static const LoweringImage *after(const LoweringImage *image) {

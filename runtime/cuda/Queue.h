@@ -12,8 +12,7 @@ namespace lowering::cuda {
 /// may use it.
 class Queue {
 public:
-  Queue(std::shared_ptr<Modules> modules, CUstream stream)
-      : modules(std::move(modules)), stream(stream) {}
+  Queue(std::shared_ptr<Modules> modules, CUstream stream);
   Queue(const Queue &) = delete;
   ~Queue();
 
@@ -29,6 +28,7 @@ public:
   /// steps.
   void replay(Work &work);
 
+  int64_t countReplays() const { return replays; }
   const Gpu &getGpu() const { return *modules->gpu; }
 
   const std::shared_ptr<Modules> modules;
@@ -36,6 +36,7 @@ public:
 
 private:
   void *mailbox = nullptr;
+  int64_t replays = 0;
   /// The most recently used comes first.
   std::list<Graph> graphs;
 };

@@ -50,6 +50,13 @@ PyObject *lowering::isCapturing(PyObject *arguments) {
   return PyBool_FromLong(queue.getGpu().isCapturing(queue.stream));
 }
 
+PyObject *lowering::countReplays(PyObject *arguments) {
+  PyObject *capsule = nullptr;
+  checked(PyArg_ParseTuple(arguments, "O", &capsule));
+  return PyLong_FromLongLong(
+      fromCapsule<Queue>(capsule, kQueueCapsule).countReplays());
+}
+
 /// Calls Python from a thread that has let go of the GIL as `state`.
 static void *allocateIn(PyObject *allocator, int64_t bytes,
                         PyThreadState *state) {

@@ -11,6 +11,7 @@ PyObject *openGpu(PyObject *arguments);
 PyObject *newModules(PyObject *arguments);
 PyObject *newQueue(PyObject *arguments);
 PyObject *isCapturing(PyObject *arguments);
+PyObject *countReplays(PyObject *arguments);
 PyObject *callOnGpu(PyObject *arguments);
 
 } // namespace lowering

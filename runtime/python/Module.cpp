@@ -195,6 +195,7 @@ static PyMethodDef methods[] = {
     {"new_modules", catching<newModules>, METH_VARARGS, nullptr},
     {"new_queue", catching<newQueue>, METH_VARARGS, nullptr},
     {"is_capturing", catching<isCapturing>, METH_VARARGS, nullptr},
+    {"count_replays", catching<countReplays>, METH_VARARGS, nullptr},
     {"call_on_gpu", catching<callOnGpu>, METH_VARARGS, nullptr},
     {"has_negative_stride", hasNegativeStride, METH_O, nullptr},
     {"usable_memory", catching<countUsableMemory>, METH_VARARGS, nullptr},

@@ -43,6 +43,8 @@ def assemble(ptx, chip):
         command = [toolkit.find_ptxas(), "--verbose", "--gpu-name", chip, "model.ptx"]
         done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
+    # Static shared memory would count against what a launch may ask for.
+    assert "smem" not in done.stderr
     usage = {name: numbers for name, *numbers in _USAGE.findall(done.stderr)}
     return [
         Assembled(name, text, registers=int(usage[name][1]), spilled_bytes=int(usage[name][0]))

@@ -39,7 +39,7 @@ class StandIn:
         self._changed = set()
         self.set("chip", 80)
         monkeypatch.setattr(gpu, "_DRIVER", os.fsencode(library))
-        monkeypatch.setattr(gpu, "_open", functools.partial(_Gpu, self))
+        monkeypatch.setattr(gpu, "_open", functools.cache(functools.partial(_Gpu, self)))
         monkeypatch.setattr(gpu, "_current_index", lambda: 0)
 
     def set(self, name, value):
@@ -92,8 +92,8 @@ class _Gpu(gpu.Gpu):
         self._stand_in.allocated.append(size)
         return super().allocate(size).fill_(255)
 
-    def lend(self, tensor):
-        self._stand_in.lent.append((tensor.data_ptr(), self._stand_in.stream))
+    def lend(self, tensors):
+        self._stand_in.lent += [(tensor.data_ptr(), self._stand_in.stream) for tensor in tensors]
 
     def wait(self):
         pass

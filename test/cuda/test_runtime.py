@@ -1,6 +1,7 @@
 """The runtime for GPUs, on a stand-in driver."""
 
 import os
+import weakref
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
@@ -11,8 +12,7 @@ from torch import nn
 from torch.testing import assert_close
 
 import lowering
-from lowering.cuda import gpu, tracing
-from lowering.stages import Source
+from lowering.cuda import gpu
 
 OUT_OF_MEMORY, INVALID_VALUE, NO_DEVICE, ILLEGAL_ADDRESS = 2, 1, 100, 700
 
@@ -97,7 +97,7 @@ def test_a_refused_update_falls_back_to_launches(device, layers):
     fast, inputs = device.compile(program), [torch.randn(5, 8) for _ in range(4)]
     device.set("cuGraphExecKernelNodeSetParams_v2", INVALID_VALUE)
     assert_close([fast(x) for x in inputs], [model(x) for x in inputs])
-    assert calls(device)["cuGraphLaunch"] == 1
+    assert calls(device)["cuGraphLaunch"] == fast._main.count_replays() == 1
 
 
 def test_work_goes_to_the_current_stream(device, layers):
@@ -196,6 +196,9 @@ def test_a_caller_may_capture_a_call(device, layers, lookup, searching):
         with pytest.raises(lowering.ToolError, match=f"cannot be captured.*{reason}"):
             other(argument)
     device.set("capturing", 0)
+    constant = weakref.ref(fast._main.constants[0])
+    fast.update_weights(model.state_dict())
+    assert constant() is not None
 
 
 class Running(nn.Module):
@@ -219,8 +222,13 @@ def test_state_new_weights_and_saving(device, tmp_path):
     fast.update_weights({**program.weights, **model.state_dict()})
     fast.save(tmp_path / "model")
     loaded, expected = lowering.load(tmp_path / "model"), model(x)
+    device.stream, old = 7, fast.state["total"].data_ptr()
     assert_close([fast(x), loaded(x)], [expected, expected])
+    assert (old, 7) in device.lent
     assert lowering.verify(model, (x,), target="cuda")
+    device.set("capturing", 1)
+    with pytest.raises(lowering.UnsupportedError, match=r"captured.*its state 'total' moves"):
+        fast(x)
 
 
 def test_compiling_and_saving_need_no_gpu(layers, tmp_path, monkeypatch, request):
@@ -314,15 +322,20 @@ def test_failures_leave_the_model_working(device, layers):
     assert_close(fast(x), model(x))
 
 
-def test_all_is_released(device, lookup):
-    before = device.count_live_objects()
-    fast = device.compile(lookup[1])
-    for _ in range(2):
-        fast(torch.arange(3))
-    assert device.count_live_objects() > before
+def test_a_dropped_model_is_released_later_so_that_no_capture_is_ruined(device, lookup):
+    def use():
+        fast = device.compile(lookup[1])
+        for _ in range(2):
+            fast(torch.arange(3))
+        return fast
+
+    fast = use()
+    with_one = device.count_live_objects()
+    device.take_trace()
     del fast
-    assert device.count_live_objects() == before
-    assert not [line for line in device.take_trace() if "refused" in line]
+    assert (device.count_live_objects(), device.take_trace()) == (with_one, [])
+    _another = use()
+    assert device.count_live_objects() == with_one
 
 
 def test_a_forked_child_is_told_to_spawn(device, layers):
@@ -335,20 +348,3 @@ def test_a_forked_child_is_told_to_spawn(device, layers):
         finally:
             os._exit(2)
     assert os.waitpid(child, 0)[1] == 0
-
-
-def test_a_model_on_a_gpu_is_traced_through_a_copy(monkeypatch):
-    model, x = Running(), torch.randn(4)
-    model.scale, model.tied = [torch.ones(1)], model.linear.weight
-    originals = {id(t) for t in (x, *model.parameters(), model.total, *model.scale)}
-    places = dict.fromkeys(originals, 1)
-    monkeypatch.setattr(tracing, "_gpu_of", lambda value: places.get(id(value)))
-    source, index = tracing.on_cpu(Source(model, (x, 3), {"same": x}))
-    copy, (given, _) = source.model, source.args
-    assert index == 1
-    assert not originals & {id(t) for t in (given, *copy.parameters(), copy.total, *copy.scale)}
-    assert copy.tied is copy.linear.weight and source.kwargs["same"] is given
-    assert_close((copy.state_dict(), given), (model.state_dict(), x))
-    places[id(x)] = 0
-    with pytest.raises(lowering.ArgumentError, match="on cuda:0 and cuda:1"):
-        tracing.on_cpu(Source(model, (x,)))

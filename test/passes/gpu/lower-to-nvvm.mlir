@@ -1,6 +1,13 @@
 // RUN: lowering-opt %s --lowering-lower-to-nvvm | FileCheck %s --implicit-check-not=llvm.struct
 
 gpu.module @device {
+  // CHECK: llvm.mlir.global external @{{.*}} {addr_space = 3 : i32, alignment = 16 : i64}
+  gpu.func @shares(%byte: i8, %at: index) kernel {
+    %shared = gpu.dynamic_shared_memory : memref<?xi8, #gpu.address_space<workgroup>>
+    memref.store %byte, %shared[%at] : memref<?xi8, #gpu.address_space<workgroup>>
+    gpu.return
+  }
+
   // CHECK-LABEL: llvm.func @gather(%{{.*}}: !llvm.ptr, %{{.*}}: !llvm.ptr, %{{.*}}: i32)
   // CHECK-SAME: nvvm.kernel, nvvm.maxntid = array<i32: 64, 1, 1>
   gpu.func @gather(%x: memref<99xf32>, %ids: memref<99xi64>, %n: index) kernel
