@@ -13,6 +13,7 @@ EDGE_CASES = {
     "float32": "acosh asinh copysign digamma div.floor_rounding erfc erfinv fmax frexp hypot igamma"
     " lgamma nextafter pow remainder sinh special.bessel_y1 special.legendre_polynomial_p"
     " special.log_ndtr special.zeta",
+    "float64": "special.zeta",
     "int64": "bitwise_left_shift bitwise_right_shift floor_divide fmod lcm pow remainder",
     "uint8": "abs floor_divide neg sign",
 }

@@ -74,7 +74,7 @@ def _zeta_of_positive(s: Tensor, q: Tensor) -> Tensor:
 def _zeta(s: Tensor, q: Tensor) -> Tensor:
     # For negative q the sum splits where its bases change sign. The power is real for whole s only.
     fraction = q - q.apply("floor")
-    starts = [where(q < 0, fraction, q), 1 - fraction, 1 - q]
+    starts = [where(q < 0, fraction, q), q.apply("ceil") - q, 1 - q]
     stacked = hlo.concatenate([start.reshape((1, *q.shape)) for start in starts], 0)
     sums = _zeta_of_positive(s.broadcast(stacked.shape), stacked)
     right, left, beyond = (hlo.narrow(sums, 0, i, 1).reshape(q.shape) for i in range(3))
