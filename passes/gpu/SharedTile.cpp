@@ -50,7 +50,7 @@ GlobalMatrix getPackedMatrix(Code &code, Elements &elements, Value tensor,
   auto read = [&code, &elements, tensor,
                batch = Indices(batch)](const Index &row, const Index &column) {
     Indices shape = elements.getShape(tensor);
-    Index panels = shape[batch.size()];
+    const Index &panels = shape[batch.size()];
     ArrayRef<Index> rows =
         ArrayRef(shape).drop_front(batch.size() + 1).drop_back();
     Index panel = code.indices.divide(column, shape.back());
