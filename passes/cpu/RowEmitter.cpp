@@ -1,6 +1,7 @@
 #include "cpu/Emitters.h"
 
 #include "emit/Reducer.h"
+#include "emit/Rows.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "support/Builders.h"
 
@@ -34,17 +35,7 @@ struct Row {
   }
 
   Value mean(function_ref<Value(const Index &)> term) {
-    ImplicitLocOpBuilder &b = code.b;
-    Value sum = reduce(Reducer::Kind::addf, term);
-    Value count = arith::IndexCastOp::create(b, b.getI64Type(),
-                                             code.indices.emit(length));
-    return arith::DivFOp::create(
-        b, sum, arith::SIToFPOp::create(b, b.getF32Type(), count));
-  }
-
-  Value invert(Value x) {
-    return arith::DivFOp::create(code.b, createFloat(code.b, x.getType(), 1),
-                                 x);
+    return divideByLength(code, reduce(Reducer::Kind::addf, term), length);
   }
 
   /// Stores `Op(scratch[i], operand)` for each `i`.
@@ -73,7 +64,7 @@ static void emitSoftmax(Row &row, SoftmaxOp op) {
   if (op.getLog())
     row.finish<arith::SubFOp>(math::LogOp::create(b, sum));
   else
-    row.finish<arith::MulFOp>(row.invert(sum));
+    row.finish<arith::MulFOp>(invert(b, sum));
 }
 
 static void emitNormalize(Row &row, NormalizeOp op) {
@@ -91,10 +82,7 @@ static void emitNormalize(Row &row, NormalizeOp op) {
     }
     return arith::MulFOp::create(b, x, x);
   });
-  Value epsilon =
-      createFloat(b, b.getF32Type(), op.getEpsilon().convertToDouble());
-  row.finish<arith::MulFOp>(row.invert(
-      math::SqrtOp::create(b, arith::AddFOp::create(b, variance, epsilon))));
+  row.finish<arith::MulFOp>(invertDeviation(b, op, variance));
 }
 
 void emitRows(Code &code, Elements &elements, Operation *root,

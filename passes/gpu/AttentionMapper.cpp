@@ -4,6 +4,7 @@
 
 #include "gpu/Mappers.h"
 
+#include "emit/Rows.h"
 #include "gpu/Accumulators.h"
 #include "gpu/Team.h"
 #include "mlir/Dialect/Math/IR/Math.h"
@@ -181,7 +182,7 @@ private:
     for (size_t row = 0; row < results.rows.size(); ++row) {
       Value total =
           team.reduce(progress.totals[row], arith::AtomicRMWKind::addf);
-      Value inverse = arith::DivFOp::create(b, number(1), total);
+      Value inverse = invert(b, total);
       scaleRow(progress.sums, row,
                arith::SelectOp::create(b, isMasked(progress.largest[row]),
                                        number(0), inverse));

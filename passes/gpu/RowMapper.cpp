@@ -3,6 +3,7 @@
 #include "gpu/Mappers.h"
 
 #include "emit/Reducer.h"
+#include "emit/Rows.h"
 #include "gpu/Team.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "support/Builders.h"
@@ -48,11 +49,7 @@ public:
   }
 
   Value mean(Map term) {
-    Value sum = reduce(Reducer::Kind::addf, term);
-    Value count = arith::IndexCastOp::create(b, b.getI32Type(),
-                                             code.indices.emit(length));
-    return arith::DivFOp::create(
-        b, sum, arith::SIToFPOp::create(b, b.getF32Type(), count));
+    return divideByLength(code, reduce(Reducer::Kind::addf, term), length);
   }
 
   void store(Map result) {
@@ -111,10 +108,6 @@ private:
 
 } // namespace
 
-static Value invert(ImplicitLocOpBuilder &b, Value x) {
-  return arith::DivFOp::create(b, createFloat(b, x.getType(), 1), x);
-}
-
 static void mapSoftmax(RowPart &row, SoftmaxOp op) {
   ImplicitLocOpBuilder &b = row.b;
   Value largest =
@@ -146,10 +139,7 @@ static void mapNormalize(RowPart &row, NormalizeOp op) {
     Value deviation = center(x);
     return arith::MulFOp::create(b, deviation, deviation);
   });
-  Value epsilon =
-      createFloat(b, b.getF32Type(), op.getEpsilon().convertToDouble());
-  Value factor = invert(
-      b, math::SqrtOp::create(b, arith::AddFOp::create(b, variance, epsilon)));
+  Value factor = invertDeviation(b, op, variance);
   row.store(
       [&](Value x) { return combine<arith::MulFOp>(b, center(x), factor); });
 }
