@@ -69,7 +69,8 @@ class StandIn:
 
     def _learn_kernels(self, twin):
         path = twin._library.path
-        lines = subprocess.check_output(["nm", "--defined-only", path], text=True).splitlines()
+        command = [shutil.which("llvm-nm") or "nm", "--defined-only", path]
+        lines = subprocess.check_output(command, text=True).splitlines()
         offsets = {name: int(offset, 16) for offset, _, name in map(str.split, lines)}
         library = ctypes.CDLL(path)
         base = ctypes.cast(library.lowering_main, ctypes.c_void_p).value - offsets["lowering_main"]
