@@ -10,6 +10,7 @@ from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 
 from lowering.capture.assignments import Assignments, is_same_view
 from lowering.capture.origin import current_place
+from lowering.capture.substitutes import SUBSTITUTES
 from lowering.errors import ExportError
 from lowering.loops.indexing import ScalarIndices
 
@@ -24,8 +25,8 @@ def traced(seen: Assignments) -> contextlib.AbstractContextManager[Any]:
             return _write_at, args, kwargs
         if getattr(function, "__self__", None) is _DATA:
             return (_rebind if function.__name__ == "__set__" else torch.detach), args, kwargs
-        if function in (torch.masked_select, torch.Tensor.masked_select):
-            return _masked_select, args, kwargs
+        if function in SUBSTITUTES:
+            return SUBSTITUTES[function], args, kwargs
         if function is torch.Tensor.contiguous and seen.is_in_an_input(args[0]):
             # Export would leave it out where the example is contiguous, though a call may not be.
             return torch.ops.aten.contiguous.default, args, kwargs
@@ -54,13 +55,6 @@ def _write_at(tensor: torch.Tensor, index: Any, value: Any) -> None:
     value = value.detach() if isinstance(value, torch.Tensor) else value
     arguments = tensor.detach(), index, value
     ScalarIndices().__torch_function__(torch.Tensor.__setitem__, (), arguments)
-
-
-def _masked_select(input: torch.Tensor, mask: torch.Tensor, **rest: Any) -> torch.Tensor:
-    """Export asserts that the result is no larger than `input`, though the mask may widen that."""
-    if input.dim() < mask.dim() or any(type(size) is int and size == 1 for size in input.shape):
-        input, mask = torch.broadcast_tensors(input, mask)
-    return torch.masked_select(input, mask, **rest)
 
 
 def _rebind(tensor: torch.Tensor, value: torch.Tensor) -> None:
