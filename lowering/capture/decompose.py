@@ -2,15 +2,13 @@
 
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
-from unittest import mock
 
 import torch
 from torch import fx
 from torch.export import ExportedProgram
 
-from lowering.capture import many_weights, origin, source
+from lowering.capture import origin, patches, source
 from lowering.capture.decompositions import DECOMPOSITIONS
-from lowering.capture.decompositions.linear_algebra import checks_as_assertions
 from lowering.capture.origin import Origin
 from lowering.capture.trace import failure
 from lowering.capture.training import named_arguments
@@ -57,12 +55,7 @@ def run_decompositions(program: ExportedProgram, table: Mapping[Any, Any]) -> Ex
         # This undoes the graph's own switch if a failure leaves an autocast block open.
         with (
             torch.autocast("cpu", enabled=torch.is_autocast_enabled("cpu")),
-            checks_as_assertions(),
-            many_weights.in_linear_time(),
-            # This pass drops a copy into a buffer even where it broadcasts or converts.
-            mock.patch.object(
-                torch.export.exported_program, "_remove_unnecessary_copy_op_pass", lambda *x: x
-            ),
+            patches.applied(patches.Stage.DECOMPOSE),
         ):
             return program.run_decompositions(dict(table))
     except Exception as error:

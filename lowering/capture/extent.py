@@ -1,15 +1,15 @@
 """Refuses a model that is too large or too deeply nested, before the work on it gets long."""
 
 import contextlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
-from unittest import mock
 
 from torch import fx, nn
 from torch.export import ExportedProgram
 
 from lowering.capture import source
 from lowering.capture.origin import current_place
+from lowering.capture.patches import hooks
 from lowering.errors import ArgumentError, UnsupportedError
 
 MOST_NODES = 50_000
@@ -56,18 +56,15 @@ def check_modules(model: Any) -> None:
         )
 
 
-@contextlib.contextmanager
-def counting_nodes() -> Iterator[None]:
+def counting_nodes() -> contextlib.AbstractContextManager[None]:
     """Ends a trace as soon as its graph is too large, which a Python loop may make without end."""
-    create = fx.Graph.create_node
 
-    def create_counted(graph: fx.Graph, *args: Any, **kwargs: Any) -> fx.Node:
+    def create_counted(create: Any, graph: fx.Graph, *args: Any, **kwargs: Any) -> fx.Node:
         if len(graph.nodes) >= MOST_NODES:
             raise _too_large(current_place())
         return create(graph, *args, **kwargs)
 
-    with mock.patch.object(fx.Graph, "create_node", create_counted):
-        yield
+    return hooks.new_nodes(create_counted)
 
 
 def check_program(program: ExportedProgram) -> None:

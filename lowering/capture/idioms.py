@@ -2,14 +2,13 @@
 
 import contextlib
 from typing import Any
-from unittest import mock
 
 import torch
-from torch._export.non_strict_utils import _NonStrictTorchFunctionHandler
 from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 
 from lowering.capture.assignments import Assignments, is_same_view
 from lowering.capture.origin import current_place
+from lowering.capture.patches import hooks
 from lowering.capture.substitutes import SUBSTITUTES
 from lowering.errors import ExportError
 from lowering.loops.indexing import ScalarIndices
@@ -18,9 +17,7 @@ _DATA = vars(torch._C.TensorBase)["data"]
 
 
 def traced(seen: Assignments) -> contextlib.AbstractContextManager[Any]:
-    override = _NonStrictTorchFunctionHandler._override
-
-    def extended(handler: Any, function: Any, args: Any, kwargs: Any) -> Any:
+    def extended(override: Any, handler: Any, function: Any, args: Any, kwargs: Any) -> Any:
         if function is torch.Tensor.__setitem__ and _has_position_from_data(args[1]):
             return _write_at, args, kwargs
         if getattr(function, "__self__", None) is _DATA:
@@ -36,7 +33,7 @@ def traced(seen: Assignments) -> contextlib.AbstractContextManager[Any]:
             kwargs = {**kwargs, "dim": max(args[0].dim() - 1, 0)}
         return override(handler, function, args, kwargs)
 
-    return mock.patch.object(_NonStrictTorchFunctionHandler, "_override", extended)
+    return hooks.function_calls(extended)
 
 
 def _has_position_from_data(index: Any) -> bool:

@@ -2,10 +2,8 @@
 
 import contextlib
 import dataclasses
-import threading
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
-from unittest import mock
 
 import torch
 from torch import fx, nn
@@ -14,6 +12,7 @@ from torch.export import ExportedProgram
 from lowering.capture import contract, markers, source
 from lowering.capture.markers import Region
 from lowering.capture.origin import Origin
+from lowering.capture.patches import hooks
 from lowering.capture.selection import Request
 
 _VERSION = 1
@@ -42,7 +41,6 @@ def marking_calls(model: Any, requests: Sequence[Request]) -> Iterator[None]:
     named = model.named_modules(remove_duplicate=False) if isinstance(model, nn.Module) else ()
     # Export calls proxies of the modules, which share their attributes.
     attributes = {path: vars(module) for path, module in named}
-    call, thread = nn.Module._call_impl, threading.get_ident()
 
     def wants(request: Request, module: nn.Module) -> bool:
         if isinstance(request.module, type):
@@ -52,20 +50,19 @@ def marking_calls(model: Any, requests: Sequence[Request]) -> Iterator[None]:
     # Dynamo traces the calls in a branch or a loop's body, and could not follow this.
     @torch.compiler.assume_constant_result
     def is_preserved(module: nn.Module) -> bool:
-        is_ours = threading.get_ident() == thread
-        matched = [request for request in requests if is_ours and wants(request, module)]
+        matched = [request for request in requests if wants(request, module)]
         for request in matched:
             request.is_matched = True
         return bool(matched)
 
-    def marked_call(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+    def marked_call(call: Any, module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
         if not is_preserved(module):
             return call(module, *args, **kwargs)
         name, parameters = _name(type(module).__name__), contract.Parameters.of(module.forward)
         spec = markers.begin_call(name, _VERSION, "module", parameters, args, kwargs)
         return markers.end_call(spec, call(module, *args, **kwargs))
 
-    with mock.patch.object(nn.Module, "_call_impl", marked_call):
+    with hooks.module_calls(marked_call):
         yield
 
 

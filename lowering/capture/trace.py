@@ -2,15 +2,11 @@
 
 import contextlib
 import inspect
-import io
-import logging
 import os
 import traceback
-import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
-from unittest import mock
 
 import torch
 from torch._subclasses.fake_tensor import DataDependentOutputException
@@ -18,9 +14,10 @@ from torch.export import ExportedProgram
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.utils import _pytree as pytree
 
-from lowering.capture import constraints, extent, idioms, keywords, many_weights
+from lowering.capture import constraints, extent, idioms, patches
 from lowering.capture.assignments import Assignments, watching
-from lowering.capture.origin import is_generated, is_user_file, replayed_frames
+from lowering.capture.origin import is_user_file
+from lowering.capture.patches import keywords
 from lowering.errors import ArgumentError, Error, ExportError, FormatError
 
 
@@ -46,17 +43,9 @@ class _FunctionModule(torch.nn.Module):
             self.forward = lambda *args, **kwargs: function(*args, **kwargs)
 
 
-@contextlib.contextmanager
-def quietly() -> Iterator[None]:
-    """Hides PyTorch's warnings and logs, and the partial graph that it prints on a failure."""
-    previous = logging.root.manager.disable
-    logging.disable(logging.ERROR)
-    try:
-        with warnings.catch_warnings(), contextlib.redirect_stderr(io.StringIO()):
-            warnings.simplefilter("ignore")
-            yield
-    finally:
-        logging.disable(previous)
+def quietly() -> contextlib.AbstractContextManager[None]:
+    """Lets this thread alone trace, and hides its warnings and logs."""
+    return patches.applied()
 
 
 def trace(model: Any, args: Any, kwargs: Any, dynamic_shapes: Any) -> Traced:
@@ -85,7 +74,7 @@ def trace(model: Any, args: Any, kwargs: Any, dynamic_shapes: Any) -> Traced:
         raise ArgumentError("argument 'args': a module or function needs a tuple of example inputs")
     extent.check_arguments(*given)
     module = as_module(model)
-    with watching(module) as assignments, constraints.noting_branches() as branches:
+    with quietly(), watching(module) as assignments, constraints.noting_branches() as branches:
         program = _export(module, *given, dynamic_shapes, assignments)
     extent.check_program(program)
     assignments.check(program)
@@ -124,12 +113,10 @@ def _export(
         raise ArgumentError(f"the example inputs do not fit the model: {error}") from error
     args, kwargs = _without_repeats((args, kwargs))
     try:
-        # PyTorch records only frames named `forward`, which hides the helper that holds the op.
         with (
-            mock.patch.object(torch.fx.proxy.TracerBase, "_filter_traceback_frames", _model_frames),
+            patches.applied(patches.Stage.EXPORT),
             keywords.listed_once(module, args, kwargs),
             idioms.traced(assignments),
-            many_weights.in_linear_time(),
             extent.counting_nodes(),
         ):
             return torch.export.export(module, args, kwargs, dynamic_shapes=dynamic_shapes)
@@ -174,12 +161,3 @@ def _without_repeats(example: Any) -> Any:
     if len(set(tensors)) == len(tensors):
         return example
     return pytree.tree_map_only(torch.Tensor, distinct, example)
-
-
-def _model_frames(_tracer: Any, stack: traceback.StackSummary) -> traceback.StackSummary:
-    ours = (i for i, f in enumerate(stack) if (f.filename, f.name) == (__file__, "_export"))
-    start = max(ours, default=0)
-    frames = [f for f in stack[start:] if is_user_file(f.filename) or f.name == "forward"]
-    if frames and is_generated(frames[-1].filename):
-        frames += replayed_frames()
-    return traceback.StackSummary.from_list(frames)

@@ -4,11 +4,8 @@ Dynamo's handler for a `BaseHOP` gives the op the results of its body, whereas a
 other shapes than its pieces.
 """
 
-import contextlib
 import dataclasses
-from collections.abc import Iterator
 from typing import Any
-from unittest import mock
 
 import torch
 from torch import fx
@@ -17,6 +14,7 @@ from torch._dynamo.variables import BaseListVariable, TupleVariable, higher_orde
 from torch._dynamo.variables.base import VariableTracker
 from torch._dynamo.variables.builder import wrap_fx_proxy
 
+from lowering.capture.patches.scalar_outputs import sizes_from_data
 from lowering.loops import contract, shapes
 from lowering.loops.indexing import ScalarIndices
 from lowering.loops.op import LOOP_FOR
@@ -29,7 +27,7 @@ class LoopVariable(higher_order_ops.TorchHigherOrderOperatorVariable):
         self, tx: Any, args: list[VariableTracker], kwargs: dict[str, VariableTracker]
     ) -> VariableTracker:
         body, n_iter, *operands = args
-        with _sizes_from_data(tx), shapes.own_scope(tx.fake_mode):
+        with sizes_from_data(tx.output.shape_env), shapes.own_scope(tx.fake_mode):
             graph, lifted = _trace_body(tx, body, operands)
             output = graph.output_node()
             is_single = not isinstance(output.args[0], tuple | list)
@@ -84,20 +82,6 @@ def _constant(variable: Any) -> Any:
     if isinstance(variable, BaseListVariable):
         return [_constant(item) for item in variable.items]
     return specialize_symnode(variable).as_python_constant()
-
-
-@contextlib.contextmanager
-def _sizes_from_data(tx: Any) -> Iterator[None]:
-    """Without `fullgraph=True`, Dynamo would break the graph at an `item()` in the body."""
-    sizes = tx.output.shape_env
-    settings = dataclasses.replace(
-        sizes.settings, allow_scalar_outputs=True, allow_dynamic_output_shape_ops=True
-    )
-    with (
-        torch._dynamo.config.patch(capture_scalar_outputs=True),
-        mock.patch.object(sizes, "settings", settings),
-    ):
-        yield
 
 
 def register() -> None:

@@ -1,9 +1,5 @@
 """The check with which `torch.linalg` turns a factorization's `info` into an error."""
 
-import contextlib
-from collections.abc import Iterator
-from unittest import mock
-
 import torch
 
 from lowering.capture.decompositions.registry import decomposition
@@ -15,11 +11,3 @@ aten = torch.ops.aten
 def check_errors(info: torch.Tensor, api_name: str, *, is_matrix: bool) -> None:
     fault = "is not positive-definite" if "cholesky" in api_name else "is singular"
     aten._assert_async.msg((info == 0).all(), f"the matrix {fault}")
-
-
-@contextlib.contextmanager
-def checks_as_assertions() -> Iterator[None]:
-    """Keeps PyTorch from threading a token through the graph for each such check."""
-    entry = torch._library.simple_registry.singleton.find("aten::_linalg_check_errors")
-    with mock.patch.object(entry.effect, "_effect", None):
-        yield

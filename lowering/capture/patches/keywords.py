@@ -8,15 +8,15 @@ import contextlib
 import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any
-from unittest import mock
 
 import torch
-from torch._export.non_strict_utils import make_constraints
+from torch.export import _trace
+
+from lowering.capture.patches.registry import Context, patch, replaced
 
 
-def listed_once(
-    module: torch.nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any]
-) -> contextlib.AbstractContextManager[Any]:
+@patch()
+def listed_once(module: torch.nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Context:
     signature = inspect.signature(module.forward)
     given = signature.bind(*args, **kwargs).arguments
     kinds = {signature.parameters[name].kind: name for name in given}
@@ -24,11 +24,11 @@ def listed_once(
     if packed is None or not torch.__version__.startswith("2.13."):
         return contextlib.nullcontext()
 
-    def unpacked(mode: Any, graph: Any, arguments: Any, shapes: Any, lifted: int) -> Any:
+    def unpacked(make: Any, mode: Any, graph: Any, arguments: Any, shapes: Any, lifted: int) -> Any:
         if shapes:
             shapes = dict(shapes if isinstance(shapes, dict) else zip(given, shapes, strict=True))
             shapes |= shapes.pop(packed) or dict.fromkeys(given[packed])
             arguments = {name: value for name, value in arguments.items() if name in shapes}
-        return make_constraints(mode, graph, arguments, shapes, lifted)
+        return make(mode, graph, arguments, shapes, lifted)
 
-    return mock.patch("torch.export._trace.make_constraints", unpacked)
+    return replaced(_trace, "make_constraints", unpacked)

@@ -1,0 +1,92 @@
+"""The table of patches, and the means to make one that only the tracing thread sees."""
+
+import contextlib
+import enum
+import functools
+import inspect
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any
+from unittest import mock
+
+import torch
+
+from lowering.capture.patches import lock
+
+Context = AbstractContextManager[Any]
+
+
+class Stage(enum.Enum):
+    ALWAYS = enum.auto()  # In each of the others too.
+    EXPORT = enum.auto()  # While `torch.export` traces the user's model.
+    DECOMPOSE = enum.auto()  # While `run_decompositions` traces its graph.
+
+
+@dataclass(eq=False)
+class Patch:
+    make: Callable[..., Context]
+    stages: tuple[Stage, ...]
+
+    @contextlib.contextmanager
+    def __call__(self, *args: Any) -> Iterator[None]:
+        with lock.held(), self.make(*args):
+            yield
+
+
+PATCHES: list[Patch] = []
+_in_force: set[Patch] = set()
+
+
+def patch(*stages: Stage) -> Callable[[Callable[..., Context]], Patch]:
+    """Registers a patch for these stages. One for none is applied by a call, with its arguments."""
+
+    def register(make: Callable[..., Context]) -> Patch:
+        PATCHES.append(Patch(make, stages))
+        return PATCHES[-1]
+
+    return register
+
+
+@contextlib.contextmanager
+def applied(stage: Stage = Stage.ALWAYS) -> Iterator[None]:
+    """Takes the lock, and applies those of the stage's patches that are not yet in force."""
+    with lock.held(), contextlib.ExitStack() as stack:
+        for each in PATCHES:
+            if {stage, Stage.ALWAYS} & {*each.stages} and each not in _in_force:
+                stack.callback(_in_force.discard, each)
+                _in_force.add(each)
+                stack.enter_context(each())
+        yield
+
+
+@contextlib.contextmanager
+def replaced(owner: Any, name: str, replacement: Callable[..., Any]) -> Iterator[None]:
+    """In this thread alone, a function, method or property calls `replacement(original, ...)`."""
+    original = inspect.getattr_static(owner, name)
+    threads = {threading.get_ident()}
+    if isinstance(original, property):
+        new: Any = original.getter(only_in(threads, replacement, original.__get__))
+    else:
+        new = only_in(threads, replacement, original)
+    try:
+        with mock.patch.object(owner, name, new):
+            yield
+    finally:
+        threads.clear()  # A module that was imported meanwhile may have kept `new`.
+
+
+def only_in(
+    threads: set[int], replacement: Callable[..., Any], original: Callable[..., Any]
+) -> Callable[..., Any]:
+    # Dynamo traces the calls in a branch or a loop's body, and could not follow this.
+    @torch.compiler.assume_constant_result
+    def is_wanted() -> bool:
+        return threading.get_ident() in threads
+
+    @functools.wraps(original)
+    def either(*args: Any, **kwargs: Any) -> Any:
+        return replacement(original, *args, **kwargs) if is_wanted() else original(*args, **kwargs)
+
+    return either

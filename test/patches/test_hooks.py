@@ -1,0 +1,41 @@
+import pytest
+import torch
+from needed import assert_needed
+
+import lowering
+from lowering.capture import extent
+from lowering.capture.patches import hooks
+
+
+def test_function_calls_is_needed():
+    def check():
+        assert not lowering.export(lambda x: x.data * 2, (torch.ones(2),)).weights
+
+    assert_needed(hooks.function_calls, check)
+
+
+@pytest.mark.filterwarnings("ignore:preserve")
+def test_module_calls_is_needed():
+    """The graph's own record of a call does not tell its arguments."""
+
+    class Scale(torch.nn.Module):
+        def forward(self, x, factor):
+            return x * factor
+
+    def check():
+        program = lowering.export(lambda x: Scale()(x, 3), (torch.ones(2),), preserve=[Scale])
+        assert "factor = 3" in str(program)
+
+    assert_needed(hooks.module_calls, check)
+
+
+def test_new_nodes_is_needed(monkeypatch):
+    monkeypatch.setattr(extent, "MOST_NODES", 10)
+
+    def check():
+        turns = iter(range(20))
+        with pytest.raises(lowering.UnsupportedError, match="more than 10 ops"):
+            lowering.export(lambda x: [x + turn for turn in turns], (torch.ones(2),))
+        assert list(turns)
+
+    assert_needed(hooks.new_nodes, check)
