@@ -33,7 +33,7 @@ def render_header(artifact: "Artifact", tensors: Path) -> str:
         results=list(map(_describe, results)),
         conditions=postfix.conditions(signature),
         architecture=target.architecture_of(manifest.target),
-        features=target.extensions_of(manifest.target),
+        features=target.features_of(manifest.target),
         checks=manifest.checks,
         library_digest=hashlib.sha256(artifact.library).hexdigest(),
         layout_digest=hashlib.sha256(layout).hexdigest(),
