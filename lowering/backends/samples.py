@@ -50,6 +50,25 @@ def _with_statistics(norm: Callable[..., torch.Tensor]) -> _Call:
     return lambda x, m, v, *affine: norm(x, m, v.abs() + 0.1, *affine), (2, 6, 5), *[(6,)] * 4
 
 
+_GATES = {"rnn_tanh": 1, "rnn_relu": 1, "gru": 3, "lstm": 4}
+
+
+def _recurrences(cell: str, form: str) -> list[_Call]:
+    """One plain layer, then two layers that run both ways and have biases."""
+
+    def call(x: torch.Tensor, h: torch.Tensor, *weights: torch.Tensor) -> Any:
+        is_full = len(weights) > 2
+        hx, params = (h, h.flip(2)) if cell == "lstm" else h, [w / 4 for w in weights]
+        rest = hx, params, is_full, 1 + is_full, 0.0, False, is_full
+        if form == "input":
+            return getattr(torch, cell)(x, *rest, is_full)
+        return getattr(torch, cell)(x.flatten(0, 1)[:6], torch.tensor([3, 2, 1]), *rest)
+
+    rows = _GATES[cell] * 5
+    layer = [(rows, 10), (rows, 5), (rows,), (rows,)]
+    return [(call, (4, 3, 10), (1, 3, 5), *layer[:2]), (call, (3, 4, 10), (4, 3, 5), *layer * 4)]
+
+
 _CALLS: dict[str, list[_Call]] = {
     **{
         f"aten.{name}{rank}d.vec": _resizes(mode, rank)
@@ -88,6 +107,11 @@ _CALLS: dict[str, list[_Call]] = {
         _with_statistics(partial(F.instance_norm, use_input_stats=False)),
     ],
     "aten.batch_norm.default": [_with_statistics(F.batch_norm)],
+    **{
+        f"aten.{cell}.{form}": _recurrences(cell, form)
+        for cell in _GATES
+        for form in ("input", "data")
+    },
 }
 
 
