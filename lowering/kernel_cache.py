@@ -35,7 +35,8 @@ class CacheReport:
 def root() -> Path:
     if chosen := os.environ.get("LOWERING_CACHE_DIR"):
         return Path(chosen).absolute()
-    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "lowering")
+    caches = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    return Path(caches, "lowering").absolute()
 
 
 def limit_bytes() -> int:

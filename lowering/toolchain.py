@@ -63,8 +63,9 @@ class _Invocation:
         """Writes the inputs, and returns the command that reads them when run in `folder`."""
         for name, text in {_INPUT: self.text, **self.files}.items():
             (folder / name).write_text(text, encoding="utf-8")
-        outputs = [word for flag, name in self.outputs.items() for word in (flag, folder / name)]
-        return [str(word) for word in (self.tool, folder / _INPUT, *self.flags, *outputs)]
+        # The names are relative, since LLVM takes each '%' in a path for a random digit.
+        outputs = [word for pair in self.outputs.items() for word in pair]
+        return [str(self.tool), _INPUT, *self.flags, *outputs]
 
 
 def run_tool(
@@ -85,7 +86,7 @@ def run_tool(
                 invocation.set_up_in(Path(folder)),
                 cwd=folder,
                 # What a killed tool leaves then goes with the folder.
-                env=os.environ | {"TMPDIR": folder},
+                env=os.environ | {"TMPDIR": os.curdir},
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
@@ -126,9 +127,7 @@ def _leave_reproducer(invocation: _Invocation, log: str) -> str:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         except OSError:
             folder = Path(tempfile.mkdtemp(prefix="lowering-reproducer-"))
-        command = invocation.set_up_in(folder)
-        if invocation.files:
-            command = ["env", "-C", str(folder), *command]
+        command = ["env", "-C", str(folder), "TMPDIR=.", *invocation.set_up_in(folder)]
         (folder / "log.txt").write_text(log, encoding="utf-8")
     except OSError as error:
         return f"No reproducer could be written: {error}"
