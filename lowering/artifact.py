@@ -1,10 +1,7 @@
 """A compiled model as plain data, and the folder that stores it."""
 
 import dataclasses
-import hashlib
-import json
 import os
-import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,20 +10,26 @@ from typing import Any
 import safetensors
 import torch
 
+from lowering import folders, local_paths
 from lowering.c_header import render_header
-from lowering.errors import ArgumentError, FormatError
-from lowering.folders import read_consistently, replacing
 from lowering.manifest import Manifest
 from lowering.signature import Signature
 from lowering.state import State
 from lowering.tensor_files import read_bytes, write_file
 
-_FORMAT = "lowering.artifact"
-_FORMAT_VERSION = 1
 _MANIFEST = "manifest.json"
 _LIBRARY = "model.so"
 _TENSORS = "constants.safetensors"
 _HEADER = "model.h"
+_FORMAT = folders.FolderFormat(
+    name="lowering.artifact",
+    version=1,
+    noun="artifact",
+    manifest=_MANIFEST,
+    files=(_LIBRARY, _TENSORS, _HEADER),
+    marks=(_LIBRARY, _TENSORS),
+    is_exclusive=True,  # The C runtime knows of no pending save.
+)
 
 
 @dataclass(frozen=True)
@@ -52,34 +55,18 @@ class Artifact:
 
 
 def is_artifact(path: str | os.PathLike[str]) -> bool:
-    return all(os.path.isfile(Path(path, name)) for name in (_MANIFEST, _LIBRARY))
+    return _FORMAT.is_in(Path(path), _LIBRARY)
 
 
 def write_artifact(artifact: Artifact, path: str | os.PathLike[str]) -> None:
-    folder = Path(path).resolve()
-    try:
-        names = set(os.listdir(folder)) if folder.exists() else set()
-        if names == {_HEADER} or not names <= {_MANIFEST, _LIBRARY, _TENSORS, _HEADER}:
-            raise ArgumentError(f"cannot save to {path}: it holds files that are no artifact's")
-        if folder.exists() and folder.samefile(os.curdir):
-            raise ArgumentError(
-                f"cannot save to {path}: saving replaces the folder, which is the current one; "
-                "name a folder inside it"
-            )
-        with replacing(folder) as new:
-            _write_files(artifact, new)
-    except (OSError, safetensors.SafetensorError) as error:
-        raise ArgumentError(f"cannot save to {path}: {error}") from error
+    checks = tuple(map(local_paths.from_message, artifact.manifest.checks))
+    manifest = dataclasses.replace(artifact.manifest, checks=checks)
+    with _FORMAT.writing(path) as new:
+        _write_files(dataclasses.replace(artifact, manifest=manifest), new)
 
 
 def read_artifact(path: str | os.PathLike[str]) -> Artifact:
-    folder = Path(path)
-    if not (folder / _MANIFEST).is_file():
-        raise FormatError(f"{folder} is not an artifact: it has no {_MANIFEST}")
-    try:
-        return read_consistently(folder, _read_files)
-    except (OSError, KeyError, TypeError, ValueError, safetensors.SafetensorError) as error:
-        raise FormatError(f"the artifact {folder} is damaged: {error!r}") from error
+    return _FORMAT.read(path, _read_files)
 
 
 def _write_files(artifact: Artifact, folder: Path) -> None:
@@ -89,8 +76,6 @@ def _write_files(artifact: Artifact, folder: Path) -> None:
     tensors |= {f"state.{name}": x for name, x in artifact.state._values.items()}
     write_file({name: x.cpu() for name, x in tensors.items()}, folder / _TENSORS)
     (folder / _LIBRARY).write_bytes(artifact.library)
-    # safetensors makes its file private, whatever the umask.
-    shutil.copymode(folder / _LIBRARY, folder / _TENSORS)
     (folder / _HEADER).write_text(render_header(artifact, folder / _TENSORS))
     model = {
         "library": dataclasses.asdict(artifact.manifest),
@@ -98,29 +83,13 @@ def _write_files(artifact: Artifact, folder: Path) -> None:
         "weights": [dataclasses.asdict(spec) for spec in artifact.weight_specs],
         "is_prepared": artifact.constants is not None,
     }
-    manifest = {
-        "format": _FORMAT,
-        "version": _FORMAT_VERSION,
-        "sha256": _digests(folder, model),
-        "model": model,
-    }
-    (folder / _MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n")
+    _FORMAT.write_manifest(folder, {"sha256": _digests(folder, model), "model": model})
 
 
-def _read_files(folder: Path) -> Artifact:
-    manifest = json.loads((folder / _MANIFEST).read_bytes())
-    if not isinstance(manifest, dict) or manifest.get("format") != _FORMAT:
-        raise FormatError(f"{folder} is not an artifact: its {_MANIFEST} has another format")
-    if manifest["version"] != _FORMAT_VERSION:
-        raise FormatError(
-            f"{folder} has format version {manifest['version']} and this release reads version "
-            f"{_FORMAT_VERSION}; upgrade torch-lowering or compile the model again"
-        )
+def _read_files(folder: Path, manifest: dict[str, Any]) -> Artifact:
     model = manifest["model"]
     # Native code trusts all three files, so a mismatch would otherwise show as a crash.
-    for name, digest in _digests(folder, model).items():
-        if digest != manifest["sha256"][name]:
-            raise FormatError(f"the artifact {folder} is damaged: {name} has changed")
+    folders.check_digests(_digests(folder, model), manifest["sha256"])
 
     library_manifest = Manifest.from_json(model["library"])
     specs = [WeightSpec(**spec) for spec in model["weights"]]
@@ -152,8 +121,7 @@ def _read_files(folder: Path) -> Artifact:
 
 
 def _digests(folder: Path, model: Any) -> dict[str, str]:
-    digests = {_MANIFEST: hashlib.sha256(json.dumps(model, sort_keys=True).encode()).hexdigest()}
-    for name in (_LIBRARY, _TENSORS):
-        with open(folder / name, "rb") as file:
-            digests[name] = hashlib.file_digest(file, "sha256").hexdigest()
-    return digests
+    return {
+        _MANIFEST: folders.digest_of_json(model),
+        **folders.digests(folder, (_LIBRARY, _TENSORS)),
+    }

@@ -1,32 +1,34 @@
 """An exported model: StableHLO, its weights and its signature, in memory and on disk."""
 
 import dataclasses
-import hashlib
-import json
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import safetensors
 import safetensors.torch
 import torch
 
-from lowering.errors import ArgumentError, FormatError
-from lowering.folders import replacing_files
+from lowering import folders, local_paths
 from lowering.portable_folder import write_portable_folder
 from lowering.report import SourceOp
 from lowering.signature import Signature
 from lowering.tensor_files import save_tensors
 
-_FORMAT = "lowering.program"
-_FORMAT_VERSION = 1
 _MANIFEST = "program.json"
 _TEXT = "program.mlir"
 _CHECKED_TEXT = "checked.mlir"
 _WEIGHTS = "weights.safetensors"
 _EXAMPLE_INPUTS = "inputs.safetensors"
+_FORMAT = folders.FolderFormat(
+    name="lowering.program",
+    version=2,
+    noun="program",
+    manifest=_MANIFEST,
+    files=(_TEXT, _CHECKED_TEXT, _WEIGHTS, _EXAMPLE_INPUTS),
+    marks=(_MANIFEST, _CHECKED_TEXT),
+)
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,7 @@ class Program:
         self._notes = tuple(notes)
 
     def __str__(self) -> str:
-        return self._text
+        return local_paths.from_module(self._text)
 
     def __repr__(self) -> str:
         inputs = ", ".join(f"{spec.name}: {spec}" for spec in self._signature.inputs)
@@ -132,30 +134,22 @@ class Program:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the program as a folder, replacing a program saved there before."""
-        folder = Path(path)
-        texts = {_TEXT: self._text.encode(), _CHECKED_TEXT: self._checked_text.encode()}
-        manifest = {
-            "format": _FORMAT,
-            "version": _FORMAT_VERSION,
-            "sha256": {name: hashlib.sha256(text).hexdigest() for name, text in texts.items()},
+        ops = [dataclasses.replace(op, file=os.path.basename(op.file)) for op in self._source_ops]
+        fields = {
             "weights": list(self.weights),
             "composites": [dataclasses.asdict(composite) for composite in self.composites],
             "signature": self._signature.to_json(),
             "has_example_inputs": self._example_inputs is not None,
-            "source_ops": [dataclasses.asdict(op) for op in self._source_ops],
-            "notes": list(self._notes),
+            "source_ops": [dataclasses.asdict(op) for op in ops],
+            "notes": list(map(local_paths.from_message, self._notes)),
         }
         examples = {str(index): x for index, x in enumerate(self._example_inputs or ())}
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-            with replacing_files(folder, _MANIFEST) as new:
-                for name, text in texts.items():
-                    (new / name).write_bytes(text)
-                save_tensors(self.weights, new / _WEIGHTS)
-                save_tensors(examples, new / _EXAMPLE_INPUTS)
-                (new / _MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n")
-        except (OSError, safetensors.SafetensorError) as error:
-            raise ArgumentError(f"cannot save the program to {folder}: {error}") from error
+        with _FORMAT.writing(path) as new:
+            (new / _TEXT).write_bytes(str(self).encode())
+            (new / _CHECKED_TEXT).write_bytes(local_paths.from_module(self._checked_text).encode())
+            save_tensors(self.weights, new / _WEIGHTS)
+            save_tensors(examples, new / _EXAMPLE_INPUTS)
+            _FORMAT.write_manifest(new, {"sha256": _digests(new, fields), **fields})
 
     def save_test(self, path: str | os.PathLike[str]) -> None:
         """Writes a lit test: one `.mlir` file with the program, its example and their results."""
@@ -174,33 +168,26 @@ class Program:
 
 
 def is_saved_program(path: str | os.PathLike[str]) -> bool:
-    return os.path.isfile(Path(path, _MANIFEST))
+    return _FORMAT.is_in(Path(path))
 
 
 def load_program(path: str | os.PathLike[str]) -> Program:
     """Opens what `Program.save` wrote."""
-    folder = Path(path)
-    if not is_saved_program(folder):
-        raise FormatError(f"{folder} is not a saved program: it has no {_MANIFEST}")
-    try:
-        return _read(folder)
-    except (OSError, KeyError, TypeError, ValueError, safetensors.SafetensorError) as error:
-        raise FormatError(f"the saved program {folder} is damaged: {error!r}") from error
+    return _FORMAT.read(path, _read)
 
 
-def _read(folder: Path) -> Program:
-    manifest = json.loads((folder / _MANIFEST).read_bytes())
-    if manifest["format"] != _FORMAT:
-        raise FormatError(f"{folder} is not a saved program: its format is {manifest['format']!r}")
-    if manifest["version"] != _FORMAT_VERSION:
-        raise FormatError(
-            f"{folder} has format version {manifest['version']} and this release reads version "
-            f"{_FORMAT_VERSION}; upgrade torch-lowering or export the model again"
-        )
-    texts = {name: (folder / name).read_bytes() for name in (_TEXT, _CHECKED_TEXT)}
-    for name, text in texts.items():
-        if hashlib.sha256(text).hexdigest() != manifest["sha256"][name]:
-            raise ValueError(f"{name} has changed since it was saved")
+def _digests(folder: Path, fields: Mapping[str, Any]) -> dict[str, str]:
+    return {_MANIFEST: folders.digest_of_json(fields), **folders.digests(folder, _FORMAT.files)}
+
+
+def _read(folder: Path, manifest: dict[str, Any]) -> Program:
+    saved = manifest.pop("sha256")
+    del manifest["format"]
+    # Version 1 has digests of its texts alone.
+    if manifest.pop("version") == 1 and _MANIFEST not in saved:
+        folders.check_digests(folders.digests(folder, (_TEXT, _CHECKED_TEXT)), saved)
+    else:
+        folders.check_digests(_digests(folder, manifest), saved)
     signature = Signature.from_json(manifest["signature"])
     weights = safetensors.torch.load_file(folder / _WEIGHTS)
     examples = None
@@ -208,8 +195,8 @@ def _read(folder: Path) -> Program:
         stored = safetensors.torch.load_file(folder / _EXAMPLE_INPUTS)
         examples = [stored[str(index)] for index in range(len(signature.inputs))]
     return Program(
-        text=texts[_TEXT].decode(),
-        checked_text=texts[_CHECKED_TEXT].decode(),
+        text=(folder / _TEXT).read_bytes().decode(),
+        checked_text=(folder / _CHECKED_TEXT).read_bytes().decode(),
         composites=[Composite(**composite) for composite in manifest["composites"]],
         weights={name: weights[name] for name in manifest["weights"]},
         signature=signature,

@@ -3,11 +3,11 @@
 import json
 import os
 import re
-import tempfile
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from lowering.drafts import replacing_file
 from lowering.errors import ArgumentError, FormatError
 from lowering.manifest import Kernel
 
@@ -140,15 +140,8 @@ def read_file(path: Path) -> tuple[Schedules, dict[str, Any]]:
 
 def write_atomically(path: Path, text: str) -> None:
     try:
-        # Renaming would put a file in the place of a pipe or a device.
-        if path.exists() and not path.is_file():
-            path.write_text(text, encoding="utf-8")
-            return
-        path = path.resolve()
-        with tempfile.TemporaryDirectory(prefix=".lowering-", dir=path.parent) as staging:
-            draft = Path(staging, "draft")
-            draft.write_text(text, encoding="utf-8")
-            draft.replace(path)
+        with replacing_file(path) as new:
+            new.write_text(text, encoding="utf-8")
     except OSError as error:
         raise ArgumentError(f"cannot save the schedules to {path}: {error.strerror}") from error
 

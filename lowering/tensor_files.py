@@ -16,15 +16,29 @@ _LENGTH_BYTES = 8
 _PIECE_BYTES = 64 * 1024
 
 
-def write_file(tensors: dict[str, torch.Tensor], path: str | Path) -> None:
+def write_file(tensors: dict[str, torch.Tensor], path: Path) -> None:
     """The tensors are dense, and share no memory."""
+    _check_dtypes(tensors)
+    # safetensors makes its file private, whatever the umask.
+    path.touch()
+    mode = path.stat().st_mode
+    safetensors.torch.save_file(tensors, path)
+    path.chmod(mode)
+
+
+def as_bytes(tensors: dict[str, torch.Tensor]) -> bytes:
+    """What `write_file` writes. That would put a file in the place of a pipe or a device."""
+    _check_dtypes(tensors)
+    return safetensors.torch.save(tensors)
+
+
+def _check_dtypes(tensors: Mapping[str, torch.Tensor]) -> None:
     for name, tensor in tensors.items():
         if tensor.is_complex() and tensor.dtype != torch.complex64:
             raise safetensors.SafetensorError(
                 f"safetensors cannot hold '{name}', which is {tensor.dtype}; use complex64, or "
                 "the pairs that torch.view_as_real gives"
             )
-    safetensors.torch.save_file(tensors, path)
 
 
 def save_tensors(tensors: Mapping[str, torch.Tensor], path: Path) -> None:
@@ -36,14 +50,7 @@ def save_tensors(tensors: Mapping[str, torch.Tensor], path: Path) -> None:
         storage = dense.untyped_storage().data_ptr()
         separate[name] = dense.clone() if storage in storages else dense
         storages.add(storage)
-    # A loaded program maps this file, so it is replaced and never overwritten in place.
-    partial = path.with_suffix(".partial")
-    partial.touch()
-    mode = partial.stat().st_mode
-    write_file(separate, partial)
-    # safetensors makes its file private, whatever the umask.
-    partial.chmod(mode)
-    partial.replace(path)
+    write_file(separate, path)
 
 
 def read_layout(file: BinaryIO) -> tuple[bytes, dict[str, range]]:

@@ -27,6 +27,8 @@ def _object(source: Path, output: Path) -> Path:
         return source
     compiler = shlex.split(os.environ.get("CC") or "cc")
     command = [*compiler, "-O2", "-fPIC", f"-I{runtime_folder()}", "-c", f"{source}", f"-o{output}"]
+    # `assert` and debug information would name this machine's folders in the library.
+    command += [f"-ffile-prefix-map={x}=." for x in (Path.cwd(), runtime_folder(), source.parent)]
     try:
         process = subprocess.run(command, capture_output=True, encoding="utf-8", errors="replace")
     except OSError as error:

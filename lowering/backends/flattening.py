@@ -52,7 +52,7 @@ def trim(results: Sequence[torch.Tensor], padded: Sequence[PaddedSize]) -> list[
 
 def only_checks(program: Program) -> Program | None:
     """What the run-time checks need, and no results. None if there are no checks."""
-    if program._checked_text == str(program):
+    if program._checked_text == program._text:
         return None
     with programs.parsed(program._checked_text) as module:
         main = blocks.functions_of(module)["main"]

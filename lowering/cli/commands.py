@@ -11,6 +11,7 @@ from lowering.artifact import is_artifact
 from lowering.backends.registry import find_backend
 from lowering.cli import tensors
 from lowering.cli.sources import read_preserve, read_source
+from lowering.drafts import replacing_file
 from lowering.driver import build_executable
 from lowering.errors import ArgumentError
 from lowering.native_executable import NativeExecutable, load
@@ -93,7 +94,7 @@ def run(arguments: Namespace) -> None:
         if arguments.profile:
             print(profiling.as_table(profile))
         if arguments.trace:
-            arguments.trace.write_text(profiling.as_trace(profile))
+            _write_file(profiling.as_trace(profile), arguments.trace)
 
 
 def tune(arguments: Namespace) -> None:
@@ -193,4 +194,9 @@ def _write_text(text: str, output: str | None) -> None:
     if output in (None, "-"):
         sys.stdout.write(text)
     else:
-        Path(output).write_text(text, encoding="utf-8")
+        _write_file(text, output)
+
+
+def _write_file(text: str, path: str | Path) -> None:
+    with replacing_file(path) as new:
+        new.write_text(text, encoding="utf-8")

@@ -9,9 +9,10 @@ import safetensors
 import safetensors.torch
 import torch
 
+from lowering.drafts import replacing_file
 from lowering.errors import ArgumentError, FormatError
 from lowering.signature import Signature
-from lowering.tensor_files import write_file
+from lowering.tensor_files import as_bytes
 
 _VALUES_SHOWN = 6
 
@@ -37,8 +38,9 @@ def read_inputs(
 
 def write_outputs(path: str, outputs: dict[str, torch.Tensor]) -> None:
     try:
-        write_file(outputs, path)
-    except safetensors.SafetensorError as error:
+        with replacing_file(path) as new:
+            new.write_bytes(as_bytes(outputs))
+    except (OSError, safetensors.SafetensorError) as error:
         raise ArgumentError(f"cannot write {path}: {error}") from error
 
 

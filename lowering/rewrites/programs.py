@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch_mlir import ir
 
+from lowering import local_paths
 from lowering.capture import contract
 from lowering.capture.outcomes import CUSTOM_CALL
 from lowering.capture.selection import find_op
@@ -69,7 +70,7 @@ def _with_static_buffers(program: Program) -> tuple[str, list[PaddedSize]]:
             try:
                 if has_dynamic_sizes(module.operation):
                     padded = pad_module(module)
-                    return printing.text_of(module), padded
+                    return local_paths.from_module(printing.text_of(module)), padded
             except UnsupportedError as error:
                 warnings.warn(
                     "the artifact keeps sizes that depend on data, which XLA and IREE refuse, "

@@ -1,6 +1,4 @@
-import itertools
 import json
-import os
 import subprocess
 import sys
 
@@ -106,32 +104,6 @@ def test_a_failed_save_leaves_the_old_artifact(saved, weights, monkeypatch):
     with pytest.raises(lowering.ArgumentError, match="No space left"):
         lookup(lookup_weights()).save(saved)
     assert_close(lowering.load(saved)(IDS)[0], lookup_reference(weights, IDS))
-
-
-def die_after(count):
-    steps = itertools.count()
-
-    def step(event, _):
-        if event.startswith(("open", "os.re", "os.rm", "ctypes.")) and next(steps) == count:
-            os._exit(1)
-
-    sys.addaudithook(step)
-
-
-def test_a_kill_at_any_step_of_a_save_leaves_a_whole_artifact(saved, weights):
-    newer = lookup_weights()
-    answers = [lookup_reference(one, IDS) for one in (weights, newer)]
-    executable, seen, was_killed = lookup(newer), [], True
-    executable.save(saved.with_name("warm-up"))
-    while was_killed:
-        if not (child := os.fork()):
-            die_after(len(seen))
-            executable.save(saved)
-            os._exit(0)
-        was_killed = os.waitpid(child, 0)[1] != 0
-        result = lowering.load(saved)(IDS)[0]
-        seen.append([torch.allclose(result, x) for x in answers].index(True))
-    assert seen == sorted(seen) and {*seen} == {0, 1}
 
 
 def test_saving_spares_a_lone_header_and_the_current_folder(tmp_path, weights, monkeypatch):

@@ -1,6 +1,8 @@
 """What a `Program` holds, which models give one, and its saved form."""
 
+import dataclasses
 import json
+import os
 import re
 
 import pytest
@@ -188,9 +190,11 @@ def test_a_saved_program_loads_the_same(tied, tmp_path):
     tied.save(tmp_path)
     load_program(tmp_path).save(tmp_path)
     loaded = load_program(tmp_path)
-    assert (str(loaded), loaded._checked_text) == (str(tied), tied._checked_text)
+    here = os.path.dirname(os.path.dirname(__file__)) + os.sep
+    assert (str(loaded), loaded._checked_text) == (str(tied), tied._checked_text.replace(here, ""))
     assert (loaded.composites, loaded._signature) == (tied.composites, tied._signature)
-    assert (loaded._source_ops, loaded._notes) == (tied._source_ops, tied._notes)
+    ops = tuple(dataclasses.replace(op, file=op.file.removeprefix(here)) for op in tied._source_ops)
+    assert (loaded._source_ops, loaded._notes) == (ops, tied._notes)
     assert list(loaded.weights) == list(tied.weights)
     torch.testing.assert_close(loaded.weights, tied.weights)
     torch.testing.assert_close(loaded._example_inputs, (IDS,))
@@ -204,11 +208,11 @@ def edit_manifest(folder, change):
 
 DAMAGE = {
     "not a saved program": lambda f: (f / "program.json").unlink(),
-    "format version 2": lambda f: edit_manifest(f, lambda m: m.update(version=2)),
-    "has changed": lambda f: (f / "checked.mlir").write_text("module {}"),
-    "SafetensorError": lambda f: (f / "weights.safetensors").write_bytes(b"short"),
+    "format version 3": lambda f: edit_manifest(f, lambda m: m.update(version=3)),
+    "checked.mlir has changed": lambda f: (f / "checked.mlir").write_text("module {}"),
+    "weights.safetensors has changed": lambda f: (f / "weights.safetensors").write_bytes(b"short"),
     "JSONDecodeError": lambda f: (f / "program.json").write_text("{"),
-    "not a size formula": lambda f: edit_manifest(
+    "program.json has changed": lambda f: edit_manifest(
         f, lambda m: m["signature"].update(guards=["a.b"])
     ),
 }

@@ -95,5 +95,5 @@ def test_an_inlined_program_fits_a_version_without_composites():
 
 def test_a_file_in_the_folders_place_is_reported(tmp_path):
     (tmp_path / "file").touch()
-    with pytest.raises(lowering.ArgumentError, match="cannot write"):
+    with pytest.raises(lowering.ArgumentError, match="cannot save"):
         lowering.export(torch.relu, (rand(2),)).portable(VERSION, tmp_path / "file")
