@@ -69,6 +69,7 @@ def decompose(
 
     The ops in `as_written` are not turned into their public forms.
     """
+    _expand_writes(program.graph_module)
     result = run_decompositions(program, {**table, aten.instance_norm.default: _expose_writes})
     record_origins(program.graph_module, result.graph_module)
     for node in list(source.all_nodes(result.graph_module)):
@@ -79,6 +80,15 @@ def decompose(
             # torch-mlir would rewrite this one from the example's strides.
             node.target = aten.as_strided_copy.default
     return result
+
+
+def _expand_writes(module: fx.GraphModule) -> None:
+    """Runs our decompositions of in-place ops first, since functionalization would hide them."""
+    for node in source.all_nodes(module):
+        op: Any = node.target
+        if (expand := DECOMPOSITIONS.get(op)) and op._schema.is_mutable:
+            Origin.of(node).stamp(node, like=node)
+            node.target = lambda *args, expand=expand, **kwargs: expand(*args, **kwargs)
 
 
 def _expose_writes(x: torch.Tensor, *rest: Any) -> Any:

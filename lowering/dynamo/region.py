@@ -2,6 +2,7 @@
 
 import functools
 import logging
+import re
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,10 +10,11 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch._dynamo.convert_frame import compile_lock
 from torch.utils._device import DeviceContext
 
+from lowering.capture.patches import lock
 from lowering.capture.selection import Selection
+from lowering.capture.trace import quietly
 from lowering.driver import build_executable
 from lowering.dynamo import arguments, nodes
 from lowering.dynamo.notices import Notices
@@ -88,7 +90,7 @@ class Region:
         has_gradients = torch.is_grad_enabled()
         # Tracing needs version counters, and must not be seen by a checkpoint's hooks.
         with (
-            compile_lock,
+            lock.held(),
             torch.inference_mode(False),
             torch.set_grad_enabled(has_gradients),
             torch.autograd.graph.saved_tensors_hooks(torch.Tensor.detach, lambda saved: saved),
@@ -114,10 +116,11 @@ class Region:
             return self._split(trace)
         compilation = Compilation(Source(trace.program), options)
         try:
-            with warnings.catch_warnings():
-                # An op that `preserve` names may well be in another region.
-                warnings.filterwarnings("ignore", "preserve: .* matched nothing")
-                compilation.program()
+            with quietly():
+                notes = compilation.program()._notes
+            # An op that `preserve` names may well be in another region.
+            for note in (note for note in notes if not re.match("preserve: .* matched no", note)):
+                warnings.warn(note, stacklevel=1)
             executable = build_executable(compilation)
         except ArgumentError:
             raise

@@ -6,6 +6,7 @@ in eager, and a view that is wanted afterwards is taken again, in eager, from it
 
 import inspect
 import operator
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -95,6 +96,9 @@ class Survey:
         self.placements[node] = Placement(node, self.values)
         pairs = list(zip(inputs, before, strict=True))
         written = _memory(tensor for tensor, (version, _) in pairs if tensor._version != version)
+        if re.fullmatch(r"(aten\.)?_foreach_\w+_(\.\w+)?", nodes.name_of(node)):
+            # These leave a fake's version as it was.
+            written |= _memory(nodes.tensors_in(nodes.substitute(node.args[0], self.values)))
         if written & self._outside_memory:
             self.refused[node] = Refusal("it writes to an input or a buffer")
         elif written & self._operand_memory or any(_description(t) != d for t, (_, d) in pairs):

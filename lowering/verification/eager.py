@@ -8,6 +8,7 @@ from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.weak import WeakIdKeyDictionary
 
+from lowering.capture.patches.bystanders import without_dynamo
 from lowering.verification import comparison
 from lowering.verification.comparison import TOLERANCES, Expected
 
@@ -83,7 +84,7 @@ class _Watcher(TorchDispatchMode):
     def watch(self, run: Callable[[], Mapping[str, Any]]) -> dict[str, Any]:
         try:
             # PyTorch's control flow would otherwise go through Dynamo.
-            with torch.no_grad(), torch.compiler.set_stance("force_eager"), self:
+            with torch.no_grad(), without_dynamo(), self:
                 return pytree.tree_map_only(torch.Tensor, torch.clone, dict(run()))
         finally:
             for storage, original in self._originals.items():

@@ -4,13 +4,13 @@ import bisect
 import dataclasses
 import logging
 import operator
-import warnings
 from dataclasses import dataclass
 
 import torch
 from torch import fx
 
 from lowering.capture import modules
+from lowering.capture.patches.noise import no_warnings
 from lowering.capture.selection import Selection
 from lowering.errors import Error
 from lowering.stages import Compilation, Source
@@ -33,8 +33,7 @@ class Culprit:
 def first_wrong_op(trial: Trial, stage: str, call: Call) -> Culprit | None:
     """None if the stage agrees with the graph that `torch.export` captured."""
     tensors = trial.compilation.program()._signature.flatten(call.args, call.kwargs)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
+    with no_warnings():
         return _Search(trial, stage).inside(BoundGraph.of_program(trial.traced.program, tensors))
 
 

@@ -62,28 +62,35 @@ def applied(stage: Stage = Stage.ALWAYS) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def replaced(owner: Any, name: str, replacement: Callable[..., Any]) -> Iterator[None]:
-    """In this thread alone, a function, method or property calls `replacement(original, ...)`."""
+def replaced(
+    owner: Any, name: str, replacement: Callable[..., Any], *, elsewhere: bool = False
+) -> Iterator[None]:
+    """In this thread alone, a function, method or property calls `replacement(original, ...)`.
+
+    With `elsewhere`, it does so in all the other threads instead.
+    """
+    thread, is_in_force = threading.get_ident(), True
+
+    def is_wanted() -> bool:
+        return is_in_force and (threading.get_ident() == thread) != elsewhere
+
     original = inspect.getattr_static(owner, name)
-    threads = {threading.get_ident()}
     if isinstance(original, property):
-        new: Any = original.getter(only_in(threads, replacement, original.__get__))
+        new: Any = original.getter(switched(is_wanted, replacement, original.__get__))
     else:
-        new = only_in(threads, replacement, original)
+        new = switched(is_wanted, replacement, original)
     try:
         with mock.patch.object(owner, name, new):
             yield
     finally:
-        threads.clear()  # A module that was imported meanwhile may have kept `new`.
+        is_in_force = False  # A module that was imported meanwhile may have kept `new`.
 
 
-def only_in(
-    threads: set[int], replacement: Callable[..., Any], original: Callable[..., Any]
+def switched(
+    is_wanted: Callable[[], bool], replacement: Callable[..., Any], original: Callable[..., Any]
 ) -> Callable[..., Any]:
     # Dynamo traces the calls in a branch or a loop's body, and could not follow this.
-    @torch.compiler.assume_constant_result
-    def is_wanted() -> bool:
-        return threading.get_ident() in threads
+    is_wanted = torch.compiler.assume_constant_result(is_wanted)
 
     @functools.wraps(original)
     def either(*args: Any, **kwargs: Any) -> Any:
