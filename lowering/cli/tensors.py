@@ -57,9 +57,8 @@ def as_call(
 ) -> tuple[list[Any], dict[str, Any]]:
     """The arguments and keywords that `main`'s inputs stand for."""
     remaining = iter(tensors)
-    leaves = (
-        next(remaining) if leaf.kind == "tensor" else leaf.value for leaf in signature.input_leaves
-    )
+    taken = {"tensor": lambda: next(remaining), "number": lambda: int(next(remaining))}
+    leaves = (taken[x.kind]() if x.kind in taken else x.value for x in signature.input_leaves)
     kwargs = {
         name: spec.unflatten([next(leaves) for _ in range(spec.num_leaves)])
         for name, spec in signature.arguments.items()
