@@ -190,10 +190,10 @@ def test_a_saved_program_loads_the_same(tied, tmp_path):
     tied.save(tmp_path)
     load_program(tmp_path).save(tmp_path)
     loaded = load_program(tmp_path)
-    here = os.path.dirname(os.path.dirname(__file__)) + os.sep
-    assert (str(loaded), loaded._checked_text) == (str(tied), tied._checked_text.replace(here, ""))
+    checked = re.sub(r"(/[^/\"\n]+)+?/(?=\w+\.py\b)", "", tied._checked_text)
+    assert (str(loaded), loaded._checked_text) == (str(tied), checked)
     assert (loaded.composites, loaded._signature) == (tied.composites, tied._signature)
-    ops = tuple(dataclasses.replace(op, file=op.file.removeprefix(here)) for op in tied._source_ops)
+    ops = tuple(dataclasses.replace(op, file=os.path.basename(op.file)) for op in tied._source_ops)
     assert (loaded._source_ops, loaded._notes) == (ops, tied._notes)
     assert list(loaded.weights) == list(tied.weights)
     torch.testing.assert_close(loaded.weights, tied.weights)
