@@ -14,7 +14,7 @@ from torch.export import ExportedProgram
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.utils import _pytree as pytree
 
-from lowering.capture import constraints, extent, idioms, patches
+from lowering.capture import extent, idioms, patches
 from lowering.capture.assignments import Assignments, watching
 from lowering.capture.origin import is_user_file
 from lowering.capture.patches import keywords
@@ -29,7 +29,7 @@ class Traced:
     module: torch.nn.Module | None
     example: tuple[tuple[Any, ...], dict[str, Any]] | None
     assignments: Assignments = field(default_factory=Assignments)
-    branches: constraints.Branches = field(default_factory=dict)
+    branches: dict[Any, Any] = field(default_factory=dict)
 
 
 class _FunctionModule(torch.nn.Module):
@@ -74,11 +74,11 @@ def trace(model: Any, args: Any, kwargs: Any, dynamic_shapes: Any) -> Traced:
         raise ArgumentError("argument 'args': a module or function needs a tuple of example inputs")
     extent.check_arguments(*given)
     module = as_module(model)
-    with quietly(), watching(module) as assignments, constraints.noting_branches() as branches:
+    with quietly(), watching(module) as assignments:
         program = _export(module, *given, dynamic_shapes, assignments)
     extent.check_program(program)
     assignments.check(program)
-    return Traced(program, module, given, assignments, branches)
+    return Traced(program, module, given, assignments)
 
 
 def as_module(model: Callable[..., Any]) -> torch.nn.Module:
