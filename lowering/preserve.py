@@ -58,4 +58,12 @@ _OTHER_DEFAULTS = (
     "quantized_decomposed.dequantize_per_channel.default",
 )
 
-DEFAULT_PRESERVE: tuple[str, ...] = tuple(map(DefaultName, (*FAST_KERNELS, *_OTHER_DEFAULTS)))
+_RECURRENT = tuple(
+    f"aten.{cell}.{form}"
+    for cell in ("rnn_tanh", "rnn_relu", "gru", "lstm")
+    for form in ("input", "data")
+)
+
+DEFAULT_PRESERVE: tuple[str, ...] = tuple(
+    map(DefaultName, (*FAST_KERNELS, *_OTHER_DEFAULTS, *_RECURRENT))
+)

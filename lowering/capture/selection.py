@@ -11,7 +11,7 @@ from torch import fx
 
 from lowering.capture.origin import Origin
 from lowering.errors import ArgumentError
-from lowering.preserve import DEFAULT_PRESERVE, DefaultName, Preserve
+from lowering.preserve import DEFAULT_PRESERVE, FAST_KERNELS, DefaultName, Preserve
 
 # `x.split([1, 3])` reaches the graph as an op of another packet.
 _ALSO_TRACED_AS = {"aten.split": ("aten.split_with_sizes.default",)}
@@ -58,9 +58,9 @@ class Selection:
         for request in self.requests:
             for op in request.ops:
                 self._by_op.setdefault(op, []).append(request)
-        if self._by_op.keys() >= set(DEFAULT_PRESERVE):
-            # A list that was read back from a file holds the defaults as ordinary strings.
-            for name in DEFAULT_PRESERVE:
+        if self._by_op.keys() >= set(FAST_KERNELS):
+            # A list that was read back from a file holds some release's defaults as plain strings.
+            for name in self._by_op.keys() & DEFAULT_PRESERVE:
                 first = self._by_op[name][0]
                 first.is_default |= first.label == name and first.when is None
 

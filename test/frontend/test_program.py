@@ -86,7 +86,9 @@ def test_every_default_is_preserved():
         )
 
     names = [composite.name for composite in export(model, (rand(1, 2, 3, 4),)).composites]
-    assert sorted(names) == sorted(op for op in DEFAULT_PRESERVE if op.startswith("aten."))
+    # test_recurrent.py has the others.
+    defaults = [op for op in DEFAULT_PRESERVE if not op.endswith((".input", ".data"))]
+    assert sorted(names) == sorted(op for op in defaults if op.startswith("aten."))
 
 
 @pytest.mark.parametrize(

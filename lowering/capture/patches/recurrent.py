@@ -1,0 +1,62 @@
+"""Lets recurrent layers be traced in a time, and for sizes, that do not depend on the example."""
+
+import contextlib
+import functools
+import threading
+from collections.abc import Iterator
+from typing import Any
+from unittest import mock
+
+import torch
+from torch import nn
+from torch._C import DispatchKey
+from torch.utils import _pytree as pytree
+
+from lowering.capture.decompositions.recurrent import KERNELS
+from lowering.capture.patches.registry import Stage, only_in, patch, replaced
+from lowering.capture.substitutes.packed_sequences import sequence_count
+
+
+@patch(Stage.EXPORT)
+@contextlib.contextmanager
+def shapes_without_unrolling() -> Iterator[None]:
+    """The graph keeps the op either way, but PyTorch finds its shapes by running each step."""
+    threads = {threading.get_ident()}
+    with contextlib.ExitStack() as stack:
+        for op, kernel in KERNELS.items():
+            ours = functools.partial(_on_fakes, kernel)
+            keys = DispatchKey.Autograd, DispatchKey.CompositeImplicitAutograd
+            stack.callback(op._dispatch_cache.clear)
+            kernels = {key: only_in(threads, ours, op.py_kernels[key]) for key in keys}
+            stack.enter_context(mock.patch.dict(op.py_kernels, kernels))
+            op._dispatch_cache.clear()
+        yield
+
+
+def _on_fakes(kernel: Any, original: Any, *args: Any) -> Any:
+    return (kernel if torch._guards.detect_fake_mode(args) else original)(*args)
+
+
+@patch(Stage.EXPORT)
+@contextlib.contextmanager
+def any_number_of_sequences() -> Iterator[None]:
+    """The layers read the size of a packed batch with `int`, to check their states."""
+    with (
+        replaced(nn.RNNBase, "check_forward_args", _check_arguments),
+        replaced(nn.LSTM, "check_forward_args", _check_arguments),
+    ):
+        yield
+
+
+def _check_arguments(
+    original: Any, layer: nn.RNNBase, input: torch.Tensor, hidden: Any, batch_sizes: Any
+) -> None:
+    if batch_sizes is None:
+        original(layer, input, hidden, None)
+        return
+    layer.check_input(input, batch_sizes)
+    leading = layer.num_layers * (1 + layer.bidirectional), sequence_count(batch_sizes)
+    widths = layer.proj_size or layer.hidden_size, layer.hidden_size
+    for state, width in zip(pytree.tree_leaves(hidden), widths, strict=False):
+        for size, expected in zip(state.shape, (*leading, width), strict=True):
+            torch._check(size == expected, lambda: "the initial state has the wrong shape")
