@@ -13,7 +13,7 @@ from torch._C import DispatchKey
 from torch.utils import _pytree as pytree
 
 from lowering.capture.decompositions.recurrent import KERNELS
-from lowering.capture.patches.registry import Stage, only_in, patch, replaced
+from lowering.capture.patches.registry import Stage, patch, replaced, switched
 from lowering.capture.substitutes.packed_sequences import sequence_count
 
 
@@ -21,13 +21,17 @@ from lowering.capture.substitutes.packed_sequences import sequence_count
 @contextlib.contextmanager
 def shapes_without_unrolling() -> Iterator[None]:
     """The graph keeps the op either way, but PyTorch finds its shapes by running each step."""
-    threads = {threading.get_ident()}
+    thread = threading.get_ident()
+
+    def is_wanted() -> bool:
+        return threading.get_ident() == thread
+
     with contextlib.ExitStack() as stack:
         for op, kernel in KERNELS.items():
             ours = functools.partial(_on_fakes, kernel)
             keys = DispatchKey.Autograd, DispatchKey.CompositeImplicitAutograd
             stack.callback(op._dispatch_cache.clear)
-            kernels = {key: only_in(threads, ours, op.py_kernels[key]) for key in keys}
+            kernels = {key: switched(is_wanted, ours, op.py_kernels[key]) for key in keys}
             stack.enter_context(mock.patch.dict(op.py_kernels, kernels))
             op._dispatch_cache.clear()
         yield
