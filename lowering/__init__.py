@@ -1,8 +1,8 @@
 """Compiles PyTorch models to StableHLO with composites, and on to native code."""
 
+import sys
 from typing import TYPE_CHECKING, Any
 
-from lowering import saved_ops
 from lowering.errors import (
     ArgumentError,
     CheckError,
@@ -93,12 +93,15 @@ _MODULE_OF = {
     "verify": "verification.verifier",
 }
 
-saved_ops.define_when_needed()
+# So that `torch.export.load` can open a file that holds our ops.
+if "torch" in sys.modules:
+    import_large(f"{__name__}.saved_ops")
 
 
 def __getattr__(name: str) -> Any:
     if name not in _MODULE_OF:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    import_large(f"{__name__}.saved_ops")
     return getattr(import_large(f"{__name__}.{_MODULE_OF[name]}"), name)
 
 

@@ -10,6 +10,7 @@ from lowering.capture import markers, source
 from lowering.capture.trace import failure, opened, quietly, trace
 from lowering.capture.training import check_inference_mode
 from lowering.errors import ToolError
+from lowering.imports import import_large
 from lowering.loops.op import LOOP_FOR
 
 if TYPE_CHECKING:
@@ -29,7 +30,7 @@ def to_onnx(
     """
     if importlib.util.find_spec("onnxscript") is None:
         raise ToolError("to_onnx needs onnx and onnxscript; install 'torch-lowering[onnx]'")
-    from lowering.loops.onnx import write_loop
+    write_loop = import_large("lowering.loops.onnx").write_loop
 
     with quietly():
         program = source.flat_copy(trace(opened(model), args, kwargs, dynamic_shapes).program)
@@ -48,4 +49,7 @@ def to_onnx(
                 cause = cause.__cause__
             raise failure("the model could not be written as ONNX", cause) from error
     assert converted is not None
+    for graph in (converted.model.graph, *converted.model.functions.values()):
+        for each in graph.all_nodes():
+            each.metadata_props.pop("pkg.torch.onnx.stack_trace", None)  # It names local folders.
     return converted

@@ -1,53 +1,32 @@
-"""Makes `import lowering` enough for `torch.export.load` to open a file that holds our ops.
+"""Our ops that a `.pt2` file can hold, which must exist before `torch.export.load` opens it.
 
-Defining them needs torch, which `import lowering` does not load. Nor can they be defined when
-PyTorch imports its reader of `.pt2` files, since other parts of it are half imported then. So that
-reader defines them when it is called.
+This needs only what `import torch` has loaded, so `import lowering` can afford it.
 """
 
-import functools
-import importlib
-import importlib.abc
-import importlib.util
-import sys
-from importlib.machinery import ModuleSpec
+from collections.abc import Callable
 from typing import Any
 
-_READER = "torch.export.pt2_archive._package"
-_MODULES_WITH_OPS = ("lowering.capture.markers", "lowering.loops.op")
+import torch
+from torch._ops import HigherOrderOperator
+
+from lowering.imports import import_large
+
+_LIBRARY = torch.library.Library("lowering", "FRAGMENT")
+_LIBRARY.define("region(str spec, Tensor[] tensors, SymInt[] numbers) -> ()")
+_LIBRARY.define("region_end(str spec, Tensor[] results) -> ()")
+for _name in ("region", "region_end"):
+    _LIBRARY.impl(_name, lambda *_: None, "CompositeExplicitAutograd")
+BEGIN: Any = torch.fx.node.has_side_effect(torch.ops.lowering.region.default)
+END: Any = torch.fx.node.has_side_effect(torch.ops.lowering.region_end.default)
 
 
-def define_when_needed() -> None:
-    if _READER in sys.modules:
-        _extend(sys.modules[_READER])
-    else:
-        sys.meta_path.insert(0, _ReaderWatch())
+class _LoopFor(HigherOrderOperator):
+    is_implemented = False
+
+    def __call__(self, body: Callable[..., Any], n_iter: Any, *operands: Any, **layout: Any) -> Any:
+        if not self.is_implemented:
+            import_large("lowering.loops.op")
+        return super().__call__(body, n_iter, *operands, **layout)
 
 
-def _extend(reader: Any) -> None:
-    if (load := getattr(reader, "load_pt2", None)) is None:
-        return
-
-    @functools.wraps(load)
-    def define_then_load(*args: Any, **kwargs: Any) -> Any:
-        for name in _MODULES_WITH_OPS:
-            importlib.import_module(name)
-        return load(*args, **kwargs)
-
-    reader.load_pt2 = define_then_load
-
-
-class _ReaderWatch(importlib.abc.MetaPathFinder):
-    def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
-        if name != _READER:
-            return None
-        sys.meta_path.remove(self)
-        spec: Any = importlib.util.find_spec(name)
-        execute = spec.loader.exec_module
-
-        def execute_then_extend(module: Any) -> None:
-            execute(module)
-            _extend(module)
-
-        spec.loader.exec_module = execute_then_extend
-        return spec
+LOOP_FOR = _LoopFor("loop_for")

@@ -88,12 +88,10 @@ class Compilation:
 
     def _run_stage(self, stage: str) -> str:
         if stage == "torch":
-            from lowering.frontend import import_torch
-
             if self._starts_from_program:
                 raise ArgumentError("a program is already past the torch stage")
             _log.info("importing to the torch dialect")
-            return self._call_frontend(import_torch)
+            return self._call_frontend(import_large("lowering.frontend").import_torch)
         if stage == "stablehlo":
             return str(self.program())
         backend = self._built_in()
@@ -104,8 +102,7 @@ class Compilation:
         previous = self.text(STAGES[STAGES.index(stage) - 1])
         _log.info("lowering to %s", stage)
         if stage == "linalg":
-            from lowering.handover import hand_over
-
+            hand_over = import_large("lowering.handover").hand_over
             text = hand_over(backend._rewritten(self.program()), backend)
             return back_end.run_plugins(text, backend.passes)
         text = back_end.lower(stage, previous, backend.machine, self.options.schedules)
@@ -143,8 +140,7 @@ def _existing_program(source: Source, options: Options) -> Program | None:
 
 
 def _read_foreign(source: Source, options: Options) -> Program:
-    from lowering.foreign.reader import read_program
-
+    read_program = import_large("lowering.foreign.reader").read_program
     _log.info("reading StableHLO")
     given = {foreign.input_name(position): x for position, x in enumerate(source.args or ())}
     given |= source.kwargs or {}

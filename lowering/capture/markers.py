@@ -18,16 +18,9 @@ from torch.utils import _pytree as pytree
 from lowering.capture import contract
 from lowering.capture.origin import Origin, current_place
 from lowering.errors import ArgumentError, FormatError
+from lowering.saved_ops import BEGIN, END
 
 _FORMAT = 1  # A .pt2 file of a marked model holds its regions.
-
-_LIBRARY = torch.library.Library("lowering", "FRAGMENT")
-_LIBRARY.define("region(str spec, Tensor[] tensors, SymInt[] numbers) -> ()")
-_LIBRARY.define("region_end(str spec, Tensor[] results) -> ()")
-for _name in ("region", "region_end"):
-    _LIBRARY.impl(_name, lambda *_: None, "CompositeExplicitAutograd")
-BEGIN: Any = fx.node.has_side_effect(torch.ops.lowering.region.default)
-END: Any = fx.node.has_side_effect(torch.ops.lowering.region_end.default)
 
 
 @dataclass(frozen=True)

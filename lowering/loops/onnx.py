@@ -1,6 +1,7 @@
 """Writes the loop as an ONNX `Loop`, which collects each output's pieces in a sequence."""
 
 import functools
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -25,8 +26,8 @@ _OPS = {name: name for name in ("Add", "Mul", "Max", "Min", "Mod", "Pow")} | {
 def write_loop(
     body: ir.Function, n_iter: Any, *operands: Any, dims: Sequence[int], max_sizes: Any = None
 ) -> Sequence[ir.Value]:
-    """`max_sizes` has no effect, since ONNX needs no bounds."""
     count = _call("Cast", _value(n_iter), to=ir.DataType.INT64)
+    count = _unless(_call("Less", count, _value(0)), count, contract.NEGATIVE_COUNT)
     values = [_value(operand) for operand in operands]
     sequences = call_op(
         "Loop",
@@ -47,13 +48,30 @@ def write_loop(
         ir.node("ConcatFromSequence", [sequence], {"axis": dim})
         for sequence, dim in zip(sequences, dims, strict=True)
     ]
-    return call_op(
+    results = call_op(
         "If",
         _call("Greater", count, _value(0)),
         then_branch=_branch(f"{body.name}_joined", joined),
         else_branch=_branch(f"{body.name}_empty", empties),
         _num_outputs=len(dims),
     )
+    if max_sizes is None:
+        return results
+    return [_bounded(*each) for each in zip(itertools.count(), results, dims, max_sizes)]
+
+
+def _bounded(output: int, result: ir.Value, dim: int, bound: int) -> ir.Value:
+    size = _call("Gather", _call("Shape", result), _value(dim))
+    is_over = _call("Greater", size, _value(bound))
+    return _unless(is_over, result, contract.overflow(output, dim, bound))
+
+
+def _unless(is_wrong: ir.Value, value: ir.Value, rule: str) -> ir.Value:
+    """ONNX has no assertion, but an index that is out of bounds is an error."""
+    index = _call("Cast", is_wrong, to=ir.DataType.INT64)
+    checked = _call("Gather", _call("Unsqueeze", value, _value([0])), index)
+    checked.producer().doc_string = f"Fails if {rule}."  # type: ignore[union-attr]
+    return checked
 
 
 def _iteration(body: ir.Function, operands: Sequence[ir.Value]) -> ir.Graph:

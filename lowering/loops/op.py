@@ -12,7 +12,6 @@ from typing import Any
 from torch._C import DispatchKey
 from torch._guards import detect_fake_mode
 from torch._higher_order_ops.utils import _maybe_run_with_interpreter, autograd_not_implemented
-from torch._ops import HigherOrderOperator
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import (
     ProxyTorchDispatchMode,
@@ -21,17 +20,8 @@ from torch.fx.experimental.proxy_tensor import (
 )
 
 from lowering.loops import closures, contract, eager, shapes
+from lowering.saved_ops import LOOP_FOR
 
-
-class _LoopFor(HigherOrderOperator):
-    def __init__(self) -> None:
-        super().__init__("loop_for")
-
-    def __call__(self, body: Callable[..., Any], n_iter: Any, *operands: Any, **layout: Any) -> Any:
-        return super().__call__(body, n_iter, *operands, **layout)
-
-
-LOOP_FOR = _LoopFor()
 LOOP_FOR.py_impl(DispatchKey.CompositeExplicitAutograd)(eager.run)
 LOOP_FOR.py_impl(FakeTensorMode)(shapes.fake_results)
 
@@ -78,3 +68,4 @@ def record(
 
 
 LOOP_FOR.py_impl(ProxyTorchDispatchMode)(record)
+LOOP_FOR.is_implemented = True

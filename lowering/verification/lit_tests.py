@@ -13,6 +13,8 @@ import safetensors.torch
 import torch
 from torch_mlir import ir
 
+from lowering import local_paths
+from lowering.drafts import replacing_file
 from lowering.errors import ArgumentError, FormatError
 from lowering.foreign import read_contents
 from lowering.importer import attributes
@@ -48,7 +50,9 @@ def write_test(program: Program, expected: Sequence[torch.Tensor], path: Path) -
             encoded = base64.b64encode(file.read_bytes()).decode()
         footer = f"\n{_MANIFEST}{json.dumps(manifest)}\n{_TENSORS}{encoded}\n"
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(_HEADER + program._checked_text + footer, encoding="utf-8")
+        with replacing_file(path) as new:
+            text = local_paths.from_module(program._checked_text)
+            new.write_text(_HEADER + text + footer, encoding="utf-8")
     except (OSError, safetensors.SafetensorError) as error:
         raise ArgumentError(f"cannot save the test to {path}: {error}") from error
 

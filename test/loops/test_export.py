@@ -42,9 +42,8 @@ def test_one_node_survives_a_new_process(tmp_path):
         "for args, expected in torch.load('runs.pt'):\n"
         "    torch.testing.assert_close(module(*args), expected)\n"
     )
-    for imports in ("lowering, torch.export._trace", "torch.export._trace, lowering"):
-        command = [sys.executable, "-c", f"import sys, {imports}\n{script}"]
-        subprocess.run(command, cwd=tmp_path, check=True)
+    command = [sys.executable, "-c", f"import sys, torch, lowering\n{script}"]
+    subprocess.run(command, cwd=tmp_path, check=True)
 
     lowered = lowering.export(tmp_path / "model.pt2")
     inside = ["aten.layer_norm.default", "aten.softmax.int", "test.scale"]

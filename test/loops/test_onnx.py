@@ -1,7 +1,9 @@
 """`to_onnx`, run by onnxruntime against eager."""
 
+import os
 import sys
 
+import loop_cases
 import onnx
 import onnxruntime
 import pytest
@@ -21,10 +23,28 @@ def test_one_model_serves_every_count_and_length(name, tmp_path):
     lowering.to_onnx(case.model, case.example, dynamic_shapes=case.dynamic_shapes).save(path)
     onnx.checker.check_model(path, full_check=True)
     assert "Loop" in onnx.printer.to_text(onnx.load(path))
+    assert os.path.dirname(loop_cases.__file__).encode() not in path.read_bytes()
     session = onnxruntime.InferenceSession(path)
     for n, x in case.runs:
         results = session.run(None, {"n": n.numpy(), "x": x.numpy()})
         assert_close(list(map(torch.from_numpy, results)), tree_leaves(case.model(n, x)))
+
+
+def test_a_call_fails_where_eager_does():
+    def model(n, x):
+        return lowering.loop_for(n, lambda i: x * i, (), max_sizes=6)
+
+    x = torch.ones(3)
+    proto = lowering.to_onnx(model, (torch.tensor(1), x)).model_proto
+    session = onnxruntime.InferenceSession(proto.SerializeToString())
+
+    def run(n):
+        return session.run(None, {"n": torch.tensor(n).numpy(), "x": x.numpy()})[0].tolist()
+
+    assert (run(0), run(2)) == ([], [0, 0, 0, 1, 1, 1])
+    for n in (-1, 3):
+        with pytest.raises(Exception, match="out of data bounds"):
+            run(n)
 
 
 def test_the_missing_extra_is_named(monkeypatch):
