@@ -13,10 +13,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import torch
-from torch.fx import _pytree as fx_pytree
 from torch.utils import _pytree as pytree
 
 from lowering.errors import FormatError
+from lowering.imports import import_large
 
 _MODULE = "transformers.cache_utils"
 
@@ -35,16 +35,8 @@ def is_cache(value: Any) -> bool:
 
 @contextlib.contextmanager
 def registered() -> Iterator[None]:
-    added = [kind for kind in _classes() if kind not in pytree.SUPPORTED_NODES]
-    for kind in added:
-        _register(kind)
-        fx_pytree.register_pytree_flatten_spec(kind, lambda cache, _: flatten(cache)[0])
-    try:
+    with import_large("lowering.capture.patches.containers").registered(_classes(), _register):
         yield
-    finally:
-        for kind in added:
-            pytree._deregister_pytree_node(kind)
-            fx_pytree._deregister_pytree_flatten_spec(kind)
 
 
 def lasting(spec: pytree.TreeSpec) -> pytree.TreeSpec:

@@ -14,7 +14,7 @@ from torch.export import ExportedProgram
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.utils import _pytree as pytree
 
-from lowering.capture import extent, idioms, patches
+from lowering.capture import extent, fixed_values, idioms, patches
 from lowering.capture.assignments import Assignments, watching
 from lowering.capture.origin import is_user_file
 from lowering.capture.patches import keywords
@@ -74,8 +74,13 @@ def trace(model: Any, args: Any, kwargs: Any, dynamic_shapes: Any) -> Traced:
         raise ArgumentError("argument 'args': a module or function needs a tuple of example inputs")
     extent.check_arguments(*given)
     module = as_module(model)
-    with quietly(), watching(module) as assignments:
-        program = _export(module, *given, dynamic_shapes, assignments)
+
+    def attempt() -> tuple[ExportedProgram, Assignments]:
+        with watching(module) as assignments:
+            return _export(module, *given, dynamic_shapes, assignments), assignments
+
+    with quietly():
+        program, assignments = fixed_values.where_needed(module, attempt)
     extent.check_program(program)
     assignments.check(program)
     return Traced(program, module, given, assignments)

@@ -53,6 +53,16 @@ def test_no_logs_is_needed(monkeypatch):
     assert_needed(noise.no_logs, check)
 
 
+def test_logging_left_unconfigured_is_needed(monkeypatch):
+    def check():
+        with monkeypatch.context() as patch:
+            patch.setattr(logging.root, "handlers", [])
+            lowering.export(lambda x: x + 1, (X,))
+            assert not logging.root.handlers
+
+    assert_needed(noise.logging_left_unconfigured, check)
+
+
 def test_no_partial_graph_is_needed(capsys):
     def check():
         _export_a_branch_on_data()

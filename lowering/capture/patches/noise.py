@@ -60,6 +60,12 @@ def no_logs() -> Context:
 
 
 @patch(Stage.ALWAYS)
+def logging_left_unconfigured() -> Context:
+    """torch-mlir logs to the root, whose new handler would void the user's `basicConfig`."""
+    return replaced(logging, "basicConfig", lambda *_, **__: None)
+
+
+@patch(Stage.ALWAYS)
 def no_partial_graph() -> Context:
     """Export prints the graph that comes with an error."""
 
