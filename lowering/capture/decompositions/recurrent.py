@@ -54,19 +54,8 @@ def recurrent(
     batch_first: bool = False,
 ) -> tuple[Tensor, ...]:
     states = [hx] if isinstance(hx, Tensor) else list(hx)
-    if torch.is_autocast_enabled("cpu") and x.dtype != torch.float64:
-        x = x.to(_autocast_type(cell, states, is_packed=batch_sizes is not None))
     settings = cell, has_biases, layers, bidirectional, batch_first
-    states, params = ([one.to(x.dtype) for one in tensors] for tensors in (states, params))
     return tuple(torch.ops.lowering.recurrent(x, batch_sizes, states, params, *settings))
-
-
-def _autocast_type(cell: str, states: Sequence[Tensor], *, is_packed: bool) -> torch.dtype:
-    """Autocast narrows only the products, so a state that a step mixes in keeps its type."""
-    narrow = torch.get_autocast_dtype("cpu")
-    is_fused = cell == "lstm" and not is_packed and states[0].shape[-1] == states[1].shape[-1]
-    is_mixed_in = cell in ("gru", "lstm") and not is_fused
-    return torch.promote_types(narrow, states[-1].dtype) if is_mixed_in else narrow
 
 
 def unpacked(cell: str, x: Tensor, *rest: Any) -> tuple[Tensor, ...]:

@@ -43,6 +43,28 @@ def _on_fakes(kernel: Any, original: Any, *args: Any) -> Any:
 
 @patch(Stage.EXPORT)
 @contextlib.contextmanager
+def layers_in_control_flow() -> Iterator[None]:
+    """A layer renews its list of weights when it is traced, which no branch or loop may do."""
+
+    def update(original: Any, layer: nn.RNNBase) -> None:
+        if not torch.compiler.is_dynamo_compiling():
+            original(layer)
+
+    def weights(layer: nn.RNNBase) -> Any:
+        if torch.compiler.is_dynamo_compiling():
+            return [getattr(layer, name) for name in layer._flat_weights_names]
+        return vars(layer)["_flat_weights"]
+
+    listed = property(weights, lambda layer, value: vars(layer).update(_flat_weights=value))
+    with (
+        replaced(nn.RNNBase, "_update_flat_weights", update),
+        mock.patch.object(nn.RNNBase, "_flat_weights", listed, create=True),
+    ):
+        yield
+
+
+@patch(Stage.EXPORT)
+@contextlib.contextmanager
 def any_number_of_sequences() -> Iterator[None]:
     """The layers read the size of a packed batch with `int`, to check their states."""
     with (
