@@ -120,6 +120,8 @@ def _group_norm(use: Use) -> VendorOp:
 def _attention(use: Use) -> VendorOp:
     operands.require_dtype(use, torch.float32)
     scale = operands.attention_scale(use)
+    require(operands.shape_of(use, "key")[1] > 1, "LiteRT gives wrong numbers for one key head")
+    require(scale > 0, "one of LiteRT's kernels takes a scale that is not positive for the default")
 
     def body(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None = None) -> Tensor:
         query, key, value = (x.transpose(1, 2) for x in (query, key, value))

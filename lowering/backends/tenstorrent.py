@@ -36,6 +36,7 @@ def _in_order(shape: list[int]) -> Op:
 def _norm(name: str, function: Op, use: Use) -> VendorOp:
     operands.require_dtype(use, *_FLOATS)
     shape, eps = use.attributes["normalized_shape"], use.attributes["eps"]
+    require(len(shape) == 1, "tt-mlir normalises only the last dimension")
     return VendorOp(
         f"tenstorrent.{name}",
         lambda x, *affine: function(x, shape, *affine, eps=eps),

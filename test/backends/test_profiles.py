@@ -2,8 +2,12 @@
 
 # ruff: noqa: E501
 
+import os
+import subprocess
 from functools import partial
+from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -50,7 +54,7 @@ MAPPED = [
     ("litert", partial(attend, is_causal=True), [Q, K, V], f"odml.{ATTENTION}", {"scale": SCALE}),
     ("tenstorrent", partial(F.gelu, approximate="tanh"), [ROWS], "tenstorrent.gelu_tanh", {}),
     ("tenstorrent", bias_alone, [ROWS, FEATURE], "tenstorrent.layer_norm", {"normalized_shape": [8], "epsilon": EPS}),
-    ("tenstorrent", nn.RMSNorm((5, 8), 1e-5), [ROWS], "tenstorrent.rms_norm", {"normalized_shape": [5, 8], "epsilon": EPS}),
+    ("tenstorrent", nn.RMSNorm(8, 1e-5), [ROWS], "tenstorrent.rms_norm", {"normalized_shape": [8], "epsilon": EPS}),
     ("tenstorrent", groups(1), [IMAGE, CHANNEL], "tenstorrent.group_norm", {"num_groups": 1, "epsilon": EPS, "channel_dim": 1}),
     ("tenstorrent", attend, [*HALVES, MASK], f"tenstorrent.{ATTENTION}", {"is_causal": False, "scale": SCALE}),
 ]  # fmt: skip
@@ -63,6 +67,11 @@ DECLINED = [
     ("litert", nn.LayerNorm((5, 8)), [ROWS], "only the last dimension"),
     ("litert", groups(1), [IMAGE, CHANNEL], "one group for a layer norm"),
     ("litert", attend, [Q[0], K[0], V[0]], "batch, heads, length, width"),
+    ("litert", attend, [Q, K[:, :1], V[:, :1]], "one key head"),
+    ("litert", attend, [Q[:, :1], K[:, :1], V[:, :1]], "one key head"),
+    ("litert", partial(attend, scale=0.0), [Q, K, V], "not positive"),
+    ("tenstorrent", nn.RMSNorm((5, 8)), [ROWS], "only the last dimension"),
+    ("tenstorrent", nn.LayerNorm((5, 8)), [ROWS], "only the last dimension"),
     ("tenstorrent", attend, [Q, K, V], "computes in bfloat16"),
     ("tenstorrent", partial(attend, is_causal=True), HALVES, "as many queries as keys"),
 ]
@@ -88,6 +97,34 @@ def test_a_guard(target, model, args, reason):
     program = rewritten(target, model, args)
     assert not program.composites
     assert reason in program.explain().partition(f"the target '{target}' declines aten.")[2]
+
+
+def heads_from_rows(*rows):
+    """As a decoder has them, with a transpose for LiteRT's converter to fold."""
+    query, key, value = (x.unflatten(2, (-1, 8)).transpose(1, 2) for x in rows)
+    return attend(query, key, value, is_causal=True)
+
+
+# Its converter refuses float64, which the body of a bilinear resize has too.
+IN_FLOAT64 = ("computes in float32", "not the scale_factor")
+ON_LITERT = [x[1:3] for x in MAPPED + DECLINED if x[0] == "litert" and x[3] not in IN_FLOAT64]
+ON_LITERT += [
+    (heads_from_rows, [torch.randn(batch, length, 8 * n) for n in (heads, key_heads, key_heads)])
+    for batch in (1, 2)
+    for length in (1, 5)
+    for heads, key_heads in [(1, 1), (4, 1), (4, 2)]
+]
+
+
+@pytest.mark.skipif("LITERT_PYTHON" not in os.environ, reason="needs LiteRT; see docs/vendors.md")
+@pytest.mark.parametrize(("model", "args"), ON_LITERT)
+@torch.no_grad()
+def test_on_literts_interpreter(model, args, tmp_path):
+    program = lowering.export(model, args).for_target("litert")
+    program.portable("1.15.0", tmp_path, embed_weights=True)
+    np.savez(tmp_path / "arrays", *args, model(*args))
+    command = [os.environ["LITERT_PYTHON"], "-P", Path(__file__).with_name("on_litert.py")]
+    subprocess.run([*command, tmp_path / "model.mlirbc", tmp_path / "arrays.npz"], check=True)
 
 
 def test_operands_are_in_the_vendors_layout():
