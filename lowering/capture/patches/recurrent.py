@@ -10,10 +10,11 @@ from unittest import mock
 import torch
 from torch import nn
 from torch._C import DispatchKey
+from torch._decomp import decomposition_table
 from torch.utils import _pytree as pytree
 
 from lowering.capture.decompositions.recurrent import KERNELS
-from lowering.capture.patches.registry import Stage, patch, replaced, switched
+from lowering.capture.patches.registry import Context, Stage, patch, replaced, switched
 from lowering.capture.substitutes.packed_sequences import sequence_count
 
 
@@ -32,8 +33,12 @@ def shapes_without_unrolling() -> Iterator[None]:
             keys = DispatchKey.Autograd, DispatchKey.CompositeImplicitAutograd
             stack.callback(op._dispatch_cache.clear)
             kernels = {key: switched(is_wanted, ours, op.py_kernels[key]) for key in keys}
-            stack.enter_context(mock.patch.dict(op.py_kernels, kernels))
+            stack.callback(op.py_kernels.update, {key: op.py_kernels[key] for key in keys})
+            op.py_kernels.update(kernels)
             op._dispatch_cache.clear()
+            # Fake tensors look here, where autograd has not seen the call.
+            stack.callback(decomposition_table.update, {op: decomposition_table[op]})
+            decomposition_table[op] = switched(is_wanted, ours, decomposition_table[op])
         yield
 
 
@@ -86,3 +91,13 @@ def _check_arguments(
     for state, width in zip(pytree.tree_leaves(hidden), widths, strict=False):
         for size, expected in zip(state.shape, (*leading, width), strict=True):
             torch._check(size == expected, lambda: "the initial state has the wrong shape")
+
+
+@patch(Stage.ALWAYS)
+def packed_arguments() -> Context:
+    """Export rebuilds arguments around their dynamic shapes, which a `PackedSequence` rejects."""
+
+    def fields(original: Any, *given: Any) -> Any:
+        return original(*given) if isinstance(given[0], torch.Tensor | tuple) else given
+
+    return replaced(nn.utils.rnn, "_packed_sequence_init_args", fields)
