@@ -70,11 +70,13 @@ def test_own_builtins_is_needed():
 
 def test_builtins_in_the_traced_model():
     def model(x):
-        ones = x.new_ones(min(len(x.shape), 2), dtype=torch.int64)
-        return max(x[0], x[1]), ones * math.pow(2, 3), ones * math.pow(x.shape[0], 2)
+        square, nan = math.pow(x.shape[0], 2), x[0] / x[0]
+        ones = x.new_ones(2, dtype=torch.int64)
+        return max(x[1], nan), min(nan, x[1]), max(x[:2]), ones * math.pow(2, 3), ones * square
 
-    fast = lowering.compile(model, (X,), dynamic_shapes=({0: torch.export.Dim("n", min=2)},))
-    torch.testing.assert_close(fast(torch.arange(3.0)), model(torch.arange(3.0)))
+    shapes, x = ({0: torch.export.Dim("n", min=3)},), torch.arange(3.0)
+    fast = lowering.compile(model, (torch.ones(4),), dynamic_shapes=shapes)
+    torch.testing.assert_close(fast(x), model(x), equal_nan=True)
 
 
 def test_generators_not_rewound_is_needed():

@@ -2,7 +2,9 @@
 
 import builtins
 import contextlib
+import functools
 import math
+import operator
 import random
 import threading
 import types
@@ -88,28 +90,40 @@ def flag_not_put_back() -> Context:
 
 @patch(Stage.ALWAYS)
 def own_builtins() -> Context:
-    """Export replaces `max`, `min` and `math.pow`, the last by one that may return an int."""
-
-    def extreme(of_tensors: Any) -> Callable[..., Any]:
-        return lambda original, *args, **kwargs: _tensor_min_max(
-            *args, real_callable=original, tensor_callable=of_tensors, **kwargs
-        )
-
-    def power(original: Any, base: Any, exponent: Any) -> Any:
-        if isinstance(base, (int, float)) and isinstance(exponent, (int, float)):
-            return original(base, exponent)
-        return (base if isinstance(base, torch.Tensor) else torch.sym_float(base)) ** exponent
+    """Export replaces `max`, `min` and `math.pow`, and not quite by their like."""
 
     @contextlib.contextmanager
     def here(_: Any) -> Iterator[None]:
         with (
-            replaced(builtins, "max", extreme(torch.maximum)),
-            replaced(builtins, "min", extreme(torch.minimum)),
-            replaced(math, "pow", power),
+            replaced(builtins, "max", _extreme(operator.gt, torch.maximum)),
+            replaced(builtins, "min", _extreme(operator.lt, torch.minimum)),
+            replaced(math, "pow", _power),
         ):
             yield
 
     return replaced(_trace, "_override_builtin_ops", here)
+
+
+def _extreme(beats: Any, of_tensors: Any) -> Callable[..., Any]:
+    def find(original: Any, *args: Any, **options: Any) -> Any:
+        def pick(best: Any, other: Any) -> Any:
+            if isinstance(other, torch.Tensor) and other.is_floating_point():
+                return torch.where(beats(other, best), other, best)  # A NaN beats nothing.
+            return _tensor_min_max(best, other, real_callable=original, tensor_callable=of_tensors)
+
+        if options or not args:
+            return original(*args, **options)
+        items = list(args[0]) if len(args) == 1 else args
+        return functools.reduce(pick, items) if items else original(items)
+
+    return find
+
+
+def _power(original: Any, base: Any, exponent: Any) -> Any:
+    if isinstance(base, (int, float)) and isinstance(exponent, (int, float)):
+        return original(base, exponent)
+    power = base**exponent
+    return power if isinstance(power, torch.Tensor) else torch.sym_float(power)
 
 
 @patch(Stage.ALWAYS)
