@@ -19,13 +19,14 @@ def parse():
     parser = argparse.ArgumentParser(prog="python test/operators", description=__doc__)
     add = parser.add_argument
     add("operators", nargs="*", help="names or patterns, such as 'linalg.*' (default: all)")
-    add("-d", "--dtypes", type=lambda text: text.split(","), default=DTYPES, help="with commas")
+    add("-d", "--dtypes", type=lambda text: text.split(","), help="with commas")
     add("-n", "--samples", type=int, help="for each operator and dtype (default: by dtype)")
     add("--seed", type=int, default=0, help="chooses the samples and their values")
     add("--target", default="cpu", help="one that takes CPU tensors, such as cuda-sim")
     add("-j", "--jobs", type=int, default=os.cpu_count())
     add("--timeout", type=float, default=600, help="seconds for each operator")
     add("--extremes", action="store_true", help="try elementwise operators on NaN, inf and such")
+    add("--dynamic", action="store_true", help="make every dimension dynamic, and vary the sizes")
     add("--results", type=Path, help="the file that results are added to (default: in build/)")
     add(
         "--only",
@@ -36,14 +37,15 @@ def parse():
     add("-v", "--verbose", action="store_true", help="print each exception's traceback")
     add("--table", action="store_true", help=f"then write the results to {table.PAGE.name}")
     options = parser.parse_args()
-    is_partial = options.operators or options.dtypes != DTYPES or options.extremes
+    is_partial = options.operators or options.dtypes or options.extremes
+    options.dtypes = options.dtypes or (["float32"] if options.dynamic else DTYPES)
     if options.table and (is_partial or options.samples):
         parser.error("--table is for the default samples of every operator and dtype")
     if options.table and options.target != "cpu":
         parser.error("--table is for the target cpu")
     suffix = "" if options.target == "cpu" else f"-{options.target}"
-    default = ROOT / "build" / f"{'extremes' if options.extremes else 'operators'}{suffix}.jsonl"
-    options.results = options.results or default
+    kind = "dynamic" if options.dynamic else "extremes" if options.extremes else "operators"
+    options.results = options.results or ROOT / "build" / f"{kind}{suffix}.jsonl"
     return options
 
 
@@ -57,7 +59,7 @@ def report(result):
 
 
 def run(options):
-    from operators import samples, trial, workers
+    from operators import dynamic, samples, trial, workers
 
     if unknown := [p for p in options.operators if not fnmatch.filter(samples.OPERATORS, p)]:
         print(f"no operator is named {', '.join(unknown)}", file=sys.stderr)
@@ -75,9 +77,10 @@ def run(options):
     ]
     spread = functools.partial(samples.choose, count=options.samples, seed=options.seed)
     choose = samples.extremes if options.extremes else spread
-    function = functools.partial(
-        trial.run, choose=choose, verbose=options.verbose, target=options.target
-    )
+    function = functools.partial(trial.run, choose=choose)
+    if options.dynamic:
+        function = functools.partial(dynamic.run, count=options.samples or 1, seed=options.seed)
+    function = functools.partial(function, verbose=options.verbose, target=options.target)
     trial.warm_up(options.target)
     for result in workers.run_all(function, jobs, options.jobs, options.timeout):
         results.append(options.results, result)
@@ -96,9 +99,9 @@ def main():
     if options.show:
         for result in chosen:
             report(result)
-    print(table.totals(chosen))
+    print((table.dynamic_totals if options.dynamic else table.totals)(chosen))
     if options.table:
-        table.write(chosen)
+        (table.write_dynamic if options.dynamic else table.write)(chosen)
     return any(result.outcome in (WRONG, CRASH) for result in chosen)
 
 

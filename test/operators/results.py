@@ -23,6 +23,7 @@ class Result:
     detail: str = ""
     samples: int = 0
     seconds: float = 0.0  # Of processor time.
+    size: int = 2  # With dynamic sizes: 0 or 1 if only calls with such a size have the outcome.
 
 
 def read(path):

@@ -1,4 +1,4 @@
-"""Writes results as Markdown: the part of the manual's page that follows `_MARK`."""
+"""Writes results as Markdown: the parts of the manual's page that follow its two marks."""
 
 import re
 import textwrap
@@ -9,6 +9,9 @@ from operators.results import CRASH, DTYPES, NOT_COUNTED, PASS, REFUSED, WRONG
 
 PAGE = Path(__file__).parents[2] / "docs" / "operators.md"
 _MARK = "<!-- `python test/operators --table` writes the rest of this page. -->\n"
+_DYNAMIC_MARK = (
+    "<!-- `python test/operators --dynamic --table` writes the rest of this section. -->\n"
+)
 _HEADINGS = {WRONG: "Wrong", CRASH: "Crashed", REFUSED: "Refused", NOT_COUNTED: "Not counted"}
 
 
@@ -36,6 +39,28 @@ def write(results):
     sections["Passing"] = f"In every dtype that is not listed above.\n\n{textwrap.fill(names, 120)}"
     text = "".join(f"\n## {heading}\n\n{body}\n" for heading, body in sections.items())
     PAGE.write_text(PAGE.read_text().partition(_MARK)[0] + _MARK + text)
+
+
+def dynamic_totals(results):
+    counted = [result for result in results if result.outcome != NOT_COUNTED]
+    rows = []
+    for smallest, label in ((2, "2 and more"), (1, "1 and more"), (0, "All, with 0")):
+        counts = Counter(result.outcome if result.size >= smallest else PASS for result in counted)
+        failed = (counts[outcome] for outcome in (REFUSED, WRONG, CRASH))
+        share = f"{counts[PASS] / max(len(counted), 1):.1%}"
+        rows.append([label, len(counted), counts[PASS], share, *failed])
+    table = _table(["Sizes", "Operators", "Pass", "Share", "Refused", "Wrong", "Crash"], rows)
+    return f"{table}\n\nThat is from {sum(result.samples for result in counted)} calls."
+
+
+def write_dynamic(results):
+    parts = [dynamic_totals(results)]
+    for outcome, heading in _HEADINGS.items():
+        if rows := _by_reason(results, outcome):
+            parts.append(_table([heading, "Reason"], rows))
+    before, mark, after = PAGE.read_text().partition(_DYNAMIC_MARK)
+    text = "".join(f"\n{part}\n" for part in parts)
+    PAGE.write_text(before + mark + text + after[after.index("\n## ") :])
 
 
 def always_passing():

@@ -24,7 +24,7 @@ _FAULTS = re.compile("does not handle these arguments|cannot import its argument
 _REFUSALS = re.compile("cannot lower|the model is in training mode|the input '")
 _SAMPLE_NUMBER = re.compile(r"(?:in module 'calls\.|argument 'inputs_)(\d+)")
 _PLACE = re.compile(r" at \S+:\d+| in module '[^']*'| \(in [^)]*\)")
-_SEVERITY = [NOT_COUNTED, PASS, REFUSED, CRASH, WRONG]
+SEVERITY = [NOT_COUNTED, PASS, REFUSED, CRASH, WRONG]
 _UNINITIALISED = re.compile(r"(new_)?empty")
 
 
@@ -83,7 +83,7 @@ def run(name, dtypes, choose, verbose=False, target="cpu"):
         trial.settle(list(groups.values()))
         for dtype, chosen in groups.items():
             outcomes = {s: trial.outcomes[s] for s in chosen if s in trial.outcomes}
-            worst = max(outcomes.values(), key=lambda outcome: _SEVERITY.index(outcome[0]))
+            worst = max(outcomes.values(), key=lambda outcome: SEVERITY.index(outcome[0]))
             counted = sum(outcome != NOT_COUNTED for outcome, _ in outcomes.values())
             results.append(Result(name, dtype, *worst, samples=counted))
     return results
@@ -108,10 +108,10 @@ class Trial:
                 traceback.print_exc()
             blamed = _uncaptured(batch, error) or _refused(error)
             if not blamed and len(chosen) == 1:
-                blamed = {0: _outcome_of(error)}
+                blamed = {0: outcome_of(error)}
         else:
             for sample, *rest in zip(chosen, results, inputs, strict=True):
-                fault = _fault(sample, *rest)
+                fault = fault_in(sample, *rest)
                 self._record(sample, *((WRONG, fault) if fault else (PASS, "")))
             return
         for number, outcome in blamed.items():
@@ -165,23 +165,23 @@ def _refused(error):
         if found := _SAMPLE_NUMBER.search(line):
             number, is_fault = int(found[1]), _FAULTS.search(line)
             if is_fault or number not in blamed:
-                blamed[number] = CRASH if is_fault else REFUSED, _brief(line)
+                blamed[number] = CRASH if is_fault else REFUSED, brief(line)
     return blamed
 
 
-def _outcome_of(error):
+def outcome_of(error):
     text = str(error)
     if isinstance(error, lowering.Error) and _REFUSALS.match(text) and not _FAULTS.search(text):
-        return REFUSED, _brief(text)
-    return CRASH, f"{type(error).__name__}: {_brief(text)[:400]}"
+        return REFUSED, brief(text)
+    return CRASH, f"{type(error).__name__}: {brief(text)[:400]}"
 
 
-def _brief(text):
-    text = re.sub(r"(?<=\w)\n(?=[A-Z])", ". ", text)
+def brief(error):
+    text = re.sub(r"(?<=\w)\n(?=[A-Z])", ". ", str(error))
     return " ".join(_PLACE.sub("", re.sub(r" 'inputs_[\d_]+'", "", text)).split())
 
 
-def _fault(sample, results, tensors):
+def fault_in(sample, results, tensors):
     """Compares the results, and then the inputs, which the operator may have written to."""
     name = sample.operator
     invariant = INVARIANTS.get(name, lambda results, *_, **__: results)

@@ -1,0 +1,160 @@
+"""The same call at other sizes. Eager says which dimensions can change, and which together."""
+
+import dataclasses
+import itertools
+
+import torch
+from torch.utils import _pytree as pytree
+
+_ROOMY = 3  # What a size of 0 or 1 in a sample becomes.
+_MOST_SUBSETS = 100
+
+
+def _per_channel(x, *rest, **_):
+    return all(y.shape == x.shape[1:2] for y in rest if isinstance(y, torch.Tensor))
+
+
+def _segments_fit(x, _reduce, *, lengths=None, offsets=None, axis=0, **_):
+    ends = offsets if lengths is None else lengths.cumsum(-1)
+    is_inside = (ends >= 0).all() and (ends <= x.shape[axis]).all() and (ends.diff() >= 0).all()
+    return ends.shape[:-1] == x.shape[:axis] and ends.shape[-1] > 0 and is_inside
+
+
+# What these operators take for granted. Eager reads outside its tensors where it does not hold.
+_IS_DEFINED = {
+    "_batch_norm_with_update": _per_channel,
+    "_native_batch_norm_legit": _per_channel,
+    "native_batch_norm": _per_channel,
+    "_segment_reduce.lengths": _segments_fit,
+    "_segment_reduce.offsets": _segments_fit,
+    "lu_unpack": lambda lu, pivots: pivots.shape == (*lu.shape[:-2], min(lu.shape[-2:])),
+}
+
+
+def widened(sample):
+    """`sample` with no size of 0 or 1 that eager lets grow, since export would keep those."""
+    small = [dim for dim, size in sizes_of(sample).items() if size < 2]
+    for dims in itertools.islice(_subsets(small, reverse=True), _MOST_SUBSETS):
+        if wider := accepted(sample, dict.fromkeys(dims, _ROOMY)):
+            return widened(wider)
+    return sample
+
+
+def other_calls(sample):
+    """Calls that eager accepts, and calls that it rejects for their sizes."""
+    sizes, valid, invalid = sizes_of(sample), [], []
+    together = {}
+    for dims in _free_groups(sample):
+        for name, change in _changes(sizes, dims).items():
+            if found := accepted(sample, change):
+                valid.append(found)
+                together.setdefault(name, {}).update(change)
+            else:
+                invalid += itertools.islice(_fillings(sample, change), 1)
+    together.pop("large", None)  # That may be too much to compute.
+    valid += filter(None, (accepted(sample, change) for change in together.values()))
+    for dim, size in sizes.items():
+        for change in ({dim: size + 1}, {dim: size - 1}):
+            if min(size, change[dim]) >= 2 and not accepted(sample, change):
+                invalid += itertools.islice(_fillings(sample, change), 1)
+    return _distinct(valid), _distinct(invalid)
+
+
+def sizes_of(sample):
+    """By the tensor's number and the axis."""
+    tensors = enumerate(sample.tensors)
+    return {(i, axis): size for i, x in tensors for axis, size in enumerate(x.shape)}
+
+
+def accepted(sample, change):
+    """`sample` with some of its sizes changed, or None if eager raises there."""
+    for call in _fillings(sample, change):
+        try:
+            call(call.fresh_tensors())
+        except Exception:
+            continue
+        return call
+    return None
+
+
+def _distinct(calls):
+    return list({tuple(sizes_of(call).values()): call for call in calls}.values())
+
+
+def _subsets(dims, reverse=False):
+    for count in sorted(range(1, len(dims) + 1), reverse=reverse):
+        yield from itertools.combinations(dims, count)
+
+
+def _free_groups(sample):
+    """The smallest sets of dimensions that can change: equal ones, then ones in proportion."""
+    sizes = {dim: size for dim, size in sizes_of(sample).items() if size >= 2}
+    equal = [[dim for dim in sizes if sizes[dim] == size] for size in sorted({*sizes.values()})]
+    left = set(sizes)
+    for pool in (*equal, sizes):
+        pool = [dim for dim in pool if dim in left]
+        for dims in (*itertools.islice(_subsets(pool), _MOST_SUBSETS), pool):
+            changes = _changes(sizes, dims) if dims and left.issuperset(dims) else {}
+            steps = (changes[name] for name in ("next", "twice", "smaller") if name in changes)
+            if any(accepted(sample, change) for change in steps):
+                left -= set(dims)
+                yield dims
+
+
+def _changes(sizes, dims):
+    size = min(sizes[dim] for dim in dims)
+    # The largest is odd, and longer than a vector.
+    targets = {"next": size + 1, "twice": 2 * size, "large": 2 * size + 17, "two": 2}
+    targets |= {"smaller": max(size - 1, 2), "one": 1, "none": 0}
+    return {
+        name: {dim: sizes[dim] * target // size for dim in dims}
+        for name, target in targets.items()
+        if target != size and all(sizes[dim] * target % size == 0 for dim in dims)
+    }
+
+
+def _fillings(sample, change):
+    """The call at the new sizes, with one kind of values after another."""
+    sizes = sizes_of(sample)
+    shapes = [
+        [change.get((i, axis), size) for axis, size in enumerate(x.shape)]
+        for i, x in enumerate(sample.tensors)
+    ]
+    shrunk = [size for dim, size in change.items() if size < sizes[dim]]
+    for is_tame in (False, True):
+        generator = torch.Generator().manual_seed(0)
+        tensors = (
+            _like(x, shape, min(shrunk, default=None), is_tame, generator)
+            for x, shape in zip(sample.tensors, shapes, strict=True)
+        )
+        arguments = pytree.tree_map(
+            lambda x, tensors=tensors: next(tensors) if isinstance(x, torch.Tensor) else x,
+            sample.arguments,
+            is_leaf=lambda x: isinstance(x, torch.Size),
+        )
+        args, kwargs = arguments
+        if _IS_DEFINED.get(sample.operator, lambda *_, **__: True)(*args, **kwargs):
+            yield dataclasses.replace(sample, arguments=arguments)
+
+
+def _like(x, shape, bound, is_tame, generator):
+    """Values of the kind that `x` has. Integers may be indices, so they stay below `bound`.
+
+    Tame ones suit more operators: a matrix is positive-definite, and integers ascend.
+    """
+    if list(x.shape) == shape:
+        y = x
+    elif not x.numel():
+        y = torch.rand(shape, generator=generator).to(x.dtype)
+    else:
+        y = x.flatten()[torch.randint(x.numel(), shape, generator=generator)]
+        if x.is_floating_point() and x.isfinite().all() and not torch.equal(x, x.round()):
+            y = x.min() + (x.max() - x.min()) * torch.rand(shape, generator=generator).to(x.dtype)
+    if x.dtype in (torch.int32, torch.int64) and y.numel():
+        if bound is not None:
+            y = y.clamp(-bound, max(bound - 1, int(is_tame and x.numel() and x.min() > 0)))
+        if is_tame and y.ndim:
+            y = y.sort().values
+    elif is_tame and x.is_floating_point() and y.ndim >= 2 and shape[-1] == shape[-2]:
+        y = y @ y.mT + torch.eye(shape[-1])
+    return y
