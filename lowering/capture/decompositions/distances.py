@@ -1,7 +1,10 @@
 """Distances between rows, as norms of their differences."""
 
+import math
+
 import torch
 from torch import Tensor
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from lowering.capture.decompositions.registry import decomposition
 
@@ -15,12 +18,17 @@ def between_all_rows(a: Tensor, b: Tensor, p: float, _mode: int | None) -> Tenso
 
 @decomposition(aten._pdist_forward.default)
 def between_own_rows(x: Tensor, p: float = 2) -> Tensor:
-    first, second = torch.triu_indices(x.shape[0], x.shape[0], 1)
+    rows = x.shape[0]
+    if isinstance(rows, int):
+        first, second = torch.triu_indices(rows, rows, 1)
+    else:
+        is_pair = torch.arange(rows).unsqueeze(1) < torch.arange(rows)
+        first, second = torch.nonzero_static(is_pair, size=rows * (rows - 1) // 2).unbind(1)
     return _norm(x[first] - x[second], p)
 
 
 def _norm(differences: Tensor, p: float) -> Tensor:
     # Rows of no elements are 0 apart, even in a norm that has no identity.
-    if differences.shape[-1] == 0:
-        return differences.sum(-1)
+    if p == math.inf and not statically_known_true(differences.shape[-1] > 0):
+        differences = torch.nn.functional.pad(differences, (0, 1))
     return torch.linalg.vector_norm(differences, p, differences.ndim - 1)

@@ -6,7 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lowering.capture.decompositions.registry import decomposition
+from lowering.capture.decompositions.registry import (
+    decomposition,
+    for_dynamic_sizes,
+    shapes_for_dynamic_sizes,
+)
 
 aten = torch.ops.aten
 
@@ -48,3 +52,27 @@ def inactive_rrelu(
     if training:
         return NotImplemented
     return torch.nn.functional.leaky_relu(x, (lower + upper) / 2), noise.clone()
+
+
+@for_dynamic_sizes(aten.max_pool1d.default)
+def max_pool_of_rows(x: Tensor, *settings: Any) -> Any:
+    """PyTorch's other form does not fix the length."""
+    return aten.max_pool1d_with_indices.default(x, *settings)[0]
+
+
+@decomposition(aten.affine_grid_generator.default)
+@shapes_for_dynamic_sizes(aten.affine_grid_generator.default)
+def affine_grid(theta: Tensor, size: Sequence[Any], align_corners: bool) -> Any:
+    if len(size) not in (4, 5):
+        return NotImplemented
+    batch, _, *plane = size
+    torch._check(theta.shape[0] == batch, lambda: "it needs a matrix for each image")
+    wide = theta.to(torch.promote_types(theta.dtype, torch.float32))
+    columns = wide.reshape(batch, *[1] * len(plane), *theta.shape[1:]).unbind(-1)
+    grid = columns[-1]
+    # A point lists its coordinates from the last axis to the first.
+    for later, (length, column) in enumerate(zip(reversed(plane), columns, strict=False)):
+        places = torch.arange(1 - length, length, 2, dtype=wide.dtype)
+        places = places / (torch.sym_max(length - 1, 1) if align_corners else length)
+        grid = grid + column * places.reshape(length, *[1] * (later + 1))
+    return grid.to(theta.dtype)

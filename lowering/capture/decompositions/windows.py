@@ -26,8 +26,9 @@ def _kaiser(t: Tensor, beta: float = 12.0) -> Tensor:
 
 def _window(formula: Callable[..., Tensor]) -> Callable[..., Tensor]:
     def window(length: int, periodic: bool = True, *settings: float, **options: Any) -> Tensor:
+        named = {key: options[key] for key in ("alpha", "beta") if key in options}
         steps = torch.arange(length, dtype=torch.float64)
-        values = formula(2 * steps / (length - (not periodic)) - 1, *settings)
+        values = formula(2 * steps / (length - (not periodic)) - 1, *settings, **named)
         values = torch.where(steps.new_full((), length) == 1, 1, values)
         return values.to(options.get("dtype") or torch.get_default_dtype())
 

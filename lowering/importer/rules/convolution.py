@@ -3,16 +3,15 @@
 from collections.abc import Sequence
 
 from lowering.importer import attributes, hlo, sizes
-from lowering.importer.registry import Call, Refusal, rule
-from lowering.importer.sizes import Shape
-from lowering.importer.tensor import Tensor
+from lowering.importer.registry import Call, rule
+from lowering.importer.rules import windows
+from lowering.importer.sizes import Shape, Size
+from lowering.importer.tensor import Tensor, modulo, where
 from lowering.importer.torch_mlir_api import stablehlo
 
 
-def per_axis(values: Sequence[int], count: int) -> list[int]:
+def per_axis(values: Sequence[Size], count: int) -> list[Size]:
     """PyTorch lets one value stand for all spatial axes."""
-    if not sizes.is_static(values):
-        raise Refusal("its window depends on a dynamic size", "make that size static")
     return list(values) * count if len(values) == 1 else list(values)
 
 
@@ -54,6 +53,9 @@ def convolution(
     shape = batch + op.shape
     if 0 in x.shape:
         result = op.builder.full(shape, 0, x.dtype)
+    elif not sizes.is_static((*window, *stride, *padding, *dilation, *output_padding, groups)):
+        spans = list(zip(window, stride, padding, dilation, strict=True))
+        result = _by_gathering(x, weight, shape, spans, transposed, groups)
     elif transposed:
         # The gradient of a convolution: spread the input out and slide the flipped kernel over it.
         reach = [d * (k - 1) - p for d, k, p in zip(dilation, window, padding, strict=True)]
@@ -75,7 +77,29 @@ def time_first_convolution(op: Call, x: Tensor, weight: Tensor, bias: Tensor, pa
     return result.transpose([2, 0, 1]) + bias.to(op.math_dtype)
 
 
-def _flipped(weight: Tensor, groups: int) -> Tensor:
+def _by_gathering(
+    x: Tensor, weight: Tensor, shape: Shape, spans: list[Shape], transposed: bool, groups: Size
+) -> Tensor:
+    """A product of the kernel with each window, since `stablehlo.convolution` has static ones."""
+    builder, (batch, outputs, *plane) = x.builder, shape
+    if transposed:
+        weight = _flipped(weight, groups)
+    for axis, (k, s, p, d) in reversed(list(enumerate(spans, 2))):
+        if transposed:
+            spread = windows.positions(builder, shape[axis], k, 1, d * (k - 1) - p, d)
+            places = where(modulo(spread, s).eq(0), spread / s, -1)
+        else:
+            places = windows.positions(builder, shape[axis], k, s, p, d)
+        x = windows.read(x, axis, places, 0)
+    x = x.transpose([0, 1, *range(3, x.rank, 2), *range(2, x.rank, 2)])
+    depth = sizes.product(weight.shape[1:])
+    columns = x.reshape((batch, groups, depth, sizes.product(plane)))
+    rows = weight.reshape((groups, sizes.floor_divide(outputs, groups), depth))
+    product = hlo.dot(rows.broadcast((batch, *rows.shape)), columns, (3, 2), 2)
+    return product.reshape(shape)
+
+
+def _flipped(weight: Tensor, groups: Size) -> Tensor:
     """A transposed convolution's [in, out / groups, ...] kernel as [out, in / groups, ...]."""
     inputs, outputs, *window = weight.shape
     weight = hlo.reverse(weight, range(2, weight.rank))

@@ -6,6 +6,7 @@ from typing import Any
 
 from lowering.importer import hlo, sizes
 from lowering.importer.registry import Call, rule
+from lowering.importer.rules import windows
 from lowering.importer.rules.convolution import per_axis
 from lowering.importer.rules.indexing import require_elements
 from lowering.importer.rules.pool_indices import indices_of_maxima, spatial_rank
@@ -15,29 +16,49 @@ from lowering.importer.tensor import Tensor, where
 
 @dataclass(frozen=True)
 class _Window:
-    size: list[int]
-    stride: list[int]
-    padding: list[int]
-    dilation: list[int]
+    size: list[Size]
+    stride: list[Size]
+    padding: list[Size]
+    dilation: list[Size]
     ceil_mode: bool
 
+    def positions(self, op: Call) -> dict[int, Tensor]:
+        spans = zip(self.size, self.stride, self.padding, self.dilation, strict=True)
+        return {
+            axis: windows.positions(op.builder, op.shape[axis], *span)
+            for axis, span in enumerate(spans, len(op.shape) - len(self.size))
+        }
+
     def slide(self, combiner: str, op: Call, x: Tensor) -> Tensor:
+        x, axes = x.to(op.math_dtype), range(x.rank - len(self.size), x.rank)
+        require_elements(op, x, axes)
+        if not sizes.is_static((*self.size, *self.stride, *self.padding, *self.dilation)):
+            return self._slide_dynamic(combiner, op, x)
         edges = []
         for k, s, p, d in zip(self.size, self.stride, self.padding, self.dilation, strict=True):
             # Ceil mode admits one overhanging window, unless it would start past the input.
             edges.append((p, min(p + s - 1, d * (k - 1)) if self.ceil_mode else p))
-        x = x.to(op.math_dtype)
         return hlo.reduce_window(
             combiner, x, op.shape, self.size, self.stride, self.dilation, edges
         )
 
+    def _slide_dynamic(self, combiner: str, op: Call, x: Tensor) -> Tensor:
+        spans = zip(self.positions(op).items(), self.size, self.padding, strict=True)
+        for (axis, positions), size, padding in spans:
+            if size == x.shape[axis] and padding == 0 and op.shape[axis] == 1:
+                x = hlo.reduce(combiner, x, [axis]).reshape(x.resized(axis, 1))
+            else:
+                values = windows.read(x, axis, positions, hlo.identity(combiner, x.dtype))
+                x = hlo.reduce(combiner, values, [axis + 1])
+        return x
+
 
 def _window(
     op: Call,
-    size: list[int],
-    stride: list[int],
-    padding: list[int],
-    dilation: list[int],
+    size: list[Size],
+    stride: list[Size],
+    padding: list[Size],
+    dilation: list[Size],
     ceil: bool,
 ) -> _Window:
     size, stride, padding, dilation = (
@@ -53,22 +74,21 @@ def max_pool(op: Call, x: Tensor, *window: Any) -> Tensor:
 
 @rule("max_pool2d_with_indices", "max_pool3d_with_indices")
 def max_pool_with_indices(op: Call, x: Tensor, *settings: Any) -> list[Tensor]:
-    window, windows = _window(op, *settings), {}
-    spans = zip(window.size, window.stride, window.padding, window.dilation, strict=True)
-    for axis, (k, s, p, d) in enumerate(spans, x.rank - spatial_rank(op)):
-        starts = op.builder.iota(op.shape[axis]) * s - p
-        positions = starts.broadcast((op.shape[axis], k), [0]) + op.builder.iota(k) * d
-        windows[axis] = positions, (positions >= 0) & (positions < x.shape[axis])
-    return [window.slide("maximum", op, x), indices_of_maxima(x.to(op.math_dtype), windows)]
+    window = _window(op, *settings)
+    places = {
+        axis: (positions, (positions >= 0) & (positions < x.shape[axis]))
+        for axis, positions in window.positions(op).items()
+    }
+    return [window.slide("maximum", op, x), indices_of_maxima(x.to(op.math_dtype), places)]
 
 
 @rule("avg_pool1d", "avg_pool2d", "avg_pool3d")
 def average_pool(
     op: Call,
     x: Tensor,
-    size: list[int],
-    stride: list[int],
-    padding: list[int],
+    size: list[Size],
+    stride: list[Size],
+    padding: list[Size],
     ceil_mode: bool,
     counts_padding: bool,
     divisor: int | None = None,
@@ -77,7 +97,7 @@ def average_pool(
     total = window.slide("add", op, x)
     if divisor is not None:
         return total / divisor
-    if not ceil_mode and (counts_padding or not any(window.padding)):
+    if not ceil_mode and (counts_padding or all(p == 0 for p in window.padding)):
         return total / math.prod(window.size)
     spatial = op.shape[-len(window.size) :]
     count = op.builder.tensor(1, total.dtype)
@@ -100,8 +120,8 @@ def adaptive_max_pool(op: Call, x: Tensor, _size: Any) -> list[Tensor]:
     indices = op.builder.full(op.shape, 0, op.results[1].dtype)
     if op.results[1].is_used:
         axes = range(x.rank - spatial_rank(op), x.rank)
-        windows = {axis: _adaptive_windows(x, axis, op.shape[axis])[:2] for axis in axes}
-        indices = indices_of_maxima(x.to(op.math_dtype), windows)
+        places = {axis: _adaptive_windows(x, axis, op.shape[axis])[:2] for axis in axes}
+        indices = indices_of_maxima(x.to(op.math_dtype), places)
     return [_adaptive("maximum", op, x), indices]
 
 
@@ -128,11 +148,11 @@ def _adaptive(combiner: str, op: Call, x: Tensor) -> Tensor:
 def _adaptive_windows(x: Tensor, axis: int, count: Size) -> tuple[Tensor, Tensor, Tensor]:
     """Each window's positions at the widest size that any has, which are in it, and its length."""
     builder, size = x.builder, x.shape[axis]
-    windows = (count, sizes.ceil_divide(size, count) + 1)
+    table = (count, sizes.ceil_divide(size, builder.facts.maximum(count, 1)) + 1)
     start = builder.iota(count) * size / count
     end = (builder.iota(count) * size + (size + count - 1)) / count
-    position = start.broadcast(windows, [0]) + builder.iota(windows[1])
-    return position, position < end.broadcast(windows, [0]), end - start
+    position = start.broadcast(table, [0]) + builder.iota(table[1])
+    return position, position < end.broadcast(table, [0]), end - start
 
 
 def _uneven_windows(combiner: str, x: Tensor, axis: int, count: Size) -> Tensor:

@@ -7,6 +7,7 @@ import torch
 from lowering.importer import sizes
 from lowering.importer.registry import Call, rule
 from lowering.importer.rules.arithmetic import scaled
+from lowering.importer.sizes import Size
 from lowering.importer.tensor import Tensor, elementwise, where
 
 _OVERLOADS = ("default", "Tensor_Tensor", "Tensor_Scalar", "Scalar_Tensor")
@@ -42,11 +43,11 @@ def _progression(op: Call, start: Any, step: Any) -> Tensor:
 
 
 @rule("fft_fftfreq", "fft_rfftfreq")
-def frequencies(op: Call, count: int, spacing: float, *_: Any) -> Tensor:
+def frequencies(op: Call, count: Size, spacing: float, *_: Any) -> Tensor:
     steps = op.builder.iota(op.shape[0])
     if "rfft" not in op.name:
-        steps = where(steps < (count + 1) // 2, steps, steps - count)
-    unit = 1 / op.builder.tensor(count * spacing, torch.float64)
+        steps = where(steps < sizes.ceil_divide(count, 2), steps, steps - count)
+    unit = 1 / (op.builder.tensor(count, torch.float64) * spacing)
     return steps.to(op.math_dtype) * unit.to(op.math_dtype)
 
 
@@ -73,7 +74,8 @@ def logspace(op: Call, start: Any, end: Any, _steps: Any, base: float, *_: Any) 
     origin, distance = (x.to(torch.float64) for x in _from_nearer_end(op, start, end))
     # As in C++, a difference of small integers does not wrap.
     dtype = op.dtype if op.dtype.is_floating_point else torch.int64
-    step = (end.to(dtype) - start.to(dtype)).to(torch.float64) / (op.shape[0] - 1)
+    span = (end.to(dtype) - start.to(dtype)).to(torch.float64)
+    step = span / op.builder.facts.maximum(op.shape[0] - 1, 1)
     return elementwise("power", base, origin + step * distance)
 
 

@@ -1,0 +1,67 @@
+"""Products and norms of matrices of dynamic size."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lowering.capture.decompositions.registry import for_dynamic_sizes, shapes_for_dynamic_sizes
+
+aten = torch.ops.aten
+
+
+@for_dynamic_sizes(aten.kron.default)
+def kron(a: Tensor, b: Tensor) -> Tensor:
+    rank = max(a.ndim, b.ndim)
+    outer, inner = ((1,) * (rank - x.ndim) + tuple(x.shape) for x in (a, b))
+    a = a.reshape([n for size in outer for n in (size, 1)])
+    b = b.reshape([n for size in inner for n in (1, size)])
+    return (a * b).reshape([m * n for m, n in zip(outer, inner, strict=True)])
+
+
+@for_dynamic_sizes(aten.linalg_multi_dot.default, aten.chain_matmul.default)
+def chain(factors: Sequence[Tensor]) -> Any:
+    """The cheapest order depends on the sizes. From a vector's end is never a bad one."""
+    ranks = [x.ndim for x in factors]
+    if len(ranks) < 2 or not {*ranks} <= {1, 2} or 1 in ranks[1:-1]:
+        return NotImplemented
+    if ranks[-1] == 1:
+        return functools.reduce(lambda product, x: x @ product, reversed(factors))
+    return functools.reduce(torch.matmul, factors)
+
+
+@for_dynamic_sizes(aten.linalg_matrix_norm.default)
+def matrix_norm(
+    a: Tensor, order: float, dim: Sequence[int] = (-2, -1), keepdim: bool = False, **how: Any
+) -> Any:
+    axes = [axis % max(a.ndim, 1) for axis in dim]
+    if len(axes) != 2 or len({*axes}) != 2 or abs(order) not in (1, 2, math.inf):
+        return NotImplemented
+    plane = a.to(how.get("dtype") or a.dtype).movedim(list(dim), (-2, -1))
+    if abs(order) == 2:
+        values = torch.linalg.svdvals(plane)
+    else:
+        values = torch.linalg.vector_norm(plane, 1, -2 if abs(order) == 1 else -1)
+    # The largest of no values is 0.
+    norm = torch.nn.functional.pad(values, (0, 1)).amax(-1) if order > 0 else values.amin(-1)
+    return norm.unsqueeze(min(axes)).unsqueeze(max(axes)) if keepdim else norm
+
+
+@for_dynamic_sizes(aten.vander.default)
+def vander(x: Tensor, N: int | None = None, increasing: bool = False) -> Any:
+    if x.ndim != 1:
+        return NotImplemented
+    is_first = torch.arange(x.shape[0] if N is None else N) == 0
+    powers = torch.where(is_first, 1, x.unsqueeze(1)).cumprod(1)
+    return powers if increasing else powers.flip(1)
+
+
+@shapes_for_dynamic_sizes(aten.geqrf.default)
+def reflections(a: Tensor) -> Any:
+    if a.ndim < 2:
+        return NotImplemented
+    *batch, rows, columns = a.shape
+    return a.new_empty(*batch, columns, rows).mT, a.new_empty(*batch, torch.sym_min(rows, columns))
