@@ -1,32 +1,65 @@
-"""What a program assumes about the memory of an input, if its result depends on that."""
+"""What a program assumes about an input beyond its shape and dtype, where that matters."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import torch
 
 from lowering.errors import ArgumentError
 
+PROPERTIES: dict[str, Callable[[torch.Tensor], bool]] = {
+    "requires_grad": lambda x: x.requires_grad,
+    "is_leaf": lambda x: x.is_leaf,
+    "is_conj": torch.Tensor.is_conj,
+    "is_neg": torch.Tensor.is_neg,
+    "is_inference": torch.Tensor.is_inference,
+    "is_pinned": torch.Tensor.is_pinned,
+    "_is_view": torch.Tensor._is_view,
+}
+_SEEN_BY_OPS = "as_strided or resize_, or a write to what reshape or contiguous may have copied"
+
 
 @dataclass(frozen=True)
 class InputLayout:
     position: int  # Among the signature's inputs.
-    order: list[int]  # The dimensions, from the largest stride to the smallest.
-    is_dense: bool  # Whether the elements must also lie side by side.
-    offset: int | None  # The storage offset, if it matters.
+    order: list[int] | None = None  # The dimensions, from the largest stride to the smallest.
+    is_dense: bool = False  # Whether the elements must also lie side by side.
+    offset: int | None = None  # The storage offset.
+    strides: list[int] | None = None
+    properties: Mapping[str, bool] = field(default_factory=dict)
+    # Of the inputs at these positions, those that must be this very tensor, and the others.
+    same_as: Sequence[int] = ()
+    apart_from: Sequence[int] = ()
+    cause: str = _SEEN_BY_OPS
 
-    def check(self, tensor: torch.Tensor, name: str) -> None:
-        ordered = tensor.permute(self.order)
-        steps = [s for n, s in zip(ordered.shape, ordered.stride(), strict=True) if n > 1 and s]
-        fits = ordered.is_contiguous() if self.is_dense else steps == sorted(steps, reverse=True)
-        if not fits:
+    def check(self, tensors: Sequence[torch.Tensor], names: Sequence[str]) -> None:
+        if isinstance(tensors, torch.Tensor):
+            return replace(self, position=0, same_as=(), apart_from=()).check([tensors], [names])
+        if problem := self._problem(tensors, names):
+            raise ArgumentError(
+                f"argument '{names[self.position]}': expected {problem}; the model's result "
+                f"depends on that through {self.cause}, so pass an argument like the example, or "
+                "compile with one like this"
+            )
+
+    def _problem(self, tensors: Sequence[torch.Tensor], names: Sequence[str]) -> str | None:
+        tensor = tensors[self.position]
+        if self.order is not None and not self._is_in_order(tensor.permute(self.order)):
             expected = f"its dimensions in memory order {self.order}{', dense' * self.is_dense}"
-            found = f"strides {tensor.stride()}"
-        elif self.offset not in (None, tensor.storage_offset()):
-            expected, found = f"storage offset {self.offset}", str(tensor.storage_offset())
-        else:
-            return
-        raise ArgumentError(
-            f"argument '{name}': expected {expected}, got {found}; the model's result depends on "
-            "that through as_strided or resize_, or a write to what reshape or contiguous may have "
-            "copied, so lay the argument out as the example was"
-        )
+            return f"{expected}, got strides {tensor.stride()}"
+        if self.strides is not None and list(tensor.stride()) != self.strides:
+            return f"strides {tuple(self.strides)}, got {tensor.stride()}"
+        if self.offset not in (None, tensor.storage_offset()):
+            return f"storage offset {self.offset}, got {tensor.storage_offset()}"
+        for name, value in self.properties.items():
+            if PROPERTIES[name](tensor) != value:
+                return f"{name} to be {value}"
+        for other in (*self.same_as, *self.apart_from):
+            if (is_same := tensors[other] is tensor) != (other in self.same_as):
+                words = "another tensor than" if is_same else "the same tensor as"
+                return f"{words} '{names[other]}'"
+        return None
+
+    def _is_in_order(self, ordered: torch.Tensor) -> bool:
+        steps = [s for n, s in zip(ordered.shape, ordered.stride(), strict=True) if n > 1 and s]
+        return ordered.is_contiguous() if self.is_dense else steps == sorted(steps, reverse=True)

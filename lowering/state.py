@@ -1,6 +1,7 @@
 """The buffers that a compiled model writes to."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
 
 import torch
 
@@ -34,14 +35,17 @@ class State(Mapping[str, torch.Tensor]):
     def __repr__(self) -> str:
         return f"<State({', '.join(self)})>"
 
-    def update(self, values: Mapping[str, torch.Tensor]) -> None:
+    def update(self, values: Mapping[str, torch.Tensor | float]) -> None:
         """Copies in new values for some or all of the names. A failure changes nothing."""
+        tensors: dict[str, Any] = {}
         for name, value in values.items():
             if name not in self._initial:
                 raise ArgumentError(f"'{name}' is not state; the model writes to {list(self)}")
             like = self._initial[name]
-            check_weight(name, str(like.dtype), like.shape, value, like.device)
-        copies = self._copy(values)
+            is_number = type(value) is int or (type(value) is float and like.is_floating_point())
+            tensors[name] = torch.tensor(value, dtype=like.dtype) if is_number else value
+            check_weight(name, str(like.dtype), like.shape, tensors[name], like.device)
+        copies = self._copy(tensors)
         with self._lock:
             self._values = self._values | copies
 

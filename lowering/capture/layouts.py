@@ -3,21 +3,22 @@
 import collections
 import operator
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import fx
 from torch._prims_common import is_contiguous_or_false
 from torch.export import ExportedProgram
-from torch.export.graph_signature import InputKind
-from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
+from torch.fx.experimental.symbolic_shapes import has_free_symbols, has_free_unbacked_symbols
 
-from lowering.capture import source
+from lowering.capture import nearest, source
+from lowering.capture.assumptions import ASSUMED, Identity
+from lowering.capture.memory import memories, user_inputs, written_by
 from lowering.capture.origin import Origin
 from lowering.capture.training import named_arguments
-from lowering.capture.writes import memories, written_by
 from lowering.errors import UnsupportedError
-from lowering.input_layout import InputLayout
+from lowering.input_layout import PROPERTIES, InputLayout
 
 aten = torch.ops.aten
 
@@ -58,10 +59,12 @@ def _by_stride(fake: torch.Tensor) -> list[int]:
 
 def pin(program: ExportedProgram) -> tuple[InputLayout, ...]:
     """Edits a `source.flat_copy`, and says what it then assumes about its inputs."""
+    inputs = _inputs(program)
     reshaped = list(_written_while_reshaped(program.graph))
+    layouts = (*_asked(program, inputs), *_resized(program.graph, inputs))
     if not reshaped and not any(map(_sees_layout, source.all_nodes(program.graph_module))):
-        return ()
-    layouts = tuple(_assumptions(program, reshaped))
+        return layouts
+    layouts += tuple(_assumptions(program.graph, inputs, reshaped))
     for module in source.graph_modules(program.graph_module):
         for node in filter(_sees_layout, list(module.graph.nodes)):
             _read_from_owner(node)
@@ -70,8 +73,71 @@ def pin(program: ExportedProgram) -> tuple[InputLayout, ...]:
     return layouts
 
 
+def tensors_whose_layout_matters(program: ExportedProgram) -> list[Any]:
+    """The fake values of those whose strides an op can see. It edits nothing."""
+    module = source.flat_copy(program).graph_module
+    seen = [node.all_input_nodes[0] for node in source.all_nodes(module) if _sees_layout(node)]
+    return [node.meta["val"] for node in (*_written_while_reshaped(module.graph), *seen)]
+
+
+def _inputs(program: ExportedProgram) -> list[fx.Node]:
+    """Those of the signature."""
+    kinds = (torch.Tensor, *torch.types.py_sym_types)
+    return [x for x in user_inputs(program) if isinstance(x.meta.get("val"), kinds)]
+
+
+def _asked(program: ExportedProgram, inputs: list[fx.Node]) -> Iterator[InputLayout]:
+    """What the model's Python has decided by."""
+    leaves = user_inputs(program)
+    for position, node in enumerate(inputs):
+        fake = node.meta["val"]
+        for fact in node.meta.get(ASSUMED, ()):
+            layout = InputLayout(position, cause=fact.cause)
+            if isinstance(fact, Identity):
+                sides = (fact.same_as, fact.apart_from)
+                same, apart = ([inputs.index(leaves[x]) for x in side] for side in sides)
+                yield replace(layout, same_as=same, apart_from=apart)
+            elif fact.subject in PROPERTIES:
+                yield replace(layout, properties={fact.subject: PROPERTIES[fact.subject](fake)})
+            else:
+                offset = hints([fake.storage_offset()])[0] if fact.subject == "offset" else None
+                yield replace(_like(layout, fake, fact.subject == "strides"), offset=offset)
+
+
+def _like(layout: InputLayout, fake: torch.Tensor, is_exact: bool = False) -> InputLayout:
+    """The strides of a dense tensor follow from its order, but for its dimensions of size 1."""
+    order = memory_order(fake)
+    if order is None or (is_exact and not has_free_symbols(fake.shape)):
+        return replace(layout, strides=hints(fake.stride()))
+    return replace(layout, order=order, is_dense=True)
+
+
+def _resized(graph: fx.Graph, inputs: list[fx.Node]) -> Iterator[InputLayout]:
+    """Eager's nearest resize has a kernel for channels-last, which may pick other pixels."""
+    for node in graph.nodes:
+        inner = [x for module in source.subgraphs(node) for x in source.all_nodes(module)]
+        for resize in filter(nearest.depends_on_layout, [node, *inner]):
+            cause = f"{Origin.op_name(resize)}{Origin.of(resize).place}"
+            reached = _laid_out_by(graph, set(node.all_input_nodes))
+            for position, given in enumerate(inputs):
+                if given in reached and memories(given):
+                    yield _like(InputLayout(position, cause=cause), given.meta["val"])
+
+
+def _laid_out_by(graph: fx.Graph, tensors: set[fx.Node]) -> set[fx.Node]:
+    """Most ops lay out their result as their operands are."""
+    reached = set(tensors)
+    for node in reversed(graph.nodes):
+        if node in reached and source.packet(node) not in _IGNORE_LAYOUT:
+            reached.update(node.all_input_nodes)
+    return reached
+
+
 def _written_while_reshaped(graph: fx.Graph) -> Iterator[fx.Node]:
     """The operands of ops such as `reshape`, where a write shows whether that made a view."""
+    for node in graph.nodes:
+        if any(any(_written_while_reshaped(x.graph)) for x in source.subgraphs(node)):
+            yield from filter(memories, node.all_input_nodes)
     written = {memory for node in graph.nodes for x in written_by(node) for memory in memories(x)}
     if not written:
         return
@@ -116,10 +182,12 @@ def _shows_sharing(reshape: fx.Node, both: set[int], later: list[fx.Node]) -> bo
     return True in written and _owner(reshape.all_input_nodes[0]).op == "placeholder"
 
 
-def _assumptions(program: ExportedProgram, reshaped: list[fx.Node]) -> Iterator[InputLayout]:
+def _assumptions(
+    graph: fx.Graph, inputs: list[fx.Node], reshaped: list[fx.Node]
+) -> Iterator[InputLayout]:
     users = [
         node
-        for node in program.graph.nodes
+        for node in graph.nodes
         if _sees_layout(node)
         or any(any(map(_sees_layout, source.all_nodes(x))) for x in source.subgraphs(node))
     ]
@@ -127,17 +195,7 @@ def _assumptions(program: ExportedProgram, reshaped: list[fx.Node]) -> Iterator[
     reached = {*reshaped, *(x for _, x in seen)}
     owners = set(map(_owner, reached))
     placed = {_owner(x) for user, x in seen if not _sees_layout(user) or _offset(user) is not None}
-    # Most ops lay out their result as their operands are.
-    for node in reversed(program.graph.nodes):
-        if node in reached and source.packet(node) not in _IGNORE_LAYOUT:
-            reached.update(node.all_input_nodes)
-    specs = program.graph_signature.input_specs
-    inputs = [
-        node
-        for spec, node in zip(specs, program.graph.find_nodes(op="placeholder"), strict=True)
-        if spec.kind == InputKind.USER_INPUT
-        and isinstance(node.meta.get("val"), (torch.Tensor, *torch.types.py_sym_types))
-    ]
+    reached = _laid_out_by(graph, reached)
     for position, node in enumerate(inputs):
         if node in reached and memories(node):
             fake = node.meta["val"]

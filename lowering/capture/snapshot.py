@@ -1,111 +1,176 @@
 """Records a model's Python objects, to tell what a call changed in them and to undo that."""
 
 import collections
-import contextlib
 import inspect
-import sys
 import types
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 
 from lowering import caches
+from lowering.capture import tables
+from lowering.capture.origin import is_user_file
+from lowering.capture.tables import ABSENT, Contents, Table
 
-ABSENT = object()
-_MODULE_TABLES = ("_buffers", "_parameters", "_modules")
-_MODULE_INTERNALS = frozenset(vars(torch.nn.Module()))
-_HOOK_TABLES = [name for name in _MODULE_INTERNALS if name.startswith("_forward_")]
-_LIBRARIES = sys.stdlib_module_names | {"torch", "numpy"}
+_ATOMS = (str, int, float, bool, bytes, type(None))
+
+
+@dataclass(eq=False)
+class Record:
+    """A table as it was. Its `owner` is None if it holds a variable."""
+
+    path: str
+    owner: Any
+    table: Table
+    before: Contents
+    is_in_cache: bool = False
+    # A variable that the model only reads may be another thread's to change.
+    is_watched: bool = True
+
+    def put(self, entries: Contents) -> None:
+        assert self.table.write is not None
+        self.is_watched = True
+        contents = self.table.read() | entries
+        self.table.write({key: x for key, x in contents.items() if x is not ABSENT})
+
+    @property
+    def is_of_attributes(self) -> bool:
+        """Whether the owner's class supplies what this table lacks."""
+        fields = getattr(self.owner, "__dict__", None)
+        return isinstance(fields, dict) and self.table.source is fields
 
 
 @dataclass(frozen=True)
-class Change:
-    path: str
-    table: Any  # A dict, or a list.
-    old: Any
-    new: Any
-    is_in_cache: bool
+class Cell:
+    record: Record
+    key: Any
+
+    @property
+    def path(self) -> str:
+        return join(self.record.path, self.key)
+
+    @property
+    def old(self) -> Any:
+        return self.record.before.get(self.key, ABSENT)
+
+    def get(self) -> Any:
+        return self.record.table.read().get(self.key, ABSENT)
+
+    def put(self, value: Any) -> None:
+        self.record.put({self.key: value})
+
+
+@dataclass(frozen=True)
+class Change(Cell):
+    new: Any = field(compare=False)
+
+    @property
+    def cell(self) -> Cell:
+        return Cell(self.record, self.key)
 
 
 class Snapshot:
-    """The contents of every list, dict and object that can be reached from the roots."""
+    """The contents of every container, object and variable that can be reached from the roots."""
 
-    def __init__(self, roots: dict[str, Any]) -> None:
-        self.paths: dict[int, str] = {}  # By the id of each tensor and container.
-        self.holders: collections.Counter[int] = collections.Counter()  # Places that hold each id.
-        self._tables: list[tuple[str, Any, dict[Any, Any], bool]] = []
-        self._hooks: list[tuple[dict[int, Any], set[int]]] = []
-        pending = [(name, root, False) for name, root in roots.items()]
-        for path, value, is_in_cache in pending:
-            self.holders[id(value)] += 1
-            if id(value) in self.paths or isinstance(value, str | int | float | None):
-                continue
-            self.paths[id(value)] = path
-            is_in_cache = is_in_cache or caches.is_cache(value)
-            if isinstance(value, torch.nn.Module):
-                self._hooks += [(vars(value)[name], {*vars(value)[name]}) for name in _HOOK_TABLES]
-            for table in _tables_of(value):
-                contents = _contents(table)
-                self._tables.append((path, table, contents, is_in_cache))
-                is_module = isinstance(value, torch.nn.Module)
-                pending += [
-                    (_join(path, key), child, is_in_cache)
-                    for key, child in contents.items()
-                    if not (is_module and key in _MODULE_INTERNALS)
-                ]
+    def __init__(self, roots: dict[str, Any], follows_code: bool = False) -> None:
+        self.paths: dict[int, str] = {}  # By the id of each tensor and object.
+        self.objects: dict[int, Any] = {}
+        self.holders: dict[int, list[Cell]] = collections.defaultdict(list)
+        self.records: list[Record] = []
+        self._variables: dict[Any, Record] = {}
+        self._names: set[str] = set()
+        self._pending = collections.deque((name, root, False) for name, root in roots.items())
+        # These wait, so that a tensor is named by its path in the model where it has one.
+        self._code: collections.deque[tuple[str, Any, bool]] = collections.deque()
+        while queue := self._pending or (follows_code and self._code):
+            self._visit(*queue.popleft())
 
     @classmethod
     def of(cls, model: torch.nn.Module) -> "Snapshot":
-        """A function's state is in the variables that it uses."""
-        function = vars(model).get("forward")
-        roots: dict[str, Any] = {"": model}
-        if inspect.ismethod(function):
-            roots["self"] = function.__self__
-        elif inspect.isfunction(function):
-            with contextlib.suppress(ValueError):  # A variable may have no value yet.
-                variables = inspect.getclosurevars(function)
-                roots |= {**variables.globals, **variables.nonlocals}
-        return cls(roots)
+        return cls({"": model}, follows_code=True)
+
+    @property
+    def functions(self) -> list[types.FunctionType]:
+        return [x for x in self.objects.values() if type(x) is types.FunctionType]
 
     def changes(self) -> Iterator[Change]:
-        for path, table, before, is_in_cache in self._tables:
-            after = _contents(table)
-            for key in before | after:
-                old, new = before.get(key, ABSENT), after.get(key, ABSENT)
-                is_equal = type(old) is type(new) and type(old) in (int, float) and old == new
-                if old is not new and not is_equal:
-                    yield Change(_join(path, key), table, old, new, is_in_cache)
+        for record in self.records:
+            if record.is_watched and record.table.write:
+                after = record.table.read()
+                for key in record.before | after:
+                    new = after.get(key, ABSENT)
+                    if not is_same(record.before.get(key, ABSENT), new):
+                        yield Change(record, key, new)
 
     def restore(self) -> None:
-        changed = {id(change.table) for change in self.changes()}
-        for _, table, before, _ in self._tables:
-            if id(table) in changed and isinstance(table, list):
-                table[:] = before.values()
-            elif id(table) in changed:
-                table.clear()
-                table.update(before)
-        # A model that adds hooks in its first call has just lost its note of that.
-        for hooks, known in self._hooks:
-            for key in hooks.keys() - known:
-                del hooks[key]
+        for record in {change.record for change in self.changes()}:
+            assert record.table.write is not None
+            record.table.write(record.before)
+
+    def _visit(self, path: str, value: Any, is_in_cache: bool) -> None:
+        if id(value) in self.paths:
+            return
+        kind = type(value)
+        while path in self._names:
+            path += "'"
+        self._names.add(path)
+        self.paths[id(value)], self.objects[id(value)] = path, value
+        is_in_cache = is_in_cache or caches.is_cache(value)
+        for table in tables.tables_of(value):
+            self._record(Record(path, value, table, table.read(), is_in_cache))
+        if kind is types.FunctionType:
+            self._follow(value)
+        elif kind is types.MethodType:
+            self._code += [("self", value.__self__, False), (path, value.__func__, False)]
+        elif kind in (staticmethod, classmethod):
+            self._code.append((path, value.__func__, False))
+        elif kind is property:
+            self._code += [(path, x, False) for x in (value.fget, value.fset) if x]
+        else:
+            bases = value.__bases__ if issubclass(kind, type) else [kind]
+            self._code += [(x.__name__, x, False) for x in bases if tables.is_users(x)]
+            if issubclass(kind, type) and tables.is_users(value):
+                special = (x for name, x in vars(value).items() if name.startswith("__"))
+                self._code += [(x.__qualname__, x, False) for x in special if inspect.isfunction(x)]
+
+    def _record(self, record: Record, file: str | None = None) -> None:
+        """With a `file`, code from other files is left out."""
+        self.records.append(record)
+        for key, child in record.before.items():
+            if type(child) in _ATOMS:
+                continue
+            self.holders[id(child)].append(Cell(record, key))
+            is_code = issubclass(type(child), types.FunctionType | type)
+            if not (is_code and file) or _file_of(child) == file:
+                queue = self._code if is_code else self._pending
+                queue.append((join(record.path, key), child, record.is_in_cache))
+
+    def _follow(self, function: types.FunctionType) -> None:
+        code = function.__code__
+        if not is_user_file(code.co_filename):
+            # A decorator of torch's, or the module that stands for a function, holds the user's.
+            held = (x.cell_contents for x in function.__closure__ or () if x != types.CellType())
+            self._code += [("self", x, False) for x in held if inspect.isroutine(x)]
+            return
+        for key, table, is_assigned in tables.variables_of(function):
+            if key not in self._variables:
+                record = self._variables[key] = Record("", None, table, table.read(), False, False)
+                # A library's imports lead to all the rest of it.
+                is_import = tables.is_installed(code) and isinstance(key, tuple)
+                self._record(record, code.co_filename if is_import else None)
+            self._variables[key].is_watched |= is_assigned
 
 
-def _tables_of(value: Any) -> list[Any]:
-    if isinstance(value, torch.nn.Module):
-        return [vars(value), *(vars(value)[name] for name in _MODULE_TABLES)]
-    if type(value) in (list, tuple, dict):
-        return [value]
-    is_users = type(value).__module__.partition(".")[0] not in _LIBRARIES
-    is_object = is_users and not isinstance(value, torch.Tensor | type)
-    has_fields = is_object or isinstance(value, types.SimpleNamespace)
-    return [vars(value)] if has_fields and hasattr(value, "__dict__") else []
+def _file_of(code: Any) -> str | None:
+    return code.__code__.co_filename if inspect.isfunction(code) else None
 
 
-def _contents(table: Any) -> dict[Any, Any]:
-    return dict(enumerate(table) if isinstance(table, list | tuple) else table.items())
+def is_same(a: Any, b: Any) -> bool:
+    return a is b or (type(a) is type(b) and type(a) in _ATOMS and repr(a) == repr(b))
 
 
-def _join(path: str, key: Any) -> str:
-    return f"{path}.{key}" if path else str(key)
+def join(path: str, key: Any) -> str:
+    name = key if isinstance(key, str | int | tuple) else type(key).__name__
+    return f"{path}.{name}" if path else str(name)

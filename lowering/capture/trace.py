@@ -1,6 +1,7 @@
 """Runs `torch.export` on whatever the user gave as a model."""
 
 import contextlib
+import functools
 import inspect
 import os
 import traceback
@@ -14,8 +15,8 @@ from torch.export import ExportedProgram
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.utils import _pytree as pytree
 
-from lowering.capture import extent, fixed_values, idioms, patches
-from lowering.capture.assignments import Assignments, watching
+from lowering.capture import assumptions, extent, fixed_values, idioms, patches
+from lowering.capture.assignments import Assignments
 from lowering.capture.origin import is_user_file
 from lowering.capture.patches import keywords
 from lowering.errors import ArgumentError, Error, ExportError, FormatError
@@ -74,15 +75,11 @@ def trace(model: Any, args: Any, kwargs: Any, dynamic_shapes: Any) -> Traced:
         raise ArgumentError("argument 'args': a module or function needs a tuple of example inputs")
     extent.check_arguments(*given)
     module = as_module(model)
-
-    def attempt() -> tuple[ExportedProgram, Assignments]:
-        with watching(module) as assignments:
-            return _export(module, *given, dynamic_shapes, assignments), assignments
-
+    export = functools.partial(_export, module, *given, dynamic_shapes)
+    attempt = functools.partial(assumptions.settled, module, given, export)
     with quietly():
         program, assignments = fixed_values.where_needed(module, attempt)
     extent.check_program(program)
-    assignments.check(program)
     return Traced(program, module, given, assignments)
 
 
@@ -160,7 +157,7 @@ def _without_repeats(example: Any) -> Any:
     def distinct(tensor: torch.Tensor) -> torch.Tensor:
         is_repeat = id(tensor) in seen
         seen.add(id(tensor))
-        return tensor.detach().clone() if is_repeat else tensor
+        return tensor.detach().clone().requires_grad_(tensor.requires_grad) if is_repeat else tensor
 
     tensors = [id(leaf) for leaf in pytree.tree_leaves(example) if isinstance(leaf, torch.Tensor)]
     if len(set(tensors)) == len(tensors):

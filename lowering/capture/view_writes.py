@@ -11,8 +11,9 @@ import torch
 from torch import fx
 
 from lowering.capture import layouts, source
+from lowering.capture.memory import memories, written_by
 from lowering.capture.origin import Origin
-from lowering.capture.writes import CASTS, memories, written_by
+from lowering.capture.writes import CASTS
 from lowering.errors import UnsupportedError
 
 aten = torch.ops.aten

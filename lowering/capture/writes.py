@@ -4,7 +4,6 @@ Functionalization needs each written tensor to be a buffer or an input with memo
 constants become buffers, and tensors that the example shows to be one memory are joined.
 """
 
-import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -16,11 +15,11 @@ from torch.export.graph_signature import InputKind, OutputKind
 from torch.utils import _pytree as pytree
 
 from lowering.capture import source
+from lowering.capture.memory import memories, user_inputs, viewed_by, written_by
 from lowering.capture.origin import Origin
 from lowering.capture.overlaps import join_conflicts
 from lowering.capture.snapshot import Snapshot
 from lowering.capture.trace import Traced
-from lowering.capture.training import named_arguments
 from lowering.errors import UnsupportedError
 from lowering.sharing import Sharing
 
@@ -31,7 +30,6 @@ MUTATIONS = (
     OutputKind.BUFFER_MUTATION,
     OutputKind.PARAMETER_MUTATION,
 )
-_HARMLESS = (aten.detach_.default, aten.requires_grad_.default)
 # These return the tensor itself, if it needs no change.
 CASTS = (
     aten.to.dtype,
@@ -71,7 +69,7 @@ class _Uses:
         roots: dict[fx.Node, set[fx.Node]] = {}
         for time, node in enumerate(graph.nodes):
             roots[node] = {node} if node.op == "placeholder" else set()
-            roots[node].update(*(roots[viewed] for viewed in _viewed(node)))
+            roots[node].update(*(roots[viewed] for viewed in viewed_by(node)))
             # An op of PyTorch's own reads all that it needs before it writes, or else raises.
             late = getattr(node.target, "namespace", None) != "aten"
             for root in set().union(*(roots[read] for read in node.all_input_nodes)):
@@ -82,48 +80,6 @@ class _Uses:
     def of(self, nodes: Sequence[fx.Node]) -> Sharing:
         firsts = {i: self.first_writes[n] for i, n in enumerate(nodes) if n in self.first_writes}
         return Sharing(firsts, tuple(self.last_reads.get(node, 0) for node in nodes))
-
-
-def _annotated(node: fx.Node, wanted: Callable[[Any], bool]) -> list[fx.Node]:
-    if not isinstance(node.target, torch._ops.OpOverload):
-        return []
-    names = [a.name for a in node.target._schema.arguments if a.alias_info and wanted(a.alias_info)]
-    values = pytree.tree_leaves([named_arguments(node)[name] for name in names])
-    return [value for value in values if isinstance(value, fx.Node)]
-
-
-def written_by(node: fx.Node) -> list[fx.Node]:
-    if torch.Tag.inplace_view in getattr(node.target, "tags", ()):
-        changed: Any = node.args[0]
-        if changed.op == "placeholder" and node.target not in _HARMLESS:
-            raise UnsupportedError(
-                f"{Origin.op_name(node)}{Origin.of(node).place}: it changes the shape or strides "
-                f"of '{changed.name}' in place; use the form without the underscore"
-            )
-        return []
-    return _annotated(node, lambda alias: alias.is_write)
-
-
-def _viewed(node: fx.Node) -> list[fx.Node]:
-    """The arguments whose memory the result may share. A few ops do so without declaring it."""
-    if node.target is operator.getitem:
-        return node.all_input_nodes
-    own = memories(node)
-    shared = [read for read in node.all_input_nodes if own & memories(read)]
-    return shared + _annotated(node, lambda alias: True)
-
-
-def memories(node: fx.Node) -> set[int]:
-    value = node.meta.get("val")
-    values = value if isinstance(value, tuple | list) else [value]
-    dense = [x for x in values if isinstance(x, torch.Tensor) and x.layout == torch.strided]
-    return {_unbatched(tensor).untyped_storage()._cdata for tensor in dense}
-
-
-def _unbatched(tensor: torch.Tensor) -> torch.Tensor:
-    while torch._C._functorch.is_functorch_wrapped_tensor(tensor):
-        tensor = torch._C._functorch.get_unwrapped(tensor)
-    return tensor
 
 
 def _weights(program: ExportedProgram) -> Iterator[tuple[fx.Node, Any, torch.Tensor]]:
@@ -138,19 +94,19 @@ def _weights(program: ExportedProgram) -> Iterator[tuple[fx.Node, Any, torch.Ten
 def prepare(program: ExportedProgram, traced: Traced) -> Writes:
     """Edits `program`, a `source.flat_copy` of the traced one."""
     _drop_idle_copies(program)
-    specs = program.graph_signature.input_specs
-    placeholders = zip(specs, program.graph.find_nodes(op="placeholder"), strict=True)
-    given = [node for spec, node in placeholders if spec.kind == InputKind.USER_INPUT]
-    inputs = [node for node in given if isinstance(node.meta.get("val"), torch.Tensor)]
+    given = user_inputs(program)
+    inputs = [x for x in given if isinstance(x.meta.get("val"), torch.Tensor | torch.SymInt)]
     uses = _Uses(program)
     returned = dict(_returned_inputs(program, inputs))
     order = uses.of(inputs)
     if not uses.first_writes:
         return Writes(order, returned, {})
-    examples = [x for x in pytree.tree_leaves(traced.example) if isinstance(x, torch.Tensor)]
-    ties = join_conflicts(order, inputs, examples) if len(examples) == len(inputs) else []
+    leaves = dict(zip(given, pytree.tree_leaves(traced.example), strict=False))
+    found = [leaves.get(node) for node in inputs] if len(leaves) == len(given) else [None]
+    examples: list[Any] = [torch.tensor(x) if isinstance(x, int) else x for x in found]
+    ties = join_conflicts(order, inputs, examples) if all(map(torch.is_tensor, examples)) else []
     # Functionalization must not see which inputs shared memory in the example.
-    for node in inputs if order.first_writes else ():
+    for node in filter(memories, inputs) if order.first_writes else ():
         fake = node.meta["val"]
         with fake.fake_mode:
             node.meta["val"] = torch.empty_strided(fake.shape, fake.stride(), dtype=fake.dtype)

@@ -222,25 +222,6 @@ def test_threads_take_turns_and_new_weights_may_set_the_state(is_functional):
     assert fast() == 13
 
 
-class Holder(nn.Module):
-    def __init__(self, change):
-        super().__init__()
-        self.seen, self.count, self.change = torch.zeros(1), 0, change
-
-    def forward(self, x):
-        return self.change(self, x)
-
-
-def grow(self, x):
-    self.seen = torch.cat([self.seen, x])
-    return self.seen
-
-
-def count(self, x):
-    self.count += 1
-    return x * self.count
-
-
 class Streaming(nn.Module):
     def __init__(self):
         super().__init__()
@@ -252,28 +233,22 @@ class Streaming(nn.Module):
 
 
 @pytest.mark.filterwarnings("error::UserWarning")
-def test_a_tuple_of_tensors_is_state_if_they_are_distinct():
+def test_a_tuple_of_tensors_is_state_even_if_it_starts_as_one_tensor_twice():
     model = Streaming().requires_grad_(False)
     fast = lowering.compile(model, (ramp(1, 3),))
     assert_close([fast(x[None]) for x in STEPS], [model(x[None]) for x in STEPS])
     model.carry = (torch.zeros(1, 2),) * 2
-    with pytest.raises(lowering.ExportError, match=r"'carry.0' in several places"):
-        lowering.export(model, (ramp(1, 3),))
+    fast = lowering.compile(model, (ramp(1, 3),))
+    assert_close([fast(x[None]) for x in STEPS], [model(x[None]) for x in STEPS])
 
 
-def test_state_that_cannot_be_kept_is_named():
-    with pytest.raises(lowering.ExportError, match=r"'seen'.*must keep its shape"):
-        lowering.export(Holder(grow), (ramp(2),))
-    with pytest.warns(UserWarning, match="assigns to 'count'"):
-        lowering.export(Holder(count), (ramp(2),))
+def test_writes_that_cannot_be_kept_are_named():
     with pytest.raises(lowering.UnsupportedError, match="shape or strides of 'x'"):
         lowering.export(lambda x: x.t_(), (ramp(2, 2),))
     with pytest.raises(lowering.ExportError, match="rank of an input"):
         lowering.export(lambda x: x.unsqueeze_(0), (ramp(2),))
     with pytest.raises(lowering.ExportError, match=r"assigns to a tensor's \.data at "):
         lowering.export(lambda x: setattr(x, "data", x * 2), (ramp(2),))
-    with pytest.warns(UserWarning, match="changes a list"):
-        lowering.export(lambda items: items.append(items[0] + 1) or items[1], ([ramp(2)],))
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ import sympy
 import torch
 
 from lowering.capture.layouts import hints
+from lowering.capture.nearest import FEW_CHANNELS
 from lowering.importer import hlo, sizes
 from lowering.importer.registry import Call, rule
 from lowering.importer.rules import resize_filters
@@ -14,7 +15,6 @@ from lowering.importer.tensor import Tensor, where
 
 # Up to this height + width, eager's 2-D nearest kernel works in f32 and knows 1x and 2x.
 _SMALL_OUTPUT = 128
-_FEW_CHANNELS = 3
 _CUBIC_A = -0.75
 
 
@@ -25,7 +25,7 @@ def is_channels_last_nearest(op: Call) -> bool:
     shape, strides = hints(op.example.shape), hints(op.example.stride())
     layout = torch.channels_last if len(shape) == 4 else torch.channels_last_3d
     like = torch.empty_strided(shape, strides, device="meta")
-    return shape[1] > _FEW_CHANNELS and like.is_contiguous(memory_format=layout)
+    return shape[1] > FEW_CHANNELS and like.is_contiguous(memory_format=layout)
 
 
 @rule(*overloads("upsample_nearest1d", "upsample_nearest2d", "upsample_nearest3d"))

@@ -1,0 +1,65 @@
+"""Reads from a frame's source what it does with the answer to a question about a tensor."""
+
+import ast
+import functools
+import itertools
+import linecache
+import types
+
+_LAYOUT_METHODS = ("is_contiguous", "stride", "dim", "size")
+
+
+def surroundings(frame: types.FrameType) -> list[ast.AST]:
+    """The call that the frame is making, then what encloses it. Empty without the source."""
+    code = frame.f_code
+    _, line, _, column = next(itertools.islice(code.co_positions(), frame.f_lasti // 2, None))
+    parents = _parents("".join(linecache.getlines(code.co_filename, frame.f_globals)))
+    calls = (x for x in parents if isinstance(x, ast.Call))
+    found: list[ast.AST] = [x for x in calls if (x.end_lineno, x.end_col_offset) == (line, column)]
+    while found and found[-1] in parents:
+        found.append(parents[found[-1]])
+    return found
+
+
+@functools.lru_cache(maxsize=4)
+def _parents(text: str) -> dict[ast.AST, ast.AST]:
+    try:
+        nodes = ast.walk(ast.parse(text))
+    except SyntaxError:  # The file has changed since it was imported.
+        return {}
+    return {child: node for node in nodes for child in ast.iter_child_nodes(node)}
+
+
+def compared_with(around: list[ast.AST]) -> int | None:
+    """The constant in `call() == constant` or `call() != constant`."""
+    match around[1:2]:
+        case [ast.Compare(_, [ast.Eq() | ast.NotEq()], [ast.Constant(int(constant))])]:
+            return constant
+    return None
+
+
+def only_chooses_a_copy(around: list[ast.AST]) -> bool:
+    """As in `x if x.is_contiguous() else x.contiguous()`, or the same as a statement."""
+    for test, choice in itertools.pairwise(around):
+        if isinstance(choice, ast.If | ast.IfExp):
+            return test is choice.test and _only_asks(test) and _gives_one_tensor(choice)
+    return False
+
+
+def _only_asks(test: ast.AST) -> bool:
+    calls = [x.func for x in ast.walk(test) if isinstance(x, ast.Call)]
+    is_plain = all(isinstance(x, ast.Attribute) and x.attr in _LAYOUT_METHODS for x in calls)
+    return is_plain and not any(isinstance(x, ast.NamedExpr) for x in ast.walk(test))
+
+
+def _gives_one_tensor(choice: ast.If | ast.IfExp) -> bool:
+    if isinstance(choice, ast.IfExp):
+        return _uncopied(choice.body) == _uncopied(choice.orelse)
+    return all(
+        isinstance(x, ast.Assign) and [*map(ast.unparse, x.targets)] == [_uncopied(x.value)]
+        for x in (*choice.body, *choice.orelse)
+    )
+
+
+def _uncopied(value: ast.expr) -> str:
+    return ast.unparse(value).removesuffix(".contiguous()")

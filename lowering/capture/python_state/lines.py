@@ -1,0 +1,48 @@
+"""Finds the line of the user's that makes a change, by checking after each one."""
+
+import contextlib
+import sys
+import traceback
+import types
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+
+from lowering.capture.origin import is_user_file
+
+
+def running() -> str:
+    """Words for the model's line that is running, if one is."""
+    for frame, line in traceback.walk_stack(None):
+        if is_user_file(frame.f_code.co_filename):
+            return f" at {frame.f_code.co_filename}:{line}"
+        if frame.f_globals is vars(torch.export):
+            break
+    return ""
+
+
+@contextlib.contextmanager
+def after_each(check: Callable[[str], None]) -> Iterator[None]:
+    """Gives `check` the words for the line that has just run in this thread."""
+    places: list[str] = []
+
+    def step(frame: types.FrameType, event: str, _: Any) -> Any:
+        if not is_user_file(frame.f_code.co_filename):
+            return None
+        if places and places[-1]:
+            check(places[-1])
+        if event == "call":
+            places.append("")
+        elif event == "line":
+            places[-1] = f" at {frame.f_code.co_filename}:{frame.f_lineno}"
+        elif event == "return":
+            places.pop()
+        return step
+
+    previous = sys.gettrace()
+    sys.settrace(step)
+    try:
+        yield
+    finally:
+        sys.settrace(previous)

@@ -1,0 +1,126 @@
+"""Keeps a trace away from iterators, random numbers and changing arrays, whose state is hidden."""
+
+import contextlib
+import functools
+import random
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any, NoReturn
+
+import numpy as np
+
+from lowering.capture.origin import is_user_file
+from lowering.capture.patches.registry import replaced
+from lowering.capture.python_state import lines, unknown
+from lowering.capture.python_state.plan import Plan, Refusal, Treatment
+from lowering.capture.snapshot import Snapshot
+from lowering.errors import ExportError
+
+
+class StandIns:
+    def __init__(self, plan: Plan, model: Snapshot) -> None:
+        self._plan, self._model = plan, model
+        self._generators: dict[int, unknown.Generator] = {}
+        self._arrays = [
+            (model.paths[key], x, x.copy())
+            for key, x in model.objects.items()
+            if type(x) is np.ndarray and x.flags.writeable
+        ]
+        self._last_draw: Callable[[], NoReturn] | None = None
+        self.error: ExportError | None = None  # Kept, since the model may catch it.
+
+    @contextlib.contextmanager
+    def installed(self) -> Iterator[None]:
+        """Restoring the snapshot takes them out of the model."""
+        for key, value in self._model.objects.items():
+            cells = [x for x in self._model.holders.get(key, ()) if x.record.table.write]
+            if cells and (stand_in := self._stand_in(self._model.paths[key], value)) is not None:
+                for cell in cells:
+                    cell.put(stand_in)
+        with contextlib.ExitStack() as stack:
+            for module in (random, np.random):
+                for name in module.__all__:
+                    if unknown.generator_of(getattr(module, name)):
+                        stack.enter_context(replaced(module, name, self._drawn))
+            stack.enter_context(replaced(np.random, "seed", self._seeded))
+            stack.enter_context(replaced(np.random, "default_rng", self._made))
+            try:
+                yield
+            finally:
+                for _, array, before in self.changed_arrays():
+                    array[...] = before
+
+    def begin_call(self) -> None:
+        for generator in self._generators.values():
+            generator.is_seeded = False
+
+    def end_call(self) -> None:
+        if self.error:
+            raise self.error
+        for path, _, _ in self.changed_arrays():
+            if self._plan.treatment(path) != Treatment.EXACT:
+                raise Refusal(path, "a NumPy array that its result depends on; keep it in a buffer")
+            self._plan.treat(path, Treatment.UNKNOWN)
+
+    def changed_arrays(self) -> list[tuple[str, np.ndarray, np.ndarray]]:
+        return [entry for entry in self._arrays if entry[1].tobytes() != entry[2].tobytes()]
+
+    def _stand_in(self, path: str, value: Any) -> Any:
+        if real := unknown.generator_of(value):
+            generator = self._generator(real)
+            return generator if real is value else _Method(generator, value.__name__)
+        if unknown.is_iterator(value):
+            what = f"takes a value from the iterator '{path}'"
+            return unknown.Unknown(type(value), lambda: self._refuse(what + lines.running()))
+        if type(value) is np.ndarray and self._plan.treatment(path) == Treatment.UNKNOWN:
+            return unknown.Unknown(np.ndarray, functools.partial(self._plan.need, path))
+        return None
+
+    def _generator(self, real: Any) -> unknown.Generator:
+        return self._generators.setdefault(id(real), unknown.Generator(real, self._note_draw))
+
+    def _note_draw(self) -> Callable[[], NoReturn]:
+        what = f"depends on a random number from Python or NumPy{lines.running()}"
+        self._last_draw = functools.partial(self._refuse, what)
+        return self._last_draw
+
+    def blame(self) -> bool:
+        """For native code that has turned a stand-in down. True if the plan has changed."""
+        paths = [x for x, _, _ in self._arrays if self._plan.treatment(x) == Treatment.UNKNOWN]
+        for path in paths:
+            self._plan.give_up(path, "")
+        return bool(paths or (self._last_draw and self._last_draw()))
+
+    def _refuse(self, what: str) -> NoReturn:
+        self.error = ExportError(
+            f"the model {what}, which would be the same in every compiled call; "
+            "pass the value in as a tensor"
+        )
+        raise self.error
+
+    def _drawn(self, method: Any, *args: Any, **kwargs: Any) -> Any:
+        if not _is_users_call():
+            return method(*args, **kwargs)
+        return getattr(self._generator(method.__self__), method.__name__)(*args, **kwargs)
+
+    def _seeded(self, function: Any, *args: Any, **kwargs: Any) -> Any:
+        if not _is_users_call():
+            return function(*args, **kwargs)
+        return self._generator(np.random.mtrand._rand).seed(*args, **kwargs)
+
+    def _made(self, function: Any, seed: Any = None) -> Any:
+        real = function(seed)
+        return self._generator(real) if seed is None and _is_users_call() else real
+
+
+class _Method:
+    def __init__(self, generator: unknown.Generator, name: str) -> None:
+        self._generator, self._name = generator, name
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return getattr(self._generator, self._name)(*args, **kwargs)
+
+
+def _is_users_call() -> bool:
+    """Between this and the caller are a replacement, and the function that chose it."""
+    return is_user_file(sys._getframe(3).f_code.co_filename)

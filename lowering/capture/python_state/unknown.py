@@ -1,0 +1,166 @@
+"""Stands in for a value that a compiled model cannot keep, and reports any use that could show."""
+
+import io
+import itertools
+import random
+import sys
+import types
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils import _pytree as pytree
+
+from lowering.capture.origin import is_user_file
+
+_GENERATORS = (random.Random, np.random.RandomState, np.random.Generator)
+# No operation on one of these gives None, which `is` would tell from a stand-in unseen.
+_NUMERIC = (torch.Tensor, np.ndarray, np.generic, int, float, str, *torch.types.py_sym_types)
+_ADDITIONS = (
+    "append",
+    "appendleft",
+    "extend",
+    "add",
+    "update",
+    "insert",
+    "clear",
+    "discard",
+    "put",
+)
+_ARITHMETIC = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift"
+_OPERATORS = [f"{side}{name}" for name in _ARITHMETIC.split() for side in ("", "r", "i")]
+_OPERATORS += ["neg", "pos", "abs", "invert", "round", "lt", "le", "gt", "ge", "eq", "ne"]
+_READS = ["bool", "len", "iter", "contains", "index", "int", "float", "hash", "array", "delitem"]
+
+
+class Unknown:
+    """What is computed from one is another. `fail` is called where the value itself is needed."""
+
+    def __init__(self, kind: type, fail: Callable[[], Any]) -> None:
+        vars(self).update(kind_=kind, fail_=fail)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        # PyTorch's own code must go through __torch_function__.
+        kind = vars(self)["kind_"]
+        return Unknown if issubclass(kind, torch.Tensor) and _is_torch_asking() else kind
+
+    def __getattr__(self, name: str) -> Any:
+        kind = vars(self)["kind_"]
+        if name.startswith("__"):
+            raise AttributeError(name)
+        if name in _ADDITIONS and not issubclass(kind, _NUMERIC):
+            return lambda *_, **__: None
+        return self._derived()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        pass
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        pass
+
+    def __repr__(self) -> str:
+        return "?"
+
+    def __format__(self, _: str) -> str:
+        return "?"
+
+    def __next__(self) -> Any:
+        is_endless = vars(self)["kind_"] is itertools.count
+        return Unknown(float, vars(self)["fail_"]) if is_endless else self._fail()
+
+    def __iadd__(self, other: Any) -> Any:
+        return self
+
+    def __add__(self, other: Any) -> Any:
+        return self if issubclass(vars(self)["kind_"], list | tuple) else self._derived(other)
+
+    @classmethod
+    def __torch_function__(cls, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        unknown = next(x for x in pytree.tree_leaves((args, kwargs)) if type(x) in _STAND_INS)
+        name = getattr(function, "__name__", "")
+        is_method = name.startswith("__")
+        writes = name.startswith(("__i", "__set")) if is_method else name.endswith("_")
+        if writes or "out" in (kwargs or {}):
+            unknown._fail()
+        return Unknown(torch.Tensor, vars(unknown)["fail_"])
+
+    def _derived(self, *others: Any, **_: Any) -> Any:
+        if not issubclass(vars(self)["kind_"], _NUMERIC):
+            self._fail()
+        return Unknown(vars(self)["kind_"], vars(self)["fail_"])
+
+    def _fail(self, *_: Any, **__: Any) -> Any:
+        return vars(self)["fail_"]()
+
+
+for _name in (*_OPERATORS, "call", "getitem"):
+    if f"__{_name}__" not in vars(Unknown):
+        setattr(Unknown, f"__{_name}__", Unknown._derived)
+for _name in _READS:
+    setattr(Unknown, f"__{_name}__", Unknown._fail)
+
+
+class _UnknownFraction(Unknown):
+    """A draw from [0, 1), as a model compares with a probability that is 0 or 1 in inference."""
+
+    def __lt__(self, other: Any) -> Any:
+        is_decided = type(other) in (int, float) and not 0 < other < 1
+        return other >= 1 if is_decided else self._derived()
+
+    def __ge__(self, other: Any) -> Any:
+        below = self < other
+        return not below if type(below) is bool else below
+
+    # A draw is as good as never exactly 0.
+    __le__, __gt__ = __lt__, __ge__
+    __hash__ = Unknown._fail
+
+
+class Generator:
+    """A source of random numbers. Its draws are known only once the call itself has seeded it."""
+
+    def __init__(self, real: Any, note_draw: Callable[[], Callable[[], Any]]) -> None:
+        """`note_draw` gives what to call if that draw is needed."""
+        self._real, self._note_draw, self.is_seeded = real, note_draw, False
+
+    def __getattr__(self, name: str) -> Any:
+        real = getattr(self._real, name)
+        if self.is_seeded or name in ("getstate", "get_state") or not callable(real):
+            return real
+
+        def draw(*args: Any, **kwargs: Any) -> Any:
+            given = [x for x in (*args, *kwargs.values()) if x is not None]
+            if name == "seed":
+                self.is_seeded = bool(given)
+                return real(*args, **kwargs) if given else None
+            if name in ("shuffle", "choice", "setstate", "set_state") or "out" in kwargs:
+                self._note_draw()()
+            is_fraction = name in ("random", "rand") and not given
+            is_fraction |= name == "uniform" and (args, kwargs) in (((), {}), ((0, 1), {}))
+            return (_UnknownFraction if is_fraction else Unknown)(float, self._note_draw())
+
+        return draw
+
+
+_STAND_INS = (Unknown, _UnknownFraction)
+
+
+def is_unknown(value: Any) -> bool:
+    return type(value) in _STAND_INS
+
+
+def generator_of(value: Any) -> Any:
+    """The source of random numbers that `value` is, or is a method of."""
+    is_method = isinstance(value, types.MethodType | types.BuiltinMethodType)
+    owner = value.__self__ if is_method else value
+    return owner if isinstance(owner, _GENERATORS) else None
+
+
+def is_iterator(value: Any) -> bool:
+    return isinstance(value, Iterator) and not isinstance(value, io.IOBase | torch.nn.Module)
+
+
+def _is_torch_asking() -> bool:
+    return not is_user_file(sys._getframe(2).f_code.co_filename)

@@ -1,0 +1,102 @@
+"""The hidden buffers of one export, and the marks by which `joining` finds them in its graph."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import sympy
+import torch
+from torch import fx
+from torch.utils._sympy.interp import sympy_interp
+from torch.utils._sympy.reference import PythonReferenceAnalysis
+
+from lowering.capture.python_state import recipes
+
+CALL = "lowering_call"  # On each traced node: the index of its call, or None in a condition.
+ROLE = "lowering_role"  # On a result: what it is, and which one.
+PHASE = "phase"
+
+
+class Variables:
+    def __init__(self, taken: set[str]) -> None:
+        """`taken` has the paths of the model's own tensors."""
+        self.types: dict[str, tuple[torch.dtype, tuple[int, ...]]] = {PHASE: (torch.int64, ())}
+        self.paths: dict[str, str] = {}  # What each was declared for.
+        self.initial: dict[str, Any] = {}  # Zeros, for those that are not here.
+        # The symbol that each read of a number made, and one that is the same in every export.
+        self.symbols: dict[sympy.Symbol, sympy.Symbol] = {}
+        self._taken = {*taken, PHASE}
+
+    def declare(self, path: str, dtype: torch.dtype, shape: tuple[int, ...]) -> str:
+        name = path
+        if path in self._taken or self.types.get(path, (dtype, shape)) != (dtype, shape):
+            name = f"{path}:{str(dtype).removeprefix('torch.')}{list(shape)}"
+        self.types[name], self.paths[name] = (dtype, shape), path
+        return name
+
+    def tensor(self, name: str) -> torch.Tensor:
+        dtype, shape = self.types[name]
+        return marked(torch.empty(shape, dtype=dtype), recipes.VARIABLE, name)
+
+    def number(self, name: str) -> Any:
+        value: Any = self.tensor(name).item()
+        symbol = value.node.expr
+        self.symbols[symbol] = sympy.Symbol(f"'{name}'", **symbol.assumptions0)
+        return value
+
+    def assertions(self) -> set[Any]:
+        """The conditions on variables that the graph checks so far."""
+        environment: Any = torch._guards.detect_fake_mode().shape_env  # type: ignore[union-attr]
+        found = {x.expr for some in environment.deferred_runtime_asserts.values() for x in some}
+        return {x for x in found if not x.free_symbols.isdisjoint(self.symbols)}
+
+    def require(self, assertions: set[Any]) -> None:
+        """Makes them results, so that their variables are kept."""
+        for condition in (x.xreplace(self.symbols) for x in assertions):
+            for name in self.names_in(condition):
+                result(self.tensor(name), ("required", (str(condition), name)))
+
+    def names_in(self, formula: Any) -> list[str]:
+        """Of a formula over the lasting symbols."""
+        symbols = formula.free_symbols & {*self.symbols.values()}
+        return sorted(symbol.name[1:-1] for symbol in symbols)
+
+    def value_of(self, name: str, value: Any) -> torch.Tensor:
+        if isinstance(value, torch.Tensor):
+            return value
+        return torch.scalar_tensor(value, dtype=self.types[name][0])
+
+
+def marked(tensor: torch.Tensor, key: str, value: Any) -> torch.Tensor:
+    node = recipes.node_of(tensor)
+    assert node is not None
+    node.meta[key] = value
+    return tensor
+
+
+def result(tensor: torch.Tensor, role: tuple[str, Any]) -> None:
+    # The two sides of a `cond` must agree in their strides, and make no views.
+    marked(tensor.detach().clone(memory_format=torch.contiguous_format), ROLE, role)
+
+
+def new_nodes() -> Iterator[fx.Node]:
+    """Those traced since the last `stamp`, from last to first."""
+    for node in reversed(recipes.tracer().graph.nodes):
+        if CALL in node.meta or node.op == "placeholder":
+            return
+        yield node
+
+
+def stamp(call: int | None) -> None:
+    for node in list(new_nodes()):
+        node.meta[CALL] = call
+
+
+def sizes_in(leaves: Sequence[Any]) -> dict[str, Any]:
+    """The dynamic sizes and ints among a call's arguments, by the names of their symbols."""
+    numbers = [n for x in leaves for n in (x.shape if isinstance(x, torch.Tensor) else [x])]
+    return {str(n.node.expr): n for n in numbers if isinstance(n, torch.SymInt)}
+
+
+def evaluate(formula: Any, values: dict[str, Any]) -> Any:
+    known = {symbol: values[symbol.name] for symbol in formula.free_symbols}
+    return sympy_interp(PythonReferenceAnalysis, known, formula)
