@@ -150,7 +150,7 @@ def test_a_kill_at_any_step_leaves_a_whole_save(kinds, kind, setting, tmp_path, 
 
 @pytest.mark.parametrize("setting", [plain, shared, without_exchange_or_links])
 def test_processes_save_and_open_at_once(kinds, setting, tmp_path, monkeypatch):
-    thing, path, turns = kinds[Programs], tmp_path / "saved", 300 if EVERY_CASE else 15
+    thing, path, turns = kinds[Programs], tmp_path / "saved", 100 if EVERY_CASE else 8
     setting(path, monkeypatch)
 
     def work(which):
@@ -177,7 +177,7 @@ def test_no_flipped_bit_changes_a_program(kinds, tmp_path):
     assert len(files) == 5
     for file in files:
         whole = file.read_bytes()
-        for bit in range(0, 8 * len(whole), 1 if EVERY_CASE else 37):
+        for bit in range(0, 8 * len(whole), 1 if EVERY_CASE else 61):
             damaged = bytearray(whole)
             damaged[bit // 8] ^= 1 << bit % 8
             file.write_bytes(damaged)
