@@ -28,7 +28,10 @@ def bind(
     """
 
 def call(function: Function, trailing_slots: list[int], /) -> list[Any] | int:
-    """Runs without the GIL. Returns a DLPack capsule for each result, or a check's status."""
+    """Runs without the GIL. Returns a DLPack capsule for each result, or a check's status.
+
+    Signals' handlers run meanwhile, and one that raises ends the call.
+    """
 
 def call_profiled(
     function: Function, trailing_slots: list[int], slot_count: int, /

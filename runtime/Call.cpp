@@ -37,7 +37,8 @@ Block Call::newBlock(int64_t bytes) { return Block::allocate(bytes, demand); }
 
 int32_t Call::runTasks(LoweringTasks tasks, const LoweringSlot *arguments,
                        int64_t count, int64_t scratchBytes) {
-  return parallelFor(threads, tasks, arguments, count, scratchBytes);
+  return parallelFor(threads, tasks, arguments, count, scratchBytes,
+                     interruption);
 }
 
 /// The system may promise more than it has, and kill whoever then uses it.
@@ -67,7 +68,7 @@ int32_t Call::onParallelFor(LoweringRuntime *self, LoweringTasks tasks,
                             int64_t scratchBytes) {
   auto &call = *static_cast<Call *>(self);
   if (count <= 0)
-    return LOWERING_OK;
+    return call.interruption.poll() ? LOWERING_INTERRUPTED : LOWERING_OK;
   int32_t status = call.fits(scratchBytes)
                        ? call.runTasks(tasks, arguments, count, scratchBytes)
                        : LOWERING_OUT_OF_MEMORY;

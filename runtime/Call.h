@@ -1,6 +1,7 @@
 #ifndef LOWERING_RUNTIME_CALL_H
 #define LOWERING_RUNTIME_CALL_H
 
+#include "Interruption.h"
 #include "Memory.h"
 #include "lowering_abi.h"
 
@@ -20,6 +21,8 @@ public:
 
   /// The cause of the status `LOWERING_OUT_OF_MEMORY`.
   std::string describeShortage() const;
+
+  Interruption interruption;
 
 protected:
   virtual Block newBlock(int64_t bytes);

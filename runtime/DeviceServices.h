@@ -1,6 +1,7 @@
 #ifndef LOWERING_RUNTIME_DEVICESERVICES_H
 #define LOWERING_RUNTIME_DEVICESERVICES_H
 
+#include "Interruption.h"
 #include "lowering_device.h"
 
 #include <exception>
@@ -13,10 +14,16 @@ namespace lowering {
 /// every service fails from then on.
 class DeviceServices : public LoweringDevice {
 public:
-  DeviceServices() : LoweringDevice() {
+  explicit DeviceServices(Interruption &interruption)
+      : LoweringDevice(), interruption(interruption) {
     runtime.allocate = [](LoweringRuntime *self, int64_t bytes) {
       return serve<&DeviceServices::onAllocate>(
           reinterpret_cast<LoweringDevice *>(self), bytes);
+    };
+    runtime.parallel_for = [](LoweringRuntime *self, LoweringTasks,
+                              const LoweringSlot *, int64_t, int64_t) {
+      return serve<&DeviceServices::onPoll>(
+          reinterpret_cast<LoweringDevice *>(self));
     };
     launch = serve<&DeviceServices::onLaunch>;
     copy = serve<&DeviceServices::onCopy>;
@@ -34,7 +41,11 @@ protected:
       std::rethrow_exception(failure);
   }
 
+  Interruption &interruption;
+
 private:
+  /// Every service polls.
+  int32_t onPoll() { return LOWERING_OK; }
   virtual void *onAllocate(int64_t bytes) = 0;
   virtual int32_t onLaunch(const LoweringDeviceKernel *kernel, int64_t blocks,
                            const LoweringSlot *arguments,
@@ -54,8 +65,11 @@ private:
                                             Operands... operands) {
     auto &services = *static_cast<DeviceServices *>(self);
     try {
-      if (!services.failure)
+      if (!services.failure) {
+        if (services.interruption.poll())
+          throw Interrupted();
         return (services.*Service)(operands...);
+      }
     } catch (const std::exception &) {
       services.failure = std::current_exception();
     }

@@ -16,6 +16,7 @@
 #include <new>
 #include <pthread.h>
 #include <thread>
+#include <unistd.h>
 
 using namespace lowering;
 using namespace std::chrono_literals;
@@ -27,6 +28,8 @@ constexpr auto kBusyWait = 20us;
 constexpr auto kYieldingWait = 1ms;
 /// Tasks are handed out in grains, so that tiny ones cost few atomic updates.
 constexpr int64_t kGrainsPerShare = 64;
+/// Past this, a thread takes fewer tasks between two polls.
+constexpr auto kLongestSlice = 40ms;
 /// Two lines, since CPUs prefetch them in pairs.
 constexpr size_t kFalseSharingRange = 128;
 
@@ -56,17 +59,38 @@ template <typename Predicate> static bool spinUntil(Predicate isReady) {
   }
 }
 
-/// For a thread that starts on a loop. Null if memory has run out.
-static void *scratchOfThisThread(int64_t bytes) {
-  thread_local Block scratch;
-  if (!scratch.data() || scratch.capacity() < static_cast<size_t>(bytes))
-    scratch = Block::allocate(bytes, Demand::Once);
-  if (scratch.data())
-    std::memset(scratch.data(), 0, kScratchHeadBytes);
-  return scratch.data();
-}
-
 namespace {
+
+/// A thread's scratch, for as long as it works on one loop. A signal's handler
+/// may run another loop meanwhile, which then gets its own.
+class Scratch {
+public:
+  explicit Scratch(int64_t bytes)
+      : kept(ofThisThread), isNested(std::exchange(kept.isInUse, true)) {
+    Block &block = isNested ? own : kept.block;
+    if (!block.data() || block.capacity() < static_cast<size_t>(bytes))
+      block = Block::allocate(bytes, Demand::Once);
+    data = block.data();
+    if (data)
+      std::memset(data, 0, kScratchHeadBytes);
+  }
+  Scratch(const Scratch &) = delete;
+  ~Scratch() { kept.isInUse = isNested; }
+
+  /// Null if memory has run out.
+  void *data;
+
+private:
+  struct Kept {
+    Block block;
+    bool isInUse;
+  };
+  static inline thread_local Kept ofThisThread = {};
+
+  Kept &kept;
+  bool isNested;
+  Block own;
+};
 
 struct Loop;
 
@@ -96,24 +120,54 @@ struct alignas(kFalseSharingRange) Share {
 };
 
 struct Loop {
+  LoweringTasks tasks;
+  const LoweringSlot *arguments;
+  int64_t count, scratchBytes;
+  Interruption &interruption;
+  int shareCount;
+  int64_t grain = 1;
+  Share *shares = nullptr;
+};
+
+/// One thread's work on a loop. It runs the tasks in slices of some
+/// milliseconds, and polls between them.
+class Runner {
+public:
+  Runner(const Loop &loop, void *scratch) : loop(loop), scratch(scratch) {}
+
+  void run(int64_t begin, int64_t end) {
+    while (begin < end && !loop.interruption.hasHappened()) {
+      int64_t length = std::min(slice, end - begin);
+      loop.tasks(loop.arguments, begin, begin + length, scratch);
+      begin += length;
+      auto taken = readCoarseClock() - time;
+      time += taken;
+      if (taken == 0ms)
+        slice = std::max(slice, 4 * length);
+      else if (taken > kLongestSlice)
+        slice = (length + 1) / 2;
+      loop.interruption.poll(time);
+    }
+  }
+
   /// Runs `own`, then whatever is left of the other shares.
-  void drain(Share *own, void *scratch) const {
+  void drain(Share *own) {
     Share *share = own;
     do {
       for (Grains chunk;
            chunk = share->take(share == own), chunk.begin < chunk.end;)
-        tasks(arguments, chunk.begin * grain,
-              std::min(chunk.end * grain, count), scratch);
-      if (++share == shares + shareCount)
-        share = shares;
+        run(chunk.begin * loop.grain,
+            std::min(chunk.end * loop.grain, loop.count));
+      if (++share == loop.shares + loop.shareCount)
+        share = loop.shares;
     } while (share != own);
   }
 
-  LoweringTasks tasks;
-  const LoweringSlot *arguments;
-  int64_t count, grain, scratchBytes;
-  Share *shares;
-  int shareCount;
+private:
+  const Loop &loop;
+  void *scratch;
+  int64_t slice = 1;
+  std::chrono::nanoseconds time = readCoarseClock();
 };
 
 class alignas(kFalseSharingRange) Worker {
@@ -162,8 +216,11 @@ public:
     if (hasLeft() || mailbox.compare_exchange_strong(offered, nullptr))
       return;
     if (!spinUntil(hasLeft))
-      while (!hasLeft())
+      // A signal's handler may have forked, and left the worker behind.
+      while (!hasLeft() && getpid() == process) {
+        share->loop->interruption.poll();
         std::this_thread::sleep_for(20us);
+      }
   }
 
 private:
@@ -171,8 +228,8 @@ private:
     auto &worker = *static_cast<Worker *>(self);
     while (true) {
       Share *share = worker.acceptOffer();
-      if (void *scratch = scratchOfThisThread(share->loop->scratchBytes))
-        share->loop->drain(share, scratch);
+      if (Scratch scratch(share->loop->scratchBytes); scratch.data)
+        Runner(*share->loop, scratch.data).drain(share);
       // In this order, so that the caller's next loop finds the worker idle.
       worker.mailbox.store(nullptr, std::memory_order_release);
       share->workerHasLeft.store(true, std::memory_order_release);
@@ -203,6 +260,7 @@ private:
   std::atomic<bool> asleep{false};
   std::mutex mutex;
   std::condition_variable wakeUp;
+  pid_t process = getpid();
 };
 
 } // namespace
@@ -229,8 +287,15 @@ static int ensureWorkers(int wanted) {
   return workerCount;
 }
 
-static void runShared(Loop &loop, void *scratch) {
+/// Its large frame would slow the calls of single tasks.
+[[gnu::noinline]] static void runShared(Loop loop, void *scratch) {
   int shareCount = loop.shareCount;
+  if (shareCount <= 1)
+    return Runner(loop, scratch).run(0, loop.count);
+  Share shares[kMaxThreads];
+  loop.shares = shares;
+  loop.grain =
+      std::max<int64_t>(1, loop.count / (shareCount * kGrainsPerShare));
   int64_t grains = (loop.count + loop.grain - 1) / loop.grain;
   auto boundary = [&](int i) {
     return static_cast<int32_t>((grains * i + shareCount - 1) / shareCount);
@@ -251,28 +316,26 @@ static void runShared(Loop &loop, void *scratch) {
     if (workers[i]->offer(&loop.shares[helperCount + 1]))
       helpers[helperCount++] = workers[i];
 
-  loop.drain(loop.shares, scratch);
+  Runner(loop, scratch).drain(loop.shares);
   for (int i = 0; i < helperCount; ++i)
     helpers[i]->dismiss(&loop.shares[i + 1]);
 }
 
 int32_t lowering::parallelFor(int threads, LoweringTasks tasks,
                               const LoweringSlot *arguments, int64_t count,
-                              int64_t scratchBytes) {
-  if (count <= 0)
-    return LOWERING_OK;
-  void *scratch = scratchOfThisThread(scratchBytes);
-  if (!scratch)
+                              int64_t scratchBytes,
+                              Interruption &interruption) {
+  Scratch scratch(scratchBytes);
+  if (!scratch.data)
     return LOWERING_OUT_OF_MEMORY;
-  int shareCount =
-      static_cast<int>(std::min<int64_t>({threads, kMaxThreads, count}));
-  if (shareCount <= 1) {
-    tasks(arguments, 0, count, scratch);
-    return LOWERING_OK;
+  if (count == 1) {
+    tasks(arguments, 0, 1, scratch.data);
+    interruption.pollNowAndThen();
+  } else {
+    int shareCount =
+        static_cast<int>(std::min<int64_t>({threads, kMaxThreads, count}));
+    runShared({tasks, arguments, count, scratchBytes, interruption, shareCount},
+              scratch.data);
   }
-  Share shares[kMaxThreads];
-  int64_t grain = std::max<int64_t>(1, count / (shareCount * kGrainsPerShare));
-  Loop loop{tasks, arguments, count, grain, scratchBytes, shares, shareCount};
-  runShared(loop, scratch);
-  return LOWERING_OK;
+  return interruption.hasHappened() ? LOWERING_INTERRUPTED : LOWERING_OK;
 }

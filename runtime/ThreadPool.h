@@ -1,6 +1,7 @@
 #ifndef LOWERING_RUNTIME_THREADPOOL_H
 #define LOWERING_RUNTIME_THREADPOOL_H
 
+#include "Interruption.h"
 #include "lowering_abi.h"
 
 namespace lowering {
@@ -12,9 +13,10 @@ constexpr int64_t kScratchHeadBytes = 4;
 
 /// `LoweringRuntime::parallel_for` on at most `threads` threads: the caller,
 /// and those workers of the process's pool that no other caller is using.
+/// `count` is positive.
 int32_t parallelFor(int threads, LoweringTasks tasks,
                     const LoweringSlot *arguments, int64_t count,
-                    int64_t scratchBytes);
+                    int64_t scratchBytes, Interruption &interruption);
 
 } // namespace lowering
 

@@ -11,11 +11,16 @@ extern "C" {
 
 /* A library exports the version it was built for as
    `const int32_t lowering_abi_version`. A runtime also serves older ones:
-   version 1 assumes nothing about the contents of scratch. */
-#define LOWERING_ABI_VERSION 2
+   version 1 assumes nothing about the contents of scratch, and version 2 never
+   polls. */
+#define LOWERING_ABI_VERSION 3
 
 /* A positive status N means that the manifest's check N - 1 failed. */
-enum { LOWERING_OK = 0, LOWERING_OUT_OF_MEMORY = -1 };
+enum {
+  LOWERING_OK = 0,
+  LOWERING_OUT_OF_MEMORY = -1,
+  LOWERING_INTERRUPTED = -4
+};
 
 /* The `site` of a kernel that is linked in, whose arguments are its own. */
 enum { LOWERING_EXTERNAL_SITE = -2 };
@@ -40,7 +45,11 @@ typedef struct LoweringRuntime {
   void *(*allocate)(struct LoweringRuntime *self, int64_t bytes);
 
   /* Runs the tasks in [0, count) once each and returns a status when all are
-     done. Neighbouring tasks share data, so a thread should get a range. */
+     done. Neighbouring tasks share data, so a thread should get a range.
+     After any status but OK, some may not have run.
+
+     A `count` of 0 only polls whether the caller has interrupted the call. A
+     task may do that too, and should return unless the status is OK. */
   int32_t (*parallel_for)(struct LoweringRuntime *self, LoweringTasks tasks,
                           const LoweringSlot *arguments, int64_t count,
                           int64_t scratch_bytes);

@@ -49,7 +49,7 @@ typedef struct LoweringDeviceKernel {
    but may wait until `read` or the end of the call. Those that return a pointer
    return null when memory runs out. */
 typedef struct LoweringDevice {
-  /* `allocate` gives device memory, and `parallel_for` is never called. */
+  /* `allocate` gives device memory, and `parallel_for` only polls. */
   LoweringRuntime runtime;
 
   /* `blocks` is the grid's size along x, and may be 0. `bytes` has the length

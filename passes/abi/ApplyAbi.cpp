@@ -1,6 +1,7 @@
 #include "abi/Passes.h"
 
 #include "abi/Functions.h"
+#include "abi/Polls.h"
 #include "lowering_abi.h"
 #include "mlir/Conversion/SCFToControlFlow/SCFToControlFlow.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
@@ -15,10 +16,10 @@ namespace mlir::lowering {
 
 /// Turns loops and branches into blocks, from any of which a failure can
 /// return.
-static LogicalResult flatten(func::FuncOp function) {
-  RewritePatternSet patterns(function.getContext());
+static LogicalResult flatten(Operation *function) {
+  RewritePatternSet patterns(function->getContext());
   populateSCFToControlFlowConversionPatterns(patterns);
-  ConversionTarget target(*function.getContext());
+  ConversionTarget target(*function->getContext());
   target.addIllegalDialect<scf::SCFDialect>();
   target.markUnknownOpDynamicallyLegal([](Operation *) { return true; });
   return applyPartialConversion(function, target, std::move(patterns));
@@ -55,6 +56,7 @@ struct ApplyAbi : impl::ApplyAbiBase<ApplyAbi> {
       } else if (function.isExternal() && !function->hasAttr(kScheduleAttr)) {
         continue;
       }
+      markPolls(function);
       if ((function.isPublic() || isForGpu(module)) &&
           failed(flatten(function)))
         return signalPassFailure();
@@ -63,6 +65,13 @@ struct ApplyAbi : impl::ApplyAbiBase<ApplyAbi> {
       else
         EntryFunction(function, types, checks.getValue(), externals).build();
       function.erase();
+    }
+    for (auto function : module.getOps<LLVM::LLVMFuncOp>()) {
+      if (!hasPolls(function))
+        continue;
+      if (failed(flatten(function)))
+        return signalPassFailure();
+      expandPolls(function);
     }
     if (!hasMain)
       return;

@@ -1,5 +1,6 @@
 #include "abi/Functions.h"
 
+#include "abi/Polls.h"
 #include "emit/Buffers.h"
 #include "lowering_abi.h"
 #include "mlir/Analysis/TopologicalSortUtils.h"
@@ -132,8 +133,12 @@ void EntryFunction::reserveCallSlots() {
   int64_t most = 0;
   for (auto call : original.getOps<func::CallOp>())
     most = std::max<int64_t>(most, call.getNumOperands());
-  if (most > 0)
-    callSlots = LLVM::AllocaOp::create(b, pointer, i64, integer(i64, most));
+  if (most == 0)
+    return;
+  Value all = LLVM::AllocaOp::create(b, pointer, i64,
+                                     integer(i64, most - kRuntimeSlot));
+  LLVM::StoreOp::create(b, runtime, all);
+  callSlots = getSlot(all, -kRuntimeSlot);
 }
 
 Value EntryFunction::integer(Type type, int64_t value) {

@@ -4,6 +4,7 @@
 #include "cpu/Emitters.h"
 
 #include "cpu/LoopShares.h"
+#include "emit/LongLoops.h"
 #include "emit/Sorting.h"
 
 namespace mlir::lowering {
@@ -47,6 +48,7 @@ struct Sorter : Sorting {
   void merge(const Address &from, const Address &to, const Index &begin,
              const Index &middle, const Index &end) {
     auto step = [&](const Index &next, ValueRange carried) -> Values {
+      pollIfLong(code, length);
       Index left = code.indices.get(carried[0]), right = middle + next - left;
       auto [position, takesRight] =
           takeNext(row, left, middle, right, end,

@@ -1,5 +1,6 @@
 #include "cpu/Emitters.h"
 
+#include "emit/LongLoops.h"
 #include "emit/Reducer.h"
 #include "emit/Rows.h"
 #include "mlir/Dialect/Math/IR/Math.h"
@@ -31,7 +32,10 @@ struct Row {
     Index terms = code.indices.divideCeil(length, lanes);
     return Reducer(code, kind, f32, lanes,
                    Reducer::needsMoreBits(kind, f32, terms))
-        .reduceRow(length, term);
+        .reduceRow(length, [&](const Index &i) {
+          pollIfLong(code, length);
+          return term(i);
+        });
   }
 
   Value mean(function_ref<Value(const Index &)> term) {

@@ -2,6 +2,7 @@
 // has lanes, and otherwise along the innermost reduced dimension.
 
 #include "emit/Elements.h"
+#include "emit/LongLoops.h"
 #include "emit/Reducer.h"
 #include "support/Reductions.h"
 #include "support/Sizes.h"
@@ -12,6 +13,7 @@ namespace mlir::lowering {
 Value Elements::computeProduct(MatmulOp op, ArrayRef<Index> index) {
   Index depth = getShape(op.getLhs()).back();
   auto term = [&](const Index &k) {
+    pollIfLong(code, depth);
     Value lhs = get(op.getLhs(), join(index.drop_back(), k));
     Value rhs = get(op.getRhs(), join(index.take_front(op.getBatchRank()),
                                       {k, index.back()}));
@@ -58,7 +60,10 @@ Values Elements::reduceInOrder(linalg::GenericOp op, ArrayRef<Indices> group) {
   for (const Indices &index : group)
     for (Value init : op.getOutputs())
       inits.push_back(spread(b, get(init, index), lanes));
+  Indices ranges = getReducedRanges(op);
+  Index terms = product(ranges);
   auto step = [&](ArrayRef<Index> reduced, ValueRange carried) {
+    pollIfLong(code, terms);
     Values next;
     for (const Indices &index : group)
       for (Value yielded :
@@ -69,7 +74,6 @@ Values Elements::reduceInOrder(linalg::GenericOp op, ArrayRef<Indices> group) {
   };
 
   // Neighbouring windows share their inputs once a line of taps is unrolled.
-  Indices ranges = getReducedRanges(op);
   size_t inner = ranges.size() - 1;
   while (inner > 0 && ranges[inner] == 1)
     --inner;
@@ -112,9 +116,12 @@ Values Elements::computeReduction(linalg::GenericOp op, ArrayRef<Index> index) {
       Reducer::needsMoreBits(term->second, element, product(ranges)));
   auto step = [&](ArrayRef<Index> outer, ValueRange carried) -> Values {
     Point point(op, join(index, outer));
-    if (!alongRows)
+    if (!alongRows) {
+      pollIfLong(code, product(ranges));
       return {reducer.add(carried[0], evaluate(term->first, point), lanes)};
+    }
     return {reducer.addRow(carried[0], ranges.back(), [&](const Index &i) {
+      pollIfLong(code, product(ranges));
       Point inner = point;
       inner.loops.push_back(i);
       return evaluate(term->first, inner);

@@ -1,10 +1,14 @@
 #include "emit/Serial.h"
 
+#include "emit/LongLoops.h"
+
 namespace mlir::lowering {
 
 void scanRow(Code &code, Elements &elements, ScanOp op, ArrayRef<Index> row) {
   int64_t lanes = countLanes(row);
+  Index length = elements.getShape(op)[op.getAxis()];
   auto step = [&](const Index &position, ValueRange before) -> Values {
+    pollIfLong(code, length);
     Indices index(row);
     index[op.getAxis()] = position;
     Value element = elements.get(op.getSource(), index);
@@ -12,7 +16,7 @@ void scanRow(Code &code, Elements &elements, ScanOp op, ArrayRef<Index> row) {
     elements.store(op, index, total);
     return {spread(code.b, total, lanes)};
   };
-  code.loop(Span::whole(elements.getShape(op)[op.getAxis()]),
+  code.loop(Span::whole(length),
             spread(code.b, elements.getScalar(op.getInit()), lanes), step);
 }
 
@@ -47,6 +51,7 @@ Value ScatterWindows::fits(ArrayRef<Index> start) {
 
 void ScatterWindows::visitAll(Visit visit) {
   code.loopNest(batch, {}, [&](ArrayRef<Index> number, ValueRange) {
+    pollIfLong(code, product(batch) * product(window), /*turnsPerPoll=*/256);
     Indices start = readStart(number);
     code.when(fits(start), [&] { visit(number, start); });
     return Values();

@@ -8,9 +8,9 @@ using namespace lowering::cuda;
 /// A long loop starts on the GPU while the host is still going through it.
 constexpr size_t kMostWaitingSteps = 4096;
 
-GpuCall::GpuCall(Queue &queue, Allocator allocator)
-    : queue(queue), driver(queue.getGpu().driver), scope(queue.getGpu()),
-      allocator(std::move(allocator)),
+GpuCall::GpuCall(Queue &queue, Allocator allocator, Interruption &interruption)
+    : DeviceServices(interruption), queue(queue), driver(queue.getGpu().driver),
+      scope(queue.getGpu()), allocator(std::move(allocator)),
       isCaptured(queue.getGpu().isCapturing(queue.stream)) {}
 
 int32_t GpuCall::finish(int32_t status) {

@@ -15,7 +15,7 @@ public:
   /// Gives device memory that lasts as long as the call's work, or throws.
   using Allocator = std::function<void *(int64_t bytes)>;
 
-  GpuCall(Queue &queue, Allocator allocator);
+  GpuCall(Queue &queue, Allocator allocator, Interruption &interruption);
 
   /// Submits what is left, and gives the call's status from the entry point's.
   /// It waits for the GPU only if the call has checks.

@@ -1,6 +1,7 @@
 #include "Cuda.h"
 
 #include "Objects.h"
+#include "Signals.h"
 #include "cuda/GpuCall.h"
 
 using namespace lowering;
@@ -81,14 +82,18 @@ PyObject *lowering::callOnGpu(PyObject *arguments) {
 
   int32_t status = LOWERING_OK;
   PyThreadState *state = PyEval_SaveThread();
+  Interruption interruption;
+  interruption.isWanted = [state] { return runSignalHandlers(state); };
   try {
-    GpuCall call(queue, [&](int64_t bytes) {
-      return allocateIn(allocator, bytes, state);
-    });
+    GpuCall call(
+        queue,
+        [&](int64_t bytes) { return allocateIn(allocator, bytes, state); },
+        interruption);
     status = call.finish(
         function.entry(&call.runtime, slots.data(), results.data()));
   } catch (const std::exception &error) {
     PyEval_RestoreThread(state);
+    checked(!interruption.hasHappened());
     const auto *answer = dynamic_cast<const DriverError *>(&error);
     if (answer && answer->code == kOutOfMemory)
       return PyErr_Format(PyExc_MemoryError, "%s", error.what());

@@ -2,6 +2,7 @@
 
 #include "Cuda.h"
 #include "Objects.h"
+#include "Signals.h"
 
 #include "GuardedCall.h"
 #include "Library.h"
@@ -77,10 +78,12 @@ static PyObject *run(const Function &function, Call &call,
                      simulator::SimulatedDevice *device = nullptr) {
   std::vector<LoweringSlot> results(function.resultSlotCount);
   PyThreadState *state = PyEval_SaveThread();
+  call.interruption.isWanted = [state] { return runSignalHandlers(state); };
   int32_t status = function.entry(device ? &device->runtime : &call,
                                   slots.data(), results.data());
   PyEval_RestoreThread(state);
 
+  checked(!call.interruption.hasHappened());
   if (device)
     status = device->finish(status);
   if (status == LOWERING_OUT_OF_MEMORY)

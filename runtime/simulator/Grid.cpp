@@ -64,7 +64,7 @@ struct Thread : LoweringThread {
 
 class Grid {
 public:
-  Grid(const Launch &launch, Order order);
+  Grid(const Launch &launch, Order order, Interruption &interruption);
 
   void run() {
     for (int64_t step = 0; step < launch.blocks; ++step)
@@ -103,6 +103,7 @@ private:
 
   const Launch &launch;
   Order order;
+  Interruption &interruption;
   SharedMemory shared;
   std::vector<Buffer> buffers;
   std::vector<Thread> threads;
@@ -176,9 +177,9 @@ static std::string describeStop(const Thread &thread) {
   return join("waits at the ", name, " of site ", thread.site);
 }
 
-Grid::Grid(const Launch &launch, Order order)
-    : launch(launch), order(order), shared(launch.kernel.shared_bytes),
-      threads(launch.kernel.threads) {
+Grid::Grid(const Launch &launch, Order order, Interruption &interruption)
+    : launch(launch), order(order), interruption(interruption),
+      shared(launch.kernel.shared_bytes), threads(launch.kernel.threads) {
   buffers.push_back({reinterpret_cast<uintptr_t>(shared.data()),
                      launch.kernel.shared_bytes, true});
   for (int i = 0; char letter = launch.kernel.parameters[i]; ++i)
@@ -206,8 +207,11 @@ void Grid::runBlock(int64_t block) {
     thread.block = block;
   int64_t warps = launch.kernel.threads / kLanes;
   while (true) {
-    for (int64_t step = 0; step < warps; ++step)
+    for (int64_t step = 0; step < warps; ++step) {
+      if (interruption.poll())
+        throw Interrupted();
       runWarp(&threads[inOrder(step, warps) * kLanes]);
+    }
     for (int64_t warp = 1; warp < warps; ++warp)
       checkTogether(threads[warp * kLanes], threads[0]);
     if (threads[0].stop == Stop::Exit)
@@ -338,6 +342,7 @@ std::string Grid::describeRefusal(const Access &access,
   return shared.describeConflict(offset, access.bytes, user, access.isWrite);
 }
 
-void simulator::runGrid(const Launch &launch, Order order) {
-  Grid(launch, order).run();
+void simulator::runGrid(const Launch &launch, Order order,
+                        Interruption &interruption) {
+  Grid(launch, order, interruption).run();
 }

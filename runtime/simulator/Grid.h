@@ -1,6 +1,7 @@
 #ifndef LOWERING_RUNTIME_SIMULATOR_GRID_H
 #define LOWERING_RUNTIME_SIMULATOR_GRID_H
 
+#include "Interruption.h"
 #include "lowering_device.h"
 
 namespace lowering::simulator {
@@ -16,8 +17,9 @@ struct Launch {
 /// Of the blocks in a grid, and of the threads in each.
 enum class Order : uint8_t { Ascending, Descending };
 
-/// Runs each thread of a launch once, and throws the first `Fault`.
-void runGrid(const Launch &launch, Order order);
+/// Runs each thread of a launch once, and throws the first `Fault` or
+/// `Interrupted`.
+void runGrid(const Launch &launch, Order order, Interruption &interruption);
 
 } // namespace lowering::simulator
 

@@ -68,6 +68,7 @@ private:
 struct Run {
   Launch launch;
   Order order;
+  Interruption &interruption;
   std::exception_ptr failure;
 };
 
@@ -125,7 +126,7 @@ static void runRange(const LoweringSlot *slot, int64_t begin, int64_t end,
   auto *runs = static_cast<Run *>(slot->data);
   for (Run *run = runs + begin; run != runs + end; ++run) {
     try {
-      runGrid(run->launch, run->order);
+      runGrid(run->launch, run->order, run->interruption);
     } catch (const std::exception &) {
       run->failure = std::current_exception();
     }
@@ -133,15 +134,20 @@ static void runRange(const LoweringSlot *slot, int64_t begin, int64_t end,
   std::fesetenv(&environment);
 }
 
-void simulator::runInBothOrders(const Launch &launch, int threads) {
+void simulator::runInBothOrders(const Launch &launch, int threads,
+                                Interruption &interruption) {
   if (launch.blocks == 0)
     return;
   checkOverlaps(launch);
   Replica replica(launch);
-  Run runs[] = {{launch, Order::Ascending, nullptr},
-                {replica.launch(), Order::Descending, nullptr}};
+  Run runs[] = {{launch, Order::Ascending, interruption, nullptr},
+                {replica.launch(), Order::Descending, interruption, nullptr}};
   LoweringSlot slot{runs};
-  if (parallelFor(threads, runRange, &slot, std::size(runs), 0) != LOWERING_OK)
+  int32_t status =
+      parallelFor(threads, runRange, &slot, std::size(runs), 0, interruption);
+  if (status == LOWERING_INTERRUPTED)
+    throw Interrupted();
+  if (status != LOWERING_OK)
     throw std::bad_alloc();
   for (const Run &run : runs)
     if (run.failure)

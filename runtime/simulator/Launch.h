@@ -10,7 +10,8 @@ void checkLimits(const Launch &launch);
 
 /// Runs the grid in each order, on at most `threads` of the host's. Kernels
 /// have no atomics, so it is a `Fault` if the results differ.
-void runInBothOrders(const Launch &launch, int threads);
+void runInBothOrders(const Launch &launch, int threads,
+                     Interruption &interruption);
 
 } // namespace lowering::simulator
 

@@ -14,7 +14,7 @@ using namespace lowering::simulator;
 constexpr int64_t kMostBytesRead = 8;
 
 SimulatedDevice::SimulatedDevice(Call &call, int threads)
-    : call(call), threads(threads) {}
+    : DeviceServices(call.interruption), call(call), threads(threads) {}
 
 void SimulatedDevice::addArgument(const void *data, int64_t bytes) {
   regions.push_back({reinterpret_cast<uintptr_t>(data), bytes, false});
@@ -48,7 +48,7 @@ int32_t SimulatedDevice::onLaunch(const LoweringDeviceKernel *kernel,
       if (letter != 's')
         checkRange("parameter " + std::to_string(i), arguments[i].data,
                    bytes[i], letter == 'w');
-    runInBothOrders(launch, threads);
+    runInBothOrders(launch, threads, interruption);
   } catch (const Fault &cause) {
     throw Fault("kernel ", kernel->name, ": ", cause.what());
   }

@@ -91,8 +91,9 @@ Step makeLaunch(const CUDA_KERNEL_NODE_PARAMS &launch) {
     LoweringDeviceKernel kernel = {name.c_str(), code, letters.c_str(),
                                    launch.blockDimX, launch.sharedMemBytes};
     using namespace lowering::simulator;
+    lowering::Interruption none;
     runGrid({kernel, launch.gridDimX, slots.data(), bytes.data()},
-            Order::Ascending);
+            Order::Ascending, none);
   };
 }
 

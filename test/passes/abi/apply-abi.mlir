@@ -36,7 +36,7 @@ module attributes {lowering.manifest = {checks = ["first", "second"]}} {
   // A function of the C library keeps its own interface.
   // CHECK: func.func private @sinf(f32) -> f32
   func.func private @sinf(f32) -> f32
-  // CHECK: llvm.mlir.global external constant @lowering_abi_version(2 : i32)
+  // CHECK: llvm.mlir.global external constant @lowering_abi_version(3 : i32)
 }
 
 // -----
@@ -53,6 +53,44 @@ module attributes {lowering.manifest = {checks = ["inner"]}} {
     } do {
       lowering.assert %ok, "inner"
       scf.yield
+    }
+    return
+  }
+}
+
+// -----
+
+// Each 64th turn of the program's loops polls, by a parallel loop of no tasks.
+// CHECK: llvm.func @lowering_main(
+// CHECK: llvm.mlir.constant(64 : i64)
+// CHECK: %[[TURN:.*]] = llvm.mul
+// CHECK: llvm.sub %{{.*}}, %[[TURN]]
+// CHECK: llvm.cond_br %{{.*}} weights
+// CHECK: %[[STATUS:.*]] = llvm.call %{{.*}}(%arg0,
+// CHECK: llvm.return %[[STATUS]]
+module attributes {lowering.manifest = {checks = []}} {
+  func.func @main(%go: i1) {
+    scf.while : () -> () {
+      scf.condition(%go)
+    } do {
+      scf.yield
+    }
+    return
+  }
+
+  // So does a task's loop that is marked. Its runtime is before its arguments.
+  // CHECK: llvm.func internal @kernel.tasks0(
+  // CHECK: %[[SLOT:.*]] = llvm.getelementptr %arg0[-1]
+  // CHECK: %[[RUNTIME:.*]] = llvm.load %[[SLOT]]
+  // CHECK: llvm.call %{{.*}}(%[[RUNTIME]],
+  // CHECK: llvm.return{{$}}
+  func.func private @kernel(%n: index) {
+    lowering.parallel %n scratch %n {
+    ^bb0(%task: index, %scratch: memref<?xf32>):
+      %one = arith.constant 1 : index
+      scf.for %i = %task to %n step %one {
+      } {lowering.poll = 4096}
+      lowering.yield
     }
     return
   }
