@@ -4,21 +4,10 @@ import platform
 import re
 from dataclasses import dataclass
 
-import torch
-
 from lowering.errors import ArgumentError
 
 _NAME = r"[A-Za-z0-9_][A-Za-z0-9_.-]*"
 _ARCHITECTURE_ALIASES = {"amd64": "x86_64", "arm64": "aarch64"}
-
-# The extensions that generated code may use, as LLVM names them. Its other features are tuning
-# hints, or instructions that it emits only on request.
-_EXTENSIONS = re.compile(
-    r"s?sse3|sse4(\.1|\.2|a)|avx2?|avxvnni|avx512\w+|bmi2?|f16c|fma4?|lzcnt|popcnt"
-    r"|bf16|dotprod|fp16fml|fullfp16|i8mm|neon|rdm|sha3|sme|sve2?"
-)
-# PyTorch's names for them, where they differ by more than punctuation.
-_TORCH_NAMES = {"dotprod": "dot", "fma": "fma3", "fp16fml": "fhm", "fullfp16": "fp16arith"}
 
 
 @dataclass(frozen=True)
@@ -54,10 +43,6 @@ def features_of(target: Target) -> list[str]:
     return [name for name, is_on in enabled.items() if is_on]
 
 
-def extensions_of(target: Target) -> list[str]:
-    return [name for name in features_of(target) if _EXTENSIONS.fullmatch(name)]
-
-
 def is_cuda(target: Target) -> bool:
     """Whether the code is for an NVIDIA GPU, be it real or simulated."""
     return architecture_of(target) == "nvptx64"
@@ -74,12 +59,10 @@ def why_not_runnable(target: Target) -> str | None:
         return None
     if architecture_of(target) != platform.machine() or "linux" not in target.triple.split("-"):
         return f"it was built for {target.triple} and this machine is {platform.machine()}-linux"
-    present = {name.replace("_", ""): value for name, value in torch.cpu.get_capabilities().items()}
-    missing = [
-        name
-        for name in extensions_of(target)
-        if present.get(_TORCH_NAMES.get(name, name.replace(".", ""))) is False
-    ]
-    if missing:
+    from lowering._runtime import cpu_features
+
+    # A built target lists the features that its chip implies too.
+    present = cpu_features()
+    if missing := [name for name in features_of(target) if present.get(name) is False]:
         return f"it needs CPU features that this machine lacks: {', '.join(missing)}"
     return None

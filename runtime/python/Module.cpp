@@ -9,6 +9,7 @@
 #include "Limits.h"
 #include "ProfiledCall.h"
 #include "ThreadPool.h"
+#include "c/Machine.h"
 #include "simulator/SimulatedDevice.h"
 
 #include <algorithm>
@@ -167,6 +168,14 @@ static PyObject *countUsableMemory(PyObject *arguments) {
   return PyLong_FromLongLong(usableMemoryBytes(root));
 }
 
+static PyObject *listCpuFeatures(PyObject *) {
+  Reference features(checked(PyDict_New()));
+  for (const auto &[name, isPresent] : findCpuFeatures())
+    checked(PyDict_SetItemString(features.get(), name.c_str(),
+                                 isPresent ? Py_True : Py_False) == 0);
+  return features.release();
+}
+
 static PyObject *emptyCache(PyObject *) {
   Block::emptyCache();
   return Py_NewRef(Py_None);
@@ -203,6 +212,7 @@ static PyMethodDef methods[] = {
     {"has_negative_stride", hasNegativeStride, METH_O, nullptr},
     {"usable_memory", catching<countUsableMemory>, METH_VARARGS, nullptr},
     {"usable_cpu_count", catching<countUsableCpus>, METH_VARARGS, nullptr},
+    {"cpu_features", catching<listCpuFeatures>, METH_NOARGS, nullptr},
     {"empty_cache", catching<emptyCache>, METH_NOARGS, nullptr},
     {}};
 

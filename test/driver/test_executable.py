@@ -125,9 +125,9 @@ def test_code_for_another_architecture_is_not_called():
 
 
 def test_code_that_needs_missing_features_is_not_called(monkeypatch):
-    absent = dict.fromkeys(["sse4_2", "avx512_f", "fma3", "f16c", "sha"], False)
-    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx2": True, **absent})
-    features = "+sse4.2,+avx2,+avx512f,+fast-gather,+sha,+fma,+f16c,-f16c"
+    absent = dict.fromkeys(["sse4.2", "avx512f", "fma", "f16c"], False)
+    monkeypatch.setattr("lowering._runtime.cpu_features", lambda: {"avx2": True, **absent})
+    features = "+sse4.2,+avx2,+avx512f,+fast-gather,+fma,+f16c,-f16c"
     executable = lookup(lookup_weights(), lowering.Target(HOST.triple, "generic", features))
     with pytest.raises(lowering.UnsupportedError, match=r"lacks: sse4\.2, avx512f, fma$"):
         executable(IDS)
