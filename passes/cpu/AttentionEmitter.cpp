@@ -4,6 +4,7 @@
 #include "cpu/Emitters.h"
 
 #include "cpu/Tile.h"
+#include "emit/LongLoops.h"
 #include "emit/Reducer.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "support/Builders.h"
@@ -43,6 +44,7 @@ public:
 
 private:
   void emitTile(const Index &number) {
+    pollIfLong(code, keys, /*turnsPerPoll=*/1);
     Index seen = countKeysSeen(number * tile.rows + (tile.rows - 1));
     Index panels = code.indices.divideCeil(seen, tile.columns);
     visitRows(number, [&](const Index &row, const Index &query) {
@@ -88,11 +90,20 @@ private:
     return createFloat(b, withLanes(b.getF32Type(), count), value);
   }
 
+  /// Queries are fewer than scores, but a large scale could make one overflow.
+  bool scalesQueries() {
+    return std::abs(op.getScale().convertToDouble()) <= 1;
+  }
+
+  Value scale(Value x) {
+    return combine<arith::MulFOp>(b, x,
+                                  number(op.getScale().convertToDouble()));
+  }
+
   void scaleQuery(const Index &row, const Index &query) {
     code.vectorLoop(Span::whole(keyWidth), lanes, [&](const Index &i) {
       Value x = elements.get(op.getQuery(), join(head, {query, i}));
-      Value scale = number(op.getScale().convertToDouble());
-      code.store(combine<arith::MulFOp>(b, x, scale),
+      code.store(scalesQueries() ? scale(x) : x,
                  scaledQueries + (row * keyWidth + i));
     });
   }
@@ -102,6 +113,9 @@ private:
       Values products = tile.multiply(
           getRows(scaledQueries, keyWidth),
           getPanel(op.getKey(), keyPanels, panel, keyWidth), keyWidth);
+      if (!scalesQueries())
+        for (Value &product : products)
+          product = scale(product);
       tile.spill(products, scores + panel * tile.columns, scoreStride);
     });
   }

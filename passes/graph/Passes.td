@@ -110,14 +110,6 @@ def PropagateLayouts : GraphPass<"propagate-layouts"> {
   }];
 }
 
-def FoldScales : GraphPass<"fold-scales"> {
-  let summary = "Move a per-channel scale into the weights before it";
-  let description = [{
-    `(conv(x, w) + b) * s + t` becomes `conv(x, w * s) + (b * s + t)` where all
-    but `x` are constant, and likewise for a matmul. This is batch-norm folding.
-  }];
-}
-
 def LowerResizes : GraphPass<"lower-resizes"> {
   let summary = "Turn resizes into tables of taps and one map that reads them";
   let description = [{

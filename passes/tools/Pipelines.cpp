@@ -54,8 +54,6 @@ static void buildGraphPipeline(OpPassManager &module, const GraphFlags &flags) {
   // An append needs its rows outermost, which a new layout could undo.
   function.addPass(createFormAppends());
   function.addPass(createPropagateLayouts());
-  // Scales are next to their convolution once the transposes are gone.
-  function.addPass(createFoldScales());
   // These take part in the layout only while they are one op.
   function.addPass(createLowerResizes({/*separate=*/!flags.gpu}));
   function.addPass(createLowerGroupNorms());

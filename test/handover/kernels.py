@@ -29,10 +29,10 @@ class Residual(nn.Module):
         self.conv, self.norm, _ = block(16, 16)
 
     def forward(self, x):
-        # The scale joins the filter as it is packed. The two maps change the layout.
+        # The scale and the shift are computed once. The two maps change the layout.
         # CHECK-LABEL: func @prepare
-        # CHECK-NEXT: %[[SCALE:.*]] = lowering.call @map_16_
-        # CHECK: lowering.call @pack_{{.*}}(%arg0, %[[SCALE]])
+        # CHECK-COUNT-2: lowering.call @map_16_
+        # CHECK-NEXT: lowering.call @pack_{{.*}}(%arg0)
         # CHECK-LABEL: func @main
         # CHECK-NEXT: call @map_1x8x8x16_
         # CHECK-NEXT: call @conv3x3_{{.*}} loc(fused["conv2d"("conv"("{{.*}}kernels.py":[[@LINE+3]]:0)){{.*}}"relu"
