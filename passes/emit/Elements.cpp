@@ -206,6 +206,31 @@ static Operation *widen(ImplicitLocOpBuilder &b, Operation *op,
   return copy;
 }
 
+static bool isGather(Operation *op) {
+  auto label = op->getAttrOfType<StringAttr>(
+      LoweringDialect::LabelAttrHelper::getNameStr());
+  return label && label == "gather";
+}
+
+/// No clamping brings an index inside an empty tensor. The gather runs all the
+/// same if its result is masked, or its check is a GPU's and so comes late.
+static Value getUnlessEmpty(Code &code, Elements &elements, Value tensor,
+                            ArrayRef<Index> index) {
+  Index count = product(elements.getShape(tensor));
+  if (count.getConstant() > 0)
+    return elements.get(tensor, index);
+  int64_t lanes = countLanes(index);
+  Type type = withLanes(getElementTypeOrSelf(tensor), lanes);
+  return code.branch(
+      code.isWithin(0, count), type,
+      [&]() -> Values {
+        return {spread(code.b, elements.get(tensor, index), lanes)};
+      },
+      [&]() -> Values {
+        return {arith::ConstantOp::create(code.b, code.b.getZeroAttr(type))};
+      })[0];
+}
+
 Value Elements::evaluate(Value scalar, Point &point) {
   if (scalar.getParentBlock()->getParentOp() != point.op)
     return getScalar(scalar);
@@ -227,8 +252,12 @@ Value Elements::evaluate(Value scalar, Point &point) {
     for (Value position : extract.getIndices())
       index.push_back(evaluateIndex(position, point));
     std::optional<double> slope = getGentleSlope(extract);
-    value = slope ? getNearby(extract.getTensor(), index, *slope)
-                  : get(extract.getTensor(), index);
+    if (slope)
+      value = getNearby(extract.getTensor(), index, *slope);
+    else if (isGather(point.op))
+      value = getUnlessEmpty(code, *this, extract.getTensor(), index);
+    else
+      value = get(extract.getTensor(), index);
   } else {
     Operation *op = scalar.getDefiningOp();
     Values operands;
