@@ -4,8 +4,12 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.utils.dlpack import DLDeviceType
 
 from lowering.errors import ArgumentError
+
+# CUDA's own 0 could also mean each thread's default stream, so DLPack forbids it.
+_LEGACY_DEFAULT_STREAM = 1
 
 
 def as_tensor(value: Any, name: str, is_written: bool) -> Any:
@@ -47,11 +51,25 @@ def _from_array(array: Any) -> torch.Tensor:
 def _from_dlpack(value: Any) -> torch.Tensor:
     from lowering._runtime import has_negative_stride
 
+    stream = _reading_stream(value)
+    request = {} if stream is None else {"stream": stream}
     try:
-        capsule = value.__dlpack__(max_version=(1, 0))
+        capsule = value.__dlpack__(**request, max_version=(1, 0))
     except TypeError:  # The producer predates versions.
-        capsule = value.__dlpack__()
-    # PyTorch would abort.
-    if has_negative_stride(capsule):
-        return _from_array(np.from_dlpack(value))
-    return torch.from_dlpack(capsule)
+        capsule = value.__dlpack__(**request)
+    if not has_negative_stride(capsule):  # On which PyTorch would abort.
+        return torch.from_dlpack(capsule)
+    if stream is not None:
+        raise BufferError("it is on a GPU and has a negative stride; pass a contiguous copy")
+    return _from_array(np.from_dlpack(value))
+
+
+def _reading_stream(value: Any) -> int | None:
+    """For an array on a GPU, the stream that its producer must make wait until it is written."""
+    kind, index = value.__dlpack_device__() if hasattr(value, "__dlpack_device__") else (None, 0)
+    if kind != DLDeviceType.kDLCUDA:
+        return None
+    try:
+        return torch.cuda.current_stream(index).cuda_stream or _LEGACY_DEFAULT_STREAM
+    except AssertionError as error:  # From a build without CUDA.
+        raise BufferError(f"it is on cuda:{index}: {error}") from error

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import jax.numpy as jnp
 import ml_dtypes
 import numpy as np
@@ -6,6 +8,7 @@ import torch
 from driver.c_libraries import copy
 
 import lowering
+from lowering.dlpack import as_tensor
 
 ARRAY = np.arange(6, dtype=np.float32)
 
@@ -47,6 +50,43 @@ def test_an_array_is_checked_like_a_tensor():
         copy(torch.float32)(ARRAY.astype(np.float64))
     with pytest.raises(lowering.ArgumentError, match="cannot be read as a tensor"):
         copy(torch.float32)(np.array(["text"]))
+
+
+class OnGpu:
+    """Says that it is on the second GPU, and notes the streams that it is given."""
+
+    def __init__(self, array):
+        self.array, self.streams = array, []
+
+    def __dlpack_device__(self):
+        return 2, 1
+
+    def __dlpack__(self, *, stream=None, max_version=None):
+        self.streams.append(stream)
+        return self.array.__dlpack__()
+
+
+class OnGpuWithoutVersions(OnGpu):
+    def __dlpack__(self, *, stream=None):
+        return super().__dlpack__(stream=stream)
+
+
+@pytest.mark.parametrize("producer", [OnGpu, OnGpuWithoutVersions])
+@pytest.mark.parametrize(("current", "passed"), [(0, 1), (0x7F00, 0x7F00)])
+def test_a_gpu_array_is_told_the_stream_that_reads_it(producer, current, passed, monkeypatch):
+    streams = {1: SimpleNamespace(cuda_stream=current)}
+    monkeypatch.setattr(torch.cuda, "current_stream", streams.get)
+    array = producer(ARRAY)
+    assert as_tensor(array, "x", is_written=False).tolist() == ARRAY.tolist()
+    assert array.streams == [passed]
+    with pytest.raises(lowering.ArgumentError, match="on a GPU and has a negative stride"):
+        as_tensor(producer(ARRAY[::-1]), "x", is_written=False)
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="PyTorch has a GPU")
+def test_a_gpu_array_is_refused_without_a_gpu():
+    with pytest.raises(lowering.ArgumentError, match="'x' cannot be read as a tensor"):
+        as_tensor(OnGpu(ARRAY), "x", is_written=False)
 
 
 def test_a_write_reaches_the_array_or_is_refused():
