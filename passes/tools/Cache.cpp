@@ -7,6 +7,8 @@
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/MemoryBuffer.h"
 
+#include <cstdlib>
+#include <fcntl.h>
 #include <link.h>
 #include <sys/time.h>
 
@@ -77,10 +79,10 @@ void Cache::store(StringRef recipe, StringRef code) const {
     return;
   namespace fs = llvm::sys::fs;
   std::string key = getKey(recipe);
-  llvm::SmallString<128> draft;
-  int descriptor = -1;
-  if (fs::createUniqueFile(folder + "draft-%%%%%%%%%%%%", descriptor, draft,
-                           fs::OF_None, fs::owner_read | fs::owner_write))
+  // LLVM's unique files would replace every '%' in the folder's name too.
+  std::string draft = folder + "draft-XXXXXX";
+  int descriptor = mkostemp(draft.data(), O_CLOEXEC);
+  if (descriptor < 0)
     return;
   llvm::raw_fd_ostream stream(descriptor, /*shouldClose=*/true);
   stream << digest(key, code) << code;
