@@ -8,9 +8,10 @@ import lowering
 
 
 def static_cache(model, length):
-    config = model.config
-    cache = transformers.StaticCache(config, max_cache_len=length)
-    cache.early_initialization(1, config.num_key_value_heads, config.head_dim, model.dtype, "cpu")
+    cache = transformers.StaticCache(model.config, max_cache_len=length)
+    with torch.no_grad():
+        model(torch.zeros(1, 1, dtype=torch.int64), cache=cache)
+    cache.reset()
     return cache
 
 

@@ -1,8 +1,10 @@
-"""A Llama with each way of keeping a KV cache generates the tokens that eager does."""
+"""A language model with each way of keeping a KV cache generates the tokens that eager does."""
 
 import pytest
 import torch
 import transformers
+from docs.pages import examples
+from extent import EVERY_CASE
 from models import architectures, generation
 from torch.export import Dim
 from torch.testing import assert_close
@@ -34,6 +36,26 @@ def test_a_static_cache_as_state(llama, tmp_path):
     fast.save(tmp_path / "halfway")
     resumed = generation.generate(lowering.load(tmp_path / "halfway"), PROMPT[:, 2:], COUNT)
     assert_close(resumed, expected[:, 2:])
+
+
+# None of their configurations has both `num_key_value_heads` and `head_dim`.
+FAMILIES = {
+    "GPT2LMHeadModel": {},
+    "Qwen2ForCausalLM": {"num_key_value_heads": 2, "num_hidden_layers": 2},
+    "Phi3ForCausalLM": {"num_key_value_heads": 2},
+}
+
+
+@pytest.mark.parametrize("name", list(FAMILIES)[: None if EVERY_CASE else 1])
+def test_the_manual_generates_as_eager_does(name):
+    settings = architectures.TEXT | {"pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
+    model = architectures.build(name, initializer_range=0.5, **settings | FAMILIES[name])
+    names = {"torch": torch, "transformers": transformers, "lowering": lowering}
+    names |= {"model": model, "prompt": PROMPT}
+    exec(examples("models", "python")[1], names)
+    expected = generation.generate_eagerly(model, PROMPT, 32)
+    assert expected[0, -32:].unique().numel() > 2
+    assert_close(torch.cat(names["tokens"], 1), expected)
 
 
 def test_a_static_cache_as_an_argument(llama, tmp_path):
