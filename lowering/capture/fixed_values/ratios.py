@@ -9,7 +9,6 @@ from typing import Any
 
 import torch
 from torch._dispatch.python import no_python_dispatcher
-from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils._python_dispatch import _disable_current_modes
 
 
@@ -57,16 +56,13 @@ class Ratio:
         return self * Ratio(other.bottom if other.top > 0 else -other.bottom, abs(other.top))
 
     def floor(self) -> "Ratio":
-        # A remainder has bounds, which decide comparisons that a floor division would leave open.
-        return Ratio(self.top - self.top % self.bottom, self.bottom)
+        return Ratio(self.top // self.bottom)
 
     def ceil(self) -> "Ratio":
-        return -(-self).floor()
+        return Ratio((self.top + self.bottom - 1) // self.bottom)
 
     def trunc(self) -> "Ratio":
-        if statically_known_true(self.top % self.bottom == 0):
-            return self
-        return self.floor() if self.top >= 0 else self.ceil()
+        return self.floor() if self.bottom == 1 or self.top >= 0 else self.ceil()
 
 
 def _ratio(value: Any) -> Ratio:
