@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 
 import lowering
 from lowering.toolchain import run_tool
@@ -86,3 +87,21 @@ def test_a_missing_tool_names_the_folder(run_script):
 def test_the_package_installs_lowering_opt():
     command = [Path(sys.executable).with_name("lowering-opt"), "--help"]
     assert "--lowering-graph-pipeline" in subprocess.check_output(command, text=True)
+
+
+@pytest.mark.parametrize(
+    "target", ["cpu", lowering.Target("nvptx64-nvidia-cuda", "sm_90")], ids=str
+)
+def test_folders_may_have_any_name(target, tmp_path, monkeypatch):
+    (folder := tmp_path / '100%25 "mon" l\'été, @$(a)=\\').mkdir()
+    monkeypatch.setattr("tempfile.tempdir", str(folder))
+    monkeypatch.setenv("TMPDIR", str(folder))
+    monkeypatch.setenv("LOWERING_CACHE_DIR", str(folder / "cache"))
+    x = torch.randn(5)
+    program = lowering.export(torch.sin, (x,))
+    first, second = (lowering.compile(program, target=target) for _ in range(2))
+    assert second.cache_report.reused == first.cache_report.built != ()
+    second.save(folder / "artifact")
+    assert all(b"100%" not in file.read_bytes() for file in (folder / "artifact").iterdir())
+    if target == "cpu":
+        torch.testing.assert_close(lowering.load(folder / "artifact")(x), x.sin())
