@@ -1,4 +1,4 @@
-"""Reads from a frame's source what it does with the answer to a question about a tensor."""
+"""Reads from a frame's source what it is about to do with an answer."""
 
 import ast
 import functools
@@ -7,12 +7,13 @@ import linecache
 import types
 
 _LAYOUT_METHODS = ("is_contiguous", "stride", "dim", "size")
+_WRITERS = ("print", "write", "log", "debug", "info", "warn", "error", "critical", "exception")
 
 
 def surroundings(frame: types.FrameType) -> list[ast.AST]:
     """The call that the frame is making, then what encloses it. Empty without the source."""
     code = frame.f_code
-    _, line, _, column = next(itertools.islice(code.co_positions(), frame.f_lasti // 2, None))
+    _, line, _, column = _position(frame)
     parents = _parents("".join(linecache.getlines(code.co_filename, frame.f_globals)))
     calls = (x for x in parents if isinstance(x, ast.Call))
     found: list[ast.AST] = [x for x in calls if (x.end_lineno, x.end_col_offset) == (line, column)]
@@ -63,3 +64,46 @@ def _gives_one_tensor(choice: ast.If | ast.IfExp) -> bool:
 
 def _uncopied(value: ast.expr) -> str:
     return ast.unparse(value).removesuffix(".contiguous()")
+
+
+def is_only_ordered(around: list[ast.AST]) -> bool:
+    """As in `if call() > limit`."""
+    match around[1:3]:
+        case [ast.Compare(_, [ast.Lt() | ast.LtE() | ast.Gt() | ast.GtE()]), ast.If()]:
+            return True
+    return False
+
+
+def is_discarded(frame: types.FrameType) -> bool:
+    """Whether the frame's statement is one call of a method, whose result is not kept."""
+    match _statement(frame):
+        case ast.Expr(ast.Call(ast.Attribute()) as call):
+            return sum(isinstance(x, ast.Call) for x in ast.walk(call)) == 1
+    return False
+
+
+def is_writing_a_message(frame: types.FrameType) -> bool:
+    match _statement(frame):
+        case ast.Raise() | ast.Assert():
+            return True
+        case ast.Expr(ast.Call(ast.Name(name) | ast.Attribute(_, name))):
+            return name.startswith(_WRITERS)
+    return False
+
+
+def _statement(frame: types.FrameType) -> ast.stmt | None:
+    nodes = _parents("".join(linecache.getlines(frame.f_code.co_filename, frame.f_globals)))
+    line, _, column, _ = _position(frame)
+    statements = (x for x in nodes if isinstance(x, ast.stmt))
+    here = line or 0, column or 0
+    around = [
+        x
+        for x in statements
+        if (x.lineno, x.col_offset) <= here <= (x.end_lineno, x.end_col_offset)
+    ]
+    return around[-1] if around else None
+
+
+def _position(frame: types.FrameType) -> tuple[int | None, ...]:
+    """The first and last line of what it is running, then the first and last column."""
+    return next(itertools.islice(frame.f_code.co_positions(), frame.f_lasti // 2, None))

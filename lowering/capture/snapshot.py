@@ -1,6 +1,7 @@
 """Records a model's Python objects, to tell what a call changed in them and to undo that."""
 
 import collections
+import functools
 import inspect
 import types
 from collections.abc import Iterator
@@ -14,6 +15,7 @@ from lowering.capture import tables
 from lowering.capture.origin import is_user_file
 from lowering.capture.tables import ABSENT, Contents, Table
 
+CACHED_FUNCTION = type(functools.cache(int))
 _ATOMS = (str, int, float, bool, bytes, type(None))
 
 
@@ -74,7 +76,11 @@ class Change(Cell):
 class Snapshot:
     """The contents of every container, object and variable that can be reached from the roots."""
 
-    def __init__(self, roots: dict[str, Any], follows_code: bool = False) -> None:
+    def __init__(
+        self, roots: dict[str, Any], follows_code: bool = False, known: "Snapshot | None" = None
+    ) -> None:
+        """It leaves out what `known` has."""
+        self._known = known
         self.paths: dict[int, str] = {}  # By the id of each tensor and object.
         self.objects: dict[int, Any] = {}
         self.holders: dict[int, list[Cell]] = collections.defaultdict(list)
@@ -95,6 +101,12 @@ class Snapshot:
     def functions(self) -> list[types.FunctionType]:
         return [x for x in self.objects.values() if type(x) is types.FunctionType]
 
+    def unset_globals(self) -> Iterator[tuple[str, Record]]:
+        """Those that the code names, and so finds among the built-ins."""
+        for key, record in self._variables.items():
+            if isinstance(key, tuple) and not record.before:
+                yield key[1], record
+
     def changes(self) -> Iterator[Change]:
         for record in self.records:
             if record.is_watched and record.table.write:
@@ -110,7 +122,7 @@ class Snapshot:
             record.table.write(record.before)
 
     def _visit(self, path: str, value: Any, is_in_cache: bool) -> None:
-        if id(value) in self.paths:
+        if id(value) in self.paths or (self._known and id(value) in self._known.paths):
             return
         kind = type(value)
         while path in self._names:
@@ -126,6 +138,8 @@ class Snapshot:
             self._code += [("self", value.__self__, False), (path, value.__func__, False)]
         elif kind in (staticmethod, classmethod):
             self._code.append((path, value.__func__, False))
+        elif kind is CACHED_FUNCTION:
+            self._code.append((path, value.__wrapped__, False))
         elif kind is property:
             self._code += [(path, x, False) for x in (value.fget, value.fset) if x]
         else:
@@ -155,6 +169,8 @@ class Snapshot:
             self._code += [("self", x, False) for x in held if inspect.isroutine(x)]
             return
         for key, table, is_assigned in tables.variables_of(function):
+            if self._known and key in self._known._variables:
+                continue
             if key not in self._variables:
                 record = self._variables[key] = Record("", None, table, table.read(), False, False)
                 # A library's imports lead to all the rest of it.

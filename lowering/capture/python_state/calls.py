@@ -17,7 +17,7 @@ from lowering.capture.assignments import Assignments
 from lowering.capture.origin import is_user_file
 from lowering.capture.patches import hooks
 from lowering.capture.patches.registry import replaced
-from lowering.capture.python_state import forms, lines, recipes, variables
+from lowering.capture.python_state import disguises, forms, lines, recipes, variables
 from lowering.capture.python_state.forms import Form
 from lowering.capture.python_state.plan import (
     MOST_CALLS,
@@ -28,7 +28,7 @@ from lowering.capture.python_state.plan import (
     Treatment,
 )
 from lowering.capture.python_state.stand_ins import StandIns
-from lowering.capture.python_state.unknown import Unknown, is_unknown
+from lowering.capture.python_state.unknown import Doubt, is_unknown
 from lowering.capture.snapshot import Cell, Record, Snapshot, is_same
 from lowering.errors import ExportError
 
@@ -56,10 +56,11 @@ class Calls:
         self.phases: list[Phase] = []
         self.tree: Fork | int | None = None  # None if no call leaves anything in Python.
         self.route: Route = (0, ())
+        self.guesses: dict[str, Doubt] = {}
         self.sizes: dict[str, Any] = {}
         self._model, self._plan, self._sought = model, plan, sought
         self._revision = plan.revision
-        self.stand_ins = StandIns(plan, self.outside)
+        self.stand_ins = StandIns(plan, self.outside, self._guess)
         self._held: Snapshot | None = None
         self._made: dict[str, Any] = {}
         self._results: list[Any] = []
@@ -91,8 +92,10 @@ class Calls:
         kind = type(self._model)
         is_custom = is_user_file(kind.__call__.__code__.co_filename)
         calls = replaced(kind, "__call__", call) if is_custom else hooks.module_calls(call)
+        worn = disguises.worn(self.outside, self._need_text)
+        disguise = worn if self._plan.kinds else contextlib.nullcontext()
         try:
-            with calls, self.stand_ins.installed():
+            with calls, self.stand_ins.installed(), disguise:
                 yield
         finally:
             self.outside.restore()
@@ -166,6 +169,7 @@ class Calls:
             assumed = self.variables.assertions()
             with finder or contextlib.nullcontext():
                 output = self._call()
+            self.variables.check_overflow()
             self.variables.require(self.variables.assertions() - assumed)
             self._results.append(self._end(output))
             return len(self._results) - 1
@@ -194,10 +198,10 @@ class Calls:
                 holds = torch.scalar_tensor(holds, dtype=torch.bool)
                 variables.result(holds, ("required", fork[1]))
                 torch.ops.aten._assert_async.msg(holds, message)
-        number = functools.cache(self.variables.number)
+        number = self._number = functools.cache(self.variables.number)
         for fork, outcome in decided:
             torch._check(self._condition(fork, outcome, number))
-        maker = forms.Maker(self._plan, number, self.variables.tensor, self._unknown)
+        maker = forms.Maker(self._plan, number, self.variables.tensor, self.stand_ins.in_place_of)
         # A table gets all of its entries at once, since a list cannot have gaps.
         entries: dict[Record, dict[Any, Any]] = collections.defaultdict(dict)
         for cell, form in self.phases[phase].items():
@@ -205,10 +209,26 @@ class Calls:
         for record, values in entries.items():
             record.put(values)
         self._made = maker.made
+        fixed = {x.path: x.value for x in self.present if type(x) is forms.Fixed}
+        self._closures = Snapshot(fixed, follows_code=True, known=self._held)
         self._stop_if_replanned()
 
-    def _unknown(self, path: str, kind: type) -> Unknown:
-        return Unknown(kind, functools.partial(self._plan.need, path))
+    def _guess(self, doubt: Doubt) -> bool:
+        """A variable that nothing writes to stands for the outcome. No result may depend on it."""
+        name = variables.GUESS + lines.running()
+        self.guesses[name] = doubt
+        return bool(self._number(name) > 0)
+
+    def _need_text(self, number: Any) -> None:
+        names = self.variables.names_in(number.node.expr.xreplace(self.variables.symbols))
+        for form in self.present:
+            if {*names} & {*forms.variables_of(form)}:
+                self._plan.need(form.path)
+
+    def doubt_guesses(self) -> None:
+        """Raises if there are any."""
+        for doubt in self.guesses.values():
+            doubt.fail()
 
     def _stop_if_replanned(self) -> None:
         if self._plan.revision != self._revision:
@@ -219,6 +239,10 @@ class Calls:
         assert self._held is not None
         self.stand_ins.end_call()
         self._stop_if_replanned()
+        for change in self._closures.changes():
+            raise Refusal(
+                change.path, "which a function that an earlier call made holds; use an attribute"
+            )
         output, returned, edits = self._arguments.settle(output)
         for leaf in filter(is_unknown, pytree.tree_leaves(output)):
             leaf._fail()
@@ -235,7 +259,7 @@ class Calls:
             )
         if not self._outputs:
             self.seen.returned, self.seen.edits = returned, edits
-        if not left and not self._outputs:
+        if not (left or self._outputs or self.route[1]):
             output = assignments.write_back(pairs, output)
             self._held.restore()
             return output
@@ -257,7 +281,7 @@ class Calls:
                     record.table.write(record.before)
                 for cell in cells:
                     if cell.get() is record.owner:
-                        cell.put(self._unknown(record.path, type(record.owner)))
+                        cell.put(self.stand_ins.in_place_of(record.path, type(record.owner)))
 
     def _advance(self, left: dict[Cell, Any]) -> None:
         nodes = list(variables.new_nodes())[::-1]
@@ -270,6 +294,7 @@ class Calls:
         if phase not in self.phases:
             self.phases.append(phase)
         if max(len(self.phases), len(self._outputs) + 1) > MOST_CALLS:
+            self.doubt_guesses()
             problem = f"that takes more than {MOST_CALLS} different calls to follow"
             self._plan.refuse(self.blamed(), problem, forms.WAYS_OUT)
         for name, value in (describer.values | {variables.PHASE: self.phases.index(phase)}).items():
@@ -279,7 +304,7 @@ class Calls:
         """The likeliest cause of what later calls do."""
         listed = [x for x, how in self._plan.treatments.items() if how == Treatment.LISTED]
         changed = [form.path for phase in reversed(self.phases) for form in phase.values()]
-        return [*listed, *changed][0]
+        return [*listed, *changed, "its state"][0]
 
     def _note_output(self, output: Any, effects: Any) -> Any:
         leaves, structure = pytree.tree_flatten(output)
@@ -332,7 +357,7 @@ class Calls:
 
     def _finder(self, refusal: Refusal) -> Callable[[str], None]:
         assert self._held is not None
-        snapshots = [self._held, *self._arguments.snapshots.values()]
+        snapshots = [self._held, self._closures, *self._arguments.snapshots.values()]
         records = [x for snapshot in snapshots for x in snapshot.records]
         records = [x for x in records if refusal.path.startswith(x.path)]
         before = [(record, record.table.read()) for record in records]

@@ -39,12 +39,10 @@ def settled(
         for _ in range(_MOST_EXPORTS):
             calls, revision = Calls(model, plan), plan.revision
             try:
-                program = attempt(calls)
+                return joining.joined(attempt(calls), calls, example), calls
             except (Replanned, ExportError) as error:
                 if plan.revision == revision and not _replan(plan, calls, error.__cause__):
                     raise
-            else:
-                return joining.joined(program, calls, example), calls
         problem = f"that takes more than {_MOST_EXPORTS} exports to follow"
         plan.refuse(calls.blamed(), problem, forms.WAYS_OUT)
     except Refusal as refusal:
@@ -61,7 +59,7 @@ def _replan(plan: Plan, calls: Calls, error: BaseException | None) -> bool:
     is_stand_in = isinstance(error, TypeError) and Unknown.__name__ in str(error)
     if is_stand_in and not any(isinstance(x, forms.Dropped) for x in calls.present):
         return calls.stand_ins.blame()
-    if error is None or not (calls.route[0] or calls.present):
+    if error is None or not (calls.route[0] or calls.present or calls.guesses):
         return False
     frames = [x for x in traceback.walk_tb(error.__traceback__) if _is_users(x[0])]
     place = f" at {frames[-1][0].f_code.co_filename}:{frames[-1][1]}" if frames else ""
@@ -76,9 +74,16 @@ def _replan(plan: Plan, calls: Calls, error: BaseException | None) -> bool:
             return True
         users = [x for x in calls.present if {*names} & {*forms.variables_of(x)}]
         paths = [x.path for x in users] or paths
-    elif outcomes and _is_raised_by_the_model(error) and other_side not in plan.raises:
+    elif (
+        outcomes
+        and not calls.guesses
+        and _is_raised_by_the_model(error)
+        and other_side not in plan.raises
+    ):
         plan.raises[calls.route] = f"the model raises {type(error).__name__}{place}"
         return True
+    if not paths:
+        calls.doubt_guesses()
     if not (phase or plan.starts_exactly):
         plan.starts_exactly = True
         plan.forget_routes()

@@ -57,6 +57,8 @@ class _Joiner:
             if (live := set(self._reads(tree))) <= self._live:
                 break
             self._live |= live
+        for name in self._live & self._calls.guesses.keys():
+            self._calls.guesses[name].fail()
         self._add_buffers()
         if isinstance(tree, int):
             self._keep_only(self._parts[tree])

@@ -13,13 +13,14 @@ from lowering.capture.origin import is_user_file
 from lowering.capture.patches.registry import replaced
 from lowering.capture.python_state import lines, unknown
 from lowering.capture.python_state.plan import Plan, Refusal, Treatment
-from lowering.capture.snapshot import Snapshot
+from lowering.capture.python_state.unknown import Doubt
+from lowering.capture.snapshot import CACHED_FUNCTION, Snapshot
 from lowering.errors import ExportError
 
 
 class StandIns:
-    def __init__(self, plan: Plan, model: Snapshot) -> None:
-        self._plan, self._model = plan, model
+    def __init__(self, plan: Plan, model: Snapshot, guess: Callable[[Doubt], bool]) -> None:
+        self._plan, self._model, self._guess = plan, model, guess
         self._generators: dict[int, unknown.Generator] = {}
         self._arrays = [
             (model.paths[key], x, x.copy())
@@ -44,11 +45,19 @@ class StandIns:
                         stack.enter_context(replaced(module, name, self._drawn))
             stack.enter_context(replaced(np.random, "seed", self._seeded))
             stack.enter_context(replaced(np.random, "default_rng", self._made))
+            cached = [x for x in self._model.objects.values() if type(x) is CACHED_FUNCTION]
+            misses = [function.cache_info().misses for function in cached]
             try:
                 yield
             finally:
+                for function, count in zip(cached, misses, strict=True):
+                    if function.cache_info().misses != count:  # It may hold fake tensors.
+                        function.cache_clear()
                 for _, array, before in self.changed_arrays():
                     array[...] = before
+
+    def in_place_of(self, path: str, kind: type) -> Any:
+        return unknown.Unknown(kind, Doubt(functools.partial(self._plan.need, path), self._guess))
 
     def begin_call(self) -> None:
         for generator in self._generators.values():
@@ -71,18 +80,20 @@ class StandIns:
             return generator if real is value else _Method(generator, value.__name__)
         if unknown.is_iterator(value):
             what = f"takes a value from the iterator '{path}'"
-            return unknown.Unknown(type(value), lambda: self._refuse(what + lines.running()))
+            return unknown.Unknown(
+                type(value), Doubt(lambda: self._refuse(what + lines.running()), self._guess)
+            )
         if type(value) is np.ndarray and self._plan.treatment(path) == Treatment.UNKNOWN:
-            return unknown.Unknown(np.ndarray, functools.partial(self._plan.need, path))
+            return self.in_place_of(path, np.ndarray)
         return None
 
     def _generator(self, real: Any) -> unknown.Generator:
         return self._generators.setdefault(id(real), unknown.Generator(real, self._note_draw))
 
-    def _note_draw(self) -> Callable[[], NoReturn]:
+    def _note_draw(self) -> Doubt:
         what = f"depends on a random number from Python or NumPy{lines.running()}"
         self._last_draw = functools.partial(self._refuse, what)
-        return self._last_draw
+        return Doubt(self._last_draw, self._guess)
 
     def blame(self) -> bool:
         """For native code that has turned a stand-in down. True if the plan has changed."""

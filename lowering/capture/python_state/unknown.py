@@ -2,16 +2,19 @@
 
 import io
 import itertools
+import logging
 import random
 import sys
 import types
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 from torch.utils import _pytree as pytree
 
+from lowering.capture import askers
 from lowering.capture.origin import is_user_file
 
 _GENERATORS = (random.Random, np.random.RandomState, np.random.Generator)
@@ -28,17 +31,25 @@ _ADDITIONS = (
     "discard",
     "put",
 )
+_REMOVALS = ("pop", "popleft", "popitem", "remove")
 _ARITHMETIC = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift"
 _OPERATORS = [f"{side}{name}" for name in _ARITHMETIC.split() for side in ("", "r", "i")]
 _OPERATORS += ["neg", "pos", "abs", "invert", "round", "lt", "le", "gt", "ge", "eq", "ne"]
-_READS = ["bool", "len", "iter", "contains", "index", "int", "float", "hash", "array", "delitem"]
+_READS = ["iter", "contains", "hash", "array"]
+_CONVERSIONS = {"repr": "?", "format": "?", "index": 0, "int": 0, "float": 0.0}
+
+
+@dataclass(frozen=True)
+class Doubt:
+    fail: Callable[[], Any]  # For where the value itself is needed.
+    guess: Callable[["Doubt"], bool]  # Decides a test, whose two outcomes must do the same.
 
 
 class Unknown:
-    """What is computed from one is another. `fail` is called where the value itself is needed."""
+    """What is computed from one is another."""
 
-    def __init__(self, kind: type, fail: Callable[[], Any]) -> None:
-        vars(self).update(kind_=kind, fail_=fail)
+    def __init__(self, kind: type, doubt: Doubt) -> None:
+        vars(self).update(kind_=kind, doubt_=doubt)
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -50,7 +61,8 @@ class Unknown:
         kind = vars(self)["kind_"]
         if name.startswith("__"):
             raise AttributeError(name)
-        if name in _ADDITIONS and not issubclass(kind, _NUMERIC):
+        is_removal = name in _REMOVALS and askers.is_discarded(sys._getframe(1))
+        if (name in _ADDITIONS or is_removal) and not issubclass(kind, _NUMERIC):
             return lambda *_, **__: None
         return self._derived()
 
@@ -60,15 +72,26 @@ class Unknown:
     def __setitem__(self, key: Any, value: Any) -> None:
         pass
 
-    def __repr__(self) -> str:
-        return "?"
+    def __delitem__(self, key: Any) -> None:
+        pass
 
-    def __format__(self, _: str) -> str:
-        return "?"
+    def __getitem__(self, key: Any) -> Any:
+        is_part = vars(self)["kind_"] in (list, tuple) and type(key) is slice
+        return self if is_part else self._derived()
+
+    def __bool__(self) -> bool:
+        doubt = vars(self)["doubt_"]
+        return doubt.guess(doubt) if vars(self)["kind_"] in (int, float) else self._fail()
+
+    def __len__(self) -> int:
+        doubt = vars(self)["doubt_"]
+        if not askers.is_only_ordered(askers.surroundings(sys._getframe(1))):
+            self._fail()
+        return sys.maxsize * doubt.guess(doubt)
 
     def __next__(self) -> Any:
         is_endless = vars(self)["kind_"] is itertools.count
-        return Unknown(float, vars(self)["fail_"]) if is_endless else self._fail()
+        return Unknown(float, vars(self)["doubt_"]) if is_endless else self._fail()
 
     def __iadd__(self, other: Any) -> Any:
         return self
@@ -84,22 +107,34 @@ class Unknown:
         writes = name.startswith(("__i", "__set")) if is_method else name.endswith("_")
         if writes or "out" in (kwargs or {}):
             unknown._fail()
-        return Unknown(torch.Tensor, vars(unknown)["fail_"])
+        return Unknown(torch.Tensor, vars(unknown)["doubt_"])
 
     def _derived(self, *others: Any, **_: Any) -> Any:
         if not issubclass(vars(self)["kind_"], _NUMERIC):
             self._fail()
-        return Unknown(vars(self)["kind_"], vars(self)["fail_"])
+        return Unknown(vars(self)["kind_"], vars(self)["doubt_"])
 
     def _fail(self, *_: Any, **__: Any) -> Any:
-        return vars(self)["fail_"]()
+        return vars(self)["doubt_"].fail()
 
 
-for _name in (*_OPERATORS, "call", "getitem"):
+def _only_in_a_message(value: Any) -> Callable[..., Any]:
+    def convert(unknown: Unknown, *_: Any) -> Any:
+        frame = sys._getframe(1)
+        is_others = isinstance(value, str) and not is_user_file(frame.f_code.co_filename)
+        is_logged = frame.f_globals is vars(logging) or askers.is_writing_a_message(frame)
+        return value if is_others or is_logged else unknown._fail()
+
+    return convert
+
+
+for _name in (*_OPERATORS, "call"):
     if f"__{_name}__" not in vars(Unknown):
         setattr(Unknown, f"__{_name}__", Unknown._derived)
 for _name in _READS:
     setattr(Unknown, f"__{_name}__", Unknown._fail)
+for _name, _value in _CONVERSIONS.items():
+    setattr(Unknown, f"__{_name}__", _only_in_a_message(_value))
 
 
 class _UnknownFraction(Unknown):
@@ -121,8 +156,7 @@ class _UnknownFraction(Unknown):
 class Generator:
     """A source of random numbers. Its draws are known only once the call itself has seeded it."""
 
-    def __init__(self, real: Any, note_draw: Callable[[], Callable[[], Any]]) -> None:
-        """`note_draw` gives what to call if that draw is needed."""
+    def __init__(self, real: Any, note_draw: Callable[[], Doubt]) -> None:
         self._real, self._note_draw, self.is_seeded = real, note_draw, False
 
     def __getattr__(self, name: str) -> Any:
@@ -136,7 +170,7 @@ class Generator:
                 self.is_seeded = bool(given)
                 return real(*args, **kwargs) if given else None
             if name in ("shuffle", "choice", "setstate", "set_state") or "out" in kwargs:
-                self._note_draw()()
+                self._note_draw().fail()
             is_fraction = name in ("random", "rand") and not given
             is_fraction |= name == "uniform" and (args, kwargs) in (((), {}), ((0, 1), {}))
             return (_UnknownFraction if is_fraction else Unknown)(float, self._note_draw())

@@ -1,5 +1,6 @@
 """The hidden buffers of one export, and the marks by which `joining` finds them in its graph."""
 
+import operator
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -9,11 +10,14 @@ from torch import fx
 from torch.utils._sympy.interp import sympy_interp
 from torch.utils._sympy.reference import PythonReferenceAnalysis
 
+from lowering.capture.origin import Origin
 from lowering.capture.python_state import recipes
 
 CALL = "lowering_call"  # On each traced node: the index of its call, or None in a condition.
 ROLE = "lowering_role"  # On a result: what it is, and which one.
 PHASE = "phase"
+GUESS = "the outcome of a test"  # How the name of such a variable starts.
+_GROWING = (operator.add, operator.mul, operator.pow, operator.lshift)
 
 
 class Variables:
@@ -34,7 +38,7 @@ class Variables:
         return name
 
     def tensor(self, name: str) -> torch.Tensor:
-        dtype, shape = self.types[name]
+        dtype, shape = self.types[PHASE if name.startswith(GUESS) else name]
         return marked(torch.empty(shape, dtype=dtype), recipes.VARIABLE, name)
 
     def number(self, name: str) -> Any:
@@ -54,6 +58,27 @@ class Variables:
         for condition in (x.xreplace(self.symbols) for x in assertions):
             for name in self.names_in(condition):
                 result(self.tensor(name), ("required", (str(condition), name)))
+
+    def check_overflow(self) -> None:
+        """Python's ints have no limit, so the new nodes must be seen to stay within 64 bits."""
+        for node in list(new_nodes()) if self.symbols else ():
+            if node.target in _GROWING and node.users and type(node.meta["val"]) is torch.SymInt:
+                a, b = (x.meta["val"] if isinstance(x, fx.Node) else x for x in node.args)
+                # A count that goes up by sizes would take years to get there.
+                is_large = [
+                    self._is_variable(x) or (type(x) is int and abs(x) > 2**32) for x in (a, b)
+                ]
+                is_growing = all(is_large) or node.target is not operator.add
+                if is_growing and self._is_variable(node.meta["val"]):
+                    a, b = (torch.scalar_tensor(x, dtype=torch.float64) for x in (a, b))
+                    size = a * 2**b if node.target is operator.lshift else node.target(a, b)
+                    message = f"a Python int{Origin.of(node).place} needs more than 64 bits"
+                    torch.ops.aten._assert_async.msg(size.abs() < 2.0**63, message)
+
+    def _is_variable(self, number: Any) -> bool:
+        return type(number) is torch.SymInt and bool(
+            number.node.expr.free_symbols & {*self.symbols}
+        )
 
     def names_in(self, formula: Any) -> list[str]:
         """Of a formula over the lasting symbols."""
