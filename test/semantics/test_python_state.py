@@ -3,14 +3,18 @@
 import collections
 import copy
 import dataclasses
+import functools
 import inspect
 import itertools
+import logging
+import math
 import random
 import types
 
 import numpy as np
 import pytest
 import torch
+from extent import EVERY_CASE
 from torch import nn
 from torch.export import Dim
 from torch.testing import assert_close
@@ -152,6 +156,51 @@ def written_input(self, x):
     return x * 2
 
 
+@case(KEPT, steps=0, time=0.0)
+def plain_numbers(self, x):
+    self.steps, self.time = self.steps + 1, self.time + 0.1
+    logging.debug(f"step {self.steps:3d}")
+    is_int = isinstance(self.steps, int) and type(self.steps) is int
+    return x / math.sqrt(self.steps) + math.sin(self.time) + is_int
+
+
+@case(KEPT, filled=0, keys=torch.zeros(20, 3))
+def attention_over_a_cache(self, x):
+    self.keys[self.filled : self.filled + x.shape[0]] = x
+    self.filled += x.shape[0]
+    keys = self.keys[None, : self.filled]
+    return nn.functional.scaled_dot_product_attention(x[None], keys, keys)
+
+
+@case(KEPT, steps=0, taps=nn.Buffer(torch.tensor(2), persistent=False))
+def beside_a_fixed_buffer(self, x):
+    self.steps += 1
+    return sum(x * turn for turn in range(int(self.taps))) + self.steps
+
+
+@case(KEPT)
+def made_on_first_use(self, x):
+    if not hasattr(self, "inner"):
+        self.inner = Model(position, {"offset": 0})
+        self.register_buffer("level", x[0].clone(), persistent=False)
+    return self.inner(x)[0] * self.level.mul_(0.5)
+
+
+@case(UNSEEN, calls=0, recent=[])
+def bounded_log(self, x):
+    self.calls += 1
+    logging.debug("call %d" % self.calls)  # noqa: UP031
+    self.recent.append(x)
+    if len(self.recent) > 100:
+        self.recent.pop(0)
+    return x if random.random() < 0.5 and self.training else x + ramp_of(3)
+
+
+@functools.cache
+def ramp_of(length):
+    return torch.arange(length)
+
+
 @case(UNSEEN, calls=0, last=None, shape=None, history=[], times=collections.deque(maxlen=50))
 def notes(self, x):
     self.calls += 1
@@ -250,6 +299,33 @@ def numpy_random(self, x):
     return x + torch.from_numpy(self.rng.normal(size=3))  # random number
 
 
+@case(REFUSED, steps=0, extra={"3": 5})
+def number_as_text(self, x):
+    self.steps += 1  # 'steps'
+    return x + self.extra.get(f"{self.steps}", 0)
+
+
+@case(REFUSED, history=[])
+def length_of_a_history(self, x):
+    self.history.append(x)  # 'history'
+    if len(self.history) > 100:
+        return x
+    return x + 1
+
+
+@case(REFUSED, count=None)
+def closure(self, x):
+    calls = 0
+
+    def count():
+        nonlocal calls
+        calls += 1  # 'calls'
+        return calls
+
+    self.count = self.count or count
+    return x * self.count()
+
+
 @case(REFUSED, last=None)
 def other_results(self, x):
     y, self.last = self.last, x + 1  # 'last'
@@ -268,8 +344,12 @@ def compiled(model, is_dynamic):
     return lowering.compile(model, (torch.randn(2, 3),), dynamic_shapes=shapes)
 
 
-@pytest.mark.parametrize("is_dynamic", [False, True])
-@pytest.mark.parametrize("name", KEPT)
+def some(cases, *few):
+    """Names, each with whether the length is dynamic."""
+    return itertools.product(cases, (False, True)) if EVERY_CASE else [(x, False) for x in few]
+
+
+@pytest.mark.parametrize(("name", "is_dynamic"), [*some(KEPT, "position", "counted")])
 def test_state_in_python_is_kept(name, is_dynamic):
     model = KEPT[name]()
     fast = compiled(model, is_dynamic)
@@ -279,8 +359,7 @@ def test_state_in_python_is_kept(name, is_dynamic):
     assert_same_calls(fast, KEPT[name](), lengths[:2])
 
 
-@pytest.mark.parametrize("is_dynamic", [False, True])
-@pytest.mark.parametrize("name", UNSEEN)
+@pytest.mark.parametrize(("name", "is_dynamic"), [*some(UNSEEN, "notes", "lazy_table")])
 def test_changes_that_no_call_sees_leave_no_state(name, is_dynamic):
     model = UNSEEN[name]()
     fast = compiled(model, is_dynamic)
@@ -288,7 +367,9 @@ def test_changes_that_no_call_sees_leave_no_state(name, is_dynamic):
     assert_same_calls(fast, model, (3, 2, 2) if is_dynamic else (2, 2))
 
 
-@pytest.mark.parametrize("name", REFUSED)
+@pytest.mark.parametrize(
+    "name", REFUSED if EVERY_CASE else ["loop_count", "array", "python_random"]
+)
 def test_a_refusal_has_the_name_and_the_line(name):
     model = REFUSED[name]()
     lines, first = inspect.getsourcelines(model.step)
@@ -346,6 +427,7 @@ def test_variables_and_class_attributes_are_state():
     assert_close([fast(x) for _ in range(3)], [model(x) for _ in range(3)])
 
 
+@pytest.mark.skipif(not EVERY_CASE, reason="slow")
 def test_a_table_that_is_rebuilt_for_longer_inputs_follows_earlier_calls():
     def step(self, x):
         if x.shape[0] > self.length:
@@ -362,7 +444,7 @@ def assert_room(rows):
         raise ValueError("full")
 
 
-@pytest.mark.parametrize("is_at_once", [False, True])
+@pytest.mark.parametrize("is_at_once", [False, True] if EVERY_CASE else [False])
 def test_a_call_fails_where_the_model_would_raise(is_at_once):
     def step(self, x):
         if is_at_once:
@@ -378,6 +460,19 @@ def test_a_call_fails_where_the_model_would_raise(is_at_once):
     with pytest.raises(lowering.CheckError, match=None if is_at_once else "raises ValueError"):
         fast(torch.ones(2, 3))
     assert fast.state["used"] == 4
+
+
+@pytest.mark.skipif(not EVERY_CASE, reason="slow")
+def test_a_call_fails_where_an_int_outgrows_64_bits():
+    def step(self, x):
+        self.seed = self.seed * 6364136223846793005 % 1000000007
+        return x + self.seed % 7
+
+    model = Model(step, {"seed": 1})
+    fast = compiled(model, is_dynamic=False)
+    assert_same_calls(fast, model, (2,))
+    with pytest.raises(lowering.CheckError, match=r"test_python_state.*more than 64 bits"):
+        fast(torch.ones(2, 3))
 
 
 @dataclasses.dataclass

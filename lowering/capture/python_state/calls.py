@@ -215,7 +215,7 @@ class Calls:
 
     def _guess(self, doubt: Doubt) -> bool:
         """A variable that nothing writes to stands for the outcome. No result may depend on it."""
-        name = variables.GUESS + lines.running()
+        name = variables.GUESS + lines.running_exactly()
         self.guesses[name] = doubt
         return bool(self._number(name) > 0)
 

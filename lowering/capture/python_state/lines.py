@@ -7,8 +7,6 @@ import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import torch
-
 from lowering.capture.origin import is_user_file
 
 
@@ -17,9 +15,15 @@ def running() -> str:
     for frame, line in traceback.walk_stack(None):
         if is_user_file(frame.f_code.co_filename):
             return f" at {frame.f_code.co_filename}:{line}"
-        if frame.f_globals is vars(torch.export):
+        if frame.f_globals.get("__name__") == f"{__package__}.exports":
             break
     return ""
+
+
+def running_exactly() -> str:
+    """Words that differ for two operations on one line, and for two callers of it."""
+    frames = [x for x, _ in traceback.walk_stack(None) if is_user_file(x.f_code.co_filename)]
+    return " ".join(f"{x.f_code.co_name}:{x.f_lineno}:{x.f_lasti}" for x in frames)
 
 
 @contextlib.contextmanager

@@ -10,13 +10,12 @@ from torch import fx
 from torch.utils._sympy.interp import sympy_interp
 from torch.utils._sympy.reference import PythonReferenceAnalysis
 
-from lowering.capture.origin import Origin
 from lowering.capture.python_state import recipes
 
 CALL = "lowering_call"  # On each traced node: the index of its call, or None in a condition.
 ROLE = "lowering_role"  # On a result: what it is, and which one.
 PHASE = "phase"
-GUESS = "the outcome of a test"  # How the name of such a variable starts.
+GUESS = "the outcome of a test in "  # How the name of such a variable starts.
 _GROWING = (operator.add, operator.mul, operator.pow, operator.lshift)
 
 
@@ -72,8 +71,9 @@ class Variables:
                 if is_growing and self._is_variable(node.meta["val"]):
                     a, b = (torch.scalar_tensor(x, dtype=torch.float64) for x in (a, b))
                     size = a * 2**b if node.target is operator.lshift else node.target(a, b)
-                    message = f"a Python int{Origin.of(node).place} needs more than 64 bits"
+                    message = "a Python int needs more than 64 bits"
                     torch.ops.aten._assert_async.msg(size.abs() < 2.0**63, message)
+                    next(new_nodes()).stack_trace = node.stack_trace
 
     def _is_variable(self, number: Any) -> bool:
         return type(number) is torch.SymInt and bool(
