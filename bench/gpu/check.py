@@ -1,7 +1,7 @@
 """Checks this folder's cases against eager on a GPU, and times them beside eager and Inductor.
 
-`python -m bench.gpu.build` makes the folder. It needs only NumPy, and a Python and a PyTorch
-that torch-lowering supports.
+`python -m bench.gpu.build` makes the folder. It needs only Python 3.11, PyTorch 2.11 and NumPy,
+or later ones.
 """
 
 import argparse
@@ -112,6 +112,7 @@ def compare_bandwidth(ours: Model, inputs: Inputs) -> str:
 
 def check(name: str, is_timed: bool) -> bool:
     case, ours, model, calls = open_case(name)
+    # PyTorch's convolutions use TF32 by default, which would make eager the less exact one.
     torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
     error = largest_error(ours, model, calls, 1 if case["simulated"] else CHECKED_CALLS)
     if not case["simulated"]:
