@@ -4,7 +4,8 @@ import ast
 import functools
 import math
 import re
-from collections.abc import Mapping
+import textwrap
+from collections.abc import Mapping, Sequence
 from types import CodeType
 from typing import Any
 
@@ -25,6 +26,7 @@ _SYNTAX = (
     *(ast.Expression, ast.BinOp, ast.UnaryOp, ast.BoolOp, ast.Compare, ast.IfExp, ast.Call),
     *(ast.Name, ast.Load, ast.operator, ast.unaryop, ast.boolop, ast.cmpop),
 )
+_LONGEST_SHOWN = 160
 _NAME = re.compile(r"\b[A-Za-z_]\w*")
 
 
@@ -52,6 +54,33 @@ def evaluate(text: str, sizes: Mapping[str, int]) -> Any:
 
 def symbols(text: str) -> list[str]:
     return [name for name in parse(text).co_names if name not in _FUNCTIONS]
+
+
+def normal(text: str) -> str:
+    """In the spelling that `first_broken` gives."""
+    return ast.unparse(ast.parse(text, mode="eval"))
+
+
+def either(cases: Sequence[Sequence[str]]) -> str:
+    """Holds if all the conditions of one of the cases do."""
+    return normal(" or ".join(" and ".join(f"({text})" for text in case) for case in cases))
+
+
+def first_broken(text: str, sizes: Mapping[str, int]) -> str:
+    """Of a formula from `either` that does not hold, the condition where the nearest case ends."""
+
+    def operands(node: ast.expr, kind: type) -> list[ast.expr]:
+        return node.values if isinstance(node, ast.BoolOp) and type(node.op) is kind else [node]
+
+    ends = []
+    for case in operands(ast.parse(text, mode="eval").body, ast.Or):
+        parts = enumerate(map(ast.unparse, operands(case, ast.And)))
+        ends += [(index, part) for index, part in parts if not evaluate(part, sizes)][:1]
+    return max(ends, key=lambda end: end[0])[1]
+
+
+def brief(text: str) -> str:
+    return textwrap.shorten(text, _LONGEST_SHOWN, placeholder=" ...")
 
 
 def rename(text: str, names: Mapping[str, str]) -> str:

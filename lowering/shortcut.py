@@ -44,6 +44,7 @@ def _takes_only_tensors(signature: Signature) -> bool:
         names == signature.positional[: len(signature.inputs)]
         and len(names) == len(signature.inputs)
         and all(spec.is_leaf() for spec in signature.arguments.values())
+        and all(leaf.kind == "tensor" for leaf in signature.input_leaves)
         and not (signature.written or signature.state or signature.layouts or signature.sharing)
     )
 

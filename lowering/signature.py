@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
-from lowering import caches, formula, structure
+from lowering import caches, formula, local_paths, structure
 from lowering.dlpack import as_tensor
 from lowering.errors import ArgumentError, FormatError
 from lowering.input_layout import InputLayout
@@ -51,8 +51,9 @@ class TensorSpec:
 
 @dataclass(frozen=True)
 class Leaf:
-    """A "tensor", a "number" that `main` returns as a 0-d tensor, a "constant" `value`, or the
-    "written" input at position `value` of `Signature.written`."""
+    """A "tensor", a "number" that crosses as a 0-d tensor, a "constant" `value`, or the "written"
+    input at position `value` of `Signature.written`. A "ranked" result is two: a tensor with as
+    many leading axes of size 1 as make its rank the same for all calls, and its true rank."""
 
     kind: str
     value: Any = None
@@ -78,6 +79,8 @@ class Signature:
     # For each argument that is a cache which the model returns, its key for `caches.carry_over`.
     returned_caches: Mapping[str, int] = dataclasses.field(default_factory=dict)
     layouts: tuple[InputLayout, ...] = ()
+    # Why a guard, a part of one, or the end of a range such as `s0 >= 1` must hold.
+    reasons: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
     @classmethod
     def of_tensors(cls, inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec]) -> "Signature":
@@ -120,6 +123,8 @@ class Signature:
         for (name, value), leaf in zip(given, self.input_leaves, strict=True):
             if leaf.kind == "tensor":
                 tensors.append(as_tensor(value, name, len(tensors) in self.written))
+            elif leaf.kind == "number":
+                tensors.append(_from_int(name, value, device))
             else:
                 _check_constant(name, value, leaf.value)
         for spec, tensor in zip(self.inputs, tensors, strict=True):
@@ -141,6 +146,8 @@ class Signature:
                 value = tensors[len(self.outputs) + leaf.value]
             else:
                 value = leaf.value if leaf.kind == "constant" else next(results)
+            if leaf.kind == "ranked":
+                value = value.reshape(value.shape[value.dim() - int(next(results)) :])
             values.append(value.item() if leaf.kind == "number" else value)
         return self.output_structure.unflatten(values)
 
@@ -203,7 +210,7 @@ class Signature:
 
         outputs = outputs[: len(self.outputs)]
         fixed = {"inputs": fix(self.inputs, inputs), "outputs": fix(self.outputs, outputs)}
-        return dataclasses.replace(self, **fixed, ranges={}, guards=())
+        return dataclasses.replace(self, **fixed, ranges={}, guards=(), reasons={})
 
     def _bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         if len(args) > len(self.positional):
@@ -258,9 +265,11 @@ class Signature:
         for guard in self.guards:
             if not formula.evaluate(guard, values):
                 names = {symbol: _in_terms_of_shape(*at[:2]) for symbol, at in origins.items()}
+                broken = formula.first_broken(guard, values)
                 raise ArgumentError(
-                    f"expected sizes with {formula.rename(guard, names)}, which the exported "
-                    f"graph relies on; got {_describe_origins(guard, origins)}"
+                    f"expected sizes with {formula.brief(formula.rename(broken, names))}, got "
+                    f"{_describe_origins(broken, origins)}; "
+                    + self.reasons.get(broken, "the exported graph relies on it")
                 )
 
     def _solve(self, spec: TensorSpec, dim: int, linear: tuple[str, int, int], actual: int) -> int:
@@ -275,7 +284,8 @@ class Signature:
         if value < low or (high is not None and value > high):
             first = low * scale + offset
             span = f"at least {first}" if high is None else f"{first} to {high * scale + offset}"
-            raise _size_error(spec, dim, span, actual)
+            end = f"{symbol} >= {low}" if value < low else f"{symbol} <= {high}"
+            raise _size_error(spec, dim, span, actual, self.reasons.get(end))
         return value
 
     def to_json(self) -> dict[str, Any]:
@@ -295,7 +305,11 @@ class Signature:
             "state": [spec.to_json() for spec in self.state],
             "sharing": self.sharing and self.sharing.to_json(),
             "returned_caches": dict(self.returned_caches),
-            "layouts": [dataclasses.asdict(layout) for layout in self.layouts],
+            "layouts": [
+                dataclasses.asdict(layout) | {"cause": local_paths.from_message(layout.cause)}
+                for layout in self.layouts
+            ],
+            "reasons": dict(self.reasons),
         }
 
     @classmethod
@@ -317,6 +331,7 @@ class Signature:
                 sharing=data["sharing"] and Sharing.from_json(data["sharing"]),
                 returned_caches=dict(data["returned_caches"]),
                 layouts=tuple(InputLayout(**layout) for layout in data["layouts"]),
+                reasons=dict(data.get("reasons", {})),
             )
             sizes = [str(size) for spec in signature.inputs for size in spec.shape]
             for text in (*signature.guards, *sizes):
@@ -337,6 +352,14 @@ def _check_constant(name: str, value: Any, expected: Any) -> None:
     raise ArgumentError(
         f"argument '{name}': expected {expected!r}, the value fixed at export, got {found}"
     )
+
+
+def _from_int(name: str, value: Any, device: torch.device) -> torch.Tensor:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise ArgumentError(f"argument '{name}': expected an int, got {type(value).__name__}")
+    if int(value).bit_length() > 63:
+        raise ArgumentError(f"argument '{name}': expected an int that fits in 64 bits, got {value}")
+    return torch.tensor(int(value), device=device)
 
 
 def _check_tensor(spec: TensorSpec, value: Any, device: torch.device) -> None:
@@ -380,10 +403,12 @@ def _read_shape(spec: TensorSpec, given: Any) -> tuple[int, ...]:
     return tuple(map(int, shape))
 
 
-def _size_error(spec: TensorSpec, dim: int, expected: str, actual: int) -> ArgumentError:
+def _size_error(
+    spec: TensorSpec, dim: int, expected: str, actual: int, reason: str | None = None
+) -> ArgumentError:
     return ArgumentError(
         f"argument '{spec.name}': expected the size of dimension {dim} to be {expected}, "
-        f"got {actual}"
+        f"got {actual}{f'; {reason}' if reason else ''}"
     )
 
 

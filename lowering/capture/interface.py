@@ -1,7 +1,7 @@
 """Gives a decomposed graph its final arguments and results, and describes them."""
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -79,7 +79,7 @@ def extract(program: ExportedProgram, writes: Writes) -> Interface:
             else:
                 node.replace_all_uses_with(holder)
                 program.graph.erase_node(node)
-        elif spec.kind == InputKind.USER_INPUT and isinstance(value, torch.Tensor):
+        elif spec.kind == InputKind.USER_INPUT and isinstance(value, torch.Tensor | torch.SymInt):
             inputs.append(value)
             tensor_inputs.append(node)
         elif spec.kind == InputKind.USER_INPUT and isinstance(value, _PLAIN):
@@ -159,9 +159,8 @@ def _trim_outputs(
     return values
 
 
-def describe(
-    traced: Traced, interface: Interface, ranges: constraints.Ranges, guards: list[str]
-) -> Signature:
+def describe(traced: Traced, interface: Interface) -> Signature:
+    """All but the ranges and guards."""
     call = traced.program.module_call_graph[0].signature
     assert call is not None
     by_position, by_keyword = caches.lasting(call.in_spec).children()
@@ -188,8 +187,8 @@ def describe(
         input_leaves=tuple(map(_leaf, interface.inputs)),
         output_structure=returned,
         output_leaves=tuple(map(_leaf, interface.outputs)),
-        ranges={str(symbol): bounds for symbol, bounds in ranges.items()},
-        guards=tuple(dict.fromkeys(guards)),
+        ranges={},
+        guards=(),
         written=interface.written,
         state=_specs(list(interface.state), state),
         sharing=interface.sharing,
@@ -231,7 +230,7 @@ def _leaf(value: Any) -> Leaf:
 
 def _specs(names: list[str], values: list[Any]) -> tuple[TensorSpec, ...]:
     return tuple(
-        TensorSpec(name, value.dtype, _shape(value))
+        TensorSpec(name, value.dtype, described(value.shape))
         if isinstance(value, torch.Tensor)
         else TensorSpec(name, _NUMBER_DTYPES[type(value)], ())
         for name, value in zip(names, values, strict=True)
@@ -239,11 +238,9 @@ def _specs(names: list[str], values: list[Any]) -> tuple[TensorSpec, ...]:
     )
 
 
-def _shape(fake: torch.Tensor) -> tuple[int | SymbolicSize, ...]:
-    dynamic = constraints.dynamic_sizes(fake)
-    return tuple(
-        _symbolic(dynamic[i]) if i in dynamic else int(n) for i, n in enumerate(fake.shape)
-    )
+def described(shape: Iterable[Any]) -> tuple[int | SymbolicSize, ...]:
+    exprs = (size.node.expr if isinstance(size, torch.SymInt) else size for size in shape)
+    return tuple(_symbolic(x) if getattr(x, "free_symbols", ()) else int(x) for x in exprs)
 
 
 def _symbolic(expr: Any) -> SymbolicSize:

@@ -43,14 +43,15 @@ def packet(node: fx.Node) -> Any:
     return getattr(node.target, "overloadpacket", None)
 
 
-def flat_copy(program: ExportedProgram) -> ExportedProgram:
+def flat_copy(program: ExportedProgram, prefix: str = "") -> ExportedProgram:
     """Shares the weights. Ops in `no_grad` and `autocast` blocks are inlined under their names.
 
-    The nodes of a subgraph get its name as a prefix, so that no two nodes have one name.
+    The nodes of a subgraph get its name as a prefix, so that no two nodes have one name. All
+    but the program's placeholders get `prefix` too.
     """
     root = program.graph_module
     program = copy.copy(program)
-    program._graph_module = _copy(root)
+    program._graph_module = _copy(root, prefix=prefix)
     program._graph_module.meta.update(root.meta)
     program._graph_signature = copy.deepcopy(program.graph_signature)
     program._constants = dict(program.constants)
@@ -71,12 +72,17 @@ def _lift_constants(program: ExportedProgram) -> None:
         module._buffers.clear()
 
 
-def _copy(module: fx.GraphModule, holder: fx.Node | None = None) -> fx.GraphModule:
+def _copy(
+    module: fx.GraphModule, holder: fx.Node | None = None, prefix: str = ""
+) -> fx.GraphModule:
     graph = fx.Graph()
     graph.output(_inline(module, graph, None)).meta = dict(module.graph.output_node().meta)
     for node in graph.find_nodes(op="get_attr"):
         if not node.users:
             graph.erase_node(node)
+    for node in graph.nodes if prefix else ():
+        if node.op != "placeholder":
+            node._rename(f"{prefix}{node.name}")
     if holder is not None:
         for node in graph.nodes:
             node._rename(f"{holder.name}_{node.name}")

@@ -30,7 +30,6 @@ class Traced:
     module: torch.nn.Module | None
     example: tuple[tuple[Any, ...], dict[str, Any]] | None
     assignments: Assignments = field(default_factory=Assignments)
-    branches: dict[Any, Any] = field(default_factory=dict)
 
 
 class _FunctionModule(torch.nn.Module):

@@ -36,6 +36,7 @@ class Builder:
         self.location = location
         self.subject = ""  # How messages refer to the op that is being written.
         facts = facts.fork(self._check_sizes)
+        facts.subject = lambda: self.subject
         self.state = State(ir.InsertionPoint(block), facts, RuntimeSizes(self), {}, {}, {})
 
     @property

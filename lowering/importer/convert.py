@@ -17,9 +17,10 @@ from lowering.capture.markers import Region
 from lowering.capture.origin import Origin, Problem
 from lowering.capture.outcomes import Trail
 from lowering.errors import UnsupportedError
-from lowering.importer import limits, printing, problems
+from lowering.importer import control, limits, printing, problems
 from lowering.importer.bodies import Bodies
 from lowering.importer.builder import Builder
+from lowering.importer.cases import Argument, Case, Main
 from lowering.importer.composites import write_composite, write_custom_call
 from lowering.importer.functions import Function, apply_rule
 from lowering.importer.numerics.pairs import as_complex
@@ -29,7 +30,13 @@ from lowering.importer.scopes import Scopes
 from lowering.importer.sizes import Facts
 from lowering.importer.symbols import Symbols, is_number
 from lowering.importer.tensor import Tensor
-from lowering.importer.torch_mlir_api import COMPLEX_NUMBER, TorchModule
+from lowering.importer.torch_mlir_api import (
+    COMPLEX_NUMBER,
+    TorchModule,
+    import_graph,
+    location,
+    new_context,
+)
 from lowering.program import Composite
 
 # The importer's own casts between kinds of number. Rules promote numbers themselves.
@@ -41,23 +48,15 @@ class Converted:
     text: str
     checked_text: str
     composites: list[Composite]
-    conditions: list[sympy.Basic]  # What the rules assumed about dynamic sizes.
+    conditions: dict[Any, str]  # What the rules assumed about the inputs' sizes, and why.
     trail: Trail
 
 
-def convert(
-    source: TorchModule,
-    placeholders: Sequence[fx.Node],
-    weight_count: int,
-    preserved: Collection[fx.Node],
-    facts: Facts,
-) -> Converted:
-    with source.module.context, ir.Location.unknown():
-        weights = [Origin.of(node).node for node in placeholders[:weight_count]]
-        converter = _Converter(source, weights, preserved, facts)
-        for node in placeholders:
-            converter.check_argument(node)
-        converter.run()
+def convert(main: Main) -> Converted:
+    with new_context(), ir.Location.unknown():
+        facts = Facts(main.ranges, ints=[x.symbol for x in main.arguments if x.symbol is not None])
+        converter = _Converter(main.arguments, facts)
+        converter.run(main)
         if converter.problems:
             raise problems.report(converter.problems)
         module = converter.module
@@ -75,51 +74,91 @@ def convert(
 
 
 class _Converter:
-    def __init__(
-        self,
-        source: TorchModule,
-        weights: Sequence[str],
-        preserved: Collection[fx.Node],
-        facts: Facts,
-    ) -> None:
+    # These belong to the case that is being written.
+    _source: TorchModule
+    _preserved: Collection[fx.Node]
+    _symbols: Symbols
+
+    def __init__(self, arguments: Sequence[Argument], facts: Facts) -> None:
         self.module = ir.Module.create()
         self.problems: list[Problem] = []
         self.trail = Trail()
-        self._source = source
-        self._preserved = preserved
-        arguments = list(source.body.arguments)
-        self._symbols = Symbols()
-        types = [self._symbols.type_of(source.fakes[argument]) for argument in arguments]
-        locations = [argument.location for argument in arguments]
-        self._main = Function(self.module, "main", types, facts, locations)
+        origins = [Origin(x.weight) if x.weight else Origin.of(x.node) for x in arguments]
+        locations = [location(origin, self.module.context) for origin in origins]
+        self._main = Function(self.module, "main", [x.type for x in arguments], facts, locations)
         self._bodies = Bodies(self.module)
-        names = {x.value: name for x, name in zip(self._main.arguments, weights, strict=False)}
+        given = list(zip(arguments, self._main.arguments, strict=True))
+        names = {value.value: argument.weight for argument, value in given if argument.weight}
         self._scopes = Scopes(self._main.builder, self._bodies, names)
         # What each Torch value is to a rule: a Tensor, a number, a string, None or a list.
-        self._values: dict[ir.Value, Any] = dict(zip(arguments, self._main.arguments, strict=True))
+        self._values: dict[ir.Value, Any] = {}
+        self._sources: list[TorchModule] = []  # Those values live only as long as their modules.
+        for argument, value in given:
+            self._take(argument, value)
 
     @property
     def _builder(self) -> Builder:
         return self._scopes.builder
 
-    def check_argument(self, node: fx.Node) -> None:
+    def _take(self, argument: Argument, value: Tensor) -> None:
+        name = Origin.of(argument.node).node
         try:
-            problems.check_type(fake := node.meta["val"])
-            for axis, size in enumerate(self._symbols.type_of(fake).shape):
-                self._builder.facts.explain(size, f"{Origin.of(node).node}.shape[{axis}]")
+            problems.check_type(argument.node.meta["val"])
         except Refusal as refusal:
-            self.problems.append(problems.describe(node, refusal))
+            self.problems.append(problems.describe(argument.node, refusal))
+        for axis, size in enumerate(value.shape):
+            self._builder.facts.explain(size, f"{name}.shape[{axis}]")
+        if argument.symbol is not None:
+            self._builder.facts.explain(argument.symbol, name)
+            self._builder.runtime_sizes.add_number(argument.symbol, value)
 
-    def run(self) -> None:
-        results = self._convert_block(self._source.body)
-        if self.problems:
-            return
-        self._builder.location = ir.Location.unknown()
+    def run(self, main: Main) -> None:
+        builder = self._builder
+        for condition, message in main.checks:
+            builder.check(builder.tensor(condition, torch.bool), message)
         try:
-            self._main.finish(self._as_tensors(results))
+            results = self._choose(main.cases)
+            if not self.problems:
+                self._main.finish(results)
         except Refusal as refusal:
             text = f"a returned number: {refusal.reason}; {refusal.way_out}"
             self.problems.append(Problem(Origin("output"), refusal.reason, text))
+
+    def _choose(self, cases: Sequence[Case]) -> list[Tensor]:
+        first, *rest = cases
+        if not rest:
+            return self._write_case(first)
+
+        def in_block(write: Callable[[], list[Tensor]]) -> list[Tensor]:
+            with self._scopes.block():
+                return write()
+
+        return control.branch(
+            self._builder.tensor(first.when, torch.bool),
+            lambda: in_block(lambda: self._write_case(first)),
+            lambda: in_block(lambda: self._choose(rest)),
+        )
+
+    def _write_case(self, case: Case) -> list[Tensor]:
+        builder = self._builder
+        builder.facts.restrict(case.ranges, case.facts)
+        self._source = import_graph(case.graph, self.module.context)
+        self._sources.append(self._source)
+        self._preserved, self._symbols = case.preserved, Symbols(builder.facts)
+        for argument, position in zip(self._source.body.arguments, case.arguments, strict=True):
+            fake, value = self._source.fakes[argument], self._main.arguments[position]
+            if isinstance(fake, torch.Tensor):
+                self._values[argument] = value.assume_shape(self._symbols.type_of(fake).shape)
+            else:
+                self._values[argument] = self._symbols.number(fake)
+        returned = self._convert_block(self._source.body)
+        if self.problems:
+            return []
+        builder.location = ir.Location.unknown()
+        results = self._as_tensors(returned)
+        if case.results is None:
+            return results
+        return [result.taken_from(builder, results) for result in case.results]
 
     def _convert_block(self, block: ir.Block) -> list[Any]:
         """Returns what the block does."""

@@ -18,6 +18,7 @@ from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
 
 Size: TypeAlias = Any  # An int, or a sympy expression that is not a constant.
 Shape: TypeAlias = tuple[Size, ...]
+Ranges: TypeAlias = Mapping[sympy.Symbol, tuple[int, int | None]]
 Check: TypeAlias = Callable[[Any, str], None]  # Writes a test of a condition, with its message.
 
 
@@ -72,15 +73,19 @@ class Facts:
     or that only a branch or a loop's body needs, is checked where it arises.
     """
 
-    def __init__(self, ranges: Mapping[sympy.Symbol, tuple[int, int | None]]) -> None:
+    def __init__(self, ranges: Ranges, ints: Iterable[sympy.Symbol] = ()) -> None:
+        """`ints` are the symbols that stand for arguments. To a program they are data."""
         self._ranges = {symbol: _between(*bounds) for symbol, bounds in ranges.items()}
-        self._inputs = frozenset(ranges)
+        self._inputs = frozenset(ranges).difference(ints)
+        self._given: frozenset[Any] = frozenset()
+        self._simplified: dict[Any, Any] = {}
         self._seen: set[Any] = set()
         self._serials = itertools.count()
         self._meanings: dict[sympy.Symbol, str] = {}
         self._check: Check | None = None
         self._is_conditional = False
-        self.required: list[Any] = []
+        self.required: dict[Any, str] = {}  # With the words for what needs each.
+        self.subject: Callable[[], str] = str
 
     def fork(self, check: Check, *, is_conditional: bool = False) -> "Facts":
         """The facts of a block, in which `check` writes a test. What it learns stays in it."""
@@ -88,6 +93,32 @@ class Facts:
         inner._ranges, inner._seen, inner._check = dict(self._ranges), set(self._seen), check
         inner._is_conditional |= is_conditional
         return inner
+
+    def restrict(self, ranges: Ranges, conditions: Iterable[Any]) -> None:
+        """To the calls that get here, which have been checked against these."""
+        self._ranges.update({symbol: _between(*bounds) for symbol, bounds in ranges.items()})
+        self._given, self._simplified = self._given.union(conditions), {}
+        for condition in self._given:
+            if isinstance(condition, sympy.Eq) and condition.rhs.is_Integer:
+                self._simplified[condition.lhs] = condition.rhs
+
+    def simplified(self, size: Any) -> Any:
+        """Without the clamps that never act, and with the sizes that can have only one value."""
+        if not isinstance(size, sympy.Basic) or not size.free_symbols:
+            return of(size)
+        if size not in self._simplified:
+            self._simplified[size] = sympy.sympify(self._simplify(size))
+        return of(self._simplified[size])
+
+    def _simplify(self, size: Any) -> Any:
+        if size.is_Symbol:
+            bounds = self._ranges.get(size)
+            return bounds.lower if bounds is not None and bounds.is_singleton() else size
+        parts = [sympy.sympify(self.simplified(part)) for part in size.args]
+        if isinstance(size, functions.Min | functions.Max) and size.is_integer:
+            choose = self.minimum if isinstance(size, functions.Min) else self.maximum
+            return functools.reduce(choose, parts)
+        return size if tuple(parts) == size.args else size.func(*parts)
 
     def new_symbol(self, low: int | None = 0, high: int | None = None) -> sympy.Symbol:
         """Stands for an integer that is computed at run time, and is known to be in this range."""
@@ -176,7 +207,7 @@ class Facts:
         """Whether `condition` is proven for all sizes in range."""
         if isinstance(condition := of(condition), bool):
             return condition
-        if condition in self._seen and not self._is_guard(condition):
+        if condition in self._given or (condition in self._seen and not self._is_guard(condition)):
             return True
         if isinstance(condition, sympy.Rel):
             condition = condition.func(sympy.expand(condition.lhs - condition.rhs), 0)
@@ -192,8 +223,9 @@ class Facts:
             return
         condition = sympy.sympify(condition)
         if self._check is None or (self._is_guard(condition) and condition.free_symbols):
-            if condition not in self.required:
-                self.required.append(condition)
+            self.required.setdefault(
+                condition, f"{self.subject()}{f': {rule}' if rule else ' needs that'}"
+            )
         else:
             self._check(condition, rule or f"it needs {self.describe(condition)}")
         self.assume(condition)

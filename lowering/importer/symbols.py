@@ -15,6 +15,7 @@ from lowering.capture.constraints import linear_form
 from lowering.importer import sizes
 from lowering.importer.builder import Builder
 from lowering.importer.registry import TensorType
+from lowering.importer.sizes import Facts
 from lowering.importer.tensor import Tensor, where
 
 _NUMBER_DTYPES = {
@@ -29,7 +30,8 @@ def is_number(fake: Any) -> bool:
 
 
 class Symbols:
-    def __init__(self) -> None:
+    def __init__(self, facts: Facts) -> None:
+        self._facts = facts
         self._numbers: dict[sympy.Symbol, Any] = {}
 
     @contextlib.contextmanager
@@ -42,7 +44,7 @@ class Symbols:
 
     def number(self, fake: Any) -> Any:
         """A symbol that is not bound yet stays as it is, and `Facts.knows` is false for it."""
-        number = sizes.of(fake)
+        number = self._facts.simplified(sizes.of(fake))
         if not isinstance(number, sympy.Basic) or self._numbers.keys().isdisjoint(
             number.free_symbols
         ):

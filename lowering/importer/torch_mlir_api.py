@@ -94,9 +94,9 @@ def _numbers(version: str) -> list[int]:
     return [int(part) for part in version.split(".")]
 
 
-def import_graph(graph: fx.Graph) -> TorchModule:
+def import_graph(graph: fx.Graph, context: ir.Context | None = None) -> TorchModule:
     """Imports a functional graph whose placeholders are its weights and inputs."""
-    context = new_context()
+    context = context or new_context()
     imported = TorchModule(ir.Module.create(ir.Location.unknown(context)))
 
     class NodeImporter(_NodeImporter):

@@ -112,7 +112,9 @@ def test_a_saved_program_keeps_its_control_flow(tmp_path):
     model = Layers(lambda _, x: found.model(x))
     saved = torch.export.export(model, found.args, dynamic_shapes=found.dynamic_shapes)
     torch.export.save(saved, tmp_path / "model.pt2")
-    assert_matches(lowering.compile(tmp_path / "model.pt2"), "while_fills_rows")
+    fast = lowering.compile(tmp_path / "model.pt2")
+    for x in (rand(n, *found.args[0].shape[1:]) for n in (2, 6)):
+        torch.testing.assert_close(fast(x), eager(found.model, x))
 
 
 def noisy_branch(x):

@@ -99,18 +99,10 @@ def test_a_body_with_constants_writes_and_other_composites():
     assert program.composites[0].attributes["operand_names"][:3] == ["x", "unused", "rows"]
 
 
-@pytest.mark.parametrize("is_exported", [False, True])
-def test_size_one_is_refused_only_if_the_body_treats_it_apart(is_exported):
-    def compiled(function):
-        model = torch.nn.Module()
-        model.forward = function
-        if is_exported:
-            return lowering.compile(torch.export.export(model, (X,), dynamic_shapes=BATCH))
-        return lowering.compile(model, (X,), dynamic_shapes=BATCH)
-
-    with pytest.raises(lowering.ArgumentError, match="at least 2"):
-        compiled(lambda x: minds_one(x))(X[:1])
-    torch.testing.assert_close(compiled(lambda x: soft_clip(x, 2.0))(X[:1]), soft_clip(X[:1], 2.0))
+def test_a_body_may_treat_size_one_apart():
+    fast = lowering.compile(lambda x: minds_one(x), (X,), dynamic_shapes=BATCH)
+    for x in (X, X[:1]):
+        torch.testing.assert_close(fast(x), minds_one(x))
 
 
 def test_an_op_that_writes_to_its_argument():

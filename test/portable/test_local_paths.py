@@ -109,3 +109,13 @@ def test_a_c_kernel_with_an_assertion(source, tmp_path):
     lowering.compile(torch.nn.functional.gelu, ARGS[:1], target=backend).save(tmp_path)
     assert b"kernel.c" in (tmp_path / "model.so").read_bytes()
     assert_names_no_folder(tmp_path)
+
+
+def test_the_places_in_a_signature(tmp_path):
+    def model(x):
+        return x.view(-1, 2) if x.is_contiguous() and x.shape[0] > 2 else -x
+
+    shapes = ({0: torch.export.Dim.AUTO},)
+    lowering.export(model, (torch.ones(6),), dynamic_shapes=shapes).save(tmp_path)
+    manifest = (tmp_path / "program.json").read_text()
+    assert " at test_local_paths.py:" in manifest and __file__.rpartition("/")[0] not in manifest

@@ -59,7 +59,8 @@ def slice_(op: Call, x: Tensor, dim: int, start: Size, end: Size, step: Size) ->
     first, length = _span(op, x.shape[axis], start, end, step)
     # Export works the length out only where it can tell how the bounds are clamped.
     expected = op.shape[axis] if facts.knows(op.shape[axis]) else op.builder.named(length)
-    if length != expected:
+    is_from_data = any(map(facts.depends_on_data, (first, length, expected)))
+    if length != expected and (is_from_data or isinstance(expected, int)):
         op.require(sympy.Eq(length, expected), f"the slice is out of bounds for dimension {axis}")
     return _read(x, axis, first, expected, step)
 

@@ -1,0 +1,333 @@
+"""Joins the graphs that a model has for different sizes into one `main`, with one signature."""
+
+import dataclasses
+import functools
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import sympy
+import torch
+from torch import fx
+from torch.utils import _pytree as pytree
+
+from lowering import formula, structure
+from lowering.capture import constraints, interface
+from lowering.capture.interface import Interface
+from lowering.capture.sizes import forms
+from lowering.capture.sizes.coverage import Coverage, Path
+from lowering.capture.sizes.declared import Declared
+from lowering.importer import sizes
+from lowering.importer.cases import Argument, Case, Main, Result
+from lowering.importer.registry import TensorType
+from lowering.importer.sizes import Facts
+from lowering.sharing import Sharing
+from lowering.signature import Leaf, Signature, TensorSpec
+
+_NUMBER_DTYPES = {bool: torch.bool, int: torch.int64, float: torch.float64}
+# What `join` works out for itself. The parts must agree on the rest of their signatures.
+_JOINED = {"inputs", "outputs", "output_leaves", "sharing", "layouts"}
+
+
+@dataclass(frozen=True)
+class Part:
+    """A functional graph, which equals the model wherever one of its `paths` holds."""
+
+    graph: fx.Graph
+    preserved: Collection[fx.Node]
+    interface: Interface
+    signature: Signature  # Without ranges and guards.
+    paths: Sequence[Path]
+    replacements: Mapping[sympy.Symbol, Any]  # What the graph has in place of declared symbols.
+
+
+@dataclass(frozen=True)
+class Joined:
+    main: Main
+    weights: dict[str, torch.Tensor]
+    signature: Signature
+    fixed: dict[sympy.Symbol, Any]  # Each symbol with only one value, and the condition behind it.
+
+
+def obstacle(first: Part, other: Part) -> str | None:
+    """Why one function cannot serve both."""
+    a, b = first.signature, other.signature
+    names = [field.name for field in dataclasses.fields(a) if field.name not in _JOINED]
+    if any(getattr(a, name) != getattr(b, name) for name in names):
+        return "the model returns another structure there, or writes to other tensors"
+    if (a.sharing and a.sharing.ties) != (b.sharing and b.sharing.ties):
+        return "the model treats inputs that share memory otherwise there"
+    for x, y in zip(first.interface.outputs, other.interface.outputs, strict=True):
+        if _kind(x) != _kind(y):
+            return "the model returns another type or constant there"
+    return None
+
+
+def _kind(output: Any) -> Any:
+    if isinstance(output, torch.Tensor):
+        return torch.Tensor, output.dtype
+    kind = output.node.pytype if isinstance(output, torch.types.py_sym_types) else type(output)
+    return kind if kind in _NUMBER_DTYPES else output
+
+
+def join(parts: Sequence[Part], declared: Declared, reasons: Mapping[Any, str]) -> Joined:
+    """`reasons` says of a condition why calls must meet it."""
+    shared = _shared_replacements(parts, declared)
+    ranges = {symbol: bounds for symbol, bounds in declared.ranges.items() if symbol not in shared}
+    bounds = [x for symbol in shared for x in _within(symbol, *declared.ranges[symbol])]
+    reasons = {_replaced(condition, shared): text for condition, text in reversed(reasons.items())}
+    paths = [[[_replaced(x, shared) for x in (*bounds, *p)] for p in part.paths] for part in parts]
+    whole = Coverage.of([path for own in paths for path in own], ranges)
+    coverages = [Coverage.of(own, ranges) for own in paths] if len(parts) > 1 else [whole]
+
+    ints = declared.ints
+    facts = Facts(whole.ranges, ints)
+    inputs = _inputs(parts[0], declared, shared, facts)
+    weights, arguments, positions = _arguments(parts, inputs)
+    outputs = _Outputs(parts, [_facts(coverage) for coverage in coverages], facts)
+    cases = [
+        Case(
+            part.graph,
+            part.preserved,
+            positions[index],
+            coverage.ranges,
+            coverage.common,
+            _condition(coverage, whole),
+            outputs.results[index] if len(parts) > 1 else None,
+        )
+        for index, (part, coverage) in enumerate(zip(parts, coverages, strict=True))
+    ]
+    # A size with one value is static in the signature, and an int stays an argument.
+    fixed = {s: low for s, (low, high) in whole.ranges.items() if low == high and s not in ints}
+    guards = _Guards(whole, declared, fixed, reasons)
+    signature = dataclasses.replace(
+        parts[0].signature,
+        inputs=tuple(
+            TensorSpec(spec.name, spec.dtype, interface.described(shape))
+            for spec, (shape, _) in zip(parts[0].signature.inputs, inputs, strict=True)
+        ),
+        outputs=tuple(outputs.specs),
+        output_leaves=tuple(outputs.leaves),
+        ranges={str(s): ends for s, ends in whole.ranges.items() if s not in {*fixed, *ints}},
+        guards=tuple(guards.on_sizes),
+        reasons=guards.reasons,
+        sharing=_sharing([part.signature.sharing for part in parts]),
+        layouts=tuple({repr(x): x for part in parts for x in part.signature.layouts}.values()),
+    )
+    main = Main(arguments, cases, {**whole.ranges, **{s: ranges[s] for s in ints}}, guards.on_ints)
+    causes = {
+        symbol: whole.causes.get((symbol, 1), whole.causes.get((symbol, 0)))
+        for symbol, (low, high) in whole.ranges.items()
+        if low == high
+    }
+    return Joined(main, weights, signature, causes)
+
+
+def _shared_replacements(parts: Sequence[Part], declared: Declared) -> dict[sympy.Symbol, Any]:
+    """The sizes that every graph found to follow from others."""
+    sizes = declared.ranges.keys() - declared.ints
+    return {
+        symbol: value
+        for symbol, value in parts[0].replacements.items()
+        if symbol in sizes and value != symbol and value.free_symbols
+        if value.free_symbols <= sizes and all(x.replacements[symbol] == value for x in parts)
+    }
+
+
+def _replaced(condition: Any, replacements: Mapping[sympy.Symbol, Any]) -> Any:
+    return sympy.sympify(condition).xreplace(replacements)
+
+
+def _within(symbol: sympy.Symbol, low: int, high: int | None) -> list[Any]:
+    lowest = sympy.Ge(symbol, low, evaluate=False)
+    return [lowest] if high is None else [lowest, sympy.Le(symbol, high, evaluate=False)]
+
+
+def _facts(coverage: Coverage) -> Facts:
+    facts = Facts(coverage.ranges)
+    facts.restrict({}, coverage.common)
+    return facts
+
+
+def _condition(case: Coverage, whole: Coverage) -> Any:
+    own = [x for x in case.common if x not in whole.common]
+    either = [sympy.Or(*(sympy.And(*path) for path in case.alternatives))] * bool(case.alternatives)
+    return sympy.And(*own, *either)
+
+
+def _inputs(
+    first: Part, declared: Declared, shared: Mapping[sympy.Symbol, Any], facts: Facts
+) -> list[tuple[Any, sympy.Symbol | None]]:
+    """The shape of each, and the symbol of an int."""
+    inputs: list[tuple[Any, sympy.Symbol | None]] = []
+    for leaf, fake in enumerate(first.interface.inputs):
+        dynamic = declared.sizes_of(leaf)
+        if isinstance(fake, torch.Tensor):
+            shape = [sympy.sympify(dynamic.get(i, sizes.of(n))) for i, n in enumerate(fake.shape)]
+            inputs.append((tuple(facts.simplified(n.xreplace(shared)) for n in shape), None))
+        elif dynamic:
+            inputs.append(((), *dynamic.values()))
+    return inputs
+
+
+def _arguments(
+    parts: Sequence[Part], inputs: Sequence[tuple[Any, Any]]
+) -> tuple[dict[str, torch.Tensor], list[Argument], list[list[int]]]:
+    """The weights and the arguments of `main`, and for each part the positions of its own."""
+    weights: dict[str, torch.Tensor] = {}
+    nodes: dict[str, fx.Node] = {}
+    state, names = parts[0].interface.state, []
+    for index, part in enumerate(parts):
+        names.append([])
+        placeholders = part.graph.find_nodes(op="placeholder")
+        for (name, weight), node in zip(part.interface.weights.items(), placeholders, strict=False):
+            if name not in state and not forms.are_equal(weights.get(name, weight), weight):
+                name = f"{name}_case{index}"  # Export numbers the constants that it meets.
+            weights.setdefault(name, weight)
+            nodes.setdefault(name, node)
+            names[-1].append(name)
+    for name in state:
+        weights[name] = weights.pop(name)
+    arguments = [
+        Argument(nodes[name], TensorType(tuple(x.shape), x.dtype), weight=name)
+        for name, x in weights.items()
+    ]
+    given = parts[0].graph.find_nodes(op="placeholder")[len(names[0]) :]
+    for node, spec, (shape, symbol) in zip(given, parts[0].signature.inputs, inputs, strict=True):
+        arguments.append(Argument(node, TensorType(shape, spec.dtype), symbol=symbol))
+    places = {name: position for position, name in enumerate(weights)}
+    after = range(len(weights), len(arguments))
+    return weights, arguments, [[*map(places.__getitem__, own), *after] for own in names]
+
+
+def _sharing(each: Sequence[Sharing | None]) -> Sharing | None:
+    """The graphs count their ops differently, so a read of any may follow a write of any."""
+    first = each[0]
+    if first is None or all(sharing == first for sharing in each):
+        return first
+    return Sharing(dict.fromkeys(first.first_writes, 0), [1] * len(first.last_reads), first.ties)
+
+
+class _Outputs:
+    """The results that all parts share, and how each part's own become those."""
+
+    def __init__(self, parts: Sequence[Part], each: Sequence[Facts], whole: Facts) -> None:
+        self.specs: list[TensorSpec] = []
+        self.leaves: list[Leaf] = []
+        self.results: list[list[Result]] = [[] for _ in parts]
+        self._facts, self._whole, self._taken = each, whole, [0] * len(parts)
+        first = parts[0].signature
+        names = structure.leaf_names(first.output_structure, "output")
+        outputs = zip(*(part.interface.outputs for part in parts), strict=True)
+        for name, leaf, values in zip(names, first.output_leaves, outputs, strict=True):
+            if leaf.kind == "tensor":
+                self._add_tensor(name, values)
+            elif all(repr(x) == repr(values[0]) and not _is_symbolic(x) for x in values):
+                self.leaves.append(leaf)
+            else:
+                self.leaves.append(Leaf("number"))
+                self._add_number(name, values)
+        for index, part in enumerate(parts):
+            for node in pytree.tree_leaves(part.graph.output_node().args)[self._taken[index] :]:
+                self._take(index, [None] * node.meta["val"].dim())
+
+    def _take(self, index: int, shape: Sequence[Any]) -> None:
+        self.results[index].append(Result(self._taken[index], shape))
+        self._taken[index] += 1
+
+    def _add_number(self, name: str, values: Sequence[Any]) -> None:
+        dtype = _NUMBER_DTYPES[_kind(values[0])]
+        self.specs.append(TensorSpec(name, dtype, ()))
+        for index, value in enumerate(values):
+            if _is_symbolic(value):
+                self._take(index, ())
+            else:
+                self.results[index].append(Result(None, number=value, dtype=dtype))
+
+    def _add_tensor(self, name: str, fakes: Sequence[torch.Tensor]) -> None:
+        ranks = [fake.dim() for fake in fakes]
+        shapes = [(1,) * (max(ranks) - x.dim()) + sizes.shape_of(x.shape) for x in fakes]
+        shape = [self._shared_size(each) for each in zip(*shapes, strict=True)]
+        unknown = (sympy.Symbol(f"u{len(self.specs)}_{axis}") for axis in range(len(shape)))
+        shown = [
+            other if size is None else size for size, other in zip(shape, unknown, strict=True)
+        ]
+        self.specs.append(TensorSpec(name, fakes[0].dtype, interface.described(shown)))
+        for index in range(len(fakes)):
+            self._take(index, [size if self._whole.knows(size) else None for size in shape])
+        self.leaves.append(Leaf("tensor" if len(set(ranks)) == 1 else "ranked"))
+        if len(set(ranks)) > 1:
+            self._add_number(f"{name}.ndim", ranks)
+
+    def _shared_size(self, each: Sequence[Any]) -> Any:
+        """A formula that is right for every part, if one of theirs is."""
+        pairs = list(zip(self._facts, each, strict=True))
+        for size in (*(facts.simplified(own) for facts, own in pairs), *each):
+            is_comparable = self._whole.knows(size) or len(each) == 1
+            if is_comparable and all(f.simplified(size) == f.simplified(own) for f, own in pairs):
+                return size
+        return None
+
+
+def _is_symbolic(value: Any) -> bool:
+    return isinstance(value, torch.types.py_sym_types)
+
+
+class _Guards:
+    """The conditions that a call is checked against, less those that follow from the ranges."""
+
+    def __init__(
+        self,
+        whole: Coverage,
+        declared: Declared,
+        fixed: Mapping[sympy.Symbol, int],
+        reasons: Mapping[Any, str],
+    ) -> None:
+        self.on_sizes: list[str] = []
+        self.on_ints: list[tuple[Any, str]] = []
+        self.reasons: dict[str, str] = {}
+        self._declared, self._why = declared, reasons
+        self._sizes = whole.ranges.keys() - declared.ints - fixed.keys()
+        self._facts = Facts({**whole.ranges, **{s: declared.ranges[s] for s in declared.ints}})
+        for symbol, (low, high) in whole.ranges.items():
+            for end, condition in enumerate(_within(symbol, low, high)):
+                if symbol in declared.ints:
+                    self._check(condition, reasons.get(whole.causes.get((symbol, end))))
+                elif symbol in self._sizes and whole.causes.get((symbol, end)) in reasons:
+                    self.reasons[self._text(condition)] = reasons[whole.causes[symbol, end]]
+        self._facts.restrict(whole.ranges, ())
+        for condition, original in self._open(whole.common):
+            self._add([[(condition, original)]])
+        if all(paths := [list(self._open(path)) for path in whole.alternatives]) and paths:
+            self._add(paths)
+
+    def _open(self, path: Path) -> Iterator[tuple[Any, Any]]:
+        for original in path:
+            condition = self._facts.simplified(original)
+            if not self._facts.holds(condition):
+                yield sympy.sympify(condition), original
+
+    def _add(self, paths: Sequence[Sequence[tuple[Any, Any]]]) -> None:
+        every = [pair for path in paths for pair in path]
+        if any(condition.free_symbols & self._declared.ints for condition, _ in every):
+            either = sympy.Or(*(sympy.And(*(x for x, _ in path)) for path in paths))
+            self._check(either, self._why.get(every[0][1]) if len(every) == 1 else None)
+            return
+        self.reasons |= {self._text(x): self._why[key] for x, key in every if key in self._why}
+        texts = [[self._text(condition) for condition, _ in path] for path in paths]
+        if (guard := formula.either(texts)) not in self.on_sizes:
+            self.on_sizes.append(guard)
+
+    def _text(self, condition: Any) -> str:
+        return formula.normal(constraints.checkable(constraints.to_formula(condition), self._sizes))
+
+    def _check(self, condition: Any, reason: str | None) -> None:
+        spelt = formula.brief(formula.rename(constraints.to_formula(condition), self._words))
+        self.on_ints.append((condition, f"expected arguments with {spelt}; {reason or _RELIES}"))
+
+    @functools.cached_property
+    def _words(self) -> dict[str, str]:
+        return self._declared.spelt()
+
+
+_RELIES = "the exported graph relies on it"

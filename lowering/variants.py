@@ -1,0 +1,163 @@
+"""Imports a model's graphs as one program, which chooses among them by the sizes of a call."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import sympy
+
+from lowering import formula, joining, local_paths
+from lowering.capture import constraints
+from lowering.capture.sizes import witnesses
+from lowering.capture.sizes.variant import Assumption, Explored, Variant, failing_with
+from lowering.captured import Captured
+from lowering.errors import Error, ExportError, UnsupportedError
+from lowering.importer.convert import Converted, convert
+from lowering.joining import Joined, Part
+from lowering.program import Program
+from lowering.signature import Signature
+
+
+@dataclasses.dataclass(frozen=True)
+class _Imported:
+    parts: Sequence[Part]
+    joined: Joined
+    converted: Converted
+
+
+def to_program(explored: Explored[Captured]) -> Program:
+    first, *others = sorted(explored.variants, key=lambda x: not _serves_example(x, explored))
+    imported = _import_alone(first, explored)
+    kept, parts = [first], [*imported.parts]
+    for variant in others:
+        try:
+            (part,) = _import_alone(variant, explored).parts
+            why = joining.obstacle(parts[0], part)
+        except Error as error:
+            why = failing_with(error)
+        if why is None:
+            kept.append(variant)
+            parts.append(part)
+        else:
+            _explain_absence(variant, why, explored)
+    if len(parts) > 1:
+        imported = _import(parts, explored)
+    joined = joining.join(imported.parts, explored.declared, _reasons(explored))
+    converted, signature = imported.converted, joined.signature
+    reports = [variant.capture.report(converted.trail) for variant in kept]
+    notes = [*reports[0][1], *_check_fixed_sizes(joined, first, explored), *_gaps(explored)]
+    example = first.traced.example
+    return Program(
+        text=converted.text,
+        checked_text=converted.checked_text,
+        composites=converted.composites,
+        weights=joined.weights,
+        signature=signature,
+        example_inputs=signature.flatten(*example) if example else None,
+        source_ops=[op for ops, _ in reports for op in ops],
+        notes=list(dict.fromkeys(notes)),
+    )
+
+
+def _serves_example(variant: Variant[Captured], explored: Explored[Captured]) -> bool:
+    example = explored.declared.example
+    paths = variant.paths() if example else ()
+    return any(all(witnesses.holds(x.condition, example) for x in path) for path in paths)
+
+
+def _import_alone(variant: Variant[Captured], explored: Explored[Captured]) -> _Imported:
+    """A custom op whose body cannot be lowered is tried again as a custom call."""
+    capture, symbols = variant.capture, explored.declared.ranges
+    part = Part(
+        capture.program.graph,
+        capture.preserved(),
+        capture.interface,
+        capture.signature(),
+        [[x.condition for x in path] for path in variant.paths()],
+        {symbol: variant.environment.replace(symbol) for symbol in symbols},
+    )
+    try:
+        return _import([part], explored)
+    except UnsupportedError as error:
+        refused = {
+            node: f"an op in it cannot be lowered: {reason}"
+            for node, _, reason in error.ops
+            if node in capture.traced_ops and node not in capture.opaque
+        }
+        if not refused:
+            raise
+    variant.capture = capture.with_opaque(refused)
+    return _import_alone(variant, explored)
+
+
+def _import(parts: Sequence[Part], explored: Explored[Captured]) -> _Imported:
+    """The rules add conditions of their own, which may fix sizes that were open."""
+    before = joining.join(parts, explored.declared, _reasons(explored))
+    converted = convert(before.main)
+    for condition, reason in converted.conditions.items():
+        explored.reasons.setdefault(condition, local_paths.from_message(reason))
+    parts = [
+        dataclasses.replace(part, paths=[[*path, *converted.conditions] for path in part.paths])
+        for part in parts
+    ]
+    after = joining.join(parts, explored.declared, {}) if converted.conditions else before
+    if _static_sizes(after.signature) != _static_sizes(before.signature):
+        return _import(parts, explored)
+    return _Imported(parts, after, converted)
+
+
+def _static_sizes(signature: Signature) -> list[Any]:
+    specs = (*signature.inputs, *signature.outputs)
+    return [size if isinstance(size, int) else None for spec in specs for size in spec.shape]
+
+
+def _assumptions(explored: Explored[Captured]) -> Iterator[Assumption]:
+    return (x for variant in explored.variants for path in variant.paths() for x in path)
+
+
+def _reasons(explored: Explored[Captured]) -> dict[Any, str]:
+    return {**{x.condition: x.reason() for x in _assumptions(explored)}, **explored.reasons}
+
+
+def _explain_absence(variant: Variant[Captured], why: str, explored: Explored[Captured]) -> None:
+    own = {x.condition for path in variant.paths() for x in path}
+    for other in _assumptions(explored):
+        if other.is_open and sympy.Not(other.condition) in own:
+            explored.reasons.setdefault(other.condition, other.reason(why))
+
+
+def _check_fixed_sizes(
+    joined: Joined, first: Variant[Captured], explored: Explored[Captured]
+) -> Iterator[str]:
+    """Refuses one that the model fixes, and notes one that a later step does."""
+    on_route = {x.condition for route in first.routes for x in route}
+    for entry in explored.declared.entries:
+        if not entry.size.free_symbols <= joined.fixed.keys():
+            continue
+        cause = joined.fixed[min(entry.size.free_symbols, key=str)]
+        if cause is None:
+            continue  # The declared range has one value.
+        if cause not in on_route:
+            yield (
+                f"{entry} is no longer dynamic: a custom op's body or a decomposition used its "
+                "size as a Python int; compute with x.shape, and not with len() or int()"
+            )
+        elif not entry.may_be_static:
+            spelt = formula.rename(constraints.to_formula(cause), explored.declared.spelt())
+            raise ExportError(
+                f"the model fixes {entry}, which was declared dynamic, by "
+                f"{formula.brief(spelt)}: {_reasons(explored)[cause]}. If a Python loop runs over "
+                "that size, write it with lowering.loop_for; else make it static or Dim.AUTO"
+            )
+
+
+def _gaps(explored: Explored[Captured]) -> Iterator[str]:
+    for assumption in explored.unexplored[:1]:
+        spelt = formula.rename(
+            constraints.to_formula(assumption.condition), explored.declared.spelt()
+        )
+        yield (
+            f"the model has more cases of sizes than are traced, so some calls will be refused: "
+            f"{assumption.asker} asks whether {formula.brief(spelt)}. Narrow the ranges in "
+            "dynamic_shapes, or write such branches with torch.cond"
+        )
