@@ -43,12 +43,19 @@ def explore(
     return _Explorer(declared, trace, capture).run()
 
 
+def trace_example(declared: Declared, trace: Callable[[], Traced]) -> Traced:
+    """Only the graph that the example takes, with dynamic sizes."""
+    explorer = _Explorer(declared, trace, lambda *_: None)
+    explorer.serve_example()
+    return explorer.found.variants[0].traced
+
+
 class _Explorer(Generic[_T]):
     def __init__(
         self, declared: Declared, trace: Callable[[], Traced], capture: Callable[[Traced, int], _T]
     ) -> None:
         self._declared, self._trace, self._capture = declared, trace, capture
-        self._found: Explored[_T] = Explored(declared)
+        self.found: Explored[_T] = Explored(declared)
         self._outcomes: list[_Outcome] = []
         self._failed: list[Assumption] = []  # Equal sizes, without which the model has failed.
         self._traces = self._nodes = 0
@@ -60,23 +67,26 @@ class _Explorer(Generic[_T]):
         if first is not None and first.error is None:
             self._outcomes.append(first)
         if not self._outcomes or _broken(self._outcomes[0].path, example):
-            self._outcomes.append(self._visit(example))
-            if self._outcomes[-1].error is not None:
-                raise self._outcomes[-1].error
+            self.serve_example()
         for outcome in self._outcomes:
             for assumption, point in self._other_sides(outcome):
                 if self._is_spent():
-                    self._found.unexplored.append(assumption)
+                    self.found.unexplored.append(assumption)
                     self._explain(assumption, "the model has more cases than are traced")
                     continue
                 self._outcomes.append(self._visit(point))
                 if (error := self._outcomes[-1].error) is not None:
                     self._explain(assumption, failing_with(error))
                     self._failed += [assumption] * ties_sizes(assumption.condition)
-        return self._found
+        return self.found
+
+    def serve_example(self) -> None:
+        self._outcomes.append(outcome := self._visit(self._declared.example))
+        if outcome.error is not None:
+            raise outcome.error
 
     def _explain(self, assumption: Assumption, why: str) -> None:
-        self._found.reasons.setdefault(assumption.condition, assumption.reason(why))
+        self.found.reasons.setdefault(assumption.condition, assumption.reason(why))
 
     def _ordinary_point(self) -> Point:
         point = dict(self._declared.example)
@@ -87,7 +97,7 @@ class _Explorer(Generic[_T]):
 
     def _is_spent(self) -> bool:
         is_large = self._nodes > _MOST_NODES and self._traces >= _LEAST_TRACES
-        return is_large or self._traces >= MOST_TRACES or len(self._found.variants) >= MOST_GRAPHS
+        return is_large or self._traces >= MOST_TRACES or len(self.found.variants) >= MOST_GRAPHS
 
     def _other_sides(self, outcome: _Outcome) -> Iterator[tuple[Assumption, Point]]:
         def is_new(point: Point) -> bool:
@@ -150,7 +160,7 @@ class _Explorer(Generic[_T]):
     def _variant(
         self, traced: Traced, questions: Questions, route: list[Assumption], point: Point
     ) -> Variant[_T]:
-        variants = self._found.variants
+        variants = self.found.variants
         for known in variants:
             serves = not _broken(known.needs(), point)
             if serves and forms.are_same(known.traced.program, traced.program):
