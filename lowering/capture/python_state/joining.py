@@ -12,7 +12,7 @@ from torch.export.graph_signature import InputKind
 from lowering.capture import digests, memory, source
 from lowering.capture.python_state import forms, recipes
 from lowering.capture.python_state.calls import Calls, Fork
-from lowering.capture.python_state.variables import CALL, PHASE, ROLE
+from lowering.capture.python_state.variables import CALL, PHASE, ROLE, VARIABLE
 from lowering.errors import UnsupportedError
 
 aten = torch.ops.aten
@@ -32,7 +32,7 @@ class _Call:
 
     def reads(self, results: Iterable[fx.Node]) -> set[str]:
         needed = memory.needed(self.nodes, results)
-        return {node.meta[recipes.VARIABLE] for node in needed if recipes.VARIABLE in node.meta}
+        return {node.meta[VARIABLE] for node in needed if VARIABLE in node.meta}
 
 
 class _Joiner:
@@ -41,9 +41,7 @@ class _Joiner:
         nodes = list(self._graph.nodes)
         names = digests.placeholder_names(program, calls.seen.paths)
         names |= digests.size_names(nodes, calls.variables.symbols)
-        names |= {
-            x: ["read", x.meta[recipes.VARIABLE]] for x in nodes if recipes.VARIABLE in x.meta
-        }
+        names |= {x: ["read", x.meta[VARIABLE]] for x in nodes if VARIABLE in x.meta}
         self._parts = {index: _Call(part, names) for index, part in _parts(nodes).items()}
         self._tests = self._parts.get(None) or _Call([], names)
         self._live: set[str] = set()
@@ -91,11 +89,11 @@ class _Joiner:
 
     def _add_buffers(self) -> None:
         known, seen = self._calls.variables, self._calls.seen
-        reads = [node for node in self._graph.nodes if recipes.VARIABLE in node.meta]
+        reads = [node for node in self._graph.nodes if VARIABLE in node.meta]
         for name in filter(self._live.__contains__, known.types):
             dtype, shape = known.types[name]
             tensor = torch.full(shape, known.initial.get(name, 0), dtype=dtype)
-            ours = [node for node in reads if node.meta[recipes.VARIABLE] == name]
+            ours = [node for node in reads if node.meta[VARIABLE] == name]
             fake = ours[0].meta["val"].clone()
             self._buffers[name] = source.add_constant(self._program, "variable", tensor, fake)
             seen.paths[id(tensor)] = self._phase_name() if name == PHASE else name
@@ -115,7 +113,7 @@ class _Joiner:
         """Its nodes, less the marks of results and all that follows from an unread variable."""
         dropped: set[fx.Node] = set()
         for node in call.nodes:
-            is_unread = node.meta.get(recipes.VARIABLE, PHASE) not in {*self._live, PHASE}
+            is_unread = node.meta.get(VARIABLE, PHASE) not in {*self._live, PHASE}
             if is_unread or not dropped.isdisjoint(node.all_input_nodes):
                 dropped.add(node)
         seen = call.seen(self._live)

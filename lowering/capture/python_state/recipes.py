@@ -15,8 +15,6 @@ from torch.fx.experimental import proxy_tensor
 
 from lowering.capture import digests, memory
 
-VARIABLE = "lowering_variable"  # On a node that stands for the value of a variable: its name.
-
 
 def tracer() -> Any:
     mode: Any = proxy_tensor.get_proxy_mode()
@@ -111,5 +109,4 @@ def _is_number(node: fx.Node) -> bool:
 def _is_repeatable(node: fx.Node) -> bool:
     if node.target is operator.getitem:
         return True
-    is_plain = isinstance(node.target, torch._ops.OpOverload) and node.target.namespace == "aten"
-    return is_plain and VARIABLE not in node.meta
+    return isinstance(node.target, torch._ops.OpOverload) and node.target.namespace == "aten"

@@ -13,10 +13,20 @@ from torch.utils._sympy.reference import PythonReferenceAnalysis
 from lowering.capture.python_state import recipes
 
 CALL = "lowering_call"  # On each traced node: the index of its call, or None in a condition.
+VARIABLE = "lowering_variable"  # On a node that stands for the value of a variable: its name.
 ROLE = "lowering_role"  # On a result: what it is, and which one.
 PHASE = "phase"
 GUESS = "the outcome of a test in "  # How the name of such a variable starts.
 _GROWING = (operator.add, operator.mul, operator.pow, operator.lshift)
+
+
+@torch.library.custom_op("lowering::variable", mutates_args=())
+def _read(shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
+    """An op of our own, so that nothing takes its value to be known. `joining` replaces it."""
+    raise AssertionError("a variable is only traced")
+
+
+_read.register_fake(lambda shape, dtype: torch.empty(shape, dtype=dtype))
 
 
 class Variables:
@@ -38,7 +48,7 @@ class Variables:
 
     def tensor(self, name: str) -> torch.Tensor:
         dtype, shape = self.types[PHASE if name.startswith(GUESS) else name]
-        return marked(torch.empty(shape, dtype=dtype), recipes.VARIABLE, name)
+        return marked(_read(shape, dtype), VARIABLE, name)
 
     def number(self, name: str) -> Any:
         value: Any = self.tensor(name).item()
