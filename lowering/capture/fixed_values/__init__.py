@@ -75,8 +75,10 @@ def _check_unchanged(tensor: torch.Tensor, number: Any, names: list[str]) -> Non
     else:
         is_same = tensor == number
     listed = ", ".join(f"'{name}'" for name in names[:_NAMES_LISTED]) or "sizes and constants"
-    torch._assert_async(
-        is_same,
+    message = (
         f"a Python number that follows from {listed}{' and more' * (len(names) > _NAMES_LISTED)} "
-        "was fixed when the model was traced, and is now different; compile the model again",
+        "was fixed when the model was traced, and is now different; compile the model again"
     )
+    if isinstance(number, torch.SymInt | torch.SymFloat):
+        message += ", or compute it in integers if floats round it otherwise at this size"
+    torch._assert_async(is_same, message)

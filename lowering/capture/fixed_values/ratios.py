@@ -5,11 +5,14 @@ import math
 import operator
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import Any
 
 import torch
 from torch._dispatch.python import no_python_dispatcher
 from torch.utils._python_dispatch import _disable_current_modes
+
+_LARGEST_BOTTOM = 2**16
 
 
 class Unknown(Exception):
@@ -73,7 +76,10 @@ def _ratio(value: Any) -> Ratio:
     if isinstance(value, torch.SymInt):
         return Ratio(value)
     if isinstance(value, int | float) and math.isfinite(value):
-        return Ratio(*value.as_integer_ratio())
+        # 0.33333334 stands for a third. Where rounding then tells, the program's check fails.
+        simple = Fraction(value).limit_denominator(_LARGEST_BOTTOM)
+        is_close = math.isclose(simple, value, rel_tol=torch.finfo(torch.float32).eps)
+        return Ratio(*(simple if is_close else value).as_integer_ratio())
     raise Unknown
 
 
