@@ -4,7 +4,6 @@ If the graph comes out the same, as for `x if x.is_contiguous() else x.contiguou
 differ in that. Otherwise it is checked.
 """
 
-import copy
 import dataclasses
 import itertools
 import types
@@ -20,7 +19,7 @@ from torch.utils import _pytree as pytree
 from lowering.capture import digests, memory, source, tables
 from lowering.capture.assignments import Assignments
 from lowering.capture.origin import is_user_file
-from lowering.capture.python_state import exports
+from lowering.capture.python_state import agreement, exports
 from lowering.capture.python_state.calls import Calls
 from lowering.capture.python_state.plan import Plan
 from lowering.capture.questions import ASKED, Question, Questions
@@ -85,7 +84,7 @@ class _Tracer:
     ) -> _Trace | None:
         """The other trace, if it computes the same."""
         try:
-            other = self.trace(copy.deepcopy(plan), twins, flipped)
+            other = self.trace(plan.copy(), twins, flipped)
         except Error:
             return None
         return other if other.digest(twins) == known.digest(twins) else None
@@ -95,7 +94,7 @@ def settled(
     model: torch.nn.Module, example: Any, export: Callable[[Assignments], ExportedProgram]
 ) -> tuple[ExportedProgram, Assignments]:
     """Calls `export` as often as it takes. `layouts.pin` reads the assumptions from the graph."""
-    tracer, plan = _Tracer(model, example, export), Plan()
+    tracer, plan = _Tracer(model, example, export), agreement.plan_so_far()
     twins: Twins = {}
     found = tracer.trace(plan, twins)
     pairs = list(_alike_inputs(found.inputs))
@@ -110,6 +109,7 @@ def settled(
     for question in _binding(tracer, found, plan, twins):
         for leaf in question.leaves:
             _assume(found.inputs[leaf], dataclasses.replace(question, leaves=set()))
+    agreement.note(plan, found.program, found.calls.seen.paths)
     return found.program, found.calls.seen
 
 

@@ -12,7 +12,6 @@ from torch._prims_common import is_contiguous_or_false
 from torch.export import ExportedProgram
 from torch.fx.experimental.symbolic_shapes import has_free_symbols, has_free_unbacked_symbols
 
-from lowering import local_paths
 from lowering.capture import nearest, source
 from lowering.capture.assumptions import ASSUMED, Identity
 from lowering.capture.memory import memories, user_inputs, written_by
@@ -93,7 +92,7 @@ def _asked(program: ExportedProgram, inputs: list[fx.Node]) -> Iterator[InputLay
     for position, node in enumerate(inputs):
         fake = node.meta["val"]
         for fact in node.meta.get(ASSUMED, ()):
-            layout = InputLayout(position, cause=local_paths.from_message(fact.cause))
+            layout = InputLayout(position, cause=fact.cause)
             if isinstance(fact, Identity):
                 sides = (fact.same_as, fact.apart_from)
                 same, apart = ([inputs.index(leaves[x]) for x in side] for side in sides)
@@ -118,7 +117,7 @@ def _resized(graph: fx.Graph, inputs: list[fx.Node]) -> Iterator[InputLayout]:
     for node in graph.nodes:
         inner = [x for module in source.subgraphs(node) for x in source.all_nodes(module)]
         for resize in filter(nearest.depends_on_layout, [node, *inner]):
-            cause = local_paths.from_message(Origin.op_name(resize) + Origin.of(resize).place)
+            cause = Origin.op_name(resize) + Origin.of(resize).place
             reached = _laid_out_by(graph, set(node.all_input_nodes))
             for position, given in enumerate(inputs):
                 if given in reached and memories(given):

@@ -1,7 +1,7 @@
 """Which tensors of a graph share memory, and which nodes write to it."""
 
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -24,6 +24,24 @@ def user_inputs(program: ExportedProgram) -> list[fx.Node]:
     specs = program.graph_signature.input_specs
     placeholders = zip(specs, program.graph.find_nodes(op="placeholder"), strict=True)
     return [node for spec, node in placeholders if spec.kind == InputKind.USER_INPUT]
+
+
+def weights(program: ExportedProgram) -> Iterator[tuple[fx.Node, Any, torch.Tensor]]:
+    stored = {**program.state_dict, **program.constants}
+    specs = program.graph_signature.input_specs
+    for spec, node in zip(specs, program.graph.find_nodes(op="placeholder"), strict=True):
+        tensor = stored.get(spec.target or "")
+        if isinstance(tensor, torch.Tensor) and tensor.layout == torch.strided:
+            yield node, spec, tensor
+
+
+def idle_copy(weight: fx.Node) -> list[fx.Node]:
+    """The nodes of an assignment to it, if nothing else uses it."""
+    chain = [weight]
+    while len(chain[-1].users) == 1 and len(chain) < 3:
+        chain += chain[-1].users
+    is_copy = [x.target for x in chain[1:]] == [aten.detach.default, aten.copy_.default]
+    return chain[1:] if is_copy and chain[2].args[0] is chain[1] and not chain[2].users else []
 
 
 def _annotated(node: fx.Node, wanted: Callable[[Any], bool]) -> list[fx.Node]:

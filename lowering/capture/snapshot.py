@@ -107,6 +107,10 @@ class Snapshot:
             if isinstance(key, tuple) and not record.before:
                 yield key[1], record
 
+    @functools.cached_property
+    def tensors(self) -> dict[str, torch.Tensor]:
+        return {self.paths[k]: x for k, x in self.objects.items() if isinstance(x, torch.Tensor)}
+
     def changes(self) -> Iterator[Change]:
         for record in self.records:
             if record.is_watched and record.table.write:

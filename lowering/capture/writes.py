@@ -4,7 +4,7 @@ Functionalization needs each written tensor to be a buffer or an input with memo
 constants become buffers, and tensors that the example shows to be one memory are joined.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,11 +14,10 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.utils import _pytree as pytree
 
-from lowering.capture import source
+from lowering.capture import memory
 from lowering.capture.memory import memories, user_inputs, viewed_by, written_by
 from lowering.capture.origin import Origin
 from lowering.capture.overlaps import join_conflicts
-from lowering.capture.snapshot import Snapshot
 from lowering.capture.trace import Traced
 from lowering.errors import UnsupportedError
 from lowering.sharing import Sharing
@@ -82,15 +81,6 @@ class _Uses:
         return Sharing(firsts, tuple(self.last_reads.get(node, 0) for node in nodes))
 
 
-def _weights(program: ExportedProgram) -> Iterator[tuple[fx.Node, Any, torch.Tensor]]:
-    stored = {**program.state_dict, **program.constants}
-    specs = program.graph_signature.input_specs
-    for spec, node in zip(specs, program.graph.find_nodes(op="placeholder"), strict=True):
-        tensor = stored.get(spec.target or "")
-        if isinstance(tensor, torch.Tensor) and tensor.layout == torch.strided:
-            yield node, spec, tensor
-
-
 def prepare(program: ExportedProgram, traced: Traced) -> Writes:
     """Edits `program`, a `source.flat_copy` of the traced one."""
     _drop_idle_copies(program)
@@ -116,15 +106,11 @@ def prepare(program: ExportedProgram, traced: Traced) -> Writes:
 
 def _drop_idle_copies(program: ExportedProgram) -> None:
     """An assignment to an attribute that nothing reads, such as a saved activation, is no state."""
-    for node, spec, _ in _weights(program):
-        chain = [node]
-        while len(chain[-1].users) == 1 and len(chain) < 3:
-            chain += chain[-1].users
-        is_idle = [x.target for x in chain[1:]] == [aten.detach.default, aten.copy_.default]
-        is_idle = is_idle and chain[2].args[0] is chain[1] and not chain[2].users
-        if is_idle and spec.kind == InputKind.CONSTANT_TENSOR:
-            program.graph.erase_node(chain[2])
-            program.graph.erase_node(chain[1])
+    for node, spec, _ in memory.weights(program):
+        for step in (
+            reversed(memory.idle_copy(node)) if spec.kind == InputKind.CONSTANT_TENSOR else ()
+        ):
+            program.graph.erase_node(step)
 
 
 def _returned_inputs(program: ExportedProgram, inputs: list[fx.Node]) -> Iterator[tuple[int, int]]:
@@ -149,7 +135,7 @@ def _returned_argument(node: fx.Node) -> Any:
 def _prepare_weights(
     program: ExportedProgram, uses: _Uses, paths: Mapping[int, str]
 ) -> dict[str, str]:
-    weights = list(_weights(program))
+    weights = list(memory.weights(program))
     nodes, tensors = [node for node, _, _ in weights], [tensor for _, _, tensor in weights]
     order = uses.of(nodes)
     # What one call writes, the next reads, whatever the order within a call.
@@ -193,27 +179,3 @@ def _refuse_baked_values(constant: fx.Node, name: str) -> None:
                 f"{Origin.op_name(node)}{Origin.of(node).place}: it reads '{name}', which the "
                 "model writes to, as a fixed number; make that tensor a buffer"
             )
-
-
-def rehearse(traced: Traced, function: Callable[..., Any], example: Any) -> list[Any]:
-    """The leaves that `function(args, kwargs)` returns, then the values that it leaves in its
-    inputs and in the written weights. The model and the example stay as they were."""
-    assert traced.module is not None
-    program = source.flat_copy(traced.program)
-    written = _Uses(program).first_writes
-    weights = {spec.target: x for node, spec, x in _weights(program) if node in written}
-    saved = {name: tensor.detach().clone() for name, tensor in weights.items()}
-    example = pytree.tree_map_only(torch.Tensor, torch.clone, example)
-    inputs = pytree.tree_leaves(example)
-    before = Snapshot.of(traced.module)
-    try:
-        with torch.no_grad():
-            leaves = pytree.tree_leaves(function(*example))
-            assigned = {id(change.old): change.new for change in before.changes()}
-            leaves += [x for x in inputs if isinstance(x, torch.Tensor)]
-            leaves += [assigned.get(id(tensor), tensor) for tensor in weights.values()]
-            return pytree.tree_map_only(torch.Tensor, torch.clone, leaves)
-    finally:
-        before.restore()
-        for name, tensor in weights.items():
-            tensor.data.copy_(saved[name])

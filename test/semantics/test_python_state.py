@@ -439,6 +439,30 @@ def test_a_table_that_is_rebuilt_for_longer_inputs_follows_earlier_calls():
     assert_same_calls(compiled(model, is_dynamic=True), model, (3, 2, 5, 4))
 
 
+def prompt_then_tokens(self, x):
+    if x.shape[0] > 1:
+        self.position, self.summary, self.peak = x.shape[0], x.sum(0), x.amax(0)
+        return x
+    self.position += 1
+    return x + self.position + self.peak + (0 if self.summary is None else self.summary)
+
+
+def prompt_length(self, x):
+    if x.shape[0] > 1:
+        self.position = x.shape[0]
+    return x if x.shape[0] > 1 else x + self.position
+
+
+@pytest.mark.parametrize(
+    "step", [prompt_length, prompt_then_tokens, position][: 1 + 2 * EVERY_CASE]
+)
+def test_a_call_sees_what_one_of_another_size_left(step):
+    attributes = {"position": 0, "offset": 0, "summary": None, "peak": torch.zeros(3)}
+    model, shapes = Model(step, attributes), ({0: Dim("n", max=9)},)
+    fast = lowering.compile(model, (torch.ones(2, 3),), dynamic_shapes=shapes)
+    assert_same_calls(fast, model, (1, 4, 1, 0, 1, 3, 1))
+
+
 def assert_room(rows):
     if rows > 5:  # PyTorch itself makes a check of this form.
         raise ValueError("full")

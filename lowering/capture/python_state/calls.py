@@ -51,8 +51,8 @@ class Calls:
     def __init__(self, model: torch.nn.Module, plan: Plan, sought: Refusal | None = None) -> None:
         self.outside = Snapshot.of(model)
         self.seen = Assignments(dict(self.outside.paths))
-        held = (self.outside.paths[id(x)] for x in self._tensors(self.outside))
-        self.variables = variables.Variables(set(held))
+        self.variables = variables.Variables(self.outside.tensors, plan.types)
+        self.live = set(plan.live)  # The variables that a result depends on.
         self.phases: list[Phase] = []
         self.tree: Fork | int | None = None  # None if no call leaves anything in Python.
         self.route: Route = (0, ())
@@ -65,9 +65,8 @@ class Calls:
         self._made: dict[str, Any] = {}
         self._results: list[Any] = []
         self._outputs: list[Any] = []  # The form of each result, unless the first call is all.
-        self._written: set[int] = set()  # Storages, by the model's own writes.
-        self._overwritten: set[int] = set()  # Storages, by assignments.
-        self._aliases: dict[str, set[int]] = {}  # The model's storages that each path shares.
+        self._written: set[str] = set()  # The model's memories, by its own writes.
+        self._overwritten: set[str] = set()  # And by assignments.
 
     @contextlib.contextmanager
     def watching(self, prepare: Callable[[Any], Any]) -> Iterator[None]:
@@ -106,22 +105,35 @@ class Calls:
         phase = self.phases[self.route[0]] if self.phases else {}
         return [x for form in phase.values() for x in forms.within(form)]
 
-    @staticmethod
-    def _tensors(snapshot: Snapshot) -> list[torch.Tensor]:
-        return [x for x in snapshot.objects.values() if isinstance(x, torch.Tensor)]
+    def record(self) -> None:
+        """Puts into the plan what the traces for other sizes must keep to."""
+        assert self._held is not None
+        numbers = {record: index for index, record in enumerate(self._held.records)}
+        self._plan.phases = [
+            {(numbers[cell.record], cell.key): form for cell, form in phase.items()}
+            for phase in self.phases[1:]
+        ]
+        self._plan.types, self._plan.live = self.variables.types, self.live
+        self._plan.names |= {*self.seen.variables}
 
     def _start(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Snapshot:
         self._held = Snapshot.of(self._model)
         self._arguments = Arguments(args, kwargs)
         self.seen.note_inputs((args, kwargs))
-        tensors = [*self._tensors(self._held), *assignments.tensors_in((args, kwargs))]
+        tensors = [*self._held.tensors.values(), *assignments.tensors_in((args, kwargs))]
         self._rewind = recipes.checkpoint(tensors)
-        self._by_node = {recipes.node_of(x): x for x in self._tensors(self._held)}
+        own = self._held.tensors.items()
+        self._by_node = {recipes.node_of(x) or id(x): path for path, x in own}
+        self._memories = {recipes.storage(x): path for path, x in own}
         self.sizes = variables.sizes_in(pytree.tree_leaves((args, kwargs)))
         self._counters = dict(self._numbers_at_first(self._held))
         describer = self._describer([])
         first = {cell: describer.describe(cell.path, n) for cell, n in self._counters.items()}
         self.phases = [{} if self._plan.starts_exactly else first]
+        self.phases += [
+            {Cell(self._held.records[index], key): form for (index, key), form in phase.items()}
+            for phase in self._plan.phases
+        ]
         self.variables.initial = describer.values
         return self._held
 
@@ -189,6 +201,7 @@ class Calls:
         return holds if outcome else torch.sym_not(holds)
 
     def _begin(self, route: Route) -> None:
+        assert self._held is not None
         self.route = phase, outcomes = route
         self.stand_ins.begin_call()
         decided = [((phase, outcomes[:i]), outcome) for i, outcome in enumerate(outcomes)]
@@ -201,7 +214,13 @@ class Calls:
         number = self._number = functools.cache(self.variables.number)
         for fork, outcome in decided:
             torch._check(self._condition(fork, outcome, number))
-        maker = forms.Maker(self._plan, number, self.variables.tensor, self.stand_ins.in_place_of)
+        maker = forms.Maker(
+            self._plan,
+            self._held.tensors,
+            number,
+            self.variables.tensor,
+            self.stand_ins.in_place_of,
+        )
         # A table gets all of its entries at once, since a list cannot have gaps.
         entries: dict[Record, dict[Any, Any]] = collections.defaultdict(dict)
         for cell, form in self.phases[phase].items():
@@ -259,17 +278,25 @@ class Calls:
             )
         if not self._outputs:
             self.seen.returned, self.seen.edits = returned, edits
-        if not (left or self._outputs or self.route[1]):
-            output = assignments.write_back(pairs, output)
+        if not (left or self._outputs or self.route[1] or len(self.phases) > 1):
+            output = self._write_back(pairs, output)
             self._held.restore()
             return output
         self._advance({cell: cell.get() for cell in left})
-        self._overwritten |= {recipes.storage(old) for old, _ in pairs}
-        output = self._note_output(assignments.write_back(pairs, output), (returned, edits))
+        self._overwritten |= {self._memories.get(recipes.storage(old), "") for old, _ in pairs}
+        output = self._note_output(self._write_back(pairs, output), (returned, edits))
         variables.stamp(len(self._outputs) - 1)
         self._held.restore()
         self._arguments.restore()
         self._rewind()
+        return output
+
+    def _write_back(self, pairs: list[assignments.Pair], output: Any) -> Any:
+        assert self._held is not None
+        output = assignments.write_back(pairs, output)
+        for path in sorted(self._plan.rewritten):
+            tensor = self._held.tensors[path].detach()
+            tensor.copy_(tensor.clone())
         return output
 
     def _drop_outgrown(self, held: Snapshot) -> None:
@@ -320,32 +347,35 @@ class Calls:
         return structure.unflatten(leaves)
 
     def _note_sharing(self, nodes: list[fx.Node], left: dict[str, torch.Tensor]) -> None:
-        assert self._held is not None
-        tensors = self._tensors(self._held)
         owners: dict[Any, Any] = memory.owners(nodes)
         written = {owners.get(x, x) for node in nodes for x in memory.written_by(node)}
-        sources = (recipes.held_by(node, self._by_node) for node in written)
-        self._written |= {recipes.storage(x) for x in sources if x is not None}
+        sources = (recipes.source_of(node, self._by_node) for node in written)
+        self._written |= {self._memory_of(x) for x in sources if isinstance(x, str)}
         for path, tensor in self._made.items():
-            is_shared = path in self._aliases and isinstance(tensor, torch.Tensor)
+            is_shared = path in self._plan.aliases and isinstance(tensor, torch.Tensor)
             if is_shared and owners.get(recipes.node_of(tensor)) in written:
                 self._refuse_sharing(path)
-        own = {*map(recipes.storage, tensors)}
         storages = [*map(recipes.storage, left.values())]
         for path, storage in zip(left, storages, strict=True):
-            if storage in own or storages.count(storage) > 1:
-                self._aliases.setdefault(path, set()).add(storage)
+            if storage in self._memories or storages.count(storage) > 1:
+                known = self._plan.aliases.get(path, frozenset())
+                self._plan.aliases[path] = known | {self._memories.get(storage, "")}
+
+    def _memory_of(self, path: str) -> str:
+        assert self._held is not None
+        return self._memories[recipes.storage(self._held.tensors[path])]
 
     def _check_sharing(self) -> None:
         """A write in any call may show in, or outdate, a tensor that an earlier one left."""
         for form in (x for phase in self.phases for y in phase.values() for x in forms.within(y)):
-            shared = self._aliases.get(form.path, set())
+            shared = self._plan.aliases.get(form.path, frozenset())
             if isinstance(form, forms.Stored) and shared & self._written:
                 self._refuse_sharing(form.path)
-            sources = form.recipe.sources.values() if isinstance(form, forms.Built) else []
-            if isinstance(form, forms.Fixed) and isinstance(form.value, torch.Tensor):
-                sources, shared = [form.value], {recipes.storage(form.value)}
-            if {*map(recipes.storage, sources)} & (self._overwritten | (self._written - shared)):
+            sources = form.recipe.sources if isinstance(form, forms.Built) else []
+            if isinstance(form, forms.Held):
+                sources, shared = [form.source], frozenset([self._memory_of(form.source)])
+            memories = {self._memory_of(x) for x in sources if isinstance(x, str)}
+            if memories & (self._overwritten | (self._written - shared)):
                 self._plan.treat(form.path, Treatment.VARIABLE)
         self._stop_if_replanned()
 

@@ -39,7 +39,9 @@ def settled(
         for _ in range(_MOST_EXPORTS):
             calls, revision = Calls(model, plan), plan.revision
             try:
-                return joining.joined(attempt(calls), calls, example), calls
+                program = joining.joined(attempt(calls), calls, example)
+                calls.record()
+                return program, calls
             except (Replanned, ExportError) as error:
                 if plan.revision == revision and not _replan(plan, calls, error.__cause__):
                     raise
@@ -86,7 +88,7 @@ def _replan(plan: Plan, calls: Calls, error: BaseException | None) -> bool:
         calls.doubt_guesses()
     if not (phase or plan.starts_exactly):
         plan.starts_exactly = True
-        plan.forget_routes()
+        plan.start_over()
         return True
     if not paths:
         problem = f"it fails{place} with {type(error).__name__}: {error}"
@@ -110,7 +112,7 @@ def _fork(plan: Plan, calls: Calls, condition: Any, names: list[str]) -> bool:
     common = {x for x in map(forms.last_name, names) if ends.count(x) > 1} - plan.shared
     if common:
         plan.shared |= common
-        plan.forget_routes()
+        plan.start_over()
     else:
         plan.conditions[calls.route] = condition
     return True

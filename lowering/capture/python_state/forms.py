@@ -43,6 +43,13 @@ class Array(Fixed):
 
 
 @dataclass(frozen=True)
+class Held(Form):
+    """A tensor that the model had from the start."""
+
+    source: str
+
+
+@dataclass(frozen=True)
 class Number(Form):
     variable: str
 
@@ -97,7 +104,7 @@ class Describer:
         self,
         plan: Plan,
         held: Snapshot,
-        by_node: Mapping[Any, torch.Tensor],
+        by_node: Mapping[Any, str],
         nodes: Sequence[fx.Node],
         declare: Callable[[str, torch.dtype, tuple[int, ...]], str],
     ) -> None:
@@ -128,6 +135,8 @@ class Describer:
         is_traced = isinstance(value, torch.Tensor)
         is_copied = isinstance(value, tuple) or (is_traced and treatment > Treatment.EXACT)
         if id(value) in self._held.objects and not is_copied:
+            if is_traced:
+                return Held(path, self._held.paths[id(value)])
             return Fixed(path, id(value), value)
         if id(value) in self._seen:
             return Same(path, self._seen[id(value)])
@@ -191,9 +200,9 @@ class Describer:
     def _tensor(self, path: str, tensor: torch.Tensor) -> Form:
         treatment = self._plan.treatment(path)
         is_exact = treatment == Treatment.EXACT
-        if is_exact and (recipe := recipes.recipe_for(tensor, self._nodes, self._by_node)):
-            numbers = enumerate(x.meta["val"] for x in recipe.numbers)
-            names = [self._variable(f"{path}.size{i}", x, "") for i, x in numbers]
+        if is_exact and (found := recipes.recipe_for(tensor, self._nodes, self._by_node)):
+            recipe, numbers = found
+            names = [self._variable(f"{path}.size{i}", x, "") for i, x in enumerate(numbers)]
             return Built(path, recipe, tuple(names))
         if tensor.layout == torch.strided and all(map(is_concrete_int, tensor.shape)):
             name = self._new_variable(path, tensor.dtype, tuple(map(int, tensor.shape)))
@@ -218,6 +227,7 @@ class Maker:
     """Gives the values of one phase's forms."""
 
     plan: Plan
+    held: Mapping[str, torch.Tensor]
     number: Callable[[str], Any]
     tensor: Callable[[str], torch.Tensor]
     unknown: Callable[[str, type], Any]
@@ -233,6 +243,8 @@ class Maker:
                 return form.value.copy()
             case Fixed():
                 return form.value
+            case Held():
+                return self.held[form.source]
             case Number():
                 return self.number(form.variable)
             case Stored():
@@ -242,7 +254,7 @@ class Maker:
             case Same():
                 return self.made[form.other]
             case Built():
-                tensor = form.recipe.build([*map(self.number, form.variables)])
+                tensor = form.recipe.build(self.held, [*map(self.number, form.variables)])
                 if tensor is None:
                     self.plan.treat(form.path, Treatment.VARIABLE)
                 return tensor
@@ -278,7 +290,7 @@ def generalise(plan: Plan, before: Mapping[str, Form], after: Mapping[str, Form]
             plan.treat(path, Treatment.VARIABLE)
         elif Built in (type(old), type(new)) and treatment == Treatment.EXACT:
             plan.treat(path, Treatment.VARIABLE)
-        elif type(old) is type(new) and not isinstance(new, Number | Same):
+        elif type(old) is type(new) and not isinstance(new, Number | Same | Held):
             outgrown.append(path)
             plan.treat(path, Treatment.UNKNOWN)
 
@@ -294,7 +306,7 @@ def summary(form: Form) -> str:
     if isinstance(form, Fixed):
         is_plain = form.value is None or isinstance(form.value, _VALUES)
         return f"{form.path} = {form.value if is_plain else '...'}"
-    return f"{form.path}: {type(form).__name__} {getattr(form, 'variable', '')}"
+    return f"{form.path}: {type(form).__name__} {variables_of(form)} {getattr(form, 'source', '')}"
 
 
 def variables_of(form: Form) -> tuple[str, ...]:

@@ -44,7 +44,8 @@ class _Joiner:
         names |= {x: ["read", x.meta[VARIABLE]] for x in nodes if VARIABLE in x.meta}
         self._parts = {index: _Call(part, names) for index, part in _parts(nodes).items()}
         self._tests = self._parts.get(None) or _Call([], names)
-        self._live: set[str] = set()
+        self._live = calls.live
+        self._fake_mode = next(x for x in nodes if ROLE in x.meta).meta["val"].fake_mode
         self._buffers: dict[str, fx.Node] = {}
         self._inputs = memory.user_inputs(program)
 
@@ -94,7 +95,8 @@ class _Joiner:
             dtype, shape = known.types[name]
             tensor = torch.full(shape, known.initial.get(name, 0), dtype=dtype)
             ours = [node for node in reads if node.meta[VARIABLE] == name]
-            fake = ours[0].meta["val"].clone()
+            with self._fake_mode:
+                fake = torch.empty(shape, dtype=dtype)
             self._buffers[name] = source.add_constant(self._program, "variable", tensor, fake)
             seen.paths[id(tensor)] = self._phase_name() if name == PHASE else name
             seen.variables += (seen.paths[id(tensor)],)
@@ -126,8 +128,9 @@ class _Joiner:
         kept = set(self._kept(call)) - marks
         with self._graph.inserting_before(self._graph.output_node()):
             for name, buffer in self._buffers.items():
-                if new := call.results.get(("next", name)):
-                    kept.add(_call(self._graph, aten.copy_.default, buffer, new, like=buffer))
+                new = call.results.get(("next", name))
+                new = new or _call(self._graph, aten.clone.default, buffer, like=buffer)
+                kept.add(_call(self._graph, aten.copy_.default, buffer, new, like=buffer))
         self._erase(node for node in self._graph.nodes if node not in kept)
         for node in reversed(call.nodes):
             if node in kept and not node.users and node.target in _OF_MARKS:
@@ -145,6 +148,7 @@ class _Joiner:
         calls = [self._parts[index] for index in _leaves(tree)]
         self._written = list(dict.fromkeys(node for call in calls for node in call.written))
         self._operands = [x for x in traced if x.op == "placeholder" and x.users]
+        self._operands += [x for x in self._buffers.values() if not x.users]
         self._operands = [x for x in self._operands if not isinstance(x.meta["val"], _CONSTANTS)]
         self._refuse_shared_memory(example)
         roles = [role for role in calls[0].results if role[0] == "output"]

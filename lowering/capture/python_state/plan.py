@@ -1,5 +1,6 @@
 """How each changing value is treated. Every export that finds this wanting starts another."""
 
+import copy
 import enum
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
@@ -48,16 +49,28 @@ class Plan:
     conditions: dict[Route, Any] = field(default_factory=dict)
     raises: dict[Route, str] = field(default_factory=dict)
     revision: int = 0
+    # The rest is what the traces for other sizes have found, which this one must keep to.
+    phases: list[Any] = field(default_factory=list)
+    types: dict[str, Any] = field(default_factory=dict)  # Of the variables.
+    live: set[str] = field(default_factory=set)  # The variables that a result depends on.
+    names: set[str] = field(default_factory=set)  # Theirs in the state.
+    # For a tensor that a call leaves, the model's own whose memory it shares. "" is another's.
+    aliases: dict[str, frozenset[str]] = field(default_factory=dict)
+    rewritten: set[str] = field(default_factory=set)  # The model's tensors that every call writes.
+
+    def copy(self) -> "Plan":
+        return Plan(**{name: copy.copy(value) for name, value in vars(self).items()})
 
     def treatment(self, path: str) -> Treatment:
         return self.treatments.get(path, Treatment.EXACT)
 
     def treat(self, path: str, treatment: Treatment) -> None:
         self.treatments[path] = treatment
-        self.forget_routes()
+        self.start_over()
 
-    def forget_routes(self) -> None:
+    def start_over(self) -> None:
         self.conditions, self.raises = {}, {}
+        self.phases, self.types, self.live = [], {}, set()
         self.revision += 1
 
     def give_up(self, path: str, place: str) -> None:

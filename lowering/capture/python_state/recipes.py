@@ -46,31 +46,29 @@ def storage(tensor: torch.Tensor) -> int:
 
 @dataclass(frozen=True)
 class Recipe:
-    key: str
-    steps: Sequence[fx.Node] = dataclasses.field(compare=False)
-    result: fx.Node = dataclasses.field(compare=False)
-    sources: Mapping[fx.Node, torch.Tensor] = dataclasses.field(compare=False)
-    numbers: Sequence[fx.Node] = dataclasses.field(compare=False)
+    """Its graph takes the sources, then the numbers. It outlives the export that it came from."""
 
-    def build(self, numbers: Sequence[Any]) -> torch.Tensor | None:
+    key: str
+    graph: fx.Graph = dataclasses.field(compare=False)
+    # The paths of the model's tensors, and constants.
+    sources: Sequence[str | torch.Tensor] = dataclasses.field(compare=False)
+
+    def build(self, held: Mapping[str, Any], numbers: Sequence[Any]) -> torch.Tensor | None:
         """None if a step gives another dtype than it did, as one under autocast does."""
-        values: dict[Any, Any] = {**self.sources, **dict(zip(self.numbers, numbers, strict=True))}
-        for step in self.steps:
-            args, kwargs = fx.map_arg((digests.arguments(step), step.kwargs), values.__getitem__)
-            given_args = [
-                torch.empty(0, dtype=x) if isinstance(x, torch.dtype) and x is not given else x
-                for x, given in zip(args, step.args, strict=True)
-            ]
-            values[step] = step.target(*given_args, **kwargs)  # type: ignore[operator]
-            if getattr(values[step], "dtype", None) != getattr(step.meta.get("val"), "dtype", None):
+        given = [*(held[x] if isinstance(x, str) else x for x in self.sources), *numbers]
+        values = dict(zip(self.graph.nodes, given, strict=False))
+        for step in list(self.graph.nodes)[len(given) :]:
+            args, kwargs = fx.map_arg((step.args, step.kwargs), values.__getitem__)
+            values[step] = step.target(*args, **kwargs)
+            if getattr(values[step], "dtype", None) != step.meta["dtype"]:
                 return None
-        return values[self.result]
+        return next(x for node, x in values.items() if "is_result" in node.meta)
 
 
 def recipe_for(
-    tensor: torch.Tensor, nodes: Sequence[fx.Node], held: Mapping[Any, torch.Tensor]
-) -> Recipe | None:
-    """`nodes` are those of the call, and `held` has the model's tensors by their placeholders."""
+    tensor: torch.Tensor, nodes: Sequence[fx.Node], paths: Mapping[Any, str]
+) -> tuple[Recipe, list[Any]] | None:
+    """With its numbers. `nodes` are those of the call, and `paths` is for `source_of`."""
     if (result := node_of(tensor)) is None:
         return None
     steps = memory.needed(nodes, [result], lambda x: [] if _is_number(x) else digests.operands(x))
@@ -78,28 +76,44 @@ def recipe_for(
     used = dict.fromkeys([*(x for step in steps for x in digests.operands(step)), result])
     outside = [x for x in used if x not in {*steps}]
     numbers = list(filter(_is_number, outside))
-    sources = {x: held_by(x, held) for x in outside if not _is_number(x)}
-    if not all(map(_is_repeatable, steps)):
+    sources: Any = {x: source_of(x, paths) for x in outside if not _is_number(x)}
+    if not all(map(_is_repeatable, steps)) or any(x is None for x in sources.values()):
         return None
-    if not all(isinstance(x, torch.Tensor) for x in sources.values()):
-        return None
-    known: Any = sources
-
-    def given(node: fx.Node) -> Any:
-        if node in numbers:
-            return numbers.index(node)
-        if node.op == "get_attr" and node in known:
-            return digests.of_tensor(known[node])
-        return node.name if node in known else None
-
-    return Recipe(digests.Digests(steps, given)[result], steps, result, known, numbers)
+    names = {x: y if isinstance(y, str) else digests.of_tensor(y) for x, y in sources.items()}
+    names |= {node: index for index, node in enumerate(numbers)}
+    graph = _graph([*sources, *numbers], steps, result)
+    recipe = Recipe(digests.Digests(steps, names.get)[result], graph, [*sources.values()])
+    return recipe, [node.meta["val"] for node in numbers]
 
 
-def held_by(node: fx.Node, held: Mapping[Any, torch.Tensor]) -> torch.Tensor | None:
-    """The tensor of the model's, or the constant, that a node stands for."""
-    if node.op == "get_attr":
-        return operator.attrgetter(str(node.target))(tracer().root)
-    return held.get(node)
+def _graph(inputs: list[fx.Node], steps: list[fx.Node], result: fx.Node) -> fx.Graph:
+    graph = fx.Graph()
+    copies = {node: graph.placeholder(node.name) for node in inputs}
+
+    def copy(node: fx.Node) -> fx.Node:
+        if node in copies:
+            return copies[node]
+        dtype = node.meta["val"].dtype  # Only that of it is used.
+        empty = graph.call_function(torch.empty, (0,), {"dtype": dtype})
+        empty.meta["dtype"] = dtype
+        return empty
+
+    for step in steps:
+        copies[step] = graph.call_function(step.target, *fx.map_arg((step.args, step.kwargs), copy))  # type: ignore[arg-type]
+        copies[step].meta["dtype"] = getattr(step.meta.get("val"), "dtype", None)
+    copies[result].meta["is_result"] = True
+    return graph
+
+
+def source_of(node: fx.Node, paths: Mapping[Any, str]) -> str | torch.Tensor | None:
+    """The path of the model's tensor that a node stands for, or its constant.
+
+    `paths` goes by placeholder, and by the id of a tensor that has none.
+    """
+    if node.op != "get_attr":
+        return paths.get(node)
+    constant = operator.attrgetter(str(node.target))(tracer().root)
+    return paths.get(id(constant), constant) if isinstance(constant, torch.Tensor) else None
 
 
 def _is_number(node: fx.Node) -> bool:

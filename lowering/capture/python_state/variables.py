@@ -1,7 +1,7 @@
 """The hidden buffers of one export, and the marks by which `joining` finds them in its graph."""
 
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import sympy
@@ -30,10 +30,10 @@ _read.register_fake(lambda shape, dtype: torch.empty(shape, dtype=dtype))
 
 
 class Variables:
-    def __init__(self, taken: set[str]) -> None:
+    def __init__(self, taken: Iterable[str], types: dict[str, Any]) -> None:
         """`taken` has the paths of the model's own tensors."""
         self.types: dict[str, tuple[torch.dtype, tuple[int, ...]]] = {PHASE: (torch.int64, ())}
-        self.paths: dict[str, str] = {}  # What each was declared for.
+        self.types |= types
         self.initial: dict[str, Any] = {}  # Zeros, for those that are not here.
         # The symbol that each read of a number made, and one that is the same in every export.
         self.symbols: dict[sympy.Symbol, sympy.Symbol] = {}
@@ -43,7 +43,7 @@ class Variables:
         name = path
         if path in self._taken or self.types.get(path, (dtype, shape)) != (dtype, shape):
             name = f"{path}:{str(dtype).removeprefix('torch.')}{list(shape)}"
-        self.types[name], self.paths[name] = (dtype, shape), path
+        self.types[name] = dtype, shape
         return name
 
     def tensor(self, name: str) -> torch.Tensor:
