@@ -1,6 +1,5 @@
 """Compiles PyTorch models to StableHLO with composites, and on to native code."""
 
-import sys
 from typing import TYPE_CHECKING, Any
 
 from lowering.errors import (
@@ -12,7 +11,7 @@ from lowering.errors import (
     ToolError,
     UnsupportedError,
 )
-from lowering.imports import import_large
+from lowering.imports import import_large, import_with
 
 if TYPE_CHECKING:
     from lowering.backends.conformance import check_backend
@@ -94,14 +93,12 @@ _MODULE_OF = {
 }
 
 # So that `torch.export.load` can open a file that holds our ops.
-if "torch" in sys.modules:
-    import_large(f"{__name__}.saved_ops")
+import_with("torch", f"{__name__}.saved_ops")
 
 
 def __getattr__(name: str) -> Any:
     if name not in _MODULE_OF:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    import_large(f"{__name__}.saved_ops")
     return getattr(import_large(f"{__name__}.{_MODULE_OF[name]}"), name)
 
 

@@ -1,11 +1,13 @@
-"""Imports the modules that load torch's tracers and torch-mlir."""
+"""Imports the modules that load torch, its tracers and torch-mlir, no sooner than needed."""
 
 import gc
 import importlib
 import os
 import sys
 import threading
+from importlib.machinery import ModuleSpec
 from types import ModuleType
+from typing import Any
 
 # Torch's modules import each other in circles, which two threads cannot go round at once.
 _lock = threading.RLock()
@@ -26,3 +28,37 @@ def import_large(name: str) -> ModuleType:
         finally:
             if was_enabled:
                 gc.enable()
+
+
+def import_with(leader: str, follower: str) -> None:
+    """Imports `follower` now if `leader` is imported, and otherwise as soon as that is."""
+    if leader in sys.modules:
+        importlib.import_module(follower)
+    else:
+        sys.meta_path.insert(0, _Follow(leader, follower))
+
+
+class _Follow:
+    """A finder that leaves no trace once its leader has been imported."""
+
+    def __init__(self, leader: str, follower: str) -> None:
+        self._leader, self._follower = leader, follower
+
+    def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
+        if name != self._leader:
+            return None
+        later = sys.meta_path[sys.meta_path.index(self) + 1 :]
+        spec: Any = next(filter(None, (x.find_spec(name, path, target) for x in later)), None)
+        if spec is None:
+            return None
+        loader, execute = spec.loader, spec.loader.exec_module
+
+        # To look for a module is not yet to import it.
+        def execute_both(module: ModuleType) -> None:
+            del loader.exec_module
+            execute(module)
+            sys.meta_path.remove(self)
+            importlib.import_module(self._follower)
+
+        loader.exec_module = execute_both
+        return spec

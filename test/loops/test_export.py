@@ -42,7 +42,7 @@ def test_one_node_survives_a_new_process(tmp_path):
         "for args, expected in torch.load('runs.pt'):\n"
         "    torch.testing.assert_close(module(*args), expected)\n"
     )
-    command = [sys.executable, "-c", f"import sys, torch, lowering\n{script}"]
+    command = [sys.executable, "-c", f"import sys, lowering, torch\n{script}"]
     subprocess.run(command, cwd=tmp_path, check=True)
 
     lowered = lowering.export(tmp_path / "model.pt2")
