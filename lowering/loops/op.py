@@ -19,7 +19,7 @@ from torch.fx.experimental.proxy_tensor import (
     track_tensor_tree,
 )
 
-from lowering.loops import closures, contract, eager, shapes
+from lowering.loops import closures, contract, eager, shapes, side_effects
 from lowering.saved_ops import LOOP_FOR
 
 LOOP_FOR.py_impl(DispatchKey.CompositeExplicitAutograd)(eager.run)
@@ -55,7 +55,9 @@ def record(
     tracer: Any = mode.tracer
     fake_mode: Any = detect_fake_mode(operands)
     outer = shapes.symbols_so_far(fake_mode)
-    module, lifted, returned = closures.trace_body(tracer, fake_mode, body, operands)
+    module, lifted, returned = side_effects.checked(
+        body, lambda: closures.trace_body(tracer, fake_mode, body, operands)
+    )
     pieces = contract.pieces_of(returned)
     layout = contract.Layout.of(pieces, dims, max_sizes)
     tracer.root.register_module(tracer.get_fresh_qualname("loop_body_"), module)
