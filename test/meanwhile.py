@@ -1,6 +1,6 @@
 """Runs code in another thread at a known moment of an export, so that no test needs luck."""
 
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 
 import torch
 
@@ -17,12 +17,15 @@ def elsewhere(work):
 
 def during_export(work, layers=()):
     """What `work` returns in another thread, while a model that holds `layers` is half traced."""
-    results = []
+    # Export follows what a model does to lists and variables, but does not look into these.
+    job, outcome = Future(), Future()
+    job.set_result(work)
 
     class Model(torch.nn.ModuleList):
         def forward(self, x):
-            results.append(elsewhere(work))
+            if not outcome.done():
+                outcome.set_result(elsewhere(job.result()))
             return x + 1
 
     lowering.export(Model(layers), (torch.ones(2),))
-    return results[0]
+    return outcome.result()

@@ -19,6 +19,7 @@ from lowering.capture import assumptions, extent, fixed_values, idioms, patches
 from lowering.capture.assignments import Assignments
 from lowering.capture.origin import is_user_file
 from lowering.capture.patches import keywords
+from lowering.capture.replica import replica
 from lowering.errors import ArgumentError, Error, ExportError, FormatError
 
 
@@ -87,9 +88,11 @@ def as_module(model: Callable[..., Any]) -> torch.nn.Module:
 
 
 def opened(model: Any) -> Any:
-    """The program in a `.pt2` file, and any other model itself, if it is safe to walk."""
+    """The program in a `.pt2` file, or a replica of a module or a function, to trace or to run."""
     extent.check_modules(model)
-    return _load(model) if isinstance(model, str | os.PathLike) else model
+    if isinstance(model, str | os.PathLike):
+        return _load(model)
+    return replica(model) if callable(model) and not isinstance(model, ExportedProgram) else model
 
 
 def _load(path: str | os.PathLike[str]) -> ExportedProgram:

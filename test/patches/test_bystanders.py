@@ -1,5 +1,6 @@
 import contextlib
 import math
+import queue
 import random
 
 import torch
@@ -80,10 +81,10 @@ def test_builtins_in_the_traced_model():
 
 
 def test_generators_not_rewound_is_needed():
-    drawn = []
+    drawn = queue.SimpleQueue()
 
     def draw():
-        drawn.append((torch.rand(()).item(), random.random()))
+        drawn.put((torch.rand(()).item(), random.random()))
 
     @torch.compiler.assume_constant_result
     def draw_elsewhere():
@@ -97,7 +98,8 @@ def test_generators_not_rewound_is_needed():
         torch.compiler.reset()
         trace(lambda x: torch.cond(x.sum() > 0, branch, torch.neg, (x,)), (X,), None, None)
         draw()
-        assert len({*sum(drawn, ())}) == 2 * len(drawn) > 2
+        numbers = [number for _ in range(drawn.qsize()) for number in drawn.get()]
+        assert len(set(numbers)) == len(numbers) > 2
 
     assert_needed(bystanders.generators_not_rewound, check)
 

@@ -1,3 +1,5 @@
+import queue
+
 import pytest
 import torch
 from needed import assert_needed
@@ -33,9 +35,9 @@ def test_new_nodes_is_needed(monkeypatch):
     monkeypatch.setattr(extent, "MOST_NODES", 10)
 
     def check():
-        turns = iter(range(20))
+        turns = queue.SimpleQueue()
         with pytest.raises(lowering.UnsupportedError, match="more than 10 ops"):
-            lowering.export(lambda x: [x + turn for turn in turns], (torch.ones(2),))
-        assert list(turns)
+            lowering.export(lambda x: [turns.put(i) or x + i for i in range(20)], (torch.ones(2),))
+        assert turns.qsize() < 20
 
     assert_needed(hooks.new_nodes, check)

@@ -18,7 +18,14 @@ from torch._higher_order_ops import utils as control_flow
 from torch.export import _trace
 from torch.fx import _symbolic_trace
 
-from lowering.capture.patches.registry import Context, Stage, patch, replaced, switched
+from lowering.capture.patches.registry import (
+    Context,
+    Stage,
+    never_compile,
+    patch,
+    replaced,
+    switched,
+)
 
 
 @patch(Stage.ALWAYS)
@@ -62,11 +69,16 @@ def own_flags() -> Iterator[None]:
 @contextlib.contextmanager
 def _false_elsewhere(question: Any) -> Iterator[None]:
     """Changes the function itself, since many modules have imported it by name."""
-    code, thread = question.__code__, threading.get_ident()
+    code = question.__code__
     answer = types.FunctionType(code, question.__globals__)
+
+    def stand_in(thread: int, current: Any, answer: Any) -> bool:
+        return current() == thread and answer()
+
+    never_compile(stand_in)
     try:
-        question.__defaults__ = (lambda: threading.get_ident() == thread and answer(),)
-        question.__code__ = (lambda ask: ask()).__code__
+        question.__defaults__ = threading.get_ident(), threading.get_ident, answer
+        question.__code__ = stand_in.__code__
         yield
     finally:
         question.__code__ = code

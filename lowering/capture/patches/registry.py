@@ -12,6 +12,7 @@ from typing import Any
 from unittest import mock
 
 import torch
+from torch._dynamo.eval_frame import skip_code
 
 from lowering.capture.patches import lock
 
@@ -96,4 +97,11 @@ def switched(
     def either(*args: Any, **kwargs: Any) -> Any:
         return replacement(original, *args, **kwargs) if is_wanted() else original(*args, **kwargs)
 
+    never_compile(either, is_wanted)
     return either
+
+
+def never_compile(*functions: Any) -> None:
+    """Where another thread's `torch.compile` came upon one, it would wait for the lock."""
+    for function in functions:
+        skip_code(function.__code__)
