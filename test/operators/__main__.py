@@ -69,6 +69,7 @@ def run(options):
         if options.only == "missing" or (options.only and result.outcome in (PASS, NOT_COUNTED))
     }
     listed = samples.ELEMENTWISE if options.extremes else samples.OPERATORS
+    listed = table.passing("float32") if options.dynamic else listed
     names = [name for name in listed if is_named(name, options.operators)]
     jobs = [
         (name, dtypes)

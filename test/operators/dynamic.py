@@ -1,5 +1,6 @@
 """Compiles one operator with every dimension dynamic, and calls it at other sizes against eager."""
 
+import random
 import traceback
 import warnings
 
@@ -16,12 +17,18 @@ def choose(name, dtype, count, seed=0):
     """Up to `count` samples that have a dimension which eager lets change, each with its calls."""
     listed = samples.choose(name, dtype, max(_CANDIDATES, count), seed)
     dense = [s for s in listed if all(x.layout == torch.strided for x in s.tensors)]
-    # Those with more dimensions and more settings come first.
-    dense.sort(key=lambda s: (min(len(resizing.sizes_of(s)), 3), s.position), reverse=True)
+    random.Random(f"{name} {seed}").shuffle(dense)
+    dense.sort(key=_interest, reverse=True)
     for sample in map(resizing.widened, dense):
         valid, invalid = resizing.other_calls(sample)
         if valid:
             yield sample, valid, invalid
+
+
+def _interest(sample):
+    """A sample with elements comes first, and then one with several dimensions."""
+    sizes = resizing.sizes_of(sample).values()
+    return 0 not in sizes, min(sum(size > 1 for size in sizes), 2)
 
 
 def run(name, dtypes, count=1, seed=0, verbose=False, target="cpu"):

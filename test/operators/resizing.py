@@ -20,13 +20,23 @@ def _segments_fit(x, _reduce, *, lengths=None, offsets=None, axis=0, **_):
     return ends.shape[:-1] == x.shape[:axis] and ends.shape[-1] > 0 and is_inside
 
 
-# What these operators take for granted. Eager reads outside its tensors where it does not hold.
+def _one_coordinate_each(x, *, dim=None, spacing=None, **_):
+    axes = range(x.ndim) if dim is None else pytree.tree_leaves(dim)
+    pairs = zip(axes, pytree.tree_leaves(spacing), strict=False)
+    return all(len(c) == x.shape[axis] for axis, c in pairs if torch.is_tensor(c) and c.ndim)
+
+
+# What these operators need and do not check. Without it eager crashes, or its result is an accident.
 _IS_DEFINED = {
     "_batch_norm_with_update": _per_channel,
     "_native_batch_norm_legit": _per_channel,
     "native_batch_norm": _per_channel,
     "_segment_reduce.lengths": _segments_fit,
     "_segment_reduce.offsets": _segments_fit,
+    "addmv": lambda addend, matrix, *_, **__: len(matrix) or addend.shape == (0,),
+    "gradient": _one_coordinate_each,
+    "lu_solve": lambda _b, _lu, pivots: (pivots > 0).all(),
+    "nn.functional.multi_margin_loss": lambda x, *_, **__: x.ndim < 2 or len(x),
     "lu_unpack": lambda lu, pivots: pivots.shape == (*lu.shape[:-2], min(lu.shape[-2:])),
 }
 
@@ -145,14 +155,14 @@ def _like(x, shape, bound, is_tame, generator):
     if list(x.shape) == shape:
         y = x
     elif not x.numel():
-        y = torch.rand(shape, generator=generator).to(x.dtype)
+        y = (torch.rand(shape, generator=generator) + is_tame).to(x.dtype)
     else:
         y = x.flatten()[torch.randint(x.numel(), shape, generator=generator)]
         if x.is_floating_point() and x.isfinite().all() and not torch.equal(x, x.round()):
             y = x.min() + (x.max() - x.min()) * torch.rand(shape, generator=generator).to(x.dtype)
     if x.dtype in (torch.int32, torch.int64) and y.numel():
         if bound is not None:
-            y = y.clamp(-bound, max(bound - 1, int(is_tame and x.numel() and x.min() > 0)))
+            y = y.clamp(-bound, max(bound - 1, int(is_tame and (x > 0).all())))
         if is_tame and y.ndim:
             y = y.sort().values
     elif is_tame and x.is_floating_point() and y.ndim >= 2 and shape[-1] == shape[-2]:

@@ -34,8 +34,8 @@ def write(results):
     for outcome, heading in _HEADINGS.items():
         if rows := _by_reason(results, outcome):
             sections[heading] = _table(["Operators", "Reason"], rows)
-    passing = {result.operator for result in results if result.outcome == PASS}
-    names = ", ".join(f"`{name}`" for name in sorted(passing))
+    passed = {result.operator for result in results if result.outcome == PASS}
+    names = ", ".join(f"`{name}`" for name in sorted(passed))
     sections["Passing"] = f"In every dtype that is not listed above.\n\n{textwrap.fill(names, 120)}"
     text = "".join(f"\n## {heading}\n\n{body}\n" for heading, body in sections.items())
     PAGE.write_text(PAGE.read_text().partition(_MARK)[0] + _MARK + text)
@@ -63,10 +63,12 @@ def write_dynamic(results):
     PAGE.write_text(before + mark + text + after[after.index("\n## ") :])
 
 
-def always_passing():
-    """The operators that the page lists as passing in all their dtypes."""
-    exceptions, _, passing = PAGE.read_text().partition(_MARK)[2].partition("## Passing")
-    return sorted({*re.findall("`(.+?)`", passing)} - {*re.findall("`(.+?)`", exceptions)})
+def passing(dtype=None):
+    """The operators that the page lists as passing in `dtype`, or else in all their dtypes."""
+    exceptions, _, names = PAGE.read_text().partition(_MARK)[2].partition("## Passing")
+    listed = re.findall(r"`(.+?)`(?: \((.+?)\))?", exceptions)
+    failing = {name for name, its in listed if not (dtype and its) or dtype in its.split(", ")}
+    return sorted({*re.findall("`(.+?)`", names)} - failing)
 
 
 def _by_reason(results, outcome):

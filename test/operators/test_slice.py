@@ -28,7 +28,7 @@ def assert_all_pass(groups):
 
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_operators_that_the_manual_lists_pass(dtype):
-    listed = [name for name in table.always_passing() if samples.supported(name, [dtype])]
+    listed = [name for name in table.passing() if samples.supported(name, [dtype])]
     names = random.Random(dtype).sample(listed, OPERATORS_FOR_EACH_DTYPE)
     assert_all_pass([samples.choose(name, dtype)[-2:] for name in names])
 

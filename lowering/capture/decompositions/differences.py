@@ -53,13 +53,13 @@ def _slopes(y: Tensor, spacing: Any, edge_order: int) -> Tensor:
         places = [first + inwards * i for i in range(edge_order + 1)]
         values = [y.select(-1, place).unsqueeze(-1) for place in places]
         if isinstance(spacing, Tensor):
-            a, *more = (gaps.narrow(0, place, 1) * inwards for place in places[:-1])
+            a, *more = (gaps.narrow(0, place, 1) for place in places[:-1])
         else:
-            a, *more = [spacing * inwards] * edge_order
+            a, *more = [spacing] * edge_order
         if not more:
-            return (values[1] - values[0]) / a
+            return (values[1] - values[0]) * inwards / a
         (b,) = more
         weights = -(2 * a + b) / (a * (a + b)), (a + b) / (a * b), -a / (b * (a + b))
-        return weights[0] * values[0] + weights[1] * values[1] + weights[2] * values[2]
+        return (weights[0] * values[0] + weights[1] * values[1] + weights[2] * values[2]) * inwards
 
     return torch.cat([edge(0, 1), inner, edge(-1, -1)], -1)

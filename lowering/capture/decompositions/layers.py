@@ -1,5 +1,6 @@
 """Rare layers and products."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -76,3 +77,37 @@ def affine_grid(theta: Tensor, size: Sequence[Any], align_corners: bool) -> Any:
         places = places / (torch.sym_max(length - 1, 1) if align_corners else length)
         grid = grid + column * places.reshape(length, *[1] * (later + 1))
     return grid.to(theta.dtype)
+
+
+@for_dynamic_sizes(aten._pad_circular.default)
+def pad_circular(x: Tensor, amounts: Sequence[Any]) -> Any:
+    """A negative amount crops, and the padding wraps around what is left."""
+    if len(amounts) % 2 or x.ndim - len(amounts) // 2 not in (1, 2):
+        return NotImplemented
+    for last, (low, high) in enumerate(zip(amounts[::2], amounts[1::2], strict=True), 1):
+        size = x.shape[-last]
+        for amount in (low, high):
+            torch._check(amount <= size, lambda: "the padding must not wrap around more than once")
+        kept = torch.sym_max(size + torch.sym_min(low, 0) + torch.sym_min(high, 0), 1)
+        places = (torch.arange(size + low + high) - torch.sym_max(low, 0)) % kept
+        x = x.index_select(-last, places + torch.sym_max(-low, 0))
+    return x
+
+
+def _of_images(op: Any, axes: int, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    for size in x.shape[-axes:]:
+        torch._check(size > 0, lambda: "only the batch may be empty")
+    return torch._decomp.decomposition_table[op](x, *args, **kwargs)
+
+
+for _op, _axes in ((aten.im2col.default, 3), (aten.col2im.default, 2)):
+    decomposition(_op)(functools.partial(_of_images, _op, _axes))
+
+
+@shapes_for_dynamic_sizes(aten._upsample_bilinear2d_aa.default, aten._upsample_bicubic2d_aa.default)
+def resized_images(x: Tensor, size: Sequence[Any], *_: Any) -> Any:
+    """PyTorch's own shapes rule out an empty batch, which eager takes."""
+    if x.ndim != 4 or len(size) != 2:
+        return NotImplemented
+    layout = torch._prims_common.suggest_memory_format(x)
+    return torch.empty(*x.shape[:2], *size, dtype=x.dtype, device=x.device, memory_format=layout)

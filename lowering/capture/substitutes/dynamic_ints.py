@@ -114,11 +114,3 @@ def unfold(input: Tensor, dimension: int, size: Any, step: Any) -> Any:
 @for_dynamic_ints(torch.istft, Tensor.istft)
 def istft(*args: Any, **kwargs: Any) -> Tensor:
     return torch._refs.istft(*args, **kwargs)
-
-
-@substitute(torch.nn.functional.linear_cross_entropy)
-def linear_cross_entropy(*args: Any, **kwargs: Any) -> Tensor:
-    """The options only cut the batch into chunks, whose number would depend on its size."""
-    if has_dynamic_size(args):
-        kwargs["options"] = None
-    return torch.nn.functional.linear_cross_entropy(*args, **kwargs)

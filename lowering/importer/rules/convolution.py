@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import sympy
+
 from lowering.importer import attributes, hlo, sizes
 from lowering.importer.registry import Call, rule
 from lowering.importer.rules import windows
@@ -50,11 +52,11 @@ def convolution(
     )
     batch = (1,) * (weight.rank - x.rank)
     x, weight = x.to(op.math_dtype).reshape(batch + x.shape), weight.to(op.math_dtype)
-    shape = batch + op.shape
+    shape, spans = batch + op.shape, list(zip(window, stride, padding, dilation, strict=True))
+    _require_elements(op, x, weight, spans, transposed)
     if 0 in x.shape:
         result = op.builder.full(shape, 0, x.dtype)
     elif not sizes.is_static((*window, *stride, *padding, *dilation, *output_padding, groups)):
-        spans = list(zip(window, stride, padding, dilation, strict=True))
         result = _by_gathering(x, weight, shape, spans, transposed, groups)
     elif transposed:
         # The gradient of a convolution: spread the input out and slide the flipped kernel over it.
@@ -75,6 +77,21 @@ def time_first_convolution(op: Call, x: Tensor, weight: Tensor, bias: Tensor, pa
     x, weight = (y.to(op.math_dtype) for y in (x.transpose([1, 2, 0]), weight.transpose([2, 1, 0])))
     result = _convolve(x, weight, (*op.shape[1:], op.shape[0]), [1], [(pad, pad)], [1], [1], 1)
     return result.transpose([2, 0, 1]) + bias.to(op.math_dtype)
+
+
+def _require_elements(
+    op: Call, x: Tensor, weight: Tensor, spans: list[Shape], transposed: bool
+) -> None:
+    if x.shape[1] == 0:
+        return
+    # Eager's result would have no channels either, whatever the weight has.
+    op.require(x.shape[1] >= 1, "a dynamic number of channels must not be 0")
+    for size in weight.shape:
+        op.require(size >= 1, "the weight must not be empty")
+    for size, (k, _, p, d) in zip(x.shape[2:], spans, strict=True):
+        # Without this much padding, the window would not fit in the first place.
+        if transposed or not op.builder.facts.holds(2 * p <= d * (k - 1)):
+            op.require(sympy.Or(size >= 1, sympy.Eq(x.shape[0], 0)), "the input must not be empty")
 
 
 def _by_gathering(

@@ -128,7 +128,10 @@ def adaptive_max_pool(op: Call, x: Tensor, _size: Any) -> list[Tensor]:
 def _adaptive(combiner: str, op: Call, x: Tensor) -> Tensor:
     x = x.to(op.math_dtype)
     axes = [axis for axis in range(x.rank) if x.shape[axis] != op.shape[axis]]
-    require_elements(op, x, axes)
+    pooled = range(x.rank - spatial_rank(op), x.rank)
+    # To a single element, the public op is a mean, which may be of nothing.
+    if not (op.name.startswith("aten.adaptive_avg") and all(op.shape[i] == 1 for i in pooled)):
+        require_elements(op, x, range(1, x.rank) if len(pooled) == 3 else pooled)
     before, after = ([shape[axis] for axis in axes] for shape in (x.shape, op.shape))
     if all(size == 1 for size in after):
         result, count = hlo.reduce(combiner, x, axes), sizes.product(before)

@@ -67,7 +67,9 @@ class Axis:
 
 def axes_of(op: Call, x: Tensor, scales: tuple[Any, ...]) -> list[Axis]:
     """Last axis first. `.vec` overloads have one list of scales; the others, one scale an axis."""
-    require_elements(op, x, range(2, x.rank))
+    require_elements(op, x, range(1, x.rank))
+    for size in op.shape[2:]:
+        op.require(size >= 1, "its result must not be empty")
     listed = (scales[0] if op.name.endswith(".vec") else scales) or [None] * (x.rank - 2)
     return [
         Axis(op.builder, axis, x.shape[axis], op.shape[axis], listed[axis - 2] or None)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import sympy
 import torch
 
 from lowering.capture.layouts import memory_order
@@ -36,8 +37,13 @@ def diagonal(op: Call, x: Tensor, *which: Any) -> Tensor:
 
 
 @rule("diagonal_scatter")
-def diagonal_scatter(op: Call, x: Tensor, source: Tensor, *which: Any) -> Tensor:
-    return hlo.scatter(x, _diagonal(x, source.shape[-1], *which), x.rank - 2, source)
+def diagonal_scatter(
+    op: Call, x: Tensor, source: Tensor, offset: int, dim1: int, dim2: int
+) -> Tensor:
+    facts, length = op.builder.facts, source.shape[-1]
+    room = facts.minimum(x.shape[dim1] + min(offset, 0), x.shape[dim2] - max(offset, 0))
+    op.require(sympy.Eq(length, facts.maximum(room, 0)), "the source must fill the diagonal")
+    return hlo.scatter(x, _diagonal(x, length, offset, dim1, dim2), x.rank - 2, source)
 
 
 def _order(op: Call) -> list[int]:
