@@ -26,7 +26,7 @@ def _one_coordinate_each(x, *, dim=None, spacing=None, **_):
     return all(len(c) == x.shape[axis] for axis, c in pairs if torch.is_tensor(c) and c.ndim)
 
 
-# What these operators need and do not check. Without it eager crashes, or its result is an accident.
+# What these operators need and do not check. Without it eager crashes or gives garbage.
 _IS_DEFINED = {
     "_batch_norm_with_update": _per_channel,
     "_native_batch_norm_legit": _per_channel,

@@ -30,6 +30,8 @@ def batch_norm(
     for given in (weight, bias, running_mean, running_variance):
         if given is not None:
             torch._check(given.numel() == x.shape[1], lambda: "it needs a number for each channel")
+    if weight is not None or bias is not None:
+        torch._check(x.shape[1] > 0, lambda: "it needs a channel for its weight and bias")
     axes, shape = [0, *range(2, x.ndim)], [x.shape[1], *[1] * (x.ndim - 2)]
     wide = x.to(torch.promote_types(x.dtype, torch.float32))
     variance, mean = torch.var_mean(wide, axes, correction=0)

@@ -7,6 +7,7 @@ import torch
 
 from lowering.importer import hlo, sizes
 from lowering.importer.registry import Call, Refusal, rule
+from lowering.importer.rules.indexing import require_elements
 from lowering.importer.rules.reductions import average
 from lowering.importer.tensor import Tensor
 
@@ -113,6 +114,9 @@ def channel_norm(
     *_: Any,
 ) -> Tensor:
     x = x.to(op.math_dtype)
+    if (weight is not None or bias is not None) and "native" not in op.name:
+        # Eager reads the first weight of an empty input. An instance norm has one for each sample.
+        require_elements(op, x, [0, 1] if "instance" in op.name else [1])
     if mean is None or variance is None:
         axes = [*([0] if "batch" in op.name else []), *range(2, x.rank)]
         return _affine(_standardized(x, axes, eps), weight, bias, [1])
