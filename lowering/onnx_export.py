@@ -49,7 +49,8 @@ def to_onnx(
                 cause = cause.__cause__
             raise failure("the model could not be written as ONNX", cause) from error
     assert converted is not None
-    for graph in (converted.model.graph, *converted.model.functions.values()):
+    graphs: list[Any] = [converted.model.graph, *converted.model.functions.values()]
+    for graph in graphs:
         for each in graph.all_nodes():
             each.metadata_props.pop("pkg.torch.onnx.stack_trace", None)  # It names local folders.
     return converted

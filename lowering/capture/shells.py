@@ -10,7 +10,7 @@ import functools
 import types
 import weakref
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 from torch import nn
 from torch.utils.hooks import RemovableHandle
@@ -44,7 +44,7 @@ def parts_of(value: Any) -> list[Any] | None:
         if kind is weakref.ref and isinstance(value(), nn.Module | dict):
             return [value()]
         if kind in weakref.ProxyTypes and isinstance(value, nn.Module):
-            return [value.modules.__self__]
+            return [cast(Any, value).modules.__self__]
     return None
 
 

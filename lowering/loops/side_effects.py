@@ -5,7 +5,7 @@ for the next iteration.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import fx
@@ -13,7 +13,7 @@ from torch._subclasses import FakeTensor
 from torch.utils import _pytree as pytree
 
 from lowering.capture import digests
-from lowering.capture.python_state.unknown import Unknown
+from lowering.capture.python_state.unknown import Doubt, Unknown
 from lowering.capture.snapshot import Change, Snapshot, is_same
 from lowering.loops import contract
 
@@ -47,7 +47,7 @@ def checked(body: Callable[..., Any], trace: Callable[[], Body]) -> Body:
 def _hide_tensors(change: Change, start: Snapshot) -> None:
     """What the last iteration computed is in no graph outside the loop."""
 
-    def refuse() -> None:
+    def refuse(*_: Any) -> NoReturn:
         raise contract.misuse(
             f"'{change.path}' is read after body_fn has assigned to it, which only eager can do; "
             "return it as a piece"
@@ -57,7 +57,7 @@ def _hide_tensors(change: Change, start: Snapshot) -> None:
         return type(value) is FakeTensor and id(value) not in start.objects
 
     if any(map(is_inner, pytree.tree_leaves(change.new))):
-        hidden = Unknown(torch.Tensor, refuse)
+        hidden = Unknown(torch.Tensor, Doubt(refuse, refuse))
         change.put(pytree.tree_map(lambda x: hidden if is_inner(x) else x, change.new))
 
 

@@ -35,6 +35,8 @@ class BoundGraph:
                 weights[node] = stored[spec.target or ""]
             elif _is_tensor(node):
                 inputs[node] = next(remaining)
+            elif isinstance(node.meta.get("val"), torch.SymInt):
+                weights[node] = int(next(remaining))
             else:
                 weights[node] = node.meta.get("val")
         return cls(flat.graph_module, weights, inputs)

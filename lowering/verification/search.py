@@ -33,8 +33,9 @@ class Culprit:
 def first_wrong_op(trial: Trial, stage: str, call: Call) -> Culprit | None:
     """None if the stage agrees with the graph that `torch.export` captured."""
     tensors = trial.compilation.program()._signature.flatten(call.args, call.kwargs)
+    program = trial.trace(call.args, call.kwargs).program
     with no_warnings():
-        return _Search(trial, stage).inside(BoundGraph.of_program(trial.traced.program, tensors))
+        return _Search(trial, stage).inside(BoundGraph.of_program(program, tensors))
 
 
 class _Search:

@@ -9,7 +9,8 @@ from typing import Any
 import torch
 from torch.export import ExportedProgram
 
-from lowering import structure
+from lowering import caches, structure
+from lowering.capture.sizes import declared, exploration
 from lowering.capture.snapshot import Snapshot
 from lowering.capture.trace import Traced, as_module, failure, opened, quietly, trace
 from lowering.driver import build_executable
@@ -51,8 +52,15 @@ class Trial:
     @functools.cached_property
     def traced(self) -> Traced:
         source = self.compilation.source
-        with quietly():
-            return trace(self.model, source.args, source.kwargs, source.dynamic_shapes)
+        return self.trace(source.args, source.kwargs)
+
+    def trace(self, args: Any, kwargs: Any) -> Traced:
+        """The graph that this call takes, of those that the model has for different sizes."""
+        shapes = self.compilation.source.dynamic_shapes
+        with quietly(), caches.registered():
+            wanted = declared.read(self.model, args, kwargs, shapes)
+            once = functools.partial(trace, self.model, args, kwargs, None)
+            return exploration.trace_example(wanted, once) if wanted and wanted.entries else once()
 
     def expect(self, call: Call) -> dict[str, Expected]:
         """Eager's outputs, then its inputs and state after the call."""

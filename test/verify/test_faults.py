@@ -174,3 +174,12 @@ def test_a_model_that_export_captures_wrongly():
     report = lowering.verify(lambda x: x + torch.compiler.is_exporting(), (X,))
     assert (report.mismatch.op, report.mismatch.error) == ("", pytest.approx(1))
     assert "differently under export" in str(report)
+
+
+def test_a_fault_in_the_graph_of_another_size(wrong_rule):
+    def model(x, n):
+        return (x + n).tanh() if x.shape[0] == 1 else x * n
+
+    shapes, calls = ({0: Dim("rows")}, Dim.DYNAMIC), [(X[:1], 2)]
+    report = lowering.verify(model, (X, 3), dynamic_shapes=shapes, more_calls=calls)
+    assert "on call 2" in str(report) and report.mismatch.op == TANH

@@ -34,7 +34,8 @@ def no_warnings() -> Iterator[None]:
     finally:
         pattern.is_here = False
         # Another thread may have copied the list since, and may put the first one back.
-        for each in (filters, warnings.filters):
+        lists: Any = filters, warnings.filters
+        for each in lists:
             with contextlib.suppress(ValueError):
                 each.remove(entry)
 
