@@ -98,9 +98,8 @@ def _slice(x: Any, dim: int = 0, start: Any = None, end: Any = None, step: Any =
     if statically_known_true(last - first == 1) and first >= 0 and last <= size:
         length = 1
     else:
-        length = _at_least_zero(_least(last, size) - _at_least_zero(first))
-        if not statically_known_true(first >= 0) and is_to_end:
-            length = _least(-start, size)
+        last = _least(last, size)
+        length = _at_least_zero(_least(last - first, last))
     offset = x.storage_offset() + _least(_at_least_zero(first), size) * strides[dim]
     shape[dim], strides[dim] = (length + step - 1) // step, strides[dim] * step
     return x.as_strided(shape, strides, offset)
@@ -113,6 +112,8 @@ def _least(a: Any, b: Any) -> Any:
 
 
 def _at_least_zero(a: Any) -> Any:
+    if statically_known_true(a <= 0):
+        return 0
     return a if statically_known_true(a >= 0) else torch.sym_max(a, 0)
 
 

@@ -14,6 +14,7 @@ from typing import Any
 
 import sympy
 import torch
+from torch import _prims_common
 from torch._dynamo.source import ConstantSource
 from torch._guards import SLoc
 from torch._subclasses import FakeTensorMode
@@ -33,7 +34,7 @@ from lowering.capture.sizes.variant import Assumption, joined
 # Compiled code has neither, and the importer's rules state what they need of sizes themselves.
 _CHOOSE_ONLY_A_LAYOUT = frozenset(
     """
-    _adaptive_avg_pool2d _adaptive_avg_pool3d _to_copy _unsafe_view alias as_strided avg_pool1d
+    _adaptive_avg_pool2d _adaptive_avg_pool3d _to_copy _unsafe_view alias avg_pool1d
     avg_pool2d avg_pool3d batch_norm bmm cat clone constant_pad_nd contiguous conv1d conv2d conv3d
     conv_transpose1d conv_transpose2d conv_transpose3d convolution copy copy_ detach embedding
     empty empty_like empty_permuted empty_strided expand flatten full_like group_norm index
@@ -48,6 +49,10 @@ _CHOOSE_ONLY_A_LAYOUT = frozenset(
 _FEW_VALUES = 8
 
 _CHECK = SymNode.expect_true.__code__
+_SIZE_A_STORAGE = (
+    _prims_common.check_in_bounds_for_storage.__code__,
+    _prims_common.clone_preserve_strides.__code__,
+)
 _CALLS_AN_OP = torch._ops.OpOverload.__call__.__code__
 _INFERS_A_SHAPE = inspect.unwrap(FakeTensorMode.__torch_dispatch__).__code__
 _TRACES_AN_OP = proxy_tensor.proxy_call.__code__
@@ -61,6 +66,7 @@ class _Asker:
     infers_shape: bool = False  # Whether the answer can change only sizes and strides.
     chooses_only_a_layout: bool = False
     is_in_slice: bool = False
+    is_about_storage: bool = False  # The rule for `as_strided` checks its own bounds.
     file: str = ""
     line: int = 0
 
@@ -72,6 +78,8 @@ class _Asker:
             code = frame.f_code
             if code is _CHECK:
                 asker.is_check = True
+            elif code in _SIZE_A_STORAGE:
+                asker.is_about_storage = True
             elif code is _CALLS_AN_OP:
                 asker._note_op(frame.f_locals["self"], infers_shape=False)
             elif code is _INFERS_A_SHAPE:
@@ -90,6 +98,7 @@ class _Asker:
 
     def _note_op(self, op: Any, infers_shape: bool) -> None:
         """From the innermost outwards."""
+        self.is_about_storage |= infers_shape and op is torch.ops.aten.as_strided.default
         self.is_in_slice |= op is torch.ops.aten.slice.Tensor
         # A slice's length is its own matter, whichever op takes it.
         if op.namespace == "aten" and not self.is_in_slice:
@@ -167,6 +176,8 @@ class Questions(ShapeEnv):
 
     def _note(self, held: Any, answer: bool) -> None:
         asker = _Asker.on_stack()
+        if asker.is_about_storage:
+            return
         if asker.is_check and answer:
             if self._maybe_evaluate_static(held) is None:
                 self._learn(Assumption(_without_clamps(self._one_case(held)), False, str(asker)))

@@ -116,7 +116,8 @@ def _overwrite(x: Tensor, update: Tensor, axis: int, first: Size, step: int) -> 
         if step == 1:
             return hlo.dynamic_update_slice(x, update, {axis: first})
         return hlo.scatter(x, {axis: x.builder.iota(length) * step + first}, axis, update)
-    after = sizes.of(x.shape[axis] - first - (length - 1) * step - 1)
+    span = length if step == 1 else x.builder.facts.maximum((length - 1) * step + 1, 0)
+    after = sizes.of(x.shape[axis] - first - span)
     if step == 1 and sizes.is_static((first, after)):
         head, tail = hlo.narrow(x, axis, 0, first), hlo.narrow(x, axis, first + length, after)
         return hlo.concatenate([head, update, tail], axis)
