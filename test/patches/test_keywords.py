@@ -3,8 +3,8 @@ import torch
 from needed import assert_needed
 from torch.export import Dim
 
-import lowering
 from lowering.capture.patches import keywords
+from lowering.capture.trace import trace
 
 
 @pytest.mark.skipif(not torch.__version__.startswith("2.13."), reason="only 2.13 is patched")
@@ -14,6 +14,6 @@ def test_listed_once_is_needed():
 
     def check():
         shapes = {"x": {0: Dim("n")}, "rest": {"y": None}}
-        lowering.export(model, (torch.ones(3),), {"y": torch.ones(1)}, dynamic_shapes=shapes)
+        trace(model, (torch.ones(3),), {"y": torch.ones(1)}, shapes)
 
     assert_needed(keywords.listed_once, check)

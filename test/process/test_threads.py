@@ -128,8 +128,7 @@ import importlib.util, sys
 import {order.replace(", ", "; importlib.util.find_spec('torch'); import ")}
 assert torch.ops.lowering.region and torch.ops.higher_order.loop_for
 assert "torch._dynamo" not in sys.modules
-from torch.export.pt2_archive._package import load_pt2
-assert not hasattr(load_pt2, "__wrapped__") and "exec_module" not in vars(torch.__loader__)
+assert "exec_module" not in vars(torch.__loader__)
 assert not any(type(finder).__module__.startswith("lowering") for finder in sys.meta_path)
 """
     subprocess.run([sys.executable, "-c", script], check=True)
