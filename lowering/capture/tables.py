@@ -1,6 +1,7 @@
 """One view of everything that Python code can assign to: containers, objects and variables."""
 
 import argparse
+import array
 import collections
 import contextlib
 import dis
@@ -8,6 +9,7 @@ import functools
 import queue
 import sys
 import sysconfig
+import threading
 import types
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -30,9 +32,11 @@ _PLAIN_OBJECTS = (
     argparse.Namespace,
     collections.UserDict,
     collections.UserList,
+    collections.ChainMap,
     queue.Queue,
+    threading.local,
 )
-SEQUENCES = (list, collections.deque, bytearray)
+SEQUENCES = (list, collections.deque, bytearray, array.array)
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,7 +71,7 @@ def tables_of(value: Any) -> list[Table]:
     found = [_entries(value)] if issubclass(kind, (dict, set, tuple, *SEQUENCES)) else []
     is_object = is_users(kind) and not issubclass(kind, torch.Tensor | types.ModuleType)
     if is_object or issubclass(kind, _PLAIN_OBJECTS):
-        found += [_attributes(vars(value))] if kind.__dictoffset__ else []
+        found += [_attributes(vars(value))] if kind.__dictoffset__ or issubclass(kind, threading.local) else []
         found += [_slots(value)] if hasattr(kind, "__slots__") else []
     return found
 
@@ -79,7 +83,8 @@ def _entries(container: Any) -> Table:
         return Table(lambda: dict(enumerate(container)))
 
     def refill(contents: Contents) -> None:
-        container.clear()
+        while container:
+            container.pop()
         if isinstance(container, set):
             container.update(contents)
         else:
