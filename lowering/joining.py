@@ -2,14 +2,14 @@
 
 import dataclasses
 import functools
-from collections.abc import Collection, Iterator, Mapping, Sequence
+import itertools
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import sympy
 import torch
 from torch import fx
-from torch.utils import _pytree as pytree
 
 from lowering import formula, structure
 from lowering.capture import constraints, interface
@@ -26,7 +26,7 @@ from lowering.signature import Leaf, Signature, TensorSpec
 
 _NUMBER_DTYPES = {bool: torch.bool, int: torch.int64, float: torch.float64}
 # What `join` works out for itself. The parts must agree on the rest of their signatures.
-_JOINED = {"inputs", "outputs", "output_leaves", "sharing", "layouts"}
+_JOINED = {"inputs", "outputs", "output_leaves", "written", "state", "sharing", "layouts"}
 
 
 @dataclass(frozen=True)
@@ -51,16 +51,24 @@ class Joined:
 
 def obstacle(first: Part, other: Part) -> str | None:
     """Why one function cannot serve both."""
-    a, b = first.signature, other.signature
+    a, b, interfaces = first.signature, other.signature, (first.interface, other.interface)
     names = [field.name for field in dataclasses.fields(a) if field.name not in _JOINED]
     if any(getattr(a, name) != getattr(b, name) for name in names):
-        return "the model returns another structure there, or writes to other tensors"
-    if (a.sharing and a.sharing.ties) != (b.sharing and b.sharing.ties):
+        return "the model returns another structure there"
+    if not all({*x.state} <= y.weights.keys() for x, y in itertools.permutations(interfaces)):
+        return "the model has other state there"
+    if (a.sharing.ties if a.sharing else ()) != (b.sharing.ties if b.sharing else ()):
         return "the model treats inputs that share memory otherwise there"
-    for x, y in zip(first.interface.outputs, other.interface.outputs, strict=True):
-        if _kind(x) != _kind(y):
-            return "the model returns another type or constant there"
+    if list(map(_kind, _outputs(first))) != list(map(_kind, _outputs(other))):
+        return "the model returns another type or constant there"
     return None
+
+
+def _outputs(part: Part) -> list[Any]:
+    """A written input is known here by its position among all inputs."""
+    written = part.interface.written
+    outputs = part.interface.outputs
+    return [Leaf(x.kind, written[x.value]) if isinstance(x, Leaf) else x for x in outputs]
 
 
 def _kind(output: Any) -> Any:
@@ -83,8 +91,16 @@ def join(parts: Sequence[Part], declared: Declared, reasons: Mapping[Any, str]) 
     ints = declared.ints
     facts = Facts(whole.ranges, ints)
     inputs = _inputs(parts[0], declared, shared, facts)
-    weights, arguments, positions = _arguments(parts, inputs)
-    outputs = _Outputs(parts, [_facts(coverage) for coverage in coverages], facts)
+    written = sorted({index for part in parts for index in part.interface.written})
+    state = {spec.name: spec for part in parts for spec in part.signature.state}
+    weights, arguments, positions = _arguments(parts, inputs, state)
+    outputs = _Outputs(parts, [_facts(coverage) for coverage in coverages], facts, written)
+
+    def updated(inputs: Iterable[int], state: Iterable[str]) -> list[int]:
+        return [*(len(weights) + index for index in inputs), *map([*weights].index, state)]
+
+    own = [updated(part.interface.written, part.interface.state) for part in parts]
+    outputs.add_new_values({at: arguments[at] for at in updated(written, state)}, own)
     cases = [
         Case(
             part.graph,
@@ -111,6 +127,8 @@ def join(parts: Sequence[Part], declared: Declared, reasons: Mapping[Any, str]) 
         ranges={str(s): ends for s, ends in whole.ranges.items() if s not in {*fixed, *ints}},
         guards=tuple(guards.on_sizes),
         reasons=guards.reasons,
+        written=tuple(written),
+        state=tuple(state.values()),
         sharing=_sharing([part.signature.sharing for part in parts]),
         layouts=tuple({repr(x): x for part in parts for x in part.signature.layouts}.values()),
     )
@@ -171,12 +189,12 @@ def _inputs(
 
 
 def _arguments(
-    parts: Sequence[Part], inputs: Sequence[tuple[Any, Any]]
+    parts: Sequence[Part], inputs: Sequence[tuple[Any, Any]], state: Collection[str]
 ) -> tuple[dict[str, torch.Tensor], list[Argument], list[list[int]]]:
     """The weights and the arguments of `main`, and for each part the positions of its own."""
     weights: dict[str, torch.Tensor] = {}
     nodes: dict[str, fx.Node] = {}
-    state, names = parts[0].interface.state, []
+    names: list[list[str]] = []
     for index, part in enumerate(parts):
         names.append([])
         placeholders = part.graph.find_nodes(op="placeholder")
@@ -202,34 +220,46 @@ def _arguments(
 
 def _sharing(each: Sequence[Sharing | None]) -> Sharing | None:
     """The graphs count their ops differently, so a read of any may follow a write of any."""
-    first = each[0]
-    if first is None or all(sharing == first for sharing in each):
-        return first
-    return Sharing(dict.fromkeys(first.first_writes, 0), [1] * len(first.last_reads), first.ties)
+    if all(sharing == each[0] for sharing in each):
+        return each[0]
+    writing = [sharing for sharing in each if sharing is not None]
+    writes = {index: 0 for sharing in writing for index in sharing.first_writes}
+    return Sharing(writes, [1] * len(writing[0].last_reads), writing[0].ties)
 
 
 class _Outputs:
     """The results that all parts share, and how each part's own become those."""
 
-    def __init__(self, parts: Sequence[Part], each: Sequence[Facts], whole: Facts) -> None:
+    def __init__(
+        self, parts: Sequence[Part], each: Sequence[Facts], whole: Facts, written: list[int]
+    ) -> None:
         self.specs: list[TensorSpec] = []
         self.leaves: list[Leaf] = []
         self.results: list[list[Result]] = [[] for _ in parts]
         self._facts, self._whole, self._taken = each, whole, [0] * len(parts)
         first = parts[0].signature
         names = structure.leaf_names(first.output_structure, "output")
-        outputs = zip(*(part.interface.outputs for part in parts), strict=True)
+        outputs = zip(*map(_outputs, parts), strict=True)
         for name, leaf, values in zip(names, first.output_leaves, outputs, strict=True):
             if leaf.kind == "tensor":
                 self._add_tensor(name, values)
+            elif leaf.kind == "written":
+                self.leaves.append(Leaf(leaf.kind, written.index(values[0].value)))
             elif all(repr(x) == repr(values[0]) and not _is_symbolic(x) for x in values):
                 self.leaves.append(leaf)
             else:
                 self.leaves.append(Leaf("number"))
                 self._add_number(name, values)
-        for index, part in enumerate(parts):
-            for node in pytree.tree_leaves(part.graph.output_node().args)[self._taken[index] :]:
-                self._take(index, [None] * node.meta["val"].dim())
+
+    def add_new_values(self, updated: Mapping[int, Argument], own: Sequence[list[int]]) -> None:
+        """Of these arguments. Each part returns those of its `own`, and leaves the others alone."""
+        for results, taken, positions in zip(self.results, self._taken, own, strict=True):
+            results += [
+                Result(taken + positions.index(at), argument.type.shape)
+                if at in positions
+                else Result(argument=at)
+                for at, argument in updated.items()
+            ]
 
     def _take(self, index: int, shape: Sequence[Any]) -> None:
         self.results[index].append(Result(self._taken[index], shape))

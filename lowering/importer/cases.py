@@ -9,7 +9,7 @@ import torch
 from torch import fx
 
 from lowering.importer import sizes
-from lowering.importer.builder import Builder
+from lowering.importer.functions import Function
 from lowering.importer.registry import TensorType
 from lowering.importer.sizes import Ranges, Size
 from lowering.importer.tensor import Tensor
@@ -25,16 +25,19 @@ class Argument:
 
 @dataclass(frozen=True)
 class Result:
-    """A graph's result at `position`, or else a `number`, in the form that all cases share."""
+    """A graph's result, an argument of `main` or a number, in the form that all cases share."""
 
-    position: int | None
+    position: int | None = None
     shape: Sequence[Size | None] = ()  # None keeps a size. Further axes go in front.
+    argument: int | None = None
     number: Any = None
     dtype: torch.dtype = torch.int64
 
-    def taken_from(self, builder: Builder, results: Sequence[Tensor]) -> Tensor:
+    def taken_from(self, main: Function, results: Sequence[Tensor]) -> Tensor:
+        if self.argument is not None:
+            return main.arguments[self.argument]
         if self.position is None:
-            return builder.tensor(self.number, self.dtype)
+            return main.builder.tensor(self.number, self.dtype)
         x = results[self.position]
         x = x.reshape((1,) * (len(self.shape) - x.rank) + x.shape)
         pairs = zip(self.shape, x.shape, strict=True)

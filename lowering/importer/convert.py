@@ -158,7 +158,7 @@ class _Converter:
         results = self._as_tensors(returned)
         if case.results is None:
             return results
-        return [result.taken_from(builder, results) for result in case.results]
+        return [result.taken_from(self._main, results) for result in case.results]
 
     def _convert_block(self, block: ir.Block) -> list[Any]:
         """Returns what the block does."""

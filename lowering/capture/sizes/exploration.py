@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 import sympy
+from torch._prims_common import is_contiguous_or_false
 
 from lowering.capture import constraints, layouts
 from lowering.capture.patches.fake_inputs import plain_answers, symbolic_inputs
@@ -177,24 +178,23 @@ def _broken(path: Sequence[Assumption], point: Point) -> list[Assumption]:
 
 
 def _layout_is_ordinary(traced: Traced) -> Iterator[Assumption]:
-    """The strides in a trace are eager's only where no dynamic size is 0 or 1."""
+    """A dimension of size 1 can make a view of what is otherwise a copy."""
     for fake in layouts.tensors_whose_layout_matters(traced.program):
-        for size in constraints.dynamic_sizes(fake).values():
+        sizes = () if is_contiguous_or_false(fake) else constraints.dynamic_sizes(fake).values()
+        for size in sizes:
             if size.free_symbols <= fake.fake_mode.shape_env.backed_var_to_val.keys():
-                yield Assumption(size > 1, True, "a tensor's layout in memory")
+                yield Assumption(sympy.Ne(size, 1), True, "a tensor's layout in memory")
 
 
 def _special_sizes(failed: _Outcome) -> Iterator[list[Assumption]]:
     """What to take for granted in further tries."""
     point, last = failed.point, failed.path[-1] if failed.path else None
-    asker, tried = "the model" if last is None else last.asker, []
-    if last is not None and isinstance(last.condition, sympy.Ne):
-        # A size of 1 may have been meant to broadcast.
-        ones = [x for x in last.condition.args if x.free_symbols and x.xreplace(point) == 1]
-        if tried := [Assumption(sympy.Eq(size, 1), True, asker) for size in ones[:1]]:
-            yield tried
     broken = set().union(*(x.condition.free_symbols for x in _broken(failed.path, point)))
-    special = [symbol for symbol in point if symbol in broken or point[symbol] in (0, 1)]
-    fixed = [Assumption(sympy.Eq(symbol, point[symbol]), True, asker) for symbol in special]
-    if any(x not in tried for x in fixed):
-        yield joined(fixed, tried)
+    sizes = [symbol for symbol in point if symbol in broken]
+    if not sizes and last is not None and isinstance(last.condition, sympy.Ne):
+        # A size of 1 may have been meant to broadcast.
+        sizes = [x for x in last.condition.args if x.free_symbols and x.xreplace(point) == 1][:1]
+    more = [symbol for symbol in point if point[symbol] in (0, 1) and symbol not in sizes]
+    asker = "the model" if last is None else last.asker
+    for fixed in [sizes] * bool(sizes) + [[*more, *sizes]] * bool(more):
+        yield [Assumption(sympy.Eq(size, size.xreplace(point)), True, asker) for size in fixed]

@@ -103,7 +103,7 @@ class _Asker:
         # A slice's length is its own matter, whichever op takes it.
         if op.namespace == "aten" and not self.is_in_slice:
             self.chooses_only_a_layout |= op.overloadpacket.__name__ in _CHOOSE_ONLY_A_LAYOUT
-            self.chooses_only_a_layout |= infers_shape and torch.Tag.pointwise in op.tags
+            self.chooses_only_a_layout |= infers_shape and _has_an_operands_shape(op)
         self.op, self.infers_shape = op, self.infers_shape or infers_shape
 
     def __str__(self) -> str:
@@ -238,6 +238,11 @@ class Questions(ShapeEnv):
         """Export would refuse whatever narrows a declared range."""
         self.dim_constraints = DimConstraints({}, {}, set(), {})
         return []
+
+
+def _has_an_operands_shape(op: Any) -> bool:
+    is_in_place = op._schema.name.endswith("_") and torch.Tag.inplace_view not in op.tags
+    return is_in_place or torch.Tag.pointwise in op.tags
 
 
 def _unless_empty(expr: Any) -> Any:

@@ -42,7 +42,7 @@ def _moves(symbols: set[Any], constants: set[int], near: Point, ranges: Ranges) 
     ordered = sorted(symbols, key=str)
     # Sizes that are equal now may have to stay so.
     groups = [tuple(other for other in near if near[other] == near[symbol]) for symbol in ordered]
-    groups = list(dict.fromkeys([*groups, *((symbol,) for symbol in ordered)]))
+    groups = list(dict.fromkeys([*((symbol,) for symbol in ordered), *groups]))
 
     def values(group: tuple[Any, ...], special: tuple[int, ...]) -> list[int]:
         bounds = [ranges[symbol] for symbol in group]
