@@ -44,7 +44,7 @@ class Captured:
         self.layouts = layouts.pin(edited)
         written = writes.prepare(edited, traced)
         modules.mark_recorded_calls(edited, selection.modules)
-        self._notes = list(traced.assignments.notes)
+        self._notes: list[str] = []
         for module in source.graph_modules(edited.graph_module):
             self._notes += markers.remove_unpaired(module.graph)
         mark_ops(edited, selection, RULES, self.opaque)

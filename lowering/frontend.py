@@ -9,6 +9,7 @@ import torch
 
 from lowering import caches, foreign
 from lowering.capture import modules
+from lowering.capture.python_state import agreement
 from lowering.capture.selection import Selection
 from lowering.capture.sizes import declared, exploration, exported
 from lowering.capture.sizes.variant import Explored
@@ -50,7 +51,7 @@ def _capture(source: Source, preserve: Any) -> Explored[Captured]:
         return Captured(traced, selections[-1], {}, prefix=f"case{number}_" if number else "")
 
     if wanted is not None and wanted.entries:
-        return exploration.explore(wanted, trace_once, capture)
+        return agreement.reached(lambda: exploration.explore(wanted, trace_once, capture))
     return exported.as_explored(trace_once(), capture)
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
-from lowering import caches, formula, local_paths, structure
+from lowering import argument_edits, caches, formula, local_paths, structure
 from lowering.dlpack import as_tensor
 from lowering.errors import ArgumentError, FormatError
 from lowering.input_layout import InputLayout
@@ -81,6 +81,7 @@ class Signature:
     layouts: tuple[InputLayout, ...] = ()
     # Why a guard, a part of one, or the end of a range such as `s0 >= 1` must hold.
     reasons: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    edits: tuple[argument_edits.Edit, ...] = ()
 
     @classmethod
     def of_tensors(cls, inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec]) -> "Signature":
@@ -132,7 +133,9 @@ class Signature:
         if self.ranges:
             self._check_dynamic_sizes([tensor.shape for tensor in tensors])
         for layout in self.layouts:
-            layout.check(tensors[layout.position], self.inputs[layout.position].name)
+            layout.check(tensors, [spec.name for spec in self.inputs])
+        for edit in self.edits:
+            edit.check(bound)
         if self.sharing:
             self.sharing.check(tensors, [spec.name for spec in self.inputs])
         return tensors
@@ -163,10 +166,11 @@ class Signature:
             inputs[index].detach().copy_(results[position])
             results[position] = inputs[index]
         output = self.unflatten(results)
-        if not self.returned_caches:
+        if not (self.returned_caches or self.edits):
             return output
         bound = self._bind(args, kwargs)
-        return caches.carry_over(output, {i: bound[n] for n, i in self.returned_caches.items()})
+        output = caches.carry_over(output, {i: bound[n] for n, i in self.returned_caches.items()})
+        return argument_edits.apply(self.edits, bound, output) if self.edits else output
 
     def resolve_shapes(self, given: Any) -> list[tuple[int, ...]]:
         """Each input's shape, from shapes or tensors in order or by name. Checked as a call is."""
@@ -310,6 +314,7 @@ class Signature:
                 for layout in self.layouts
             ],
             "reasons": dict(self.reasons),
+            "edits": [dataclasses.asdict(edit) for edit in self.edits],
         }
 
     @classmethod
@@ -332,6 +337,7 @@ class Signature:
                 returned_caches=dict(data["returned_caches"]),
                 layouts=tuple(InputLayout(**layout) for layout in data["layouts"]),
                 reasons=dict(data.get("reasons", {})),
+                edits=tuple(argument_edits.Edit(**edit) for edit in data.get("edits", ())),
             )
             sizes = [str(size) for spec in signature.inputs for size in spec.shape]
             for text in (*signature.guards, *sizes):

@@ -196,6 +196,7 @@ def describe(traced: Traced, interface: Interface) -> Signature:
             positional[key] if isinstance(key, int) else key: index
             for key, index in traced.assignments.returned.items()
         },
+        edits=tuple(edit.named(positional) for edit in traced.assignments.edits),
     )
 
 

@@ -147,7 +147,8 @@ def test_graphs_share_their_weights_and_state(tmp_path):
 
 
 def test_graphs_may_write_to_different_tensors():
-    def step(m, x, y):
+    def step(m, pair):
+        x, y = pair
         if x.shape[0] == 1:
             m.count += 1
             y.mul_(2)
@@ -155,11 +156,11 @@ def test_graphs_may_write_to_different_tensors():
 
     model = Layers(step)
     model.register_buffer("count", torch.zeros(()))
-    fast = lowering.compile(model, (rand(3), rand(2)), dynamic_shapes=({0: ANY}, None))
+    fast = lowering.compile(model, ((rand(3), rand(2)),), dynamic_shapes=(({0: ANY}, None),))
     for size in (3, 1, 1, 2):
         ours = rand(size), rand(2)
         theirs = tuple(x.clone() for x in ours)
-        torch.testing.assert_close((fast(*ours), ours), (model(*theirs), theirs))
+        torch.testing.assert_close((fast(ours), ours), (model(theirs), theirs))
 
 
 def test_size_one_turns_a_written_copy_into_a_view():
