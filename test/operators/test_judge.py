@@ -41,7 +41,7 @@ def test_a_result_may_be_closer_to_the_truth_than_eager():
 
 def test_each_sample_of_a_batch_has_its_own_outcome():
     expected = {
-        call(torch.nn.functional.one_hot, torch.tensor([0, 2])): NOT_COUNTED,
+        call(lambda x: torch.ones(int(x.max())), torch.tensor([0, 2])): NOT_COUNTED,
         call(torch.sin, X): PASS,
         call(torch.rand_like, X): REFUSED,
         call(lambda x: x if x.sum() > 0 else -x, X): NOT_COUNTED,

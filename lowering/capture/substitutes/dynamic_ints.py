@@ -69,10 +69,14 @@ def histc(input: Tensor, bins: Any = 100, min: Any = 0, max: Any = 0) -> Tensor:
     return TWINS[aten.histc.default](input, bins, min, max)
 
 
-@for_dynamic_ints(torch.nn.functional.one_hot)
-def one_hot(input: Tensor, num_classes: Any) -> Any:
-    if input.dtype != torch.int64:
-        return NotImplemented
+@substitute(torch.nn.functional.one_hot)
+def one_hot(input: Tensor, num_classes: Any = -1) -> Tensor:
+    """By default the number of classes comes from the data."""
+    is_plain = isinstance(num_classes, int) and num_classes != -1
+    if is_plain or input.dtype != torch.int64:
+        return torch.nn.functional.one_hot(input, num_classes)
+    if isinstance(num_classes, int):
+        num_classes = input.max().item() + 1
     torch._check(num_classes > 0, lambda: "num_classes must be positive")
     is_class = (input >= 0) & (input < num_classes)
     aten._assert_async.msg(is_class.all(), "each class must be in [0, num_classes)")
