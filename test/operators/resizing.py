@@ -60,13 +60,13 @@ def other_calls(sample):
                 valid.append(found)
                 together.setdefault(name, {}).update(change)
             else:
-                invalid += itertools.islice(_fillings(sample, change), 1)
+                invalid += _rejected(sample, change)
     together.pop("large", None)  # That may be too much to compute.
     valid += filter(None, (accepted(sample, change) for change in together.values()))
     for dim, size in sizes.items():
         for change in ({dim: size + 1}, {dim: size - 1}):
             if min(size, change[dim]) >= 2 and not accepted(sample, change):
-                invalid += itertools.islice(_fillings(sample, change), 1)
+                invalid += _rejected(sample, change)
     return _distinct(valid), _distinct(invalid)
 
 
@@ -79,11 +79,22 @@ def sizes_of(sample):
 def accepted(sample, change):
     """`sample` with some of its sizes changed, or None if eager raises there."""
     for call in _fillings(sample, change):
-        try:
-            call(call.fresh_tensors())
-        except Exception:
-            continue
-        return call
+        if _error_of(call) is None:
+            return call
+    return None
+
+
+def _rejected(sample, change):
+    """MKL fails on an empty batch of transforms, which other builds of PyTorch take."""
+    calls = itertools.islice(_fillings(sample, change), 1)
+    return [call for call in calls if "MKL FFT" not in str(_error_of(call))]
+
+
+def _error_of(call):
+    try:
+        call(call.fresh_tensors())
+    except Exception as error:
+        return error
     return None
 
 
