@@ -47,8 +47,8 @@ def pad(x: Tensor, value: Any, amounts: Mapping[int, tuple[Size, Size, int]]) ->
     if all(amount == 0 for amount in (*low, *high, *interior)):
         return x
     shape = sizes.shape_of(
-        size + low[axis] + high[axis] + (size - 1) * interior[axis]
-        for axis, size in enumerate(x.shape)
+        size + before + after + (gap and x.builder.facts.maximum(size - 1, 0) * gap)
+        for size, before, after, gap in zip(x.shape, low, high, interior, strict=True)
     )
     if 0 in x.shape:
         return x.builder.full(shape, value, x.dtype)
