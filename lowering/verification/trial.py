@@ -89,7 +89,10 @@ class Trial:
         memo: dict[int, Any] = {}
         inputs = [memo.setdefault(id(x), copy.deepcopy(x.detach(), memo)) for x in tensors]
         output, state = run(*copy.deepcopy((call.args, call.kwargs), memo))
-        values = dict(structure.leaves(output, signature.output_structure, "output"))
+        form = signature.output_structure
+        values = dict(
+            structure.leaves(output, form.child(0) if signature.edits else form, "output")
+        )
         for spec, tensor in zip(signature.inputs, inputs, strict=True):
             values[f"argument '{spec.name}'"] = tensor
         return values | {f"buffer '{name}'": tensor for name, tensor in state.items()}
@@ -122,7 +125,9 @@ class Trial:
         program, paths = self.traced.program, self.traced.assignments.paths
         stored = {**program.state_dict, **program.constants}
         stored |= {paths[id(x)]: x for x in stored.values() if id(x) in paths}
-        return {spec.name: stored[spec.name] for spec in self._signature.state}
+        # Eager has no tensor to compare for what the model keeps in Python.
+        names = {spec.name for spec in self._signature.state} - {*self.traced.assignments.variables}
+        return {name: stored[name] for name in sorted(names)}
 
 
 def _run_eagerly(

@@ -131,3 +131,17 @@ def test_bad_arguments(options, words):
 def test_a_program_has_no_eager():
     report = lowering.verify(lowering.export(torch.neg, (X,)))
     assert repr(report) == "compiled: matches the program's StableHLO"
+
+
+def test_python_state_and_a_list_that_grows():
+    class Counts(torch.nn.Module):
+        calls = 0
+
+        def forward(self, x, seen):
+            self.calls += 1
+            seen.append(x + 1)
+            return x * self.calls
+
+    model = Counts()
+    assert lowering.verify(model, (torch.ones(2), []), interpreter_seconds=0)
+    assert model.calls == 0
