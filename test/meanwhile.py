@@ -4,7 +4,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 import torch
 
-import lowering
+from lowering.capture.trace import trace
 
 
 def elsewhere(work):
@@ -27,5 +27,5 @@ def during_export(work, layers=()):
                 outcome.set_result(elsewhere(job.result()))
             return x + 1
 
-    lowering.export(Model(layers), (torch.ones(2),))
+    trace(Model(layers), (torch.ones(2),), None, None)
     return outcome.result()

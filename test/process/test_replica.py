@@ -86,7 +86,7 @@ MODELS = {
     "compiled": lambda: Net(lambda self: torch.compile(self.second, backend="eager")),
     "fx": lambda: torch.fx.symbolic_trace(Net()),
 }
-QUICK = ("hook", "closure", "global", "object", "parametrized")
+QUICK = ("hook", "global", "parametrized")
 
 
 def assert_named(program, model):
