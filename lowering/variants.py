@@ -1,7 +1,7 @@
 """Imports a model's graphs as one program, which chooses among them by the sizes of a call."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import sympy
@@ -28,6 +28,10 @@ class _Imported:
 def to_program(explored: Explored[Captured]) -> Program:
     first, *others = sorted(explored.variants, key=lambda x: not _serves_example(x, explored))
     imported = _import_alone(first, explored)
+    # Only a rule may notice that a size of 1 in the example broadcasts.
+    if not _hold_for_example(imported.converted.conditions, explored) and explored.fix_example():
+        first, others = explored.variants[-1], [first, *others]
+        imported = _import_alone(first, explored)
     kept, parts = [first], [*imported.parts]
     for variant in others:
         try:
@@ -60,9 +64,12 @@ def to_program(explored: Explored[Captured]) -> Program:
 
 
 def _serves_example(variant: Variant[Captured], explored: Explored[Captured]) -> bool:
+    return any(_hold_for_example((x.condition for x in path), explored) for path in variant.paths())
+
+
+def _hold_for_example(conditions: Iterable[Any], explored: Explored[Captured]) -> bool:
     example = explored.declared.example
-    paths = variant.paths() if example else ()
-    return any(all(witnesses.holds(x.condition, example) for x in path) for path in paths)
+    return not example or all(witnesses.holds(condition, example) for condition in conditions)
 
 
 def _import_alone(variant: Variant[Captured], explored: Explored[Captured]) -> _Imported:

@@ -71,7 +71,11 @@ def tables_of(value: Any) -> list[Table]:
     found = [_entries(value)] if issubclass(kind, (dict, set, tuple, *SEQUENCES)) else []
     is_object = is_users(kind) and not issubclass(kind, torch.Tensor | types.ModuleType)
     if is_object or issubclass(kind, _PLAIN_OBJECTS):
-        found += [_attributes(vars(value))] if kind.__dictoffset__ or issubclass(kind, threading.local) else []
+        found += (
+            [_attributes(vars(value))]
+            if kind.__dictoffset__ or issubclass(kind, threading.local)
+            else []
+        )
         found += [_slots(value)] if hasattr(kind, "__slots__") else []
     return found
 

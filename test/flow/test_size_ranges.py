@@ -178,6 +178,14 @@ def test_a_size_of_one_broadcasts_where_the_example_does():
         fast(rand(2), rand(3))
 
 
+def test_indices_broadcast_where_the_example_does():
+    def model(x, rows, columns):
+        return x.index_put((rows, columns), torch.ones(()))
+
+    calls = [(rand(4, 4), torch.arange(n)[:, None], torch.arange(2)[None]) for n in (3, 2)]
+    check(model, calls, (None, [Dim.AUTO] * 2, [Dim.AUTO] * 2))
+
+
 def test_size_one_works_though_the_examples_index_is_too_large_for_it():
     calls = [(rand(5), tensor([4])), (rand(1), tensor([0]))]
     check(lambda x, i: x[i], calls, ({0: ANY}, None), graphs=1)

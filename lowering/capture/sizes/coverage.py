@@ -9,6 +9,7 @@ import sympy
 
 from lowering.capture.constraints import Ranges, linear_form
 from lowering.capture.sizes import witnesses
+from lowering.errors import UnsupportedError
 
 Path = Sequence[Any]  # Conditions that all hold, each of which may rest on those before it.
 
@@ -28,6 +29,8 @@ class Coverage:
     @classmethod
     def of(cls, paths: Sequence[Path], declared: Ranges) -> "Coverage":
         paths = _merged([_without_repeats(path) for path in paths])
+        if not (paths := [path for path in paths if _may_hold(path, declared)]):
+            raise UnsupportedError("the ops need sizes that the declared ranges do not have")
         ranges: Ranges = {}
         causes = {}
         for symbol, (low, high) in declared.items():
@@ -54,6 +57,11 @@ def _without_repeats(path: Path) -> list[Any]:
         if not (is_weaker or condition == sympy.true):
             kept.append(condition)
     return kept
+
+
+def _may_hold(path: Path, declared: Ranges) -> bool:
+    ends = ((_lowest(path, s, a)[0], _highest(path, s, b)[0]) for s, (a, b) in declared.items())
+    return all(high is None or low <= high for low, high in ends)
 
 
 def _merged(paths: list[list[Any]]) -> list[list[Any]]:

@@ -56,7 +56,7 @@ class _Explorer(Generic[_T]):
         self, declared: Declared, trace: Callable[[], Traced], capture: Callable[[Traced, int], _T]
     ) -> None:
         self._declared, self._trace, self._capture = declared, trace, capture
-        self.found: Explored[_T] = Explored(declared)
+        self.found: Explored[_T] = Explored(declared, fix_example=self._fix_example)
         self._outcomes: list[_Outcome] = []
         self._failed: list[Assumption] = []  # Equal sizes, without which the model has failed.
         self._traces = self._nodes = 0
@@ -85,6 +85,12 @@ class _Explorer(Generic[_T]):
         self._outcomes.append(outcome := self._visit(self._declared.example))
         if outcome.error is not None:
             raise outcome.error
+
+    def _fix_example(self) -> bool:
+        example, count = self._declared.example, len(self.found.variants)
+        for given in _special_sizes(_Outcome(example, ())):
+            self._attempt(example, given)
+        return len(self.found.variants) > count
 
     def _explain(self, assumption: Assumption, why: str) -> None:
         self.found.reasons.setdefault(assumption.condition, assumption.reason(why))

@@ -65,11 +65,11 @@ def _strides(example: torch.Tensor, shape: list[Any]) -> list[Any]:
 
 
 def _dispatch(mode: FakeTensorMode, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
-    if func in _VIEWS and isinstance(args[0], fake_impls.FakeTensor):
-        numbers = [x for x in (args[0].shape, *args[1:]) if x is not None]
+    if func in _OUR_OWN and isinstance(args[0], fake_impls.FakeTensor):
+        numbers = [getattr(x, "shape", x) for x in args if x is not None]
         if has_free_symbols(numbers) and not has_free_unbacked_symbols(numbers):
             with mode:
-                return _VIEWS[func](*args, **kwargs)
+                return _OUR_OWN[func](*args, **kwargs)
     return FakeTensorMode.dispatch(mode, func, types, args, kwargs)
 
 
@@ -105,6 +105,12 @@ def _slice(x: Any, dim: int = 0, start: Any = None, end: Any = None, step: Any =
     return x.as_strided(shape, strides, offset)
 
 
+def _scatter(x: Any, *_: Any, **__: Any) -> Any:
+    """PyTorch's own copies the whole storage, whose size it gets wrong where `x` is empty."""
+    copy = torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device=x.device)
+    return copy.as_strided(x.shape, x.stride(), x.storage_offset())
+
+
 def _least(a: Any, b: Any) -> Any:
     if statically_known_true(a <= b):
         return a
@@ -117,8 +123,10 @@ def _at_least_zero(a: Any) -> Any:
     return a if statically_known_true(a >= 0) else torch.sym_max(a, 0)
 
 
-_VIEWS: dict[Any, Any] = {
+_OUR_OWN: dict[Any, Any] = {
     aten.slice.Tensor: _slice,
+    aten.select_scatter.default: _scatter,
+    aten.slice_scatter.default: _scatter,
     aten.view.default: _view,
     aten._unsafe_view.default: _view,
 }

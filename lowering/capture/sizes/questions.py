@@ -14,7 +14,7 @@ from typing import Any
 
 import sympy
 import torch
-from torch import _prims_common
+from torch import _meta_registrations, _prims_common
 from torch._dynamo.source import ConstantSource
 from torch._guards import SLoc
 from torch._subclasses import FakeTensorMode
@@ -49,10 +49,11 @@ _CHOOSE_ONLY_A_LAYOUT = frozenset(
 _FEW_VALUES = 8
 
 _CHECK = SymNode.expect_true.__code__
-_SIZE_A_STORAGE = (
+_ASK_ABOUT_STORAGE = (
     _prims_common.check_in_bounds_for_storage.__code__,
     _prims_common.clone_preserve_strides.__code__,
 )
+_LOOKS_FOR_OVERLAP = _meta_registrations.meta_copy_.__code__
 _CALLS_AN_OP = torch._ops.OpOverload.__call__.__code__
 _INFERS_A_SHAPE = inspect.unwrap(FakeTensorMode.__torch_dispatch__).__code__
 _TRACES_AN_OP = proxy_tensor.proxy_call.__code__
@@ -78,7 +79,7 @@ class _Asker:
             code = frame.f_code
             if code is _CHECK:
                 asker.is_check = True
-            elif code in _SIZE_A_STORAGE:
+            elif code in _ASK_ABOUT_STORAGE or (code is _LOOKS_FOR_OVERLAP and not asker.is_check):
                 asker.is_about_storage = True
             elif code is _CALLS_AN_OP:
                 asker._note_op(frame.f_locals["self"], infers_shape=False)

@@ -61,4 +61,6 @@ class Explored(Generic[_T]):
     declared: Declared
     variants: list[Variant[_T]] = field(default_factory=list)
     reasons: dict[Any, str] = field(default_factory=dict)  # For conditions with only one side.
+    # Adds a graph for the example with its sizes of 0 and 1 fixed, and says whether it could.
+    fix_example: Callable[[], bool] = bool
     unexplored: list[Assumption] = field(default_factory=list)
