@@ -186,6 +186,30 @@ def made_on_first_use(self, x):
     return self.inner(x)[0] * self.level.mul_(0.5)
 
 
+@case(KEPT, sides=[[0], [0]], current=None)
+def alternating_holders(self, x):
+    if self.current is not None:
+        self.current[0] += 1
+    self.current = self.sides[self.current is self.sides[0]]
+    return x + self.sides[0][0] * 10 + self.sides[1][0]
+
+
+@case(REFUSED, rows=torch.zeros(2, 3), row=None)
+def write_through_a_kept_view(self, x):
+    if self.row is not None:
+        self.row.add_(x[0])
+    self.row = self.rows[0]  # 'row'
+    return x + self.rows
+
+
+@case(REFUSED, first=None, second=None)
+def one_list_in_two_places(self, x):
+    if self.first is None:
+        self.first = self.second = []  # 'first'
+    self.first.append(1)
+    return x + len(self.second)
+
+
 @case(UNSEEN, calls=0, recent=[])
 def bounded_log(self, x):
     self.calls += 1

@@ -7,10 +7,13 @@ depends on. A model whose changes no call can observe ends up with its first cal
 
 | Module | Job |
 |---|---|
-| `plan` | What earlier exports found out, and when to export again |
+| `plan`, `exports` | What earlier exports found out, and when to export again |
 | `calls` | Traces the calls of one export |
 | `forms`, `recipes` | Describe a phase, and put the model into it |
-| `unknown` | Stands in for a value that cannot be kept, to prove that nothing needs it |
+| `variables`, `disguises` | The hidden buffers, and symbols that pass for Python's numbers |
+| `unknown`, `stand_ins` | Replace what cannot be kept, to prove that nothing needs it |
+| `aliases` | Sees where a copy will not do for a kept tensor |
 | `joining` | Makes one graph of the calls |
+| `agreement` | Gives the graphs for different sizes one state |
 | `lines` | Finds the line to name in a refusal |
 """

@@ -18,7 +18,8 @@ from lowering.capture.origin import is_user_file
 from lowering.capture.patches import hooks
 from lowering.capture.patches.registry import replaced
 from lowering.capture.python_state import disguises, forms, lines, recipes, variables
-from lowering.capture.python_state.forms import Form
+from lowering.capture.python_state.aliases import Aliases
+from lowering.capture.python_state.forms import Form, Phase
 from lowering.capture.python_state.plan import (
     MOST_CALLS,
     Plan,
@@ -32,8 +33,6 @@ from lowering.capture.python_state.unknown import Doubt, is_unknown
 from lowering.capture.snapshot import Cell, Record, Snapshot, is_same
 from lowering.errors import ExportError
 
-Phase = dict[Cell, Form]
-_CONTAINERS = (dict, set, *tables.SEQUENCES)
 
 
 @dataclass(frozen=True)
@@ -65,8 +64,6 @@ class Calls:
         self._made: dict[str, Any] = {}
         self._results: list[Any] = []
         self._outputs: list[Any] = []  # The form of each result, unless the first call is all.
-        self._written: set[str] = set()  # The model's memories, by its own writes.
-        self._overwritten: set[str] = set()  # And by assignments.
 
     @contextlib.contextmanager
     def watching(self, prepare: Callable[[Any], Any]) -> Iterator[None]:
@@ -102,8 +99,7 @@ class Calls:
     @property
     def present(self) -> list[Form]:
         """Those of the phase that is being traced."""
-        phase = self.phases[self.route[0]] if self.phases else {}
-        return [x for form in phase.values() for x in forms.within(form)]
+        return forms.in_phase(self.phases[self.route[0]] if self.phases else {})
 
     def record(self) -> None:
         """Puts into the plan what the traces for other sizes must keep to."""
@@ -122,9 +118,7 @@ class Calls:
         self.seen.note_inputs((args, kwargs))
         tensors = [*self._held.tensors.values(), *assignments.tensors_in((args, kwargs))]
         self._rewind = recipes.checkpoint(tensors)
-        own = self._held.tensors.items()
-        self._by_node = {recipes.node_of(x) or id(x): path for path, x in own}
-        self._memories = {recipes.storage(x): path for path, x in own}
+        self._aliases = Aliases(self._plan, self._held.tensors)
         self.sizes = variables.sizes_in(pytree.tree_leaves((args, kwargs)))
         self._counters = dict(self._numbers_at_first(self._held))
         describer = self._describer([])
@@ -154,13 +148,14 @@ class Calls:
 
     def _describer(self, nodes: list[fx.Node]) -> forms.Describer:
         assert self._held is not None
-        return forms.Describer(self._plan, self._held, self._by_node, nodes, self.variables.declare)
+        return forms.Describer(self._plan, self._held, self._aliases.paths, nodes, self.variables.declare)
 
     def _explore(self) -> Any:
         """Gives the output of the first call."""
         trees = [self._trace((index, ())) for index, _ in enumerate(self.phases)]  # They grow.
         if self._outputs:
-            self._check_sharing()
+            self._aliases.check(x for phase in self.phases for x in forms.in_phase(phase))
+            self._stop_if_replanned()
             self.tree = self._by_phase(trees, 0)
         return self._results[0]
 
@@ -177,9 +172,8 @@ class Calls:
     def _trace(self, route: Route) -> Fork | int:
         if route not in self._plan.conditions:
             self._begin(route)
-            finder = self._sought and lines.after_each(self._finder(self._sought))
             assumed = self.variables.assertions()
-            with finder or contextlib.nullcontext():
+            with self._seeking():
                 output = self._call()
             self.variables.check_overflow()
             self.variables.require(self.variables.assertions() - assumed)
@@ -192,6 +186,13 @@ class Calls:
         variables.result(torch.scalar_tensor(holds, dtype=torch.bool), ("test", route))
         variables.stamp(None)
         return Fork(route, *sides)
+
+    def _seeking(self) -> contextlib.AbstractContextManager[None]:
+        if not (self._sought and self._held):
+            return contextlib.nullcontext()
+        snapshots = [self._held, self._closures, *self._arguments.snapshots.values()]
+        records = [record for snapshot in snapshots for record in snapshot.records]
+        return lines.seeking(self._sought, records, self.stand_ins.changed_paths)
 
     def _condition(self, route: Route, outcome: bool, number: Callable[[str], Any]) -> Any:
         formula = self._plan.conditions[route]
@@ -282,8 +283,7 @@ class Calls:
             output = self._write_back(pairs, output)
             self._held.restore()
             return output
-        self._advance({cell: cell.get() for cell in left})
-        self._overwritten |= {self._memories.get(recipes.storage(old), "") for old, _ in pairs}
+        self._advance({cell: cell.get() for cell in left}, pairs)
         output = self._note_output(self._write_back(pairs, output), (returned, edits))
         variables.stamp(len(self._outputs) - 1)
         self._held.restore()
@@ -302,21 +302,20 @@ class Calls:
     def _drop_outgrown(self, held: Snapshot) -> None:
         """Puts a stand-in in place of each container that the plan has given up following."""
         for record in held.records:
-            if self._plan.treatment(record.path) == Treatment.UNKNOWN and _is_container(record):
-                cells = [x for x in held.holders[id(record.owner)] if x.record.table.write]
-                if record.table.write and cells:
-                    record.table.write(record.before)
-                for cell in cells:
+            if record.table.write and forms.is_outgrown(self._plan, held, record.owner):
+                record.table.write(record.before)
+                for cell in held.holders[id(record.owner)]:
                     if cell.get() is record.owner:
                         cell.put(self.stand_ins.in_place_of(record.path, type(record.owner)))
 
-    def _advance(self, left: dict[Cell, Any]) -> None:
+    def _advance(self, left: dict[Cell, Any], pairs: list[assignments.Pair]) -> None:
         nodes = list(variables.new_nodes())[::-1]
         describer = self._describer(nodes)
         phase = {cell: describer.describe(cell.path, value) for cell, value in left.items()}
-        self._note_sharing(nodes, describer.tensors)
+        self._aliases.note_writes(nodes, self._made)
+        self._aliases.note_left(describer.tensors, pairs)
         if self.route[0]:
-            _generalise(self._plan, self.phases[self.route[0]], phase)
+            forms.generalise(self._plan, self.phases[self.route[0]], phase)
         self._stop_if_replanned()
         if phase not in self.phases:
             self.phases.append(phase)
@@ -346,64 +345,6 @@ class Calls:
             self._plan.refuse(self.blamed(), problem, "return tensors of one dtype and rank")
         return structure.unflatten(leaves)
 
-    def _note_sharing(self, nodes: list[fx.Node], left: dict[str, torch.Tensor]) -> None:
-        owners: dict[Any, Any] = memory.owners(nodes)
-        written = {owners.get(x, x) for node in nodes for x in memory.written_by(node)}
-        sources = (recipes.source_of(node, self._by_node) for node in written)
-        self._written |= {self._memory_of(x) for x in sources if isinstance(x, str)}
-        for path, tensor in self._made.items():
-            is_shared = path in self._plan.aliases and isinstance(tensor, torch.Tensor)
-            if is_shared and owners.get(recipes.node_of(tensor)) in written:
-                self._refuse_sharing(path)
-        storages = [*map(recipes.storage, left.values())]
-        for path, storage in zip(left, storages, strict=True):
-            if storage in self._memories or storages.count(storage) > 1:
-                known = self._plan.aliases.get(path, frozenset())
-                self._plan.aliases[path] = known | {self._memories.get(storage, "")}
-
-    def _memory_of(self, path: str) -> str:
-        assert self._held is not None
-        return self._memories[recipes.storage(self._held.tensors[path])]
-
-    def _check_sharing(self) -> None:
-        """A write in any call may show in, or outdate, a tensor that an earlier one left."""
-        for form in (x for phase in self.phases for y in phase.values() for x in forms.within(y)):
-            shared = self._plan.aliases.get(form.path, frozenset())
-            if isinstance(form, forms.Stored) and shared & self._written:
-                self._refuse_sharing(form.path)
-            sources = form.recipe.sources if isinstance(form, forms.Built) else []
-            if isinstance(form, forms.Held):
-                sources, shared = [form.source], frozenset([self._memory_of(form.source)])
-            memories = {self._memory_of(x) for x in sources if isinstance(x, str)}
-            if memories & (self._overwritten | (self._written - shared)):
-                self._plan.treat(form.path, Treatment.VARIABLE)
-        self._stop_if_replanned()
-
-    def _refuse_sharing(self, path: str) -> None:
-        if self._plan.treatment(path) < Treatment.UNKNOWN:
-            self._plan.treat(path, Treatment.UNKNOWN)
-            raise Replanned
-        self._plan.refuse(path, "it shares memory that is written to", "keep a clone of it")
-
-    def _finder(self, refusal: Refusal) -> Callable[[str], None]:
-        assert self._held is not None
-        snapshots = [self._held, self._closures, *self._arguments.snapshots.values()]
-        records = [x for snapshot in snapshots for x in snapshot.records]
-        records = [x for x in records if refusal.path.startswith(x.path)]
-        before = [(record, record.table.read()) for record in records]
-
-        def check(place: str) -> None:
-            paths = [path for path, _, _ in self.stand_ins.changed_arrays()]
-            for record, old in before:
-                new = record.table.read()
-                keys = (x for x in old | new if not is_same(old.get(x, new), new.get(x, old)))
-                paths += [Cell(record, key).path for key in keys]
-            ours = f"{refusal.path}."
-            if any(ours.startswith(f"{x}.") or x.startswith(ours) for x in paths):
-                raise ExportError(str(Refusal(refusal.path, refusal.reason, place)))
-
-        return check
-
 
 _NUMBER_DTYPES = {
     torch.SymInt: torch.int64,
@@ -420,21 +361,3 @@ def _kind(leaf: Any) -> Any:
     if isinstance(leaf, torch.Tensor):
         return leaf.dtype, leaf.dim()
     return type(leaf) if type(leaf) in _NUMBER_DTYPES else repr(leaf)
-
-
-def _is_container(record: Record) -> bool:
-    return issubclass(type(record.owner), _CONTAINERS)
-
-
-def _generalise(plan: Plan, before: Phase, after: Phase) -> None:
-    def entries(phase: Phase) -> set[Cell]:
-        """Those that are added or removed."""
-        gone = (x for x, form in phase.items() if getattr(form, "value", None) is tables.ABSENT)
-        return {*gone, *(cell for cell in phase if cell.old is tables.ABSENT)}
-
-    for record in {cell.record for cell in entries(before) ^ entries(after)}:
-        if _is_container(record) and plan.treatment(record.path) == Treatment.EXACT:
-            plan.treat(record.path, Treatment.UNKNOWN)
-            return
-    old, new = ({x.path: x for y in z.values() for x in forms.within(y)} for z in (before, after))
-    forms.generalise(plan, old, new)

@@ -53,7 +53,7 @@ def settled(
         except (Replanned, ExportError) as error:
             if type(error) is ExportError and error.__cause__ is None:
                 raise error from None
-        raise ExportError(str(refusal)) from None
+        raise refusal.at("") from None
 
 
 def _replan(plan: Plan, calls: Calls, error: BaseException | None) -> bool:

@@ -20,10 +20,11 @@ from lowering.capture import tables
 from lowering.capture.python_state import recipes
 from lowering.capture.python_state.plan import Plan, Treatment
 from lowering.capture.python_state.unknown import generator_of, is_iterator, is_unknown
-from lowering.capture.snapshot import Snapshot, join
+from lowering.capture.snapshot import Cell, Snapshot, join
 
 NUMBERS: dict[type, type] = {int: int, torch.SymInt: int, float: float, torch.SymFloat: float}
 DTYPES = {int: torch.int64, float: torch.float64}
+_CONTAINERS = (dict, set, *tables.SEQUENCES)
 _VALUES = (str, bytes, bool, int, float, complex, range, torch.dtype, torch.device, enum.Enum)
 
 
@@ -86,11 +87,18 @@ class Made(Form):
     template: Any = dataclasses.field(compare=False)
 
 
-def within(form: Form) -> Iterator[Form]:
+Phase = dict[Cell, Form]
+
+
+def in_phase(phase: Phase) -> list[Form]:
+    return [x for form in phase.values() for x in _within(form)]
+
+
+def _within(form: Form) -> Iterator[Form]:
     yield form
     for entries in form.entries if isinstance(form, Made) else ():
         for _, child in entries:
-            yield from within(child)
+            yield from _within(child)
 
 
 def last_name(path: str) -> str:
@@ -109,7 +117,7 @@ class Describer:
         declare: Callable[[str, torch.dtype, tuple[int, ...]], str],
     ) -> None:
         self.values: dict[str, Any] = {}
-        self.tensors: dict[str, torch.Tensor] = {}  # Those that the model did not hold, by path.
+        self.tensors: dict[str, torch.Tensor] = {}  # By path.
         self._plan, self._held, self._nodes, self._declare = plan, held, nodes, declare
         self._seen: dict[int, str] = {}
         self._by_node = by_node
@@ -122,6 +130,18 @@ class Describer:
             return self._drop(path, vars(value)["kind_"])
         if value is None or value is tables.ABSENT:
             return Fixed(path, value is None, value)
+        is_traced = isinstance(value, torch.Tensor)
+        if is_outgrown(self._plan, self._held, value):
+            return self._drop(path, kind)
+        # A change to an object must show in every place that holds it.
+        if id(value) in self._seen:
+            return Same(path, self._seen[id(value)])
+        if id(value) in self._held.objects and not (is_traced or isinstance(value, tuple)):
+            return Fixed(path, id(value), value)
+        if is_traced or (tables.tables_of(value) and not isinstance(value, tuple)) or kind is np.ndarray:
+            self._seen[id(value)] = path
+        if is_traced:
+            self.tensors[path] = value
         if treatment == Treatment.UNKNOWN:
             return Dropped(path, NUMBERS.get(kind, kind))
         if kind in NUMBERS:
@@ -132,18 +152,9 @@ class Describer:
             value = bool(value)
         if isinstance(value, _VALUES):
             return Fixed(path, (type(value), repr(value)), value)
-        is_traced = isinstance(value, torch.Tensor)
-        is_copied = isinstance(value, tuple) or (is_traced and treatment > Treatment.EXACT)
-        if id(value) in self._held.objects and not is_copied:
-            if is_traced:
-                return Held(path, self._held.paths[id(value)])
-            return Fixed(path, id(value), value)
-        if id(value) in self._seen:
-            return Same(path, self._seen[id(value)])
-        if not isinstance(value, tuple):
-            self._seen[id(value)] = path
+        if is_traced and id(value) in self._held.objects and treatment == Treatment.EXACT:
+            return Held(path, self._held.paths[id(value)])
         if is_traced:
-            self.tensors[path] = value
             return self._tensor(path, value)
         if isinstance(value, np.ndarray | np.generic):
             return Array(path, (value.dtype.str, value.shape, value.tobytes()), value.copy())
@@ -272,8 +283,31 @@ class Maker:
         return value
 
 
-def generalise(plan: Plan, before: Mapping[str, Form], after: Mapping[str, Form]) -> None:
-    """Changes the treatment of what a call other than the first has changed again. By path."""
+def is_outgrown(plan: Plan, held: Snapshot, value: Any) -> bool:
+    """Whether it is a container of the model's that a stand-in takes the place of."""
+    path = held.paths.get(id(value))
+    if path is None or plan.treatment(path) != Treatment.UNKNOWN:
+        return False
+    cells = held.holders[id(value)]
+    return issubclass(type(value), _CONTAINERS) and all(x.record.table.write for x in cells)
+
+
+def generalise(plan: Plan, before: Phase, after: Phase) -> None:
+    """Changes the treatment of what a call other than the first has changed again."""
+
+    def entries(phase: Phase) -> set[Cell]:
+        """Those that are added or removed."""
+        gone = (x for x, form in phase.items() if getattr(form, "value", None) is tables.ABSENT)
+        return {*gone, *(cell for cell in phase if cell.old is tables.ABSENT)}
+
+    for record in {cell.record for cell in entries(before) ^ entries(after)}:
+        is_container = issubclass(type(record.owner), _CONTAINERS)
+        if is_container and plan.treatment(record.path) == Treatment.EXACT:
+            return plan.treat(record.path, Treatment.UNKNOWN)
+    _generalise_values(plan, *({x.path: x for x in in_phase(y)} for y in (before, after)))
+
+
+def _generalise_values(plan: Plan, before: Mapping[str, Form], after: Mapping[str, Form]) -> None:
     outgrown: list[str] = []
     for path, new in after.items():
         old, treatment = before.get(path), plan.treatment(path)

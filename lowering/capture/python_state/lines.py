@@ -4,10 +4,12 @@ import contextlib
 import sys
 import traceback
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from lowering.capture.origin import is_user_file
+from lowering.capture.snapshot import Cell, Record, is_same
+from lowering.capture.tables import ABSENT
 
 
 def running() -> str:
@@ -26,8 +28,27 @@ def running_exactly() -> str:
     return " ".join(f"{x.f_code.co_name}:{x.f_lineno}:{x.f_lasti}" for x in frames)
 
 
+def seeking(
+    refusal: Any, records: Sequence[Record], others: Callable[[], list[str]]
+) -> contextlib.AbstractContextManager[None]:
+    """Raises a `Refusal` again with the line that changes its path, in a record or in `others`."""
+    before = [(x, x.table.read()) for x in records if refusal.path.startswith(x.path)]
+
+    def check(place: str) -> None:
+        paths = others()
+        for record, old in before:
+            new = record.table.read()
+            keys = (x for x in old | new if not is_same(old.get(x, ABSENT), new.get(x, ABSENT)))
+            paths += [Cell(record, key).path for key in keys]
+        ours = f"{refusal.path}."
+        if any(ours.startswith(f"{x}.") or x.startswith(ours) for x in paths):
+            raise refusal.at(place)
+
+    return _after_each(check)
+
+
 @contextlib.contextmanager
-def after_each(check: Callable[[str], None]) -> Iterator[None]:
+def _after_each(check: Callable[[str], None]) -> Iterator[None]:
     """Gives `check` the words for the line that has just run in this thread."""
     places: list[str] = []
 

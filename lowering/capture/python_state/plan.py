@@ -30,9 +30,12 @@ class Replanned(Error):
 class Refusal(ExportError):
     """The line that assigns to `path` is still to be found."""
 
-    def __init__(self, path: str, reason: str, place: str = "") -> None:
-        super().__init__(f"the model changes '{path}'{place}, {reason}")
+    def __init__(self, path: str, reason: str) -> None:
         self.path, self.reason = path, reason
+        super().__init__(*self.at("").args)
+
+    def at(self, place: str) -> ExportError:
+        return ExportError(f"the model changes '{self.path}'{place}, {self.reason}")
 
 
 @dataclass

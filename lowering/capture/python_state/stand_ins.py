@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
 import numpy as np
+import torch
 
 from lowering.capture.origin import is_user_file
 from lowering.capture.patches.registry import replaced
@@ -53,11 +54,12 @@ class StandIns:
                 for function, count in zip(cached, misses, strict=True):
                     if function.cache_info().misses != count:  # It may hold fake tensors.
                         function.cache_clear()
-                for _, array, before in self.changed_arrays():
+                for _, array, before in self._changed_arrays():
                     array[...] = before
 
     def in_place_of(self, path: str, kind: type) -> Any:
-        return unknown.Unknown(kind, Doubt(functools.partial(self._plan.need, path), self._guess))
+        need = functools.partial(self._plan.need, path)
+        return unknown.Unknown(kind, Doubt(need, self._guess, path in self._plan.aliases))
 
     def begin_call(self) -> None:
         for generator in self._generators.values():
@@ -66,12 +68,20 @@ class StandIns:
     def end_call(self) -> None:
         if self.error:
             raise self.error
-        for path, _, _ in self.changed_arrays():
-            if self._plan.treatment(path) != Treatment.EXACT:
+        for path, array, _ in self._changed_arrays():
+            if self._plan.treatment(path) != Treatment.EXACT or self._is_a_tensor_too(array):
                 raise Refusal(path, "a NumPy array that its result depends on; keep it in a buffer")
             self._plan.treat(path, Treatment.UNKNOWN)
 
-    def changed_arrays(self) -> list[tuple[str, np.ndarray, np.ndarray]]:
+    def changed_paths(self) -> list[str]:
+        return [path for path, _, _ in self._changed_arrays()]
+
+    def _is_a_tensor_too(self, array: np.ndarray) -> bool:
+        dense = (x for x in self._model.tensors.values() if x.layout == torch.strided)
+        start, storages = array.ctypes.data, [x.untyped_storage() for x in dense]
+        return any(-array.nbytes < start - x.data_ptr() < x.nbytes() for x in storages)
+
+    def _changed_arrays(self) -> list[tuple[str, np.ndarray, np.ndarray]]:
         return [entry for entry in self._arrays if entry[1].tobytes() != entry[2].tobytes()]
 
     def _stand_in(self, path: str, value: Any) -> Any:

@@ -43,6 +43,7 @@ _CONVERSIONS = {"repr": "?", "format": "?", "index": 0, "int": 0, "float": 0.0}
 class Doubt:
     fail: Callable[[], Any]  # For where the value itself is needed.
     guess: Callable[["Doubt"], bool]  # Decides a test, whose two outcomes must do the same.
+    is_shared: bool = False  # Whether a write to it would show elsewhere.
 
 
 class Unknown:
@@ -70,7 +71,7 @@ class Unknown:
         pass
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        pass
+        self.__iadd__(value)
 
     def __delitem__(self, key: Any) -> None:
         pass
@@ -94,7 +95,7 @@ class Unknown:
         return Unknown(float, vars(self)["doubt_"]) if is_endless else self._fail()
 
     def __iadd__(self, other: Any) -> Any:
-        return self
+        return self._fail() if vars(self)["doubt_"].is_shared else self
 
     def __add__(self, other: Any) -> Any:
         return self if issubclass(vars(self)["kind_"], list | tuple) else self._derived(other)
@@ -110,7 +111,7 @@ class Unknown:
         return Unknown(torch.Tensor, vars(unknown)["doubt_"])
 
     def _derived(self, *others: Any, **_: Any) -> Any:
-        if not issubclass(vars(self)["kind_"], _NUMERIC):
+        if vars(self)["doubt_"].is_shared or not issubclass(vars(self)["kind_"], _NUMERIC):
             self._fail()
         return Unknown(vars(self)["kind_"], vars(self)["doubt_"])
 

@@ -1,0 +1,66 @@
+"""A kept tensor is a copy. This sees where eager's would show a later write, or go out of date."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import fx
+
+from lowering.capture import memory
+from lowering.capture.assignments import Pair
+from lowering.capture.python_state import forms, recipes
+from lowering.capture.python_state.plan import Plan, Replanned, Treatment
+
+
+class Aliases:
+    """A memory goes by the path of one of the model's tensors in it."""
+
+    def __init__(self, plan: Plan, held: Mapping[str, torch.Tensor]) -> None:
+        # For `recipes.source_of`.
+        self.paths = {recipes.node_of(x) or id(x): path for path, x in held.items()}
+        self._plan = plan
+        self._by_storage = {recipes.storage(x): path for path, x in held.items()}
+        self._by_path = {path: self._by_storage[recipes.storage(x)] for path, x in held.items()}
+        self._written: set[str] = set()
+        self._assigned: set[str] = set()
+
+    def note_writes(self, nodes: Sequence[fx.Node], made: Mapping[str, Any]) -> None:
+        """`made` has the values that the call started with, by path."""
+        owners: dict[Any, Any] = memory.owners(nodes)
+        written = {owners.get(x, x) for node in nodes for x in memory.written_by(node)}
+        sources = (recipes.source_of(node, self.paths) for node in written)
+        self._written |= {self._by_path[x] for x in sources if isinstance(x, str)}
+        for path, tensor in made.items():
+            is_shared = path in self._plan.aliases and isinstance(tensor, torch.Tensor)
+            if is_shared and owners.get(recipes.node_of(tensor)) in written:
+                self._give_up(path)
+
+    def note_left(self, left: Mapping[str, torch.Tensor], pairs: Sequence[Pair]) -> None:
+        """Takes the tensors that a call leaves in new places, and in place of others."""
+        places = {recipes.storage(b): self._by_storage.get(recipes.storage(a), "") for a, b in pairs}
+        self._assigned |= {self._by_storage.get(recipes.storage(old), "") for old, _ in pairs}
+        places |= self._by_storage
+        storages = [*map(recipes.storage, left.values())]
+        for path, storage in zip(left, storages, strict=True):
+            if storage in places or storages.count(storage) > 1:
+                known = self._plan.aliases.get(path, frozenset())
+                self._plan.aliases[path] = known | {places.get(storage, "")}
+
+    def check(self, kept: Iterable[forms.Form]) -> None:
+        """For when every call has been traced. It may change the plan."""
+        for form in kept:
+            shared = self._plan.aliases.get(form.path, frozenset())
+            if isinstance(form, forms.Stored) and shared & self._written:
+                self._give_up(form.path)
+            sources = form.recipe.sources if isinstance(form, forms.Built) else []
+            if isinstance(form, forms.Held):
+                sources, shared = [form.source], frozenset([self._by_path[form.source]])
+            memories = {self._by_path[x] for x in sources if isinstance(x, str)}
+            if memories & (self._assigned | (self._written - shared)):
+                self._plan.treat(form.path, Treatment.VARIABLE)
+
+    def _give_up(self, path: str) -> None:
+        if self._plan.treatment(path) < Treatment.UNKNOWN:
+            self._plan.treat(path, Treatment.UNKNOWN)
+            raise Replanned
+        self._plan.refuse(path, "it shares memory that is written to", "keep a clone of it")
