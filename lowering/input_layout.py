@@ -1,7 +1,7 @@
 """What a program assumes about an input beyond its shape and dtype, where that matters."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import torch
 
@@ -33,8 +33,6 @@ class InputLayout:
     cause: str = _SEEN_BY_OPS
 
     def check(self, tensors: Sequence[torch.Tensor], names: Sequence[str]) -> None:
-        if isinstance(tensors, torch.Tensor):
-            return replace(self, position=0, same_as=(), apart_from=()).check([tensors], [names])
         if problem := self._problem(tensors, names):
             raise ArgumentError(
                 f"argument '{names[self.position]}': expected {problem}; the model's result "

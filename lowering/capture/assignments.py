@@ -27,7 +27,6 @@ class Assignments:
     returned: dict[int | str, int] = field(default_factory=dict)
     edits: tuple[Edit, ...] = ()
     variables: tuple[str, ...] = ()  # The names of the buffers that stand for Python's state.
-    notes: list[str] = field(default_factory=list)
     input_memories: set[int] = field(default_factory=set)
 
     def is_in_an_input(self, tensor: torch.Tensor) -> bool:

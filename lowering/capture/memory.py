@@ -16,6 +16,10 @@ from lowering.errors import UnsupportedError
 
 aten = torch.ops.aten
 
+_MAY_COPY = (
+    *(aten.contiguous, aten.flatten, aten.ravel, aten.reshape, aten.reshape_as),
+    *(aten.resolve_conj, aten.resolve_neg, aten.to),
+)
 _HARMLESS = (aten.detach_.default, aten.requires_grad_.default)
 
 
@@ -92,12 +96,19 @@ def owners(nodes: Iterable[fx.Node]) -> dict[fx.Node, fx.Node]:
     for node in nodes:
         found[node] = node
         for operand in viewed_by(node) if node.target is not aten.lift_fresh_copy.default else ():
-            # While a graph is traced, a constant's fake tensor is not the one that ops were given.
-            is_sure = operand.op == "get_attr" or node.target is operator.getitem
-            if is_sure or memories(node) & memories(operand):
+            if _shares_memory(node, operand, found.get(operand, operand)):
                 found[node] = found.get(operand, operand)
                 break
     return found
+
+
+def _shares_memory(view: fx.Node, operand: fx.Node, owner: fx.Node) -> bool:
+    if getattr(view.target, "overloadpacket", None) not in _MAY_COPY:
+        return True
+    # Each use of a constant gets a fake tensor with a storage of its own.
+    is_constant = owner.op == "get_attr" or owner.name.startswith("c_")
+    is_alike = view.meta["val"].dtype == operand.meta["val"].dtype
+    return bool(memories(view) & memories(operand)) or (is_constant and is_alike)
 
 
 def needed(

@@ -210,6 +210,22 @@ def one_list_in_two_places(self, x):
     return x + len(self.second)
 
 
+@case(REFUSED, rows=torch.zeros(2, 3), row=None)
+def kept_view(self, x):
+    self.rows.add_(x[0])
+    y = x if self.row is None else x + self.row
+    self.row = self.rows[0]  # 'row'
+    return y
+
+
+@case(KEPT, rows=torch.zeros(2, 3), is_first=True)
+def later_write_through_views(self, x):
+    if not self.is_first:
+        self.rows.flatten().narrow(0, 1, 3).add_(x[0])
+    self.is_first = False
+    return x.sum(0) + self.rows
+
+
 @case(UNSEEN, calls=0, recent=[])
 def bounded_log(self, x):
     self.calls += 1

@@ -35,16 +35,27 @@ class Aliases:
             if is_shared and owners.get(recipes.node_of(tensor)) in written:
                 self._give_up(path)
 
-    def note_left(self, left: Mapping[str, torch.Tensor], pairs: Sequence[Pair]) -> None:
+    def note_left(
+        self, nodes: Sequence[fx.Node], left: Mapping[str, torch.Tensor], pairs: Sequence[Pair]
+    ) -> None:
         """Takes the tensors that a call leaves in new places, and in place of others."""
-        places = {recipes.storage(b): self._by_storage.get(recipes.storage(a), "") for a, b in pairs}
-        self._assigned |= {self._by_storage.get(recipes.storage(old), "") for old, _ in pairs}
-        places |= self._by_storage
-        storages = [*map(recipes.storage, left.values())]
-        for path, storage in zip(left, storages, strict=True):
-            if storage in places or storages.count(storage) > 1:
-                known = self._plan.aliases.get(path, frozenset())
-                self._plan.aliases[path] = known | {places.get(storage, "")}
+        owners: dict[Any, Any] = memory.owners(nodes)
+
+        def place(tensor: torch.Tensor) -> str | int:
+            """A view of a plain attribute is fake, and so has another storage than that."""
+            owner = owners.get(recipes.node_of(tensor))
+            source = owner and recipes.source_of(owner, self.paths)
+            if isinstance(source, str):
+                return self._by_path[source]
+            return self._by_storage.get(recipes.storage(tensor), recipes.storage(tensor))
+
+        self._assigned |= {str(place(old)) for old, _ in pairs}
+        successors = {place(new): str(place(old)) for old, new in pairs}
+        places = [*map(place, left.values())]
+        for path, where in zip(left, places, strict=True):
+            others = [where, successors.get(where), "" if places.count(where) > 1 else None]
+            if shared := {x for x in others if isinstance(x, str)}:
+                self._plan.aliases[path] = self._plan.aliases.get(path, frozenset()) | shared
 
     def check(self, kept: Iterable[forms.Form]) -> None:
         """For when every call has been traced. It may change the plan."""

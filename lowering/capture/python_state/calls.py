@@ -11,7 +11,7 @@ import torch
 from torch import fx
 from torch.utils import _pytree as pytree
 
-from lowering.capture import assignments, memory, tables
+from lowering.capture import assignments, tables
 from lowering.capture.arguments import Arguments
 from lowering.capture.assignments import Assignments
 from lowering.capture.origin import is_user_file
@@ -30,9 +30,7 @@ from lowering.capture.python_state.plan import (
 )
 from lowering.capture.python_state.stand_ins import StandIns
 from lowering.capture.python_state.unknown import Doubt, is_unknown
-from lowering.capture.snapshot import Cell, Record, Snapshot, is_same
-from lowering.errors import ExportError
-
+from lowering.capture.snapshot import Cell, Record, Snapshot
 
 
 @dataclass(frozen=True)
@@ -148,7 +146,9 @@ class Calls:
 
     def _describer(self, nodes: list[fx.Node]) -> forms.Describer:
         assert self._held is not None
-        return forms.Describer(self._plan, self._held, self._aliases.paths, nodes, self.variables.declare)
+        return forms.Describer(
+            self._plan, self._held, self._aliases.paths, nodes, self.variables.declare
+        )
 
     def _explore(self) -> Any:
         """Gives the output of the first call."""
@@ -313,7 +313,7 @@ class Calls:
         describer = self._describer(nodes)
         phase = {cell: describer.describe(cell.path, value) for cell, value in left.items()}
         self._aliases.note_writes(nodes, self._made)
-        self._aliases.note_left(describer.tensors, pairs)
+        self._aliases.note_left(nodes, describer.tensors, pairs)
         if self.route[0]:
             forms.generalise(self._plan, self.phases[self.route[0]], phase)
         self._stop_if_replanned()

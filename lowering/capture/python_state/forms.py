@@ -138,7 +138,11 @@ class Describer:
             return Same(path, self._seen[id(value)])
         if id(value) in self._held.objects and not (is_traced or isinstance(value, tuple)):
             return Fixed(path, id(value), value)
-        if is_traced or (tables.tables_of(value) and not isinstance(value, tuple)) or kind is np.ndarray:
+        if (
+            is_traced
+            or (tables.tables_of(value) and not isinstance(value, tuple))
+            or kind is np.ndarray
+        ):
             self._seen[id(value)] = path
         if is_traced:
             self.tensors[path] = value

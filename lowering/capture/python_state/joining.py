@@ -106,8 +106,7 @@ class _Joiner:
     def _phase_name(self) -> str:
         """Two executables can share a state only if they number the same phases alike."""
         phases = [
-            sorted(forms.summary(x) for x in forms.in_phase(phase))
-            for phase in self._calls.phases
+            sorted(forms.summary(x) for x in forms.in_phase(phase)) for phase in self._calls.phases
         ]
         return f"{PHASE}:{digests.digest(phases)[:8]}"
 

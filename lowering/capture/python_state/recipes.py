@@ -79,6 +79,7 @@ def recipe_for(
     sources: Any = {x: source_of(x, paths) for x in outside if not _is_number(x)}
     if not all(map(_is_repeatable, steps)) or any(x is None for x in sources.values()):
         return None
+    names: dict[fx.Node, Any]
     names = {x: y if isinstance(y, str) else digests.of_tensor(y) for x, y in sources.items()}
     names |= {node: index for index, node in enumerate(numbers)}
     graph = _graph([*sources, *numbers], steps, result)

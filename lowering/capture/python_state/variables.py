@@ -72,7 +72,8 @@ class Variables:
         """Python's ints have no limit, so the new nodes must be seen to stay within 64 bits."""
         for node in list(new_nodes()) if self.symbols else ():
             if node.target in _GROWING and node.users and type(node.meta["val"]) is torch.SymInt:
-                a, b = (x.meta["val"] if isinstance(x, fx.Node) else x for x in node.args)
+                args: Any = fx.map_arg(node.args, lambda x: x.meta["val"])
+                a, b = args
                 # A count that goes up by sizes would take years to get there.
                 is_large = [
                     self._is_variable(x) or (type(x) is int and abs(x) > 2**32) for x in (a, b)
