@@ -572,3 +572,20 @@ def test_changes_to_arguments_reach_the_caller(tmp_path):
         fast(batch, tuple(seen), record)
     with pytest.raises(lowering.ExportError, match=r"'argument 1.0' at .*return the new value"):
         lowering.export(lambda x, seen: seen.append(object()), (torch.ones(2), []))
+
+
+@pytest.mark.skipif(not EVERY_CASE, reason="slow")
+def test_verify_compares_a_model_with_python_state_and_changed_arguments():
+    model = KEPT["position"]()
+    report = lowering.verify(lambda x, seen: seen.append(x * 2) or model(x), (torch.ones(2, 3), []))
+    assert str(report).count("matches eager") == 2
+
+
+@pytest.mark.skipif(not EVERY_CASE, reason="slow")
+def test_a_cache_with_sliding_windows_is_refused_as_an_argument():
+    transformers = pytest.importorskip("transformers")
+    config = transformers.MistralConfig(num_hidden_layers=1, sliding_window=4)
+    cache = transformers.StaticCache(config, max_cache_len=16)
+    cache.early_initialization(1, 1, 2, torch.float32, "cpu")
+    with pytest.raises(lowering.ExportError, match=r"layers\.0\..* at .*sliding windows"):
+        lowering.export(lambda x, cache: cache.update(x, x, 0), (torch.ones(1, 1, 1, 2), cache))
