@@ -20,6 +20,10 @@ def _segments_fit(x, _reduce, *, lengths=None, offsets=None, axis=0, **_):
     return ends.shape[:-1] == x.shape[:axis] and ends.shape[-1] > 0 and is_inside
 
 
+def _counting(shape):
+    return torch.arange(1, shape[-1] + 1).expand(shape).clone()
+
+
 def _one_coordinate_each(x, *, dim=None, spacing=None, **_):
     axes = range(x.ndim) if dim is None else pytree.tree_leaves(dim)
     pairs = zip(axes, pytree.tree_leaves(spacing), strict=False)
@@ -35,6 +39,9 @@ _IS_DEFINED = {
     "_segment_reduce.offsets": _segments_fit,
     "addmv": lambda addend, matrix, *_, **__: len(matrix) or addend.shape == (0,),
     "gradient": _one_coordinate_each,
+    "index_add": lambda x, dim, index, *_, **__: not x.ndim or x.shape[dim] or not index.numel(),
+    "linalg.ldl_solve": lambda _, pivots, *_b, **__: (pivots == _counting(pivots.shape)).all(),
+    "linalg.lu_solve": lambda _lu, pivots, *_, **__: (pivots > 0).all(),
     "lu_solve": lambda _b, _lu, pivots: (pivots > 0).all(),
     "nn.functional.multi_margin_loss": lambda x, *_, **__: x.ndim < 2 or len(x),
     "lu_unpack": lambda lu, pivots: pivots.shape == (*lu.shape[:-2], min(lu.shape[-2:])),
@@ -175,7 +182,8 @@ def _like(x, shape, bound, is_tame, generator):
         if bound is not None:
             y = y.clamp(-bound, max(bound - 1, int(is_tame and (x > 0).all())))
         if is_tame and y.ndim:
-            y = y.sort().values
+            # An int32 tensor is most often one of pivots.
+            y = _counting(shape).int() if x.dtype == torch.int32 else y.sort().values
     elif is_tame and x.is_floating_point() and y.ndim >= 2 and shape[-1] == shape[-2]:
         y = y @ y.mT + torch.eye(shape[-1])
     return y

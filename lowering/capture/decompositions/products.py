@@ -1,4 +1,4 @@
-"""Products and norms of matrices of dynamic size."""
+"""Products, norms and ranks of matrices of dynamic size."""
 
 import functools
 import math
@@ -45,9 +45,37 @@ def matrix_norm(
         values = torch.linalg.svdvals(plane)
     else:
         values = torch.linalg.vector_norm(plane, 1, -2 if abs(order) == 1 else -1)
-    # The largest of no values is 0.
-    norm = torch.nn.functional.pad(values, (0, 1)).amax(-1) if order > 0 else values.amin(-1)
+    norm = _largest(values) if order > 0 else values.amin(-1)
     return norm.unsqueeze(min(axes)).unsqueeze(max(axes)) if keepdim else norm
+
+
+def _largest(magnitudes: Tensor) -> Tensor:
+    """0 if there are none."""
+    return torch.constant_pad_nd(magnitudes, (0, 1)).amax(-1)
+
+
+@for_dynamic_sizes(aten.linalg_cond.default)
+def condition_number(a: Tensor, order: float | None = None) -> Any:
+    if a.ndim < 2 or order not in (None, 2):
+        return NotImplemented
+    values = torch.linalg.svdvals(a)
+    return _largest(values) / torch.constant_pad_nd(values, (0, 1), math.inf).amin(-1)
+
+
+@for_dynamic_sizes(
+    aten.linalg_matrix_rank.atol_rtol_float, aten.linalg_matrix_rank.atol_rtol_tensor
+)
+def rank(a: Tensor, *, atol: Any = None, rtol: Any = None, hermitian: bool = False) -> Any:
+    if a.ndim < 2:
+        return NotImplemented
+    values = torch.linalg.eigvalsh(a).abs() if hermitian else torch.linalg.svdvals(a)
+    if not isinstance(atol, Tensor):
+        atol = values.new_full((), atol or 0, dtype=torch.float64)
+    if rtol is None:
+        longer_side = values.new_full((), torch.sym_max(*a.shape[-2:]))
+        rtol = torch.where(atol > 0, 0, longer_side * torch.finfo(values.dtype).eps)
+    limit = torch.maximum(atol.unsqueeze(-1), (rtol * _largest(values)).unsqueeze(-1))
+    return (values > limit).sum(-1)
 
 
 @for_dynamic_sizes(aten.vander.default)

@@ -182,6 +182,7 @@ def solve_ldl(op: Call, factors: Tensor, pivots: Tensor, b: Tensor, *_: Any) -> 
     factors, b = _operands(op, factors, b)
     pivots = matrices.stack_columns(pivots, op.shape[:-2])
     _check_pivots(op, abs(pivots), factors)
+    op.check(abs(pivots) > matrices.coordinates(pivots)[0], "a pivot must not name an earlier row")
     return shaped(op, indefinite.solve_ldl(factors, pivots, b))
 
 
