@@ -16,7 +16,7 @@ from lowering.capture import constraints, interface
 from lowering.capture.interface import Interface
 from lowering.capture.sizes import forms
 from lowering.capture.sizes.coverage import Coverage, Path
-from lowering.capture.sizes.declared import Declared
+from lowering.capture.sizes.declared import AXIS_OF_AN_INT, Declared
 from lowering.importer import sizes
 from lowering.importer.cases import Argument, Case, Main, Result
 from lowering.importer.registry import TensorType
@@ -83,7 +83,7 @@ def join(parts: Sequence[Part], declared: Declared, reasons: Mapping[Any, str]) 
     shared = _shared_replacements(parts, declared)
     ranges = {symbol: bounds for symbol, bounds in declared.ranges.items() if symbol not in shared}
     bounds = [x for symbol in shared for x in _within(symbol, *declared.ranges[symbol])]
-    reasons = {_replaced(condition, shared): text for condition, text in reversed(reasons.items())}
+    reasons = {_replaced(condition, shared): text for condition, text in reversed([*reasons.items()])}
     paths = [[[_replaced(x, shared) for x in (*bounds, *p)] for p in part.paths] for part in parts]
     whole = Coverage.of([path for own in paths for path in own], ranges)
     coverages = [Coverage.of(own, ranges) for own in paths] if len(parts) > 1 else [whole]
@@ -184,7 +184,7 @@ def _inputs(
             shape = [sympy.sympify(dynamic.get(i, sizes.of(n))) for i, n in enumerate(fake.shape)]
             inputs.append((tuple(facts.simplified(n.xreplace(shared)) for n in shape), None))
         elif dynamic:
-            inputs.append(((), *dynamic.values()))
+            inputs.append(((), dynamic[AXIS_OF_AN_INT]))
     return inputs
 
 

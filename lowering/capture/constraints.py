@@ -44,7 +44,7 @@ def plain(text: str) -> str:
 def shape_environment(program: ExportedProgram) -> Any:
     """It must have a dynamic input."""
     fakes = (node.meta.get("val") for node in program.graph.find_nodes(op="placeholder"))
-    fake = next(x for x in reversed([*fakes]) if isinstance(x, torch.Tensor | torch.SymInt))
+    fake: Any = next(x for x in reversed([*fakes]) if isinstance(x, torch.Tensor | torch.SymInt))
     return fake.node.shape_env if isinstance(fake, torch.SymInt) else fake.fake_mode.shape_env
 
 

@@ -14,7 +14,7 @@ from typing import Any
 
 import sympy
 import torch
-from torch import _meta_registrations, _prims_common
+from torch import _meta_registrations
 from torch._dynamo.source import ConstantSource
 from torch._guards import SLoc
 from torch._subclasses import FakeTensorMode
@@ -49,10 +49,6 @@ _CHOOSE_ONLY_A_LAYOUT = frozenset(
 _FEW_VALUES = 8
 
 _CHECK = SymNode.expect_true.__code__
-_ASK_ABOUT_STORAGE = (
-    _prims_common.check_in_bounds_for_storage.__code__,
-    _prims_common.clone_preserve_strides.__code__,
-)
 _LOOKS_FOR_OVERLAP = _meta_registrations.meta_copy_.__code__
 _CALLS_AN_OP = torch._ops.OpOverload.__call__.__code__
 _INFERS_A_SHAPE = inspect.unwrap(FakeTensorMode.__torch_dispatch__).__code__
@@ -79,7 +75,7 @@ class _Asker:
             code = frame.f_code
             if code is _CHECK:
                 asker.is_check = True
-            elif code in _ASK_ABOUT_STORAGE or (code is _LOOKS_FOR_OVERLAP and not asker.is_check):
+            elif code is _LOOKS_FOR_OVERLAP and not asker.is_check:
                 asker.is_about_storage = True
             elif code is _CALLS_AN_OP:
                 asker._note_op(frame.f_locals["self"], infers_shape=False)
@@ -177,7 +173,7 @@ class Questions(ShapeEnv):
 
     def _note(self, held: Any, answer: bool) -> None:
         asker = _Asker.on_stack()
-        if asker.is_about_storage:
+        if asker.is_about_storage or (asker.infers_shape and _bounds_an_address(held)):
             return
         if asker.is_check and answer:
             if self._maybe_evaluate_static(held) is None:
@@ -246,12 +242,21 @@ def _has_an_operands_shape(op: Any) -> bool:
     return is_in_place or torch.Tag.pointwise in op.tags
 
 
-def _unless_empty(expr: Any) -> Any:
+def _is_in_a_stride(expr: Any) -> bool:
     """Strides count a size of 0 as 1, where they no longer matter."""
-    return expr.replace(
-        lambda x: isinstance(x, functions.Max) and len(x.args) == 2 and 1 in x.args,
-        lambda x: next(size for size in x.args if size != 1),
-    )
+    return isinstance(expr, functions.Max) and len(expr.args) == 2 and 1 in expr.args
+
+
+def _unless_empty(expr: Any) -> Any:
+    return expr.replace(_is_in_a_stride, lambda x: next(size for size in x.args if size != 1))
+
+
+def _bounds_an_address(condition: Any) -> bool:
+    """Whether it is an inequality with a size times a stride in it."""
+    if not isinstance(condition, sympy.GreaterThan | sympy.LessThan):
+        return False
+    products = (x for x in condition.atoms(sympy.Mul) if not x.args[0].is_number or x.args[2:])
+    return any(_is_in_a_stride(factor) for product in products for factor in product.args)
 
 
 def _states_equality(condition: Any) -> bool:
