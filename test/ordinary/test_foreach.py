@@ -8,7 +8,7 @@ from torch.export import Dim
 from lowering.capture.decompositions import DECOMPOSITIONS
 
 OPS = sorted((op for op in DECOMPOSITIONS if "_foreach_" in str(op)), key=str)
-GROUPS = [OPS[start::15] for start in range(15 if EVERY_CASE else 1)]
+GROUPS = [OPS[start::37] for start in range(37 if EVERY_CASE else 1)]
 
 
 def arguments(op, xs, ys):

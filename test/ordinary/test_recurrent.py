@@ -1,8 +1,7 @@
 import pytest
 import torch
-from extent import EVERY_CASE
 from interpreter import interpret
-from ordinary_models import follows_eager, model_of
+from ordinary_models import follows_eager, longer, model_of
 from torch import nn, randn
 from torch.export import Dim
 from torch.nn.utils import rnn
@@ -10,7 +9,6 @@ from torch.nn.utils import rnn
 import lowering
 
 pytestmark = pytest.mark.filterwarnings("ignore:LSTM with projections")
-longer = pytest.mark.skipif(not EVERY_CASE, reason="LOWERING_EVERY_CASE is not set")
 
 
 def names(program):
@@ -48,6 +46,7 @@ def test_each_kind_of_layer():
     torch.testing.assert_close(interpret(program, x), model(x))
 
 
+@pytest.mark.filterwarnings("ignore:The tensor attributes")
 def test_an_exported_program_is_one_loop_too():
     layer, x = nn.GRU(3, 4).eval(), randn(3, 2, 3)
     program = lowering.export(torch.export.export(layer, (x,)), preserve=[])
@@ -55,6 +54,7 @@ def test_an_exported_program_is_one_loop_too():
     torch.testing.assert_close(interpret(program, x), layer(x))
 
 
+@longer
 def test_state_is_carried_in_buffers():
     @model_of(layer=nn.LSTM(3, 4), h=torch.zeros(1, 2, 4), c=torch.zeros(1, 2, 4))
     def model(self, x):
@@ -74,16 +74,17 @@ def tagger(layer, **options):
     return model
 
 
-def test_packed_batches_follow_their_lengths():
+@longer
+def test_packed_batches_of_any_size():
     model = tagger(nn.LSTM(3, 4, bidirectional=True), enforce_sorted=False)
     calls = [(randn(6, len(n), 3), torch.tensor(n)) for n in ([4, 5, 2], [1, 3, 3, 1], [1, 1], [2])]
     batch = Dim("batch")
     follows_eager(model, *calls, shapes=({1: batch}, {0: batch}))
 
 
-def test_bad_lengths_raise(guarded):
-    x = randn(2, 7, 3)
-    fast = follows_eager(tagger(nn.GRU(3, 4), batch_first=True), (x, torch.tensor([4, 2])))
+def test_lengths_change_and_bad_ones_raise(guarded):
+    model, x = tagger(nn.GRU(3, 4, bidirectional=True), batch_first=True), randn(2, 7, 3)
+    fast = follows_eager(model, (x, torch.tensor([4, 2])), (x, torch.tensor([1, 1])))
     for lengths, message in [
         ([2, 0], "greater than 0"),
         ([-1, -2], "greater than 0"),

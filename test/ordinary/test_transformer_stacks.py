@@ -1,7 +1,7 @@
 import pytest
 import torch
 from extent import EVERY_CASE
-from ordinary_models import follows_eager, model_of
+from ordinary_models import follows_eager, longer, model_of
 from torch import nn, randn
 from torch.export import Dim
 
@@ -40,7 +40,7 @@ def test_padded_positions_are_as_in_inference(is_checked):
     follows_eager(model, *[(randn(3, 5, 8), padding) for padding in PADDINGS])
 
 
-@pytest.mark.skipif(not EVERY_CASE, reason="LOWERING_EVERY_CASE is not set")
+@longer
 def test_a_whole_transformer_with_dynamic_lengths():
     @model_of(stack=nn.Transformer(8, 2, 1, 1, 16, batch_first=True))
     def model(self, source, target, padding):
