@@ -1,7 +1,6 @@
 """Joins the graphs that a model has for different sizes into one `main`, with one signature."""
 
 import dataclasses
-import functools
 import itertools
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -83,7 +82,9 @@ def join(parts: Sequence[Part], declared: Declared, reasons: Mapping[Any, str]) 
     shared = _shared_replacements(parts, declared)
     ranges = {symbol: bounds for symbol, bounds in declared.ranges.items() if symbol not in shared}
     bounds = [x for symbol in shared for x in _within(symbol, *declared.ranges[symbol])]
-    reasons = {_replaced(condition, shared): text for condition, text in reversed([*reasons.items()])}
+    reasons = {
+        _replaced(condition, shared): text for condition, text in reversed([*reasons.items()])
+    }
     paths = [[[_replaced(x, shared) for x in (*bounds, *p)] for p in part.paths] for part in parts]
     whole = Coverage.of([path for own in paths for path in own], ranges)
     coverages = [Coverage.of(own, ranges) for own in paths] if len(parts) > 1 else [whole]
@@ -352,12 +353,6 @@ class _Guards:
         return formula.normal(constraints.checkable(constraints.to_formula(condition), self._sizes))
 
     def _check(self, condition: Any, reason: str | None) -> None:
-        spelt = formula.brief(formula.rename(constraints.to_formula(condition), self._words))
-        self.on_ints.append((condition, f"expected arguments with {spelt}; {reason or _RELIES}"))
-
-    @functools.cached_property
-    def _words(self) -> dict[str, str]:
-        return self._declared.spelt()
-
-
-_RELIES = "the exported graph relies on it"
+        reason = reason or "the exported graph relies on it"
+        spelt = self._declared.spell(condition)
+        self.on_ints.append((condition, f"expected arguments with {spelt}; {reason}"))

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from lowering.capture import markers, source
+from lowering.capture.sizes import declared, exploration
 from lowering.capture.trace import failure, opened, quietly, trace
 from lowering.capture.training import check_inference_mode
-from lowering.errors import ToolError
+from lowering.errors import ToolError, UnsupportedError
 from lowering.imports import import_large
 from lowering.loops.op import LOOP_FOR
 
@@ -33,7 +34,9 @@ def to_onnx(
     write_loop = import_large("lowering.loops.onnx").write_loop
 
     with quietly():
-        program = source.flat_copy(trace(opened(model), args, kwargs, dynamic_shapes).program)
+        model = opened(model)
+        _refuse_branches_on_sizes(model, args, kwargs, dynamic_shapes)
+        program = source.flat_copy(trace(model, args, kwargs, dynamic_shapes).program)
         check_inference_mode(program.graph_module)
         for node in filter(markers.is_marker, list(source.all_nodes(program.graph_module))):
             node.graph.erase_node(node)
@@ -54,3 +57,17 @@ def to_onnx(
         for each in graph.all_nodes():
             each.metadata_props.pop("pkg.torch.onnx.stack_trace", None)  # It names local folders.
     return converted
+
+
+def _refuse_branches_on_sizes(model: Any, args: Any, kwargs: Any, dynamic_shapes: Any) -> None:
+    """The file has one graph, and checks no call."""
+    wanted = declared.read(model, args, kwargs, dynamic_shapes)
+    if wanted is None or not wanted.entries:
+        return
+    explored = exploration.explore(wanted, lambda: trace(model, args, kwargs, None), lambda *_: 0)
+    for branch in explored.leading_away_from(explored.variants[0]):
+        if not branch.shapes_an_op:
+            raise UnsupportedError(
+                f"{branch.asker} takes another way where {wanted.spell(branch.condition)}, and an "
+                "ONNX file holds only one; narrow the range in dynamic_shapes, or use torch.cond"
+            )

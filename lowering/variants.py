@@ -4,12 +4,9 @@ import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-import sympy
-
-from lowering import formula, joining, local_paths
-from lowering.capture import constraints
+from lowering import joining, local_paths
 from lowering.capture.sizes import witnesses
-from lowering.capture.sizes.variant import Assumption, Explored, Variant, failing_with
+from lowering.capture.sizes.variant import Explored, Variant, failing_with
 from lowering.captured import Captured
 from lowering.errors import Error, ExportError, UnsupportedError
 from lowering.importer.convert import Converted, convert
@@ -43,7 +40,8 @@ def to_program(explored: Explored[Captured]) -> Program:
             kept.append(variant)
             parts.append(part)
         else:
-            _explain_absence(variant, why, explored)
+            for branch in explored.leading_away_from(variant):
+                explored.reasons.setdefault(branch.condition, branch.reason(why))
     if len(parts) > 1:
         imported = _import(parts, explored)
     joined = joining.join(imported.parts, explored.declared, _reasons(explored))
@@ -118,19 +116,8 @@ def _static_sizes(signature: Signature) -> list[Any]:
     return [size if isinstance(size, int) else None for spec in specs for size in spec.shape]
 
 
-def _assumptions(explored: Explored[Captured]) -> Iterator[Assumption]:
-    return (x for variant in explored.variants for path in variant.paths() for x in path)
-
-
 def _reasons(explored: Explored[Captured]) -> dict[Any, str]:
-    return {**{x.condition: x.reason() for x in _assumptions(explored)}, **explored.reasons}
-
-
-def _explain_absence(variant: Variant[Captured], why: str, explored: Explored[Captured]) -> None:
-    own = {x.condition for path in variant.paths() for x in path}
-    for other in _assumptions(explored):
-        if other.is_open and sympy.Not(other.condition) in own:
-            explored.reasons.setdefault(other.condition, other.reason(why))
+    return {**{x.condition: x.reason() for x in explored.assumptions()}, **explored.reasons}
 
 
 def _check_fixed_sizes(
@@ -150,21 +137,19 @@ def _check_fixed_sizes(
                 "size as a Python int; compute with x.shape, and not with len() or int()"
             )
         elif not entry.may_be_static:
-            spelt = formula.rename(constraints.to_formula(cause), explored.declared.spelt())
             raise ExportError(
                 f"the model fixes {entry}, which was declared dynamic, by "
-                f"{formula.brief(spelt)}: {_reasons(explored)[cause]}. If a Python loop runs over "
-                "that size, write it with lowering.loop_for; else make it static or Dim.AUTO"
+                f"{explored.declared.spell(cause)}: {_reasons(explored)[cause]}. If a Python loop "
+                "runs over that size, write it with lowering.loop_for; else make it static or "
+                "Dim.AUTO"
             )
 
 
 def _gaps(explored: Explored[Captured]) -> Iterator[str]:
     for assumption in explored.unexplored[:1]:
-        spelt = formula.rename(
-            constraints.to_formula(assumption.condition), explored.declared.spelt()
-        )
         yield (
             f"the model has more cases of sizes than are traced, so some calls will be refused: "
-            f"{assumption.asker} asks whether {formula.brief(spelt)}. Narrow the ranges in "
+            f"{assumption.asker} asks whether {explored.declared.spell(assumption.condition)}. "
+            "Narrow the ranges in "
             "dynamic_shapes, or write such branches with torch.cond"
         )

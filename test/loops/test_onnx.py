@@ -51,3 +51,11 @@ def test_the_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxscript", None)
     with pytest.raises(lowering.ToolError, match=r"torch-lowering\[onnx\]"):
         lowering.to_onnx(prefixes, inputs(4, 10))
+
+
+def test_a_branch_on_a_size_is_refused():
+    def model(x):
+        return x + (1 if x.shape[0] == 1 else 2)
+
+    with pytest.raises(lowering.UnsupportedError, match=r"\.py:\d+ .* where x.shape\[0\] == 1"):
+        lowering.to_onnx(model, (torch.ones(3),), dynamic_shapes=({0: torch.export.Dim("n")},))

@@ -33,3 +33,16 @@ def test_plain_answers_is_needed():
         return F.scaled_dot_product_attention(x, x, x, is_causal=x.shape[1] > 1 and x is None)
 
     assert_needed(fake_inputs.plain_answers, lambda: has_one_dynamic_graph(model))
+
+
+def test_bodies_for_any_size_is_needed():
+    def check():
+        torch._dynamo.reset()
+
+        def model(x):
+            return torch.cond(x.sum() > 0, lambda: x + x.shape[0], lambda: x * 2)
+
+        program = lowering.export(model, (torch.ones(2),), dynamic_shapes=({0: Dim("n", min=1)},))
+        assert str(program).count("stablehlo.if") == 1
+
+    assert_needed(fake_inputs.bodies_for_any_size, check)

@@ -8,10 +8,11 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch._dynamo import convert_frame
 from torch._guards import TracingContext, tracing
 from torch._subclasses import FakeTensor
 from torch.export import _trace
-from torch.fx.experimental import sym_node
+from torch.fx.experimental import _config, sym_node, symbolic_shapes
 from torch.fx.experimental.symbolic_shapes import has_free_symbols
 
 from lowering.capture.origin import is_user_file
@@ -54,3 +55,25 @@ def plain_answers(is_settled: Callable[[Any], bool]) -> Context:
         return original(node)
 
     return replaced(sym_node, "wrap_node", wrap)
+
+
+@patch()
+def bodies_for_any_size() -> Context:
+    """Dynamo traces the bodies of `cond` and the loops, with symbols of its own that start at 2.
+
+    It puts its guards to ours, so every size would otherwise need graphs for 0 and for 1.
+    """
+
+    def make_symbol(original: Any, kind: Any, number: int, **signs: Any) -> Any:
+        if signs.pop("positive", None):
+            signs["nonnegative"] = True
+        return original(kind, number, **signs)
+
+    def compile_(original: Any, *arguments: Any, **settings: Any) -> Any:
+        with (
+            _config.patch(backed_size_oblivious=True),
+            replaced(symbolic_shapes, "make_symbol", make_symbol),
+        ):
+            return original(*arguments, **settings)
+
+    return replaced(convert_frame, "_compile", compile_)

@@ -10,8 +10,9 @@ import torch
 from torch.export import Dim, ExportedProgram, dynamic_shapes
 from torch.utils import _pytree as pytree
 
+from lowering import formula
 from lowering.capture import extent
-from lowering.capture.constraints import Ranges, linear_form
+from lowering.capture.constraints import Ranges, linear_form, to_formula
 from lowering.capture.trace import as_module
 from lowering.errors import ExportError
 
@@ -52,8 +53,8 @@ class Declared:
     def sizes_of(self, leaf: int) -> dict[int, sympy.Expr]:
         return {entry.axis: entry.size for entry in self.entries if entry.leaf == leaf}
 
-    def spelt(self) -> dict[str, str]:
-        """Each symbol in the user's terms."""
+    def spell(self, condition: Any) -> str:
+        """In the user's terms."""
         words = {}
         for entry in reversed(self.entries):
             if (form := linear_form(entry.size)) is None:
@@ -62,7 +63,7 @@ class Declared:
             text = entry.name if entry.is_int else f"{entry.name}.shape[{entry.axis}]"
             text = f"({text} {-offset:+})" if offset else text
             words[str(symbol)] = text if scale == 1 else f"({text} // {scale})"
-        return words
+        return formula.brief(formula.rename(to_formula(condition), words))
 
 
 def read(model: Any, args: Any, kwargs: Any, shapes: Any) -> Declared | None:

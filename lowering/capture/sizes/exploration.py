@@ -8,7 +8,7 @@ import sympy
 from torch._prims_common import is_contiguous_or_false
 
 from lowering.capture import constraints, layouts
-from lowering.capture.patches.fake_inputs import plain_answers, symbolic_inputs
+from lowering.capture.patches.fake_inputs import bodies_for_any_size, plain_answers, symbolic_inputs
 from lowering.capture.sizes import fakes, forms, witnesses
 from lowering.capture.sizes.declared import Declared, Point
 from lowering.capture.sizes.questions import Questions, ties_sizes
@@ -151,7 +151,11 @@ class _Explorer(Generic[_T]):
         self._traces += 1
         route: list[Assumption] = []
         try:
-            with symbolic_inputs(new_mode, symbolic), plain_answers(is_branch):
+            with (
+                symbolic_inputs(new_mode, symbolic),
+                plain_answers(is_branch),
+                bodies_for_any_size(),
+            ):
                 traced = self._trace()
             self._nodes += len(traced.program.graph.nodes)
             route = joined(assumed(), _layout_is_ordinary(traced))

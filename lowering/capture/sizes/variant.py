@@ -1,8 +1,10 @@
 """The graphs of a model, and the conditions under which each is right."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
+
+import sympy
 
 from lowering import formula, local_paths
 from lowering.capture.sizes.declared import Declared
@@ -64,3 +66,13 @@ class Explored(Generic[_T]):
     # Adds a graph for the example with its sizes of 0 and 1 fixed, and says whether it could.
     fix_example: Callable[[], bool] = bool
     unexplored: list[Assumption] = field(default_factory=list)
+
+    def assumptions(self) -> Iterator[Assumption]:
+        return (x for variant in self.variants for path in variant.paths() for x in path)
+
+    def leading_away_from(self, variant: Variant[_T]) -> Iterator[Assumption]:
+        """The branches at which other traces part from those that gave this graph."""
+        own = {x.condition for path in variant.paths() for x in path}
+        for other in self.assumptions():
+            if other.is_open and other.condition not in own and sympy.Not(other.condition) in own:
+                yield other
