@@ -115,6 +115,19 @@ def test_one_long_kernel(function, options):
     assert_close(fast(short), function(short))
 
 
+def test_loops_that_poll_take_each_element_once():
+    def serial(x):
+        whole = x.long()
+        counts = torch.zeros(9).index_add(0, whole, x)
+        return whole.sum(), x.argmax(), x.softmax(0), x.sort().values, counts
+
+    fast = compile_for_any_length(serial)
+    for length in (4096, 4097, 300_001):
+        x = torch.randint(8, (length,)).float()
+        x[-1] = 8
+        assert_close(fast(x), serial(x), rtol=1e-4, atol=0)
+
+
 def test_a_handler_that_returns_leaves_the_call_alone():
     fast = compile_for_any_length(attend, threads=2)
     x, other, seen = torch.rand(4000), torch.rand(700), []
