@@ -93,3 +93,30 @@ def reflections(a: Tensor) -> Any:
         return NotImplemented
     *batch, rows, columns = a.shape
     return a.new_empty(*batch, columns, rows).mT, a.new_empty(*batch, torch.sym_min(rows, columns))
+
+
+@for_dynamic_sizes(aten.linalg_pinv.atol_rtol_float)
+def pseudoinverse(a: Tensor, *, atol: Any = None, rtol: Any = None, **how: Any) -> Tensor:
+    """PyTorch would ask which side is longer, for the default tolerance."""
+    atol, rtol = (
+        x if x is None else torch.scalar_tensor(x, dtype=torch.float64) for x in (atol, rtol)
+    )
+    return aten.linalg_pinv.atol_rtol_tensor(a, atol=atol, rtol=rtol, **how)
+
+
+@shapes_for_dynamic_sizes(aten.linalg_pinv.atol_rtol_tensor)
+def inverted_shape(a: Tensor, *, atol: Any = None, rtol: Any = None, **_: Any) -> Any:
+    if a.ndim < 2 or a.dtype not in (torch.float32, torch.float64):
+        return NotImplemented
+    batch = torch.broadcast_shapes(a.shape[:-2], *(x.shape for x in (atol, rtol) if x is not None))
+    return a.new_empty(*batch, a.shape[-1], a.shape[-2])
+
+
+@shapes_for_dynamic_sizes(aten.linalg_vector_norm.default)
+def norm_shape(
+    x: Tensor, order: Any = 2, dim: Any = None, keepdim: bool = False, **how: Any
+) -> Any:
+    """For an order with no identity, PyTorch would let no dimension be empty."""
+    if 0 <= order < math.inf or not x.is_floating_point():
+        return NotImplemented
+    return x.sum(dim, keepdim, dtype=how.get("dtype"))

@@ -80,6 +80,8 @@ def spread(op: Call, x: Tensor, dim: Any, correction: Any, *_: Any) -> list[Tens
 @rule("linalg_vector_norm")
 def vector_norm(op: Call, x: Tensor, order: float, dim: Any, *_: Any) -> Tensor:
     x, axes = x.to(op.math_dtype), x.axes(dim)
+    for axis in axes if order < 0 else ():
+        op.require(x.shape[axis] >= 1, "an empty dimension has no norm of negative order")
     if order == 2:
         norm = hlo.reduce("add", x * x, axes).apply("sqrt")
     elif order in (0, 1):
