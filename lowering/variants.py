@@ -10,7 +10,8 @@ from lowering.capture.sizes.variant import Explored, Variant, failing_with
 from lowering.captured import Captured
 from lowering.errors import Error, ExportError, UnsupportedError
 from lowering.importer.convert import Converted, convert
-from lowering.joining import Joined, Part
+from lowering.joining import Joined
+from lowering.joining.part import Part, obstacle
 from lowering.program import Program
 from lowering.signature import Signature
 
@@ -33,7 +34,7 @@ def to_program(explored: Explored[Captured]) -> Program:
     for variant in others:
         try:
             (part,) = _import_alone(variant, explored).parts
-            why = joining.obstacle(parts[0], part)
+            why = obstacle(parts[0], part)
         except Error as error:
             why = failing_with(error)
         if why is None:
@@ -150,6 +151,5 @@ def _gaps(explored: Explored[Captured]) -> Iterator[str]:
         yield (
             f"the model has more cases of sizes than are traced, so some calls will be refused: "
             f"{assumption.asker} asks whether {explored.declared.spell(assumption.condition)}. "
-            "Narrow the ranges in "
-            "dynamic_shapes, or write such branches with torch.cond"
+            "Narrow the ranges in dynamic_shapes, or write such branches with torch.cond"
         )

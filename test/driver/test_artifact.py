@@ -74,8 +74,8 @@ def test_an_edited_signature_is_refused(saved):
 
 def test_a_newer_format_is_refused(saved):
     manifest = saved / "manifest.json"
-    manifest.write_text(json.dumps({**json.loads(manifest.read_text()), "version": 2}))
-    with pytest.raises(lowering.FormatError, match="format version 2"):
+    manifest.write_text(json.dumps({**json.loads(manifest.read_text()), "version": 3}))
+    with pytest.raises(lowering.FormatError, match="format version 3"):
         lowering.load(saved)
 
 

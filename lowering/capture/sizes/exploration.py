@@ -174,7 +174,7 @@ class _Explorer(Generic[_T]):
         variants = self.found.variants
         for known in variants:
             serves = not _broken(known.needs(), point)
-            if serves and forms.are_same(known.traced.program, traced.program):
+            if serves and forms.are_same(known.traced, traced):
                 # The sizes came out the same, so what the ops asked on the way made no difference.
                 known.routes.append([x for x in route if not x.shapes_an_op])
                 return known

@@ -7,20 +7,30 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
+
+from lowering.capture.assumptions import ASSUMED
+from lowering.capture.trace import Traced
 
 _SYMBOLIC = torch.types.py_sym_types
 
 
-def are_same(a: ExportedProgram, b: ExportedProgram) -> bool:
+def are_same(first: Traced, second: Traced) -> bool:
+    a, b = first.program, second.program
     return (
-        a.call_spec.out_spec == b.call_spec.out_spec
+        _noted(first) == _noted(second)
         and [x.target for x in a.graph_signature.input_specs]
         == [x.target for x in b.graph_signature.input_specs]
         and list(_form(a.graph_module)) == list(_form(b.graph_module))
         and all(are_equal(value, b.constants[name]) for name, value in a.constants.items())
     )
+
+
+def _noted(traced: Traced) -> Any:
+    """What a trace has beside its graph."""
+    program, seen = traced.program, traced.assignments
+    assumed = [node.meta.get(ASSUMED) for node in program.graph.find_nodes(op="placeholder")]
+    return program.call_spec.out_spec, seen.returned, seen.edits, seen.variables, assumed
 
 
 def are_equal(a: Any, b: Any) -> bool:
