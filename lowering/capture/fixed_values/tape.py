@@ -108,7 +108,7 @@ class Tape:
             self._slots[tensor] = slot
             if type(tensor) in (Tensor, torch.nn.Parameter):
                 self._add_weight(slot, *self._held.get(id(tensor), (tensor, "")))
-        return self._slots[tensor]  # type: ignore[no-any-return]
+        return self._slots[tensor]
 
     def _add_weight(self, slot: _Slot, real: Tensor, name: str) -> None:
         for traced in _memories(slot):

@@ -139,9 +139,9 @@ def recurrent(
 def _grouped(params: Sequence[Tensor], count: int, has_biases: bool) -> Iterator[_Weights]:
     size = len(params) // count
     for start in range(0, len(params), size):
-        first, second, *rest = params[start : start + size]
-        biases = (rest.pop(0), rest.pop(0)) if has_biases else (None, None)
-        yield _Weights(first, second, *biases, rest[0] if rest else None)
+        w_ih, w_hh, *rest = params[start : start + size]
+        b_ih, b_hh = (rest.pop(0), rest.pop(0)) if has_biases else (None, None)
+        yield _Weights(w_ih, w_hh, b_ih, b_hh, rest[0] if rest else None)
 
 
 def _linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
