@@ -35,6 +35,15 @@ def test_numbers_from_buffers_never_go_stale():
             fast(x)
 
 
+def test_numbers_from_plain_attributes_never_go_stale():
+    model = model_of()(lambda self, x: x * float(self.scale * 0.5))
+    model.scale = torch.tensor(2)
+    fast = follows_eager(model, (torch.ones(2),))
+    fast.update_weights({"scale": torch.tensor(4)})
+    with pytest.raises(lowering.CheckError, match="was fixed when the model was traced"):
+        fast(torch.ones(2))
+
+
 def test_a_number_stays_free_if_python_does_not_need_it():
     @model_of(scale=torch.tensor(2))
     def model(self, x):

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import torch
 from torch._subclasses.fake_tensor import DataDependentOutputException
+from torch.fx.experimental.proxy_tensor import get_proxy_slot
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from lowering.capture.fixed_values.ratios import Unknown
@@ -30,7 +31,8 @@ _ROUNDING = 1e-5
 def where_needed(model: torch.nn.Module, trace: Callable[[], _T]) -> _T:
     """What `trace` returns, which exports `model` and leaves it as it was."""
     try:
-        return trace()
+        with data_reads.traced_ops(_check_constant):
+            return trace()
     except ExportError as error:
         if not isinstance(error.__cause__, _NEEDS_DATA):
             raise
@@ -43,6 +45,18 @@ def where_needed(model: torch.nn.Module, trace: Callable[[], _T]) -> _T:
         if read.isdisjoint(tape.written):
             return result
         state |= tape.written
+
+
+def _check_constant(original: Any, mode: Any, op: Any, is_early: bool, *call: Any) -> Any:
+    """PyTorch fixes what follows from a plain attribute, which `update_weights` may change too."""
+    result = original(mode, op, is_early, *call)
+    if op in _READS and type(result) in (bool, int, float):
+        (tensor,), _ = call
+        traced = get_proxy_slot(tensor, mode.tracer, None)
+        if traced is not None and traced.constant is None:  # Else it is a literal, or no weight.
+            with mode:
+                _check_unchanged(tensor, result, [])
+    return result
 
 
 def _trace_op(
@@ -74,7 +88,7 @@ def _check_unchanged(tensor: torch.Tensor, number: Any, names: list[str]) -> Non
         is_same = is_same if number == number else tensor.isnan()
     else:
         is_same = tensor == number
-    listed = ", ".join(f"'{name}'" for name in names[:_NAMES_LISTED]) or "sizes and constants"
+    listed = ", ".join(f"'{name}'" for name in names[:_NAMES_LISTED]) or "sizes or attributes"
     message = (
         f"a Python number that follows from {listed}{' and more' * (len(names) > _NAMES_LISTED)} "
         "was fixed when the model was traced, and is now different; compile the model again"
