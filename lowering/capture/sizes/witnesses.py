@@ -31,19 +31,35 @@ def find(
     texts = [_text(condition) for condition in (wanted, *others)]
     named = {symbol.name: value for symbol, value in near.items()}
     constants = {int(n) for n in wanted.atoms(sympy.Integer)}
-    for move in _moves(wanted.free_symbols, constants, near, ranges):
+    groups = _groups(wanted.free_symbols, others, near)
+    for move in _moves(groups, constants, near, ranges):
         sizes = named | {symbol.name: value for symbol, value in move.items()}
         if all(formula.evaluate(text, sizes) for text in texts) and is_new({**near, **move}):
             return {**near, **move}
     return None
 
 
-def _moves(symbols: set[Any], constants: set[int], near: Point, ranges: Ranges) -> Iterator[Point]:
-    ordered = sorted(symbols, key=str)
-    # Sizes that are equal now may have to stay so.
-    groups = [tuple(other for other in near if near[other] == near[symbol]) for symbol in ordered]
-    groups = list(dict.fromkeys([*((symbol,) for symbol in ordered), *groups]))
+def _groups(symbols: set[Any], others: Sequence[Any], near: Point) -> list[tuple[Any, ...]]:
+    """Each symbol alone, with those that it must equal, and with all that it equals now."""
+    ties = [x.free_symbols for x in others if isinstance(x, sympy.Eq) and x.rhs.is_Symbol]
 
+    def tied_to(symbol: Any) -> set[Any]:
+        group = {symbol}
+        for _ in ties:
+            group = group.union(*(tie for tie in ties if tie & group))
+        return group
+
+    def equal_to(symbol: Any) -> set[Any]:
+        return {other for other in near if near[other] == near[symbol]}
+
+    ordered = sorted(symbols, key=str)
+    found = [*({symbol} for symbol in ordered), *map(tied_to, ordered), *map(equal_to, ordered)]
+    return list(dict.fromkeys(tuple(sorted(group, key=str)) for group in found))
+
+
+def _moves(
+    groups: Sequence[tuple[Any, ...]], constants: set[int], near: Point, ranges: Ranges
+) -> Iterator[Point]:
     def values(group: tuple[Any, ...], special: tuple[int, ...]) -> list[int]:
         bounds = [ranges[symbol] for symbol in group]
         found = [*special, *_ordinary(near[group[0]], constants, bounds)]
