@@ -37,7 +37,6 @@ _IS_DEFINED = {
     "native_batch_norm": _per_channel,
     "_segment_reduce.lengths": _segments_fit,
     "_segment_reduce.offsets": _segments_fit,
-    "addmv": lambda addend, matrix, *_, **__: len(matrix) or addend.shape == (0,),
     "gradient": _one_coordinate_each,
     "index_add": lambda x, dim, index, *_, **__: not x.ndim or x.shape[dim] or not index.numel(),
     "linalg.ldl_solve": lambda _, pivots, *_b, **__: (pivots == _counting(pivots.shape)).all(),

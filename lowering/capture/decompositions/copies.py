@@ -35,6 +35,7 @@ def _copy_of(view: Any) -> Any:
 
 for _copy, _view in _VIEWS.items():
     decomposition(_copy)(_copy_of(_view))
+shapes_for_dynamic_sizes(aten.view_copy.default)(_copy_of(aten.reshape.default))
 
 
 @decomposition(aten._chunk_cat.default)

@@ -111,3 +111,10 @@ def resized_images(x: Tensor, size: Sequence[Any], *_: Any) -> Any:
         return NotImplemented
     layout = torch._prims_common.suggest_memory_format(x)
     return torch.empty(*x.shape[:2], *size, dtype=x.dtype, device=x.device, memory_format=layout)
+
+
+@decomposition(aten.pixel_unshuffle.default)
+def pixel_unshuffle(x: Tensor, factor: int) -> Tensor:
+    if factor != 1:
+        torch._check(x.numel() > 0, lambda: "eager leaves the shape of an empty input as it is")
+    return torch._refs.nn.functional.pixel_unshuffle(x, factor)

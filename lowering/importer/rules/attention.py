@@ -36,7 +36,7 @@ def attention(
     if scale is None and isinstance(width, int):
         scale = 1 / math.sqrt(max(width, 1))
     elif scale is None:
-        scale = op.builder.tensor(width, op.math_dtype).apply("rsqrt")
+        scale = op.builder.tensor(width, op.math_dtype).maximum(1).apply("rsqrt")
     scores = hlo.dot(query, key, (last, last), len(batch)) * scale
     if is_causal:
         plane = scores.shape[-2:]

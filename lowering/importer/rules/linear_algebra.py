@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import sympy
+
 from lowering.importer import hlo
 from lowering.importer.numerics import elimination, householder, indefinite, matrices
 from lowering.importer.numerics.matrices import COLUMNS, ROWS, shaped, stack, transposed
@@ -210,5 +212,7 @@ def apply_q(
     op: Call, packed: Tensor, weights: Tensor, b: Tensor, left: bool, transpose: bool
 ) -> list[Tensor]:
     packed, weights, b = stack(packed), matrices.stack_columns(weights), stack(b)
+    is_whole = sympy.Eq(weights.shape[ROWS], matrices.shorter_side(packed))
+    op.require(is_whole, "tau must have a number for each reflection")
     x = householder.multiply(packed, weights, transposed(b, not left), transpose=transpose == left)
     return shaped(op, transposed(x, not left))

@@ -5,6 +5,7 @@ from typing import Any
 from lowering.importer import hlo
 from lowering.importer.registry import Call, rule
 from lowering.importer.rules.arithmetic import scaled
+from lowering.importer.rules.indexing import require_elements
 from lowering.importer.tensor import Tensor, broadcast_shape
 
 
@@ -27,6 +28,9 @@ def matmul(op: Call, a: Tensor, b: Tensor) -> Tensor:
 
 @rule("addmm", "baddbmm", "addmv")
 def add_product(op: Call, addend: Tensor, a: Tensor, b: Tensor, beta: Any, alpha: Any) -> Tensor:
+    if "addmv" in op.name and addend.shape != op.shape:
+        # Eager's result would have the addend's shape.
+        require_elements(op, a, (axis for axis in (0, 1) if a.shape[axis] != 0))
     product = scaled(matmul(op, a, b), alpha)
     # With beta = 0 eager ignores the addend, NaNs included.
     return product if beta == 0 else product + scaled(addend.to(op.math_dtype), beta)

@@ -71,6 +71,8 @@ def spread(op: Call, x: Tensor, dim: Any, correction: Any, *_: Any) -> list[Tens
     deviation = x - hlo.restore(centre, x.shape, axes)
     count = op.builder.tensor(sizes.product(x.shape[axis] for axis in axes), x.dtype)
     freedom = (count - (1 if correction is None else correction)).maximum(0)
+    if not isinstance(correction, int | float | None) or (correction or 0) < 0:
+        freedom = where(count > 0, freedom, 0)
     result = hlo.reduce("add", deviation * deviation, axes) / freedom
     if op.name.startswith("aten.std"):
         result = result.apply("sqrt")

@@ -6,7 +6,7 @@ import torch
 
 from lowering.importer import control, hlo, limits, masks, prefixes, sizes
 from lowering.importer.registry import Call, rule
-from lowering.importer.rules.indexing import flat
+from lowering.importer.rules.indexing import flat, require_elements
 from lowering.importer.sizes import Size
 from lowering.importer.tensor import Tensor, broadcast_shape, where
 
@@ -119,6 +119,7 @@ def _runs(op: Call, x: Tensor, axis: int, order: Tensor | None = None) -> list[T
 
     `order` says where in the op's argument each slice of `x` was.
     """
+    require_elements(op, x, (other for other in range(x.rank) if other != axis))
     builder, rows, length = op.builder, _rows(x, axis), x.shape[axis]
     positions = builder.iota(length)
     differs = rows.ne(hlo.take(rows, 0, (positions - 1).maximum(0)))
