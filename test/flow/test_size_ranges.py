@@ -10,6 +10,7 @@ from op_cases import rand
 from torch import nn, tensor
 from torch._higher_order_ops import cond
 from torch.export import Dim
+from torch.fx.experimental.symbolic_shapes import guard_or_false
 
 import lowering
 from lowering.capture.sizes import exploration
@@ -93,6 +94,10 @@ BRANCHES = {
     "size_zero": lambda x: x.sum(0) if len(x.shape) and x.shape[0] else torch.ones(4),
     "derived_size": lambda x: x[1:] * (3 if x[1:].shape[0] == 1 else 2),
     "three_ways": lambda x: x * (1 if x.shape[0] < 3 else 2 if x.shape[0] % 3 else 3),
+    "bound_after_a_remainder": lambda x: x * (2 if x.shape[0] % 2 and x.shape[0] > 4 else 3),
+    "guard_or_false": lambda x: x * (2 if guard_or_false(x.shape[0] == 1) else 3),
+    "at_least_one": lambda x: torch.cat([x[:, 0], torch.ones(max(x.shape[0], 1) - x.shape[0])]),
+    "chunks": lambda x: torch.cat(x.chunk(3)[::-1]),
     "remainder_as_an_int": lambda x: x * [5, 6, 7][x.shape[0] % 3],
     "constants": lambda x: x + tensor([1.0, 2, 3, 4] if x.shape[0] > 2 else [4.0, 3, 2, 1]),
     "rank": lambda x: x.squeeze().softmax(0),
@@ -122,6 +127,15 @@ def test_a_branch_that_changes_no_op_adds_no_graph_and_no_guard():
     calls = [(rand(2, n, 4), rand(n, n)) for n in (3, 1, 0)]
     fast = check(attend, calls, ({1: BATCH}, {0: BATCH, 1: BATCH}), graphs=1)
     assert not fast._signature.guards
+
+
+def test_a_trace_that_asks_about_strides_is_not_taken_for_one_that_does_not():
+    def model(x):
+        return x * (2 if x.shape[0] > 4 and not x.is_contiguous() else 3)
+
+    fast = check(model, [(rand(3, 4),), (rand(6, 4),)], ({0: ANY},))
+    with pytest.raises(lowering.ArgumentError, match="is_contiguous"):
+        fast(rand(4, 6).T)
 
 
 def test_graphs_share_their_weights_and_state(tmp_path):

@@ -45,10 +45,13 @@ def contiguous_as_an_op() -> Context:
 
 @patch()
 def plain_answers(is_settled: Callable[[Any], bool]) -> Context:
-    """`length > 1 and is_causal` leaves a symbolic False, which no op takes for a flag."""
+    """`length > 1 and is_causal` leaves a symbolic False, which no op takes for a flag.
+
+    `is_settled` sees the node of every symbolic number and condition that Python gets.
+    """
 
     def wrap(original: Any, node: Any) -> Any:
-        is_plain = getattr(node, "pytype", None) is bool and is_settled(node)
+        is_plain = isinstance(node, sym_node.SymNode) and is_settled(node)
         # Between the comparison and here are the operator's method, and the choice of this patch.
         if is_plain and is_user_file(sys._getframe(3).f_code.co_filename):
             return node.guard_bool("", 0)

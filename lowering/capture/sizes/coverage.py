@@ -49,14 +49,18 @@ def _without_repeats(path: Path) -> list[Any]:
     """Also without a bound on a symbol that is no tighter than an earlier one."""
     kept: list[Any] = []
     for condition in dict.fromkeys(path):
-        symbol = next(iter(condition.free_symbols), None)
-        low, high = (_limit(condition, symbol, ends) for ends in ((">", ">="), ("<", "<=")))
-        is_weaker = (low is not None and _lowest(kept, symbol, low - 1)[0] >= low) or (
-            high is not None and _highest(kept, symbol, high + 1)[0] != high + 1
-        )
-        if not (is_weaker or condition == sympy.true):
+        if condition != sympy.true and not any(_is_tighter(x, condition) for x in kept):
             kept.append(condition)
     return kept
+
+
+def _is_tighter(bound: Any, other: Any) -> bool:
+    symbol = next(iter(other.free_symbols), None)
+    for relations, sign in (((">", ">="), 1), (("<", "<="), -1)):
+        a, b = _limit(bound, symbol, (*relations, "==")), _limit(other, symbol, relations)
+        if a is not None and b is not None:
+            return sign * a >= sign * b
+    return False
 
 
 def _may_hold(path: Path, declared: Ranges) -> bool:

@@ -143,7 +143,10 @@ class _Explorer(Generic[_T]):
             return fakes.symbolic(example, self._declared, mode)
 
         def is_branch(node: Any) -> bool:
-            return node.shape_env in exports and node.expr in branches
+            if node.shape_env not in exports:
+                return False
+            node.shape_env.note_number(node._expr)
+            return node.pytype is bool and node.expr in branches
 
         def assumed() -> list[Assumption]:
             return joined(*(questions.assumptions.values() for questions in exports))

@@ -18,7 +18,7 @@ from torch import _meta_registrations
 from torch._dynamo.source import ConstantSource
 from torch._guards import SLoc
 from torch._subclasses import FakeTensorMode
-from torch.fx.experimental import proxy_tensor
+from torch.fx.experimental import proxy_tensor, symbolic_shapes
 from torch.fx.experimental.sym_node import SymNode
 from torch.fx.experimental.symbolic_shapes import DimConstraints, ShapeEnv, ValueRangesSLoc
 from torch.utils._sympy import functions
@@ -116,6 +116,7 @@ class Questions(ShapeEnv):
         super().__init__(tracked_fakes=[], trace_asserts=True)
         self.assumptions: dict[Any, Assumption] = {}  # In the order in which they were made.
         self._learnt: dict[Any, Assumption] = {}  # By PyTorch's spelling.
+        self._sizes_like_strides: set[Any] = set()  # From the model's own `max(size, 1)`.
         self._declared, self._is_learning = frozenset(ranges), False
         nowhere = SLoc(None, None)
         for symbol, (low, high) in ranges.items():
@@ -150,7 +151,7 @@ class Questions(ShapeEnv):
             return super().evaluate_expr(
                 orig_expr, hint, fx_node, size_oblivious, fallback_value, **rest
             )
-        if fallback_value is not None:
+        if fallback_value is not None and not _model_is_asking():
             return self._answer_without_assuming(orig_expr, fallback_value)
         actual = orig_expr.xreplace(self.backed_var_to_val) if hint is None else sympy.sympify(hint)
         if self._suppress_guards_tls():
@@ -167,7 +168,7 @@ class Questions(ShapeEnv):
     def _answer_without_assuming(self, question: Any, fallback: bool) -> Any:
         """For `guard_or_false` and its twin, whose callers vouch for `fallback` at every size."""
         known = self._maybe_evaluate_static(question)
-        if known is None and (plain := _unless_empty(question)) is not question:
+        if known is None and (plain := self._unless_empty(question)) is not question:
             known = self._maybe_evaluate_static(plain)
         return sympy.sympify(fallback) if known is None else known
 
@@ -194,9 +195,19 @@ class Questions(ShapeEnv):
         """Whether the graph is right whatever the answer."""
         if asker.chooses_only_a_layout:
             # Sizes that are found equal may be used in place of each other.
-            return not _states_equality(held) or self._is_proven(_unless_empty(held))
+            return not _states_equality(held) or self._is_proven(self._unless_empty(held))
         # An op's formula for its result's shape covers the shortcuts that it takes at 0 and 1.
         return (asker.infers_shape and _excludes_zero_or_one(held)) or self._is_proven(held)
+
+    def note_number(self, number: Any) -> None:
+        if _is_in_a_stride(number) and _Asker.on_stack().op is None:
+            self._sizes_like_strides.add(number)
+
+    def _unless_empty(self, expr: Any) -> Any:
+        return expr.replace(
+            lambda x: _is_in_a_stride(x) and x not in self._sizes_like_strides,
+            lambda x: next(size for size in x.args if size != 1),
+        )
 
     def _is_proven(self, condition: Any) -> bool:
         return bool(self._maybe_evaluate_static(condition))
@@ -237,6 +248,14 @@ class Questions(ShapeEnv):
         return []
 
 
+def _model_is_asking() -> bool:
+    """Its own `guard_or_false` gets the true answer in eager, whatever it would vouch for."""
+    frame: Any = sys._getframe(2)
+    while frame.f_globals is vars(symbolic_shapes):
+        frame = frame.f_back
+    return is_user_file(frame.f_code.co_filename)
+
+
 def _has_an_operands_shape(op: Any) -> bool:
     is_in_place = op._schema.name.endswith("_") and torch.Tag.inplace_view not in op.tags
     return is_in_place or torch.Tag.pointwise in op.tags
@@ -245,10 +264,6 @@ def _has_an_operands_shape(op: Any) -> bool:
 def _is_in_a_stride(expr: Any) -> bool:
     """Strides count a size of 0 as 1, where they no longer matter."""
     return isinstance(expr, functions.Max) and len(expr.args) == 2 and 1 in expr.args
-
-
-def _unless_empty(expr: Any) -> Any:
-    return expr.replace(_is_in_a_stride, lambda x: next(size for size in x.args if size != 1))
 
 
 def _bounds_an_address(condition: Any) -> bool:

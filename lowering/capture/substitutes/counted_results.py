@@ -1,4 +1,4 @@
-"""The one op whose result's rank depends on sizes."""
+"""Ops for which a size decides the result's rank, or the number of results."""
 
 from collections.abc import Callable
 from typing import Any
@@ -22,5 +22,17 @@ def _asking_first(squeeze: Callable[..., torch.Tensor]) -> Callable[..., torch.T
     return traced
 
 
-for _squeeze in (torch.squeeze, torch.Tensor.squeeze, torch.Tensor.squeeze_):
+for _squeeze in (torch.squeeze, torch.Tensor.squeeze, torch.Tensor.squeeze_, torch.squeeze_copy):
     substitute(_squeeze)(_asking_first(_squeeze))
+
+
+@substitute(torch.chunk, torch.Tensor.chunk)
+def chunk(input: torch.Tensor, chunks: int, dim: int = 0) -> tuple[torch.Tensor, ...]:
+    """A short tensor has fewer chunks. PyTorch would rule those sizes out, and not branch."""
+    size = input.shape[dim] if input.dim() else 0
+    if not (isinstance(size, torch.SymInt) and size.node.has_hint() and chunks > 0):
+        return torch.chunk(input, chunks, dim)
+    each, full = (size + chunks - 1) // chunks, chunks - 1
+    while full and (full * each >= size) & (size > 0):
+        full -= 1
+    return tuple(input.split_with_sizes([*[each] * full, size - full * each], dim))
