@@ -101,7 +101,9 @@ def _close_to_exact(sample, index, got, want):
         torch.finfo(want.dtype).eps / 2,
     )
     own_error = (want.double() - exact).abs().nan_to_num(0, 0, 0)
-    return _close(got.double(), exact, want.dtype, 2 * own_error + rounding * sensitivity)
+    slack = 2 * own_error + rounding * sensitivity
+    # The exact result may round to infinity, where eager's overflows on the way and is NaN.
+    return _close(got.double(), exact, want.dtype, slack) | (got == exact.to(want.dtype))
 
 
 def _widened(x):

@@ -30,11 +30,19 @@ def _one_coordinate_each(x, *, dim=None, spacing=None, **_):
     return all(len(c) == x.shape[axis] for axis, c in pairs if torch.is_tensor(c) and c.ndim)
 
 
+def _as_many_points(y, x=None, *, dim=-1, **_):
+    """Two points of one and three of the other pass, since the one interval broadcasts."""
+    axis = dim - y.ndim if dim >= 0 else dim
+    return x is None or x.ndim != y.ndim or x.shape[axis] == y.shape[axis]
+
+
 # What these operators need and do not check. Without it eager crashes or gives garbage.
 _IS_DEFINED = {
     "_batch_norm_with_update": _per_channel,
     "_native_batch_norm_legit": _per_channel,
     "native_batch_norm": _per_channel,
+    "native_group_norm": lambda x, _w, _b, _batch, channels, *_: x.shape[1] == channels,
+    **dict.fromkeys(("cumulative_trapezoid", "trapezoid", "trapz"), _as_many_points),
     "_segment_reduce.lengths": _segments_fit,
     "_segment_reduce.offsets": _segments_fit,
     "gradient": _one_coordinate_each,

@@ -1,5 +1,6 @@
 """Rare ops that make or use indices."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -66,3 +67,16 @@ def fill_diagonal(x: Tensor, value: Any, wrap: bool = False) -> Any:
         return NotImplemented
     x.diagonal().fill_(value)
     return x
+
+
+@decomposition(aten._unsafe_masked_index.default)
+def masked_index(x: Tensor, mask: Tensor, indices: Sequence[Tensor | None], fill: Any) -> Tensor:
+    """One more element along each axis leaves something to read where that axis is empty."""
+    places = list(indices)
+    for axis, index in enumerate(indices):
+        if index is not None:
+            size = x.shape[axis]
+            index = index.clamp(-size, size - 1)
+            places[axis] = torch.where(index < 0, index + size, index)
+            x = torch.constant_pad_nd(x, [0, 0] * (x.ndim - 1 - axis) + [0, 1], fill)
+    return aten.index.Tensor(x, places).masked_fill(~mask, fill)

@@ -118,3 +118,16 @@ def pixel_unshuffle(x: Tensor, factor: int) -> Tensor:
     if factor != 1:
         torch._check(x.numel() > 0, lambda: "eager leaves the shape of an empty input as it is")
     return torch._refs.nn.functional.pixel_unshuffle(x, factor)
+
+
+@for_dynamic_sizes(aten.bilinear.default)
+def bilinear(a: Tensor, b: Tensor, weight: Tensor, bias: Tensor | None = None) -> Any:
+    if not 0 < a.ndim == b.ndim or weight.ndim != 3 or (bias is not None and bias.ndim != 1):
+        return NotImplemented
+    pairs = [*zip(a.shape, (*b.shape[:-1], weight.shape[1]), strict=True)]
+    for size, expected in pairs if bias is None else [*pairs, (bias.shape[0], weight.shape[0])]:
+        torch._check(size == expected, lambda: "the inputs and the bias must fit the weight")
+    torch._check(a.shape[-1] * b.shape[-1] > 0, lambda: "each input needs a feature")
+    halfway = torch.nn.functional.linear(b, weight.flatten(0, 1)).unflatten(-1, weight.shape[:2])
+    product = (halfway * a.unsqueeze(-2)).sum(-1, dtype=a.dtype)
+    return product if bias is None else product + bias

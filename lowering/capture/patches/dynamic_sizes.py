@@ -84,7 +84,7 @@ def strides_without_bounds() -> Context:
     """The factorizations restride their results, and the check of that is wrong for empty ones."""
 
     def restride(original: Any, x: torch.Tensor, *args: Any) -> Any:
-        sizes = [n for n in x.shape if isinstance(n, torch.SymInt)]
+        sizes: list[Any] = [n for n in x.shape if isinstance(n, torch.SymInt)]
         with sizes[0].node.shape_env.suppress_guards() if sizes else contextlib.nullcontext():
             return original(x, *args)
 

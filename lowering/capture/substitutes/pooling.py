@@ -103,7 +103,8 @@ for _rank in (1, 2, 3):
 
 @for_dynamic_ints(F.adaptive_avg_pool1d)
 def adaptive_average(input: Tensor, output_size: Any) -> Tensor:
-    return F.adaptive_avg_pool2d(input.unsqueeze(-2), (1, *_each(output_size, 1))).squeeze(-2)
+    (size,) = _each(output_size, 1)
+    return F.adaptive_avg_pool2d(input.unsqueeze(-2), (1, size)).squeeze(-2)
 
 
 @substitute(F.interpolate)

@@ -88,6 +88,8 @@ def _require_elements(
     op.require(x.shape[1] >= 1, "a dynamic number of channels must not be 0")
     for size in weight.shape:
         op.require(size >= 1, "the weight must not be empty")
+    for size in op.shape[-len(spans) :] if transposed else ():
+        op.require(size >= 1, "its padding leaves nothing of the result")
     for size, (k, _, p, d) in zip(x.shape[2:], spans, strict=True):
         # Without this much padding, the window would not fit in the first place.
         if transposed or not op.builder.facts.holds(2 * p <= d * (k - 1)):
