@@ -1,12 +1,17 @@
 """Reads from a frame's source what it is about to do with an answer."""
 
 import ast
+import collections
 import functools
 import itertools
 import linecache
 import types
+from typing import Any
 
 _LAYOUT_METHODS = ("is_contiguous", "stride", "dim", "size")
+_METHODS = {
+    x for kind in (list, set, collections.OrderedDict, collections.deque) for x in dir(kind)
+}
 _WRITERS = ("print", "write", "log", "debug", "info", "warn", "error", "critical", "exception")
 
 
@@ -89,6 +94,41 @@ def is_writing_a_message(frame: types.FrameType) -> bool:
         case ast.Expr(ast.Call(ast.Name(name) | ast.Attribute(_, name))):
             return name.startswith(_WRITERS)
     return False
+
+
+def only_reads(code: types.CodeType, name: str, keys: tuple[Any, ...]) -> bool:
+    """Whether a function neither changes nor hands on what these keys lead to from a variable."""
+    parents = _parents("".join(linecache.getlines(code.co_filename)))
+    lines = range(code.co_firstlineno, max(x[1] or 0 for x in code.co_positions()) + 1)
+
+    def is_read(node: ast.AST, keys: tuple[Any, ...]) -> bool:
+        parent = parents[node]
+        match parent, parents.get(parent):
+            case (ast.Compare() | ast.If() | ast.UnaryOp() | ast.Call(ast.Name("len")), _):
+                return True
+            case (ast.Attribute(_, "get"), ast.Call(called, [key, *_]) as entry) if (
+                called is parent
+            ):
+                return is_entry_read(entry, key, keys)
+            case (ast.Subscript(held, key, ast.Load()), _) if held is node:
+                return is_entry_read(parent, key, keys)
+            case (ast.Attribute(_, field, ast.Load()), _) if field not in _METHODS:
+                return is_entry_read(parent, ast.Constant(field), keys)
+            case (
+                ast.For() | ast.comprehension() | ast.Attribute(_, "items" | "keys" | "values"),
+                _,
+            ):
+                return not keys
+        return False
+
+    def is_entry_read(entry: ast.AST, key: ast.AST, keys: tuple[Any, ...]) -> bool:
+        if not keys or (isinstance(key, ast.Constant) and key.value != keys[0]):
+            return True
+        return not isinstance(key, ast.Slice) and is_read(entry, keys[1:])
+
+    named = (x for x in parents if name == getattr(x, "id", getattr(x, "attr", None)))
+    uses = [x for x in named if getattr(x, "lineno", 0) in lines]
+    return bool(uses) and all(is_read(x, keys) for x in uses)
 
 
 def _statement(frame: types.FrameType) -> ast.stmt | None:

@@ -3,20 +3,23 @@
 import collections
 import functools
 import inspect
+import threading
 import types
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
+from torch._subclasses import FakeTensor
 
 from lowering import caches
-from lowering.capture import tables
+from lowering.capture import askers, tables
 from lowering.capture.origin import is_user_file
 from lowering.capture.tables import ABSENT, Contents, Table
 
 CACHED_FUNCTION = type(functools.cache(int))
 _ATOMS = (str, int, float, bool, bytes, type(None))
+_MOST_LEVELS = 8
 
 
 @dataclass(eq=False)
@@ -30,10 +33,12 @@ class Record:
     is_in_cache: bool = False
     # A variable that the model only reads may be another thread's to change.
     is_watched: bool = True
+    is_put: bool = False
+    readers: list[types.CodeType] = field(default_factory=list)  # Of a variable.
 
     def put(self, entries: Contents) -> None:
         assert self.table.write is not None
-        self.is_watched = True
+        self.is_watched = self.is_put = True
         contents = self.table.read() | entries
         self.table.write({key: x for key, x in contents.items() if x is not ABSENT})
 
@@ -80,7 +85,7 @@ class Snapshot:
         self, roots: dict[str, Any], follows_code: bool = False, known: "Snapshot | None" = None
     ) -> None:
         """It leaves out what `known` has."""
-        self._known = known
+        self._known, self._was_alone = known, threading.active_count() == 1
         self.paths: dict[int, str] = {}  # By the id of each tensor and object.
         self.objects: dict[int, Any] = {}
         self.holders: dict[int, list[Cell]] = collections.defaultdict(list)
@@ -115,10 +120,30 @@ class Snapshot:
         for record in self.records:
             if record.is_watched and record.table.write:
                 after = record.table.read()
-                for key in record.before | after:
-                    new = after.get(key, ABSENT)
-                    if not is_same(record.before.get(key, ABSENT), new):
-                        yield Change(record, key, new)
+                found = [
+                    Change(record, key, after.get(key, ABSENT))
+                    for key in record.before | after
+                    if not is_same(record.before.get(key, ABSENT), after.get(key, ABSENT))
+                ]
+                if found and not self._are_another_threads(record, found):
+                    yield from found
+
+    def _are_another_threads(self, record: Record, changes: list[Change]) -> bool:
+        is_ours = record.is_put or any(type(x.new) is FakeTensor for x in changes)
+        is_alone = self._was_alone and threading.active_count() == 1
+        return not (is_ours or is_alone) and self._is_only_read(record.owner, ())
+
+    def _is_only_read(self, value: Any, keys: tuple[Any, ...]) -> bool:
+        """Whether each way to `value` starts at a variable that is only read down to it."""
+        cells = self.holders.get(id(value))
+        if not (cells and tables.is_passive(type(value))) or len(keys) > _MOST_LEVELS:
+            return False
+        return all(
+            all(askers.only_reads(code, x.key, keys) for code in x.record.readers)
+            if x.record.readers
+            else self._is_only_read(x.record.owner, (x.key, *keys))
+            for x in cells
+        )
 
     def restore(self) -> None:
         for record in {change.record for change in self.changes()}:
@@ -181,6 +206,7 @@ class Snapshot:
                 is_import = tables.is_installed(code) and isinstance(key, tuple)
                 self._record(record, code.co_filename if is_import else None)
             self._variables[key].is_watched |= is_assigned
+            self._variables[key].readers.append(code)
 
 
 def _file_of(code: Any) -> str | None:

@@ -36,6 +36,8 @@ _PLAIN_OBJECTS = (
     queue.Queue,
     threading.local,
 )
+_PASSIVE = (dict, list, set, tuple, collections.OrderedDict, collections.deque, *_PLAIN_OBJECTS[:2])
+_IDLE_MEMBERS = ("__dict__", "__weakref__", "__init__", "__post_init__", "__repr__", "__eq__")
 SEQUENCES = (list, collections.deque, bytearray, array.array)
 
 
@@ -54,6 +56,14 @@ def is_users(kind: type) -> bool:
 
 def is_installed(code: types.CodeType) -> bool:
     return any(folder in code.co_filename for folder in _INSTALLED)
+
+
+def is_passive(kind: type) -> bool:
+    """Whether reading from an instance runs no code that could change it."""
+    if not is_users(kind):
+        return kind in _PASSIVE
+    members = (pair for base in kind.__mro__[:-1] for pair in vars(base).items())
+    return not any(hasattr(x, "__get__") and name not in _IDLE_MEMBERS for name, x in members)
 
 
 def tables_of(value: Any) -> list[Table]:

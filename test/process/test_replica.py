@@ -2,9 +2,11 @@
 
 import copy
 import functools
+import itertools
 import threading
 import types
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -195,3 +197,32 @@ def test_tables_follow_their_keys_and_handles_their_hooks():
     twin.handle.remove()
     assert not twin.a._forward_hooks
     assert model.a._forward_hooks == hooks_before
+
+
+SETTINGS, JOBS, CALLS = {"gain": 2, "limits": [1]}, [], []
+
+
+class ReadsGlobals(Net):
+    def forward(self, x):
+        CALLS.append(1)
+        y = x * SETTINGS.get("gain") if len(JOBS) < 9 and "off" not in SETTINGS else x
+        return y + SETTINGS["limits"][0]
+
+
+def test_another_threads_changes_to_what_the_model_only_reads_stay():
+    count = itertools.count()
+
+    def work():
+        SETTINGS["note"] = "kept"
+        SETTINGS["limits"].append(5)
+        JOBS.append("job")
+
+    def change_too(create, *args, **kwargs):
+        if args[1:2] == ("call_function",) and not next(count):
+            pool.submit(work).result()
+        return create(*args, **kwargs)
+
+    with ThreadPoolExecutor(1) as pool, hooks.new_nodes(change_too):
+        program = lowering.export(ReadsGlobals(), (X,))
+    assert (SETTINGS, JOBS, CALLS) == ({"gain": 2, "limits": [1, 5], "note": "kept"}, ["job"], [])
+    assert_close(lowering.compile(program)(X), X * 2 + 1)
