@@ -77,6 +77,11 @@ class Calls:
                 return original(module, *args, **kwargs)
             args, kwargs = prepare((args, kwargs))
             self._call = functools.partial(original, module, *args, **kwargs)
+            leaves = pytree.tree_leaves((args, kwargs))
+            if any(type(x) is torch.SymInt for x in leaves):
+                disguises.shadow(self.outside, ("isinstance", "type"))
+            elif variables.sizes_in(leaves):
+                disguises.shadow(self.outside, ("isinstance",))
             held = self._start(args, kwargs)
             try:
                 return self._explore()

@@ -1,10 +1,10 @@
-"""Lets the symbol for a variable pass for the Python number that it stands for."""
+"""Lets the symbol for a variable or a size pass for the Python number that it stands for."""
 
 import contextlib
 import functools
 import math
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import torch
@@ -18,27 +18,39 @@ _PLAIN: dict[type, Any] = {torch.SymInt: 0, torch.SymFloat: 0.0, torch.SymBool: 
 _FUNCTIONS = ("sqrt", "exp", "log", "log2", "log10", "log1p", "sin", "cos", "tan", "tanh")
 
 
+def _plain(value: Any) -> Any:
+    """Dynamo takes a symbol for a number already."""
+    return value if torch.compiler.is_dynamo_compiling() else _PLAIN.get(type(value), value)
+
+
 def _isinstance(value: Any, kinds: Any) -> bool:
-    return isinstance(value, kinds) or isinstance(_PLAIN.get(type(value), value), kinds)
+    return isinstance(value, kinds) or isinstance(_plain(value), kinds)
 
 
-class _LikeType(type):
-    def __instancecheck__(cls, value: Any) -> bool:
+class _LikeType:
+    """No metaclass, since Dynamo would pass over its `__call__`."""
+
+    def __instancecheck__(self, value: Any) -> bool:
         return isinstance(value, type)
 
-    def __call__(cls, value: Any, *rest: Any) -> Any:
-        return type(value, *rest) if rest else type(_PLAIN.get(type(value), value))
+    def __call__(self, value: Any, *rest: Any) -> Any:
+        return type(value, *rest) if rest else type(_plain(value))
 
 
-_BUILTINS = {"isinstance": _isinstance, "type": _LikeType("type", (), {})}
+_BUILTINS = {"isinstance": _isinstance, "type": _LikeType()}
+
+
+def shadow(model: Snapshot, names: Collection[str]) -> None:
+    """Puts these of our built-ins among the model's globals, until `model` is restored."""
+    for name, record in model.unset_globals():
+        if name in names:
+            record.put({name: _BUILTINS[name]})
 
 
 @contextlib.contextmanager
 def worn(model: Snapshot, need: Callable[[Any], None]) -> Iterator[None]:
     """`need` is told of a number that is made into text. Restoring `model` ends the rest."""
-    for name, record in model.unset_globals():
-        if name in _BUILTINS:
-            record.put({name: _BUILTINS[name]})
+    shadow(model, _BUILTINS)
 
     def spelt(original: Any, number: Any, *rest: Any) -> str:
         frame = sys._getframe(2)
