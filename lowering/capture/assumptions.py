@@ -19,11 +19,11 @@ from torch.utils import _pytree as pytree
 from lowering.capture import digests, memory, source, tables
 from lowering.capture.assignments import Assignments
 from lowering.capture.origin import is_user_file
-from lowering.capture.python_state import agreement, exports
+from lowering.capture.python_state import agreement, exports, readings
 from lowering.capture.python_state.calls import Calls
 from lowering.capture.python_state.plan import Plan
 from lowering.capture.questions import ASKED, Question, Questions
-from lowering.errors import Error
+from lowering.errors import Error, ExportError
 
 ASSUMED = "lowering_assumed"  # On an input: a list of `Question` and `Identity`.
 _MOST_FLIPPED = 3  # Each further site would double the number of traces.
@@ -77,6 +77,7 @@ class _Tracer:
 
         with questions.noted():
             found = exports.settled(self._model, self.leaves, self._export, prepare, plan)
+        questions.note_bodies(found[0])
         return _Trace(*found, questions)
 
     def alike(
@@ -97,6 +98,7 @@ def settled(
     tracer, plan = _Tracer(model, example, export), agreement.plan_so_far()
     twins: Twins = {}
     found = tracer.trace(plan, twins)
+    _refuse_readings(tracer, found, plan)
     pairs = list(_alike_inputs(found.inputs))
     test = _identity_test(found) if pairs else None
     if test and not all(tracer.alike(found, plan, x) for x in _cases(pairs, tracer.leaves)):
@@ -111,6 +113,16 @@ def settled(
             _assume(found.inputs[leaf], dataclasses.replace(question, leaves=set()))
     agreement.note(plan, found.program, found.calls.seen.paths)
     return found.program, found.calls.seen
+
+
+def _refuse_readings(tracer: _Tracer, found: _Trace, plan: Plan) -> None:
+    places = [*dict.fromkeys(found.calls.stand_ins.readings.places)]
+    for skew in readings.SKEWS if places else ():
+        if not tracer.alike(found, dataclasses.replace(plan, skew=skew), {}):
+            raise ExportError(
+                f"the model depends on {' or '.join(places[:4])}, which would be the same in "
+                "every compiled call; pass the value in as a tensor"
+            )
 
 
 def _assume(node: fx.Node, fact: Question | Identity) -> None:

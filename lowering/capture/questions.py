@@ -11,16 +11,24 @@ from typing import Any
 
 import torch
 from torch import fx
+from torch.export import ExportedProgram
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
-from lowering.capture import askers, source
+from lowering.capture import askers, memory, source
 from lowering.capture.origin import is_user_file
+from lowering.capture.patches import hooks
 from lowering.capture.python_state.recipes import node_of
 
 aten = torch.ops.aten
 
 ASKED = "lowering_asked"  # On a node: the sites that asked about its layout.
 LAYOUTS = ("order", "strides", "offset")
+LAYOUT_METHODS = {
+    "is_contiguous": "order",
+    "dim_order": "strides",
+    "stride": "strides",
+    "storage_offset": "offset",
+}
 _DISPATCHERS = ("__torch_function__", "handle_torch_function", "dim_order")
 # Their results are laid out alike whatever the strides of their operands.
 _OWN_LAYOUT = (
@@ -47,14 +55,33 @@ class Questions:
         self.asked: dict[Any, Question] = {}
         self._flipped = flipped
         self._inputs: dict[fx.Node | None, int] = {}
+        self._in_bodies: dict[str, Question] = {}
 
     @contextlib.contextmanager
     def noted(self) -> Iterator[None]:
         token = _current.set(self)
         try:
-            yield
+            with hooks.methods_in_bodies(self._called_in_a_body):
+                yield
         finally:
             _current.reset(token)
+
+    def _called_in_a_body(
+        self, call: Any, tensor: Any, frame: Any, name: str, *rest: Any, **named: Any
+    ) -> Any:
+        if name in LAYOUT_METHODS and is_user_file(frame.f_code.co_filename):
+            cause = f"{name} at {frame.f_code.co_filename}:{frame.lineno}"
+            self._in_bodies[cause] = Question(LAYOUT_METHODS[name], cause, False, False)
+        return call(tensor, frame, name, *rest, **named)
+
+    def note_bodies(self, program: ExportedProgram) -> None:
+        """What the body of a `cond` or a loop has asked may concern any of the operands."""
+        inputs = enumerate(memory.user_inputs(program) if self._in_bodies else ())
+        self._inputs = {node: index for index, node in inputs if memory.memories(node)}
+        for site, question in self._in_bodies.items():
+            for node in (x for x in program.graph.nodes if any(source.subgraphs(x))):
+                question.leaves |= self._leaves_behind(node, question.subject)
+            self.asked[site] = question
 
     def note_inputs(self, leaves: list[Any]) -> None:
         tensors = [(i, x) for i, x in enumerate(leaves) if isinstance(x, torch.Tensor)]

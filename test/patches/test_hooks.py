@@ -16,6 +16,16 @@ def test_function_calls_is_needed():
     assert_needed(hooks.function_calls, check)
 
 
+def test_methods_in_bodies_is_needed():
+    def model(x):
+        return torch.cond(x.sum() > 0, lambda: x + x.stride(0), lambda: x * 2)
+
+    def check():
+        assert lowering.export(model, (torch.ones(2),))._signature.layouts
+
+    assert_needed(hooks.methods_in_bodies, check)
+
+
 @pytest.mark.filterwarnings("ignore:preserve")
 def test_module_calls_is_needed():
     """The graph's own record of a call does not tell its arguments."""

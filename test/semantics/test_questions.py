@@ -24,7 +24,18 @@ def written_copy(x):
     return y
 
 
+def in_a_branch(x):
+    return torch.cond(x.sum() > 0, lambda: x + 1 if x.is_contiguous() else x - 1, lambda: x * 2)
+
+
+def in_a_loop(x):
+    start = torch.tensor(0), torch.zeros(2)
+    return torch.while_loop(lambda i, _: i < 2, lambda i, y: (i + 1, y + x.stride(0)), start)[1]
+
+
 DECIDED = {
+    "is_contiguous in a branch": (in_a_branch, PLAIN, TRANSPOSED),
+    "stride in a loop": (in_a_loop, PLAIN, TRANSPOSED),
     "is_contiguous": (lambda x: x + 1 if x.is_contiguous() else x - 1, PLAIN, TRANSPOSED),
     "is_contiguous of gaps": (lambda x: x + x.is_contiguous(), SPACED, PLAIN),
     "is_contiguous of a result": (lambda x: x + x.relu().is_contiguous(), TRANSPOSED, PLAIN),
@@ -111,3 +122,20 @@ def test_nearest_resize_checks_the_layout_only_where_eager_depends_on_it(scale, 
     else:
         with pytest.raises(lowering.ArgumentError, match="upsample_nearest2d"):
             fast(last)
+
+
+def test_a_dynamic_int_or_size_passes_for_an_int():
+    def kind(n):
+        return isinstance(n, int) + 2 * (type(n) is int)
+
+    def model(x, n):
+        return torch.cond(x.sum() > 0, lambda: x * kind(x.dim()), lambda: x * 9) + kind(n) + n
+
+    assert_close(
+        lowering.compile(model, (PLAIN, 3), dynamic_shapes=(None, Dim.DYNAMIC))(PLAIN, 4),
+        model(PLAIN, 4),
+    )
+    fast = lowering.compile(
+        lambda x: x + isinstance(x.shape[0], int), (PLAIN,), dynamic_shapes=({0: Dim("n", min=2)},)
+    )
+    assert_close(fast(PLAIN), PLAIN + 1)

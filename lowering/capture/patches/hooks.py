@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from torch import fx, nn
+from torch._dynamo.variables import TensorVariable
 from torch._export.non_strict_utils import _NonStrictTorchFunctionHandler
 
 from lowering.capture.patches.registry import Context, patch, replaced
@@ -13,6 +14,12 @@ from lowering.capture.patches.registry import Context, patch, replaced
 def function_calls(replacement: Callable[..., Any]) -> Context:
     """Export's own mode picks what to trace. One of ours around it would see only its choice."""
     return replaced(_NonStrictTorchFunctionHandler, "_override", replacement)
+
+
+@patch()
+def methods_in_bodies(replacement: Callable[..., Any]) -> Context:
+    """Dynamo traces the bodies of `cond` and the loops, and answers some methods by itself."""
+    return replaced(TensorVariable, "call_method", replacement)
 
 
 @patch()

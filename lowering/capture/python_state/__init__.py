@@ -12,6 +12,7 @@ depends on. A model whose changes no call can observe ends up with its first cal
 | `forms`, `recipes` | Describe a phase, and put the model into it |
 | `variables`, `disguises` | The hidden buffers, and symbols that pass for Python's numbers |
 | `unknown`, `stand_ins` | Replace what cannot be kept, to prove that nothing needs it |
+| `readings` | Varies the clock and the system's entropy, to see whether the graph changes |
 | `aliases` | Sees where a copy will not do for a kept tensor |
 | `joining` | Makes one graph of the calls |
 | `agreement` | Gives the graphs for different sizes one state |

@@ -52,6 +52,7 @@ class Plan:
     conditions: dict[Route, Any] = field(default_factory=dict)
     raises: dict[Route, str] = field(default_factory=dict)
     revision: int = 0
+    skew: int = 0  # Of the `readings`.
     # The rest is what the traces for other sizes have found, which this one must keep to.
     phases: list[Any] = field(default_factory=list)
     types: dict[str, Any] = field(default_factory=dict)  # Of the variables.

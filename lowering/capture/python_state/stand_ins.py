@@ -14,6 +14,7 @@ from lowering.capture.origin import is_user_file
 from lowering.capture.patches.registry import replaced
 from lowering.capture.python_state import lines, unknown
 from lowering.capture.python_state.plan import Plan, Refusal, Treatment
+from lowering.capture.python_state.readings import Readings
 from lowering.capture.python_state.unknown import Doubt
 from lowering.capture.snapshot import CACHED_FUNCTION, Snapshot
 from lowering.errors import ExportError
@@ -30,22 +31,28 @@ class StandIns:
         ]
         self._last_draw: Callable[[], NoReturn] | None = None
         self.error: ExportError | None = None  # Kept, since the model may catch it.
+        self.readings = Readings(plan.skew)
 
     @contextlib.contextmanager
     def installed(self) -> Iterator[None]:
         """Restoring the snapshot takes them out of the model."""
         for key, value in self._model.objects.items():
-            cells = [x for x in self._model.holders.get(key, ()) if x.record.table.write]
-            if cells and (stand_in := self._stand_in(self._model.paths[key], value)) is not None:
-                for cell in cells:
-                    cell.put(stand_in)
+            self._put(value, functools.partial(self._stand_in, self._model.paths[key], value))
         with contextlib.ExitStack() as stack:
             for module in (random, np.random):
                 for name in module.__all__:
                     if unknown.generator_of(getattr(module, name)):
                         stack.enter_context(replaced(module, name, self._drawn))
             stack.enter_context(replaced(np.random, "seed", self._seeded))
+            stack.enter_context(replaced(random.Random, "__init__", self._started))
             stack.enter_context(replaced(np.random, "default_rng", self._made))
+            stack.enter_context(_replaced_class(np.random, "RandomState", self._made))
+            sources = stack.enter_context(self.readings.installed())
+            # The model may have imported these by name.
+            for module, name in (*sources, (np.random, "default_rng"), (np.random, "RandomState")):
+                ours = getattr(module, name)
+                unbound = ours if isinstance(ours, type) else functools.partial(ours)
+                self._put(ours.__wrapped__, lambda x=unbound: x)
             cached = [x for x in self._model.objects.values() if type(x) is CACHED_FUNCTION]
             misses = [function.cache_info().misses for function in cached]
             try:
@@ -56,6 +63,12 @@ class StandIns:
                         function.cache_clear()
                 for _, array, before in self._changed_arrays():
                     array[...] = before
+
+    def _put(self, value: Any, make: Callable[..., Any]) -> None:
+        cells = [x for x in self._model.holders.get(id(value), ()) if x.record.table.write]
+        if cells and (stand_in := make()) is not None:
+            for cell in cells:
+                cell.put(stand_in)
 
     def in_place_of(self, path: str, kind: type) -> Any:
         need = functools.partial(self._plan.need, path)
@@ -132,6 +145,33 @@ class StandIns:
     def _made(self, function: Any, seed: Any = None) -> Any:
         real = function(seed)
         return self._generator(real) if seed is None and _is_users_call() else real
+
+    def _started(self, start: Any, made: random.Random, x: Any = None) -> None:
+        start(made, x)
+        if x is None and type(made) in (random.Random, random.SystemRandom) and _is_users_call():
+            generator = self._generator(random.Random())
+            names = (name for name in dir(random.Random) if name in random.__all__)
+            vars(made).update({name: _Method(generator, name) for name in names})
+
+
+@contextlib.contextmanager
+def _replaced_class(module: Any, name: str, replacement: Callable[..., Any]) -> Iterator[None]:
+    """`replaced` for a native class, whose name must still serve `isinstance` and subclasses."""
+    real = getattr(module, name)
+
+    class Like(type):
+        def __instancecheck__(cls, value: Any) -> bool:
+            return isinstance(value, real) if cls is like else super().__instancecheck__(value)
+
+        @property
+        def __call__(cls) -> Any:
+            return make if cls is like else super().__call__
+
+    like = Like(name, (real,), {"__wrapped__": real})
+    with replaced(module, name, replacement):
+        make = getattr(module, name)
+        setattr(module, name, like)
+        yield
 
 
 class _Method:

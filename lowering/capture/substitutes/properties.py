@@ -8,10 +8,7 @@ from lowering.capture import questions
 from lowering.capture.substitutes.registry import substitute
 
 _SUBJECTS = {
-    "is_contiguous": "order",
-    "dim_order": "strides",
-    "stride": "strides",
-    "storage_offset": "offset",
+    **questions.LAYOUT_METHODS,
     "requires_grad": "requires_grad",
     "grad_fn": "is_leaf",
     "is_leaf": "is_leaf",
