@@ -2,6 +2,7 @@ import re
 
 import pytest
 import torch
+from extent import EVERY_CASE
 
 import lowering
 from lowering.backends.samples import default_samples
@@ -28,9 +29,13 @@ def test_generated_inputs_find_what_the_example_does_not():
 
 
 def test_each_default_composite_has_samples():
-    programs = list(default_samples(lambda _: True))
-    names = {x.name for program in programs for x in program.composites}
-    assert names == {name for name in DEFAULT_PRESERVE if name.startswith("aten.")}
+    wanted = {name for name in DEFAULT_PRESERVE if name.startswith("aten.")}
+    if not EVERY_CASE:  # The recurrent layers are alike, and slow to trace.
+        wanted -= {name for name in wanted if name.endswith((".input", ".data"))} - {
+            "aten.gru.input"
+        }
+    programs = default_samples(wanted.__contains__)
+    assert {x.name for program in programs for x in program.composites} == wanted
 
 
 class Softmax(lowering.Backend):

@@ -1,6 +1,7 @@
 """Traces a model at one point of its ranges after another, until its graphs cover them all."""
 
-from collections.abc import Callable, Iterator, Sequence
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
@@ -20,8 +21,8 @@ _T = TypeVar("_T")
 
 MOST_GRAPHS = 16
 MOST_TRACES = 64
-_MOST_NODES = 30_000  # In all traces together, though any model may have `_LEAST_TRACES`.
-_LEAST_TRACES = 6
+_MOST_NODES = 8_000  # In all traces together, though any model may have `_LEAST_GRAPHS`.
+_LEAST_GRAPHS = 4
 _ORDINARY = 5  # Large enough that `size - 1` and `size // 2` are not 1 either.
 
 
@@ -35,6 +36,10 @@ class _Outcome:
         """Whether a trace at `point` would end as this one did, or at a check that fails."""
         broken = _broken(self.path, point)
         return not broken or not broken[0].is_open
+
+
+# A trace, the position of a branch on its path, and a point that may be on the other side.
+_Side = tuple[_Outcome, int, Point]
 
 
 def explore(
@@ -69,17 +74,25 @@ class _Explorer(Generic[_T]):
             self._outcomes.append(first)
         if not self._outcomes or _broken(self._outcomes[0].path, example):
             self.serve_example()
+        pending: list[_Side] = []
         for outcome in self._outcomes:
-            for assumption, point in self._other_sides(outcome):
-                if self._is_spent():
-                    self.found.unexplored.append(assumption)
-                    self._explain(assumption, "the model has more cases than are traced")
-                    continue
-                self._outcomes.append(self._visit(point))
-                if (error := self._outcomes[-1].error) is not None:
-                    self._explain(assumption, failing_with(error))
-                    self._failed += [assumption] * ties_sizes(assumption.condition)
+            pending += [
+                (outcome, i, outcome.point) for i, x in enumerate(outcome.path) if x.is_open
+            ]
+            while outcome is self._outcomes[-1] and (pending := self._other_sides(pending)):
+                (parent, index, point), *pending = pending
+                self._explore(parent.path[index], point)
         return self.found
+
+    def _explore(self, assumption: Assumption, point: Point) -> None:
+        if self._is_spent():
+            self.found.unexplored.append(assumption)
+            self._explain(assumption, "the model has more cases than are traced")
+            return
+        self._outcomes.append(self._visit(point))
+        if (error := self._outcomes[-1].error) is not None:
+            self._explain(assumption, failing_with(error))
+            self._failed += [assumption] * ties_sizes(assumption.condition)
 
     def serve_example(self) -> None:
         self._outcomes.append(outcome := self._visit(self._declared.example))
@@ -103,24 +116,37 @@ class _Explorer(Generic[_T]):
         return point
 
     def _is_spent(self) -> bool:
-        is_large = self._nodes > _MOST_NODES and self._traces >= _LEAST_TRACES
+        is_large = self._nodes > _MOST_NODES and len(self.found.variants) >= _LEAST_GRAPHS
         return is_large or self._traces >= MOST_TRACES or len(self.found.variants) >= MOST_GRAPHS
 
-    def _other_sides(self, outcome: _Outcome) -> Iterator[tuple[Assumption, Point]]:
-        def is_new(point: Point) -> bool:
-            is_known = any(known.decides(point) for known in self._outcomes)
-            return not is_known and not _broken(self._failed, point)
+    def _other_sides(self, pending: Iterable[_Side]) -> list[_Side]:
+        """With points that no trace has decided. Those most like the example come first."""
+        found = [
+            (outcome, index, new)
+            for outcome, index, old in pending
+            if (new := old if self._is_new(old) else self._other_side(outcome, index))
+        ]
+        example = self._declared.example
+        return sorted(
+            found,
+            key=lambda side: sum(
+                abs(math.asinh(n) - math.asinh(side[2][s])) for s, n in example.items()
+            ),
+        )
 
+    def _other_side(self, outcome: _Outcome, index: int) -> Point | None:
         path, ranges = outcome.path, self._declared.ranges
-        for index, assumption in enumerate(path):
-            before = [x.condition for x in path[:index]]
-            # The checks that came later are likely to come on the other side too.
-            checks = [x.condition for x in path[index:] if not x.is_open]
-            wanted = sympy.Not(assumption.condition)
-            for others in ([*before, *checks], before) if assumption.is_open else ():
-                if point := witnesses.find(wanted, others, outcome.point, ranges, is_new):
-                    yield assumption, point
-                    break
+        wanted, before = sympy.Not(path[index].condition), [x.condition for x in path[:index]]
+        # The checks that came later are likely to come on the other side too.
+        checks = [x.condition for x in path[index:] if not x.is_open]
+        for others in ([*before, *checks], before):
+            if point := witnesses.find(wanted, others, outcome.point, ranges, self._is_new):
+                return point
+        return None
+
+    def _is_new(self, point: Point) -> bool:
+        is_known = any(known.decides(point) for known in self._outcomes)
+        return not is_known and not _broken(self._failed, point)
 
     def _visit(self, point: Point) -> _Outcome:
         """Some of PyTorch's code works at sizes 0 and 1 only if it knows them to be so."""
