@@ -15,7 +15,8 @@ OPERATORS = """
     _chunk_cat nn.functional.adaptive_avg_pool1d nn.functional.adaptive_max_pool2d
     nn.functional.conv_transpose2d nn.functional.cross_entropy nn.functional.instance_norm
     nn.functional.interpolate.linear nn.functional.linear_cross_entropy nn.functional.pad.circular
-    nn.functional.pdist nn.functional.unfold
+    nn.functional.pdist nn.functional.unfold nn.functional.bilinear histogram linalg.inv_ex
+    linalg.matrix_rank linalg.pinv logsumexp nn.functional.scaled_dot_product_attention std unique
 """.split()  # noqa: SIM905
 
 # Each takes a tensor of rank 3.

@@ -38,15 +38,3 @@ def test_ceil_mode_without_a_branch_is_needed():
             assert width.subs(x.shape[-1].node.expr, size) == expected
 
     assert_needed(dynamic_sizes.ceil_mode_without_a_branch, check)
-
-
-def test_strides_without_bounds_is_needed():
-    def check():
-        example, shapes = (
-            torch.eye(3).repeat(2, 1, 1),
-            ({0: Dim.DYNAMIC, 1: Dim.AUTO, 2: Dim.AUTO},),
-        )
-        program = lowering.export(lambda a: a.inverse(), (example,), dynamic_shapes=shapes)
-        program._signature.flatten((torch.ones(2, 0, 0),))
-
-    assert_needed(dynamic_sizes.strides_without_bounds, check)

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from typing import Any
 from unittest import mock
 
@@ -17,30 +17,23 @@ from lowering.capture.patches.registry import Context, Stage, patch, replaced, s
 from lowering.capture.sized_ops import has_dynamic_size
 
 
+@patch(Stage.ALWAYS)
 @contextlib.contextmanager
-def _kernels(key: Any, replacements: Mapping[Any, Callable[..., Any]]) -> Iterator[None]:
-    """In this thread, the Python dispatcher calls `replacement(original, ...)` for each op."""
-    thread = threading.get_ident()
+def composite_kernels() -> Iterator[None]:
+    """Such an op is expanded before a fake tensor sees it, also where another op calls it."""
+    thread, key = threading.get_ident(), DispatchKey.CompositeImplicitAutograd
 
     def is_wanted() -> bool:
         return threading.get_ident() == thread
 
     with contextlib.ExitStack() as stack:
-        for op, ours in replacements.items():
-            found = torch._ops.resolve_key(op, key)
-            theirs = op.py_kernels.get(found, functools.partial(op._op_dk, found))
+        for op, ours in DYNAMIC.items():
+            theirs = op.py_kernels.get(key, functools.partial(op._op_dk, key))
+            kernel = switched(is_wanted, functools.partial(_if_dynamic, ours), theirs)
             stack.callback(op._dispatch_cache.clear)
-            kernel = switched(is_wanted, ours, theirs)
             stack.enter_context(mock.patch.dict(op.py_kernels, {key: kernel}))
             op._dispatch_cache.clear()
         yield
-
-
-@patch(Stage.ALWAYS)
-def composite_kernels() -> Context:
-    """Such an op is expanded before a fake tensor sees it, also where another op calls it."""
-    ours = {op: functools.partial(_if_dynamic, function) for op, function in DYNAMIC.items()}
-    return _kernels(DispatchKey.CompositeImplicitAutograd, ours)
 
 
 def _if_dynamic(
@@ -77,15 +70,3 @@ def ceil_mode_without_a_branch() -> Context:
         return original(size, window, low, high, stride, dilation, False)
 
     return replaced(_meta_registrations, "pooling_output_shape_pad_lr", count)
-
-
-@patch(Stage.ALWAYS)
-def strides_without_bounds() -> Context:
-    """The factorizations restride their results, and the check of that is wrong for empty ones."""
-
-    def restride(original: Any, x: torch.Tensor, *args: Any) -> Any:
-        sizes: list[Any] = [n for n in x.shape if isinstance(n, torch.SymInt)]
-        with sizes[0].node.shape_env.suppress_guards() if sizes else contextlib.nullcontext():
-            return original(x, *args)
-
-    return _kernels(DispatchKey.Meta, {torch.ops.aten.as_strided_.default: restride})
