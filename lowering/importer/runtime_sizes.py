@@ -26,6 +26,7 @@ _FOLDS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "And": operator.and_,
     "Or": operator.or_,
 }
+_OVERFLOWS = "an int needs more than 64 bits; take a remainder earlier, or pass the result in"
 _COMPARISONS = {"==": "EQ", "!=": "NE", "<": "LT", "<=": "LE", ">": "GT", ">=": "GE"}
 _FUNCTIONS = {"sqrt": "sqrt", "sin": "sine", "cos": "cosine", "tan": "tan", "tanh": "tanh"}
 _ON_FLOATS: dict[str, Callable[..., Tensor]] = {
@@ -111,6 +112,13 @@ class RuntimeSizes:
             operands = [operand.to(torch.float64) for operand in operands]
         if kind in _ON_FLOATS:
             return _ON_FLOATS[kind](*operands)
+        if kind in ("Pow", "PowByNatural") and expr.args[1].is_Integer and expr.args[1] > 0:
+            kind, operands = "Mul", [operands[0]] * int(expr.args[1])
+        if kind in ("Add", "Mul") and expr.is_integer and self._builder.facts.may_overflow(expr):
+            rough = functools.reduce(_FOLDS[kind], [x.to(torch.float64) for x in operands])
+            self._builder.check(
+                abs(rough) < 2.0**63, f"{self._builder.subject or 'the model'}: {_OVERFLOWS}"
+            )
         if kind in _FOLDS:
             return functools.reduce(_FOLDS[kind], operands)
         if isinstance(expr, sympy.Rel):
@@ -121,8 +129,6 @@ class RuntimeSizes:
             return ~operands[0]
         if kind == "Abs":
             return operands[0].apply("abs")
-        if kind in ("Pow", "PowByNatural") and expr.args[1].is_Integer and expr.args[1] > 0:
-            return functools.reduce(operator.mul, [operands[0]] * int(expr.args[1]))
         if kind in ("FloorDiv", "CleanDiv", "Mod", "PythonMod") and expr.is_integer:
             a, b = operands
             facts = self._builder.facts

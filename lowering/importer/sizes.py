@@ -5,7 +5,7 @@ import functools
 import itertools
 import math
 import operator
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, TypeAlias
 
 import sympy
@@ -73,10 +73,10 @@ class Facts:
     or that only a branch or a loop's body needs, is checked where it arises.
     """
 
-    def __init__(self, ranges: Ranges, ints: Iterable[sympy.Symbol] = ()) -> None:
+    def __init__(self, ranges: Ranges, ints: Collection[sympy.Symbol] = ()) -> None:
         """`ints` are the symbols that stand for arguments. To a program they are data."""
         self._ranges = {symbol: _between(*bounds) for symbol, bounds in ranges.items()}
-        self._inputs = frozenset(ranges).difference(ints)
+        self._inputs, self._ints = frozenset(ranges).difference(ints), frozenset(ints)
         self._given: frozenset[Any] = frozenset()
         self._simplified: dict[Any, Any] = {}
         self._seen: set[Any] = set()
@@ -198,6 +198,14 @@ class Facts:
             return bound_sympy(expr, self._ranges)
         except (AssertionError, KeyError, NotImplementedError, TypeError):
             return None
+
+    def may_overflow(self, number: Any) -> bool:
+        """Where Python's ints would not. Sizes alone cannot, in a tensor that fits in memory."""
+        is_large = any(abs(n) > 2**31 for n in number.atoms(sympy.Integer))
+        if not is_large and self._ints.isdisjoint(number.free_symbols):
+            return False
+        bounds = self._bounds(number)
+        return bounds is None or bounds.lower <= -(2**63) or bounds.upper >= 2**63
 
     def upper_bound(self, size: Size) -> int | None:
         bounds = self._bounds(size)

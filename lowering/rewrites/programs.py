@@ -15,6 +15,7 @@ from lowering.capture import contract
 from lowering.capture.outcomes import CUSTOM_CALL
 from lowering.capture.selection import find_op
 from lowering.errors import ArgumentError, UnsupportedError
+from lowering.foreign import simpler_ops
 from lowering.importer import printing
 from lowering.importer.torch_mlir_api import new_context, serialize
 from lowering.portable_folder import PaddedSize
@@ -35,6 +36,8 @@ def specialize(program: Program, given: Any) -> Program:
         specs = [TensorSpec(name, x.dtype, tuple(x.shape)) for name, x in program.weights.items()]
         specs += signature.with_shapes(inputs, [x.shape for x in signature.outputs]).inputs
         outputs = shapes.fix_shapes(module, [spec.real_shape for spec in specs])
+        if any(0 in shape for shape in inputs):
+            simpler_ops.simplify(module)  # The importer writes no op on a tensor known to be empty.
         examples = program._example_inputs
         examples_fit = examples is not None and [tuple(x.shape) for x in examples] == inputs
         return finish(

@@ -53,3 +53,10 @@ def test_an_exported_program_keeps_its_dynamic_int(tmp_path):
         torch.testing.assert_close(fast(x, 7), x * 7)
         with pytest.raises(lowering.CheckError, match="n >= 4"):
             fast(x, 2)
+
+
+def test_arithmetic_past_64_bits_is_refused():
+    fast = lowering.compile(lambda x, n: x + n**3 % 7, (rand(2), 5), dynamic_shapes=(None, ANY))
+    assert fast(torch.zeros(2), -2_000_000).tolist() == [(-2_000_000) ** 3 % 7] * 2
+    with pytest.raises(lowering.CheckError, match="more than 64 bits"):
+        fast(rand(2), 3_000_000)

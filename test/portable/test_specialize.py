@@ -100,3 +100,12 @@ def test_the_example_is_kept_only_if_it_fits(pairs):
 def test_shapes_are_checked_as_a_call_is(pairs, shapes, message):
     with pytest.raises(lowering.ArgumentError, match=message):
         pairs.specialize(shapes)
+
+
+def test_a_size_of_zero():
+    def model(x):
+        return x.softmax(0), x.sum(0), x.T @ x
+
+    shapes, empty = ({0: torch.export.Dim("rows")},), torch.ones(0, 4)
+    program = lowering.export(model, (torch.ones(3, 4),), dynamic_shapes=shapes)
+    torch.testing.assert_close(lowering.compile(program.specialize([empty]))(empty), model(empty))

@@ -74,7 +74,7 @@ def bodies_for_any_size() -> Context:
 
     def compile_(original: Any, *arguments: Any, **settings: Any) -> Any:
         with (
-            _config.patch(backed_size_oblivious=True),
+            _config.patch(backed_size_oblivious=True),  # type: ignore[attr-defined]
             replaced(symbolic_shapes, "make_symbol", make_symbol),
         ):
             return original(*arguments, **settings)
