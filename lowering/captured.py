@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from torch import fx
 
 from lowering.capture import (
+    finite_weights,
     interface,
     layouts,
     markers,
@@ -55,6 +56,7 @@ class Captured:
         }
         self._decompositions = decompositions(keep=RULES)
         self.program = decompose(edited, self._decompositions, {*filter(selection.names, RULES)})
+        finite_weights.check(self.program)
         self.interface = interface.extract(self.program, written)
 
     def with_opaque(self, more: Mapping[str, str]) -> "Captured":

@@ -5,6 +5,7 @@ import collections
 import functools
 import itertools
 import linecache
+import re
 import types
 from typing import Any
 
@@ -12,7 +13,10 @@ _LAYOUT_METHODS = ("is_contiguous", "stride", "dim", "size")
 _METHODS = {
     x for kind in (list, set, collections.OrderedDict, collections.deque) for x in dir(kind)
 }
-_WRITERS = ("print", "write", "log", "debug", "info", "warn", "error", "critical", "exception")
+_TAKES_A_MESSAGE = re.compile(
+    r"(print|write|log|debug|info|warn|error|critical|exception|_?assert).*"
+    r"|.*_check|record_function"
+)
 
 
 def surroundings(frame: types.FrameType) -> list[ast.AST]:
@@ -88,12 +92,28 @@ def is_discarded(frame: types.FrameType) -> bool:
 
 
 def is_writing_a_message(frame: types.FrameType) -> bool:
-    match _statement(frame):
+    """Or putting one in a variable that has no other use."""
+    parents = _parents("".join(linecache.getlines(frame.f_code.co_filename, frame.f_globals)))
+    match statement := _statement(frame):
+        case ast.Assign([ast.Name(name)]) | ast.AugAssign(ast.Name(name)):
+            scope = _enclosing(statement, ast.FunctionDef | ast.Module, parents)
+            named = (x for x in ast.walk(scope) if isinstance(x, ast.Name) and x.id == name)
+            uses = (_enclosing(x, ast.stmt, parents) for x in named if isinstance(x.ctx, ast.Load))
+            return name in frame.f_code.co_varnames and all(map(_is_a_message, uses))
+    return _is_a_message(statement)
+
+
+def _is_a_message(statement: ast.AST | None) -> bool:
+    match statement:
         case ast.Raise() | ast.Assert():
             return True
-        case ast.Expr(ast.Call(ast.Name(name) | ast.Attribute(_, name))):
-            return name.startswith(_WRITERS)
+        case ast.Expr(call) | ast.With([ast.withitem(call)]) if isinstance(call, ast.Call):
+            return bool(_TAKES_A_MESSAGE.fullmatch(ast.unparse(call.func).rpartition(".")[2]))
     return False
+
+
+def _enclosing(node: ast.AST, kind: Any, parents: dict[ast.AST, ast.AST]) -> ast.AST:
+    return node if isinstance(node, kind) else _enclosing(parents[node], kind, parents)
 
 
 def only_reads(code: types.CodeType, name: str, keys: tuple[Any, ...]) -> bool:

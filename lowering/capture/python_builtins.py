@@ -2,8 +2,8 @@
 
 import builtins
 import contextlib
-import inspect
-from collections.abc import Iterator
+import types
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
@@ -36,11 +36,10 @@ _SHADOWS = {"len": _len, "range": _Range()}
 
 
 @contextlib.contextmanager
-def shadowed(model: torch.nn.Module) -> Iterator[None]:
+def shadowed(functions: Iterable[types.FunctionType]) -> Iterator[None]:
     """Other threads see these too, but on anything except a traced size they are the built-ins."""
     with contextlib.ExitStack() as stack:
-        for module in model.modules():
-            names = getattr(inspect.unwrap(module.forward), "__globals__", {})
+        for names in (function.__globals__ for function in functions):
             for name in _SHADOWS.keys() - names.keys():
                 if is_user_file(names.get("__file__") or "<stdin>"):
                     names[name] = _SHADOWS[name]

@@ -15,7 +15,7 @@ from torch.export import ExportedProgram
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.utils import _pytree as pytree
 
-from lowering.capture import assumptions, extent, fixed_values, idioms, patches, python_builtins
+from lowering.capture import assumptions, extent, fixed_values, idioms, patches
 from lowering.capture.assignments import Assignments
 from lowering.capture.origin import is_user_file
 from lowering.capture.patches import keywords
@@ -122,7 +122,6 @@ def _export(
             keywords.listed_once(module, args, kwargs),
             idioms.traced(assignments),
             extent.counting_nodes(),
-            python_builtins.shadowed(module),
         ):
             return torch.export.export(module, args, kwargs, dynamic_shapes=dynamic_shapes)
     except Error:

@@ -67,3 +67,11 @@ def test_a_large_scale_of_attention_makes_no_query_overflow(target):
     args = query * 1e29, key * 1e-39, value
     assert attend(*args).isfinite().all()
     assert_close(lowering.compile(attend, args, target=target)(*args), attend(*args))
+
+
+@pytest.mark.parametrize("value", [torch.inf, torch.nan])
+def test_a_transposed_convolution_needs_finite_weights(value):
+    model = nn.Sequential(nn.ConvTranspose1d(2, 3, 3, stride=2))
+    model[0].weight.data[0, 1, 2] = value
+    with pytest.raises(lowering.UnsupportedError, match=r"conv_transpose1d.*'0\.weight' holds"):
+        lowering.export(model, (torch.ones(1, 2, 5),))

@@ -279,3 +279,25 @@ def test_an_exported_programs_module_serves_size_one():
     model = nn.Sequential(nn.Linear(4, 3), nn.ReLU()).requires_grad_(False)
     exported = torch.export.export(model, ROWS[0], dynamic_shapes=({0: ANY},))
     check(exported.module(), ROWS, ({0: ANY},), graphs=1)
+
+
+@pytest.mark.parametrize("key", [lambda n: f"rows {n}", lambda n: n], ids=["text", "int"])
+def test_a_size_as_a_key_is_its_number(key):
+    def model(x):
+        return x * {key(2): 5, key(3): 7}.get(key(len(x)), 1)
+
+    check(model, [(rand(n),) for n in (4, 2, 3)], ({0: Dim("n", min=2, max=4)},))
+    with pytest.raises(lowering.ExportError, match=r"test_size_ranges.py:\d+"):
+        lowering.export(model, (rand(4),), dynamic_shapes=({0: Dim("n")},))
+
+
+def test_a_size_in_a_message_stays_dynamic():
+    def model(x):
+        print(f"{x.shape[0]:3d} rows")
+        message = f"expected a matrix, got {x.shape}"
+        assert x.ndim == 2, message
+        torch._assert(x.shape[1] == 4, f"{x.shape} is too wide")
+        with torch.profiler.record_function(f"rows {x.shape[0]}"):
+            return x + 1
+
+    check(model, ROWS, ({0: BATCH},), graphs=1)

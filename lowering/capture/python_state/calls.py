@@ -11,7 +11,7 @@ import torch
 from torch import fx
 from torch.utils import _pytree as pytree
 
-from lowering.capture import assignments, tables
+from lowering.capture import assignments, python_builtins, tables
 from lowering.capture.arguments import Arguments
 from lowering.capture.assignments import Assignments
 from lowering.capture.origin import is_user_file
@@ -91,10 +91,15 @@ class Calls:
         kind = type(self._model)
         is_custom = is_user_file(kind.__call__.__code__.co_filename)
         calls = replaced(kind, "__call__", call) if is_custom else hooks.module_calls(call)
-        worn = disguises.worn(self.outside, self._need_text)
-        disguise = worn if self._plan.kinds else contextlib.nullcontext()
+        disguise = disguises.worn(self.outside) if self._plan.kinds else contextlib.nullcontext()
         try:
-            with calls, self.stand_ins.installed(), disguise:
+            with (
+                calls,
+                self.stand_ins.installed(),
+                python_builtins.shadowed(self.outside.functions),
+                disguises.spelt_out(self._need_text),
+                disguise,
+            ):
                 yield
         finally:
             self.outside.restore()
@@ -244,11 +249,12 @@ class Calls:
         self.guesses[name] = doubt
         return bool(self._number(name) > 0)
 
-    def _need_text(self, number: Any) -> None:
+    def _need_text(self, number: Any) -> bool:
         names = self.variables.names_in(number.node.expr.xreplace(self.variables.symbols))
         for form in self.present:
             if {*names} & {*forms.variables_of(form)}:
                 self._plan.need(form.path)
+        return bool(names)
 
     def doubt_guesses(self) -> None:
         """Raises if there are any."""

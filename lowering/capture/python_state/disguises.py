@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import torch
+from torch.fx.experimental.symbolic_shapes import guard_scalar
 
 from lowering.capture import askers
 from lowering.capture.origin import is_user_file
@@ -48,22 +49,38 @@ def shadow(model: Snapshot, names: Collection[str]) -> None:
 
 
 @contextlib.contextmanager
-def worn(model: Snapshot, need: Callable[[Any], None]) -> Iterator[None]:
-    """`need` is told of a number that is made into text. Restoring `model` ends the rest."""
-    shadow(model, _BUILTINS)
+def spelt_out(need: Callable[[Any], bool]) -> Iterator[None]:
+    """Fixes a number that the model makes into a key, or into text that is not just a message.
 
-    def spelt(original: Any, number: Any, *rest: Any) -> str:
+    `need` tells whether it is of a variable, which the next trace then has as a plain number.
+    """
+
+    def spelt(original: Any, number: Any, *form: str) -> str:
         frame = sys._getframe(2)
-        if is_user_file(frame.f_code.co_filename):
-            if askers.is_writing_a_message(frame):
-                return "?"
-            need(number)
-        return original(number, *rest)
+        if not is_user_file(frame.f_code.co_filename):
+            return original(number, *form)
+        if askers.is_writing_a_message(frame) or need(number):
+            return "?"
+        return format(guard_scalar(number), *form)
+
+    def hashed(original: Any, number: Any) -> int:
+        if not is_user_file(sys._getframe(2).f_code.co_filename) or need(number):
+            return original(number)
+        return hash(guard_scalar(number))
 
     with contextlib.ExitStack() as stack:
+        stack.enter_context(replaced(torch.SymInt, "__hash__", hashed))
         for kind in _PLAIN:
             stack.enter_context(replaced(kind, "__repr__", spelt))
             stack.enter_context(replaced(kind, "__format__", spelt))
+        yield
+
+
+@contextlib.contextmanager
+def worn(model: Snapshot) -> Iterator[None]:
+    """For a model with variables. Restoring `model` takes our built-ins out again."""
+    shadow(model, _BUILTINS)
+    with contextlib.ExitStack() as stack:
         for name in _FUNCTIONS:
             stack.enter_context(replaced(math, name, functools.partial(_in_a_tensor, name)))
         yield
