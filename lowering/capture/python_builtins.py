@@ -39,9 +39,8 @@ _SHADOWS = {"len": _len, "range": _Range()}
 def shadowed(functions: Iterable[types.FunctionType]) -> Iterator[None]:
     """Other threads see these too, but on anything except a traced size they are the built-ins."""
     with contextlib.ExitStack() as stack:
-        for names in (function.__globals__ for function in functions):
+        for names in (x.__globals__ for x in functions if is_user_file(x.__code__.co_filename)):
             for name in _SHADOWS.keys() - names.keys():
-                if is_user_file(names.get("__file__") or "<stdin>"):
-                    names[name] = _SHADOWS[name]
-                    stack.callback(names.pop, name, None)
+                names[name] = _SHADOWS[name]
+                stack.callback(names.pop, name, None)
         yield

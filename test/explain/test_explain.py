@@ -82,7 +82,8 @@ def test_the_table_has_a_row_for_each_op(program, ops):
 
 def test_a_saved_program_explains_the_same(program, tmp_path):
     program.save(tmp_path)
-    assert load_program(tmp_path).explain("html") == program.explain("html")
+    without_folders = program.explain("html").replace(__file__, "test_explain.py")
+    assert load_program(tmp_path).explain("html") == without_folders
 
 
 def test_an_inlined_op_is_no_longer_preserved(program):

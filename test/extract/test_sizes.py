@@ -26,7 +26,7 @@ def test_a_block_serves_every_size(kind, path, examples):
 
 def test_ranges_come_along():
     piece = lowering.extract(program_of(Transformer, dynamic=True), module="layers.0")
-    with pytest.raises(lowering.ArgumentError, match="1 to 64, got 65"):
+    with pytest.raises(lowering.ArgumentError, match="0 to 64, got 65"):
         piece._signature.flatten((torch.zeros(1, 65, 32),))
 
 

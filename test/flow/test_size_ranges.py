@@ -55,6 +55,13 @@ def test_a_derived_size_follows_its_root():
     check(lambda a, b: a.repeat(2) + b, calls, ({0: BATCH}, {0: 2 * BATCH}), graphs=1)
 
 
+def test_einsum_has_one_graph_for_all_sizes():
+    def model(x):
+        return torch.einsum("ab,cb->ac", x, x.cos()), torch.einsum("ab,cb,cd->ad", [x, x, x])
+
+    check(model, ROWS, ({0: BATCH},), graphs=1)
+
+
 def test_a_past_may_be_empty():
     def step(new, past):
         keys = torch.cat([past, new], 2)

@@ -83,5 +83,5 @@ def test_dimensions_change_together_where_eager_needs_that():
 
 
 def test_a_size_that_only_tracing_fixes_counts_against_an_operator():
-    found = outcomes(lambda x: x * len(x) + torch.compiler.is_exporting(), torch.ones(3))
+    found = outcomes(lambda x: x * int(x.shape[0]) + torch.compiler.is_exporting(), torch.ones(3))
     assert {outcome for outcome, _, _ in found} == {WRONG, REFUSED}

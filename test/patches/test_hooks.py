@@ -41,6 +41,16 @@ def test_module_calls_is_needed():
     assert_needed(hooks.module_calls, check)
 
 
+def test_graph_calls_is_needed():
+    graph = torch.fx.symbolic_trace(torch.nn.ReLU())
+    graph.register_forward_hook(lambda module, args, result: result + 1)
+
+    def check():
+        assert lowering.compile(graph, (torch.ones(2),))(torch.ones(2)).tolist() == [2, 2]
+
+    assert_needed(hooks.graph_calls, check)
+
+
 def test_new_nodes_is_needed(monkeypatch):
     monkeypatch.setattr(extent, "MOST_NODES", 10)
 

@@ -2,10 +2,8 @@
 
 import contextlib
 import functools
-import threading
 from collections.abc import Callable, Iterator
 from typing import Any
-from unittest import mock
 
 import torch
 from torch import _meta_registrations
@@ -13,7 +11,7 @@ from torch._C import DispatchKey
 from torch._subclasses import FakeTensorMode
 
 from lowering.capture.decompositions.registry import DYNAMIC, SHAPES
-from lowering.capture.patches.registry import Context, Stage, patch, replaced, switched
+from lowering.capture.patches.registry import Context, Stage, patch, replaced, replaced_kernel
 from lowering.capture.sized_ops import has_dynamic_size
 
 
@@ -21,18 +19,10 @@ from lowering.capture.sized_ops import has_dynamic_size
 @contextlib.contextmanager
 def composite_kernels() -> Iterator[None]:
     """Such an op is expanded before a fake tensor sees it, also where another op calls it."""
-    thread, key = threading.get_ident(), DispatchKey.CompositeImplicitAutograd
-
-    def is_wanted() -> bool:
-        return threading.get_ident() == thread
-
+    key = DispatchKey.CompositeImplicitAutograd
     with contextlib.ExitStack() as stack:
         for op, ours in DYNAMIC.items():
-            theirs = op.py_kernels.get(key, functools.partial(op._op_dk, key))
-            kernel = switched(is_wanted, functools.partial(_if_dynamic, ours), theirs)
-            stack.callback(op._dispatch_cache.clear)
-            stack.enter_context(mock.patch.dict(op.py_kernels, {key: kernel}))
-            op._dispatch_cache.clear()
+            stack.enter_context(replaced_kernel(op, key, functools.partial(_if_dynamic, ours)))
         yield
 
 

@@ -1,5 +1,6 @@
 """Lets capture step in where PyTorch has no hook. A replacement takes the original first."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -7,6 +8,7 @@ from torch import fx, nn
 from torch._dynamo.variables import TensorVariable
 from torch._export.non_strict_utils import _NonStrictTorchFunctionHandler
 
+from lowering.capture.origin import is_user_file
 from lowering.capture.patches.registry import Context, patch, replaced
 
 
@@ -26,6 +28,24 @@ def methods_in_bodies(replacement: Callable[..., Any]) -> Context:
 def module_calls(replacement: Callable[..., Any]) -> Context:
     """A global forward hook would act in every thread, and does not see keywords on the way in."""
     return replaced(nn.Module, "_call_impl", replacement)
+
+
+@patch()
+def graph_calls(model: fx.GraphModule, replacement: Callable[..., Any]) -> Context:
+    """Export interprets a model that is a graph, and so passes over its call and its hooks."""
+    hooks = *model._forward_pre_hooks.values(), *model._forward_hooks.values()
+    codes = (getattr(inspect.unwrap(hook), "__code__", None) for hook in hooks)
+    has_hooks = any(code is None or is_user_file(code.co_filename) for code in codes)
+
+    def run(original: Any, interpreter: fx.Interpreter, *args: Any, **settings: Any) -> Any:
+        def call(module: nn.Module, *given: Any) -> Any:
+            return module(*given) if has_hooks else original(interpreter, *given)
+
+        if interpreter.module is not model:
+            return original(interpreter, *args, **settings)
+        return replacement(call, model, *args)
+
+    return replaced(fx.Interpreter, "run", run)
 
 
 @patch()

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import threading
 from collections.abc import Iterator
 from typing import Any
 from unittest import mock
@@ -14,7 +13,14 @@ from torch._decomp import decomposition_table
 from torch.utils import _pytree as pytree
 
 from lowering.capture.decompositions.recurrent import KERNELS
-from lowering.capture.patches.registry import Context, Stage, patch, replaced, switched
+from lowering.capture.patches.registry import (
+    Context,
+    Stage,
+    patch,
+    replaced,
+    replaced_entry,
+    replaced_kernel,
+)
 from lowering.capture.substitutes.packed_sequences import sequence_count
 
 
@@ -22,23 +28,13 @@ from lowering.capture.substitutes.packed_sequences import sequence_count
 @contextlib.contextmanager
 def shapes_without_unrolling() -> Iterator[None]:
     """The graph keeps the op either way, but PyTorch finds its shapes by running each step."""
-    thread = threading.get_ident()
-
-    def is_wanted() -> bool:
-        return threading.get_ident() == thread
-
     with contextlib.ExitStack() as stack:
         for op, kernel in KERNELS.items():
             ours = functools.partial(_on_fakes, kernel)
-            keys = DispatchKey.Autograd, DispatchKey.CompositeImplicitAutograd
-            stack.callback(op._dispatch_cache.clear)
-            kernels = {key: switched(is_wanted, ours, op.py_kernels[key]) for key in keys}
-            stack.callback(op.py_kernels.update, {key: op.py_kernels[key] for key in keys})
-            op.py_kernels.update(kernels)
-            op._dispatch_cache.clear()
+            for key in (DispatchKey.Autograd, DispatchKey.CompositeImplicitAutograd):
+                stack.enter_context(replaced_kernel(op, key, ours))
             # Fake tensors look here, where autograd has not seen the call.
-            stack.callback(decomposition_table.update, {op: decomposition_table[op]})
-            decomposition_table[op] = switched(is_wanted, ours, decomposition_table[op])
+            stack.enter_context(replaced_entry(decomposition_table, op, ours, op))
         yield
 
 

@@ -87,6 +87,32 @@ def replaced(
         is_in_force = False  # A module that was imported meanwhile may have kept `new`.
 
 
+@contextlib.contextmanager
+def replaced_entry(
+    table: dict[Any, Any], key: Any, replacement: Callable[..., Any], original: Callable[..., Any]
+) -> Iterator[None]:
+    """Like `replaced`, for a function in a dict. `original` serves if it has none."""
+    thread, before = threading.get_ident(), table.get(key)
+    table[key] = switched(lambda: threading.get_ident() == thread, replacement, before or original)
+    try:
+        yield
+    finally:
+        if before:
+            table[key] = before
+        else:
+            del table[key]
+
+
+@contextlib.contextmanager
+def replaced_kernel(op: Any, key: Any, replacement: Callable[..., Any]) -> Iterator[None]:
+    try:
+        with replaced_entry(op.py_kernels, key, replacement, functools.partial(op._op_dk, key)):
+            op._dispatch_cache.clear()
+            yield
+    finally:
+        op._dispatch_cache.clear()
+
+
 def switched(
     is_wanted: Callable[[], bool], replacement: Callable[..., Any], original: Callable[..., Any]
 ) -> Callable[..., Any]:

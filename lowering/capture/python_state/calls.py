@@ -89,8 +89,12 @@ class Calls:
                 held.restore()  # Export looks through the attributes even after a failure.
 
         kind = type(self._model)
-        is_custom = is_user_file(kind.__call__.__code__.co_filename)
-        calls = replaced(kind, "__call__", call) if is_custom else hooks.module_calls(call)
+        if isinstance(self._model, torch.fx.GraphModule):
+            calls = hooks.graph_calls(self._model, call)
+        elif is_user_file(kind.__call__.__code__.co_filename):
+            calls = replaced(kind, "__call__", call)
+        else:
+            calls = hooks.module_calls(call)
         disguise = disguises.worn(self.outside) if self._plan.kinds else contextlib.nullcontext()
         try:
             with (

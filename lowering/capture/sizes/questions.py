@@ -36,9 +36,9 @@ _CHOOSE_ONLY_A_LAYOUT = frozenset(
     """
     _adaptive_avg_pool2d _adaptive_avg_pool3d _to_copy _unsafe_view alias avg_pool1d
     avg_pool2d avg_pool3d batch_norm bmm cat clone constant_pad_nd contiguous conv1d conv2d conv3d
-    conv_transpose1d conv_transpose2d conv_transpose3d convolution copy copy_ detach embedding
-    empty empty_like empty_permuted empty_strided expand flatten full_like group_norm index
-    index_put index_put_ instance_norm layer_norm linear matmul max_pool2d max_pool3d
+    conv_transpose1d conv_transpose2d conv_transpose3d convolution copy copy_ detach einsum
+    embedding empty empty_like empty_permuted empty_strided expand flatten full_like group_norm
+    index index_put index_put_ instance_norm layer_norm linear matmul max_pool2d max_pool3d
     native_batch_norm native_group_norm native_layer_norm ones_like pad permute pixel_shuffle
     pixel_unshuffle repeat reshape reshape_as rms_norm scaled_dot_product_attention select_scatter
     slice_scatter stack to transpose unflatten unsqueeze upsample_bicubic2d upsample_bilinear2d
