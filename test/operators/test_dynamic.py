@@ -10,7 +10,7 @@ from operators.samples import Sample
 
 # The tracing of each of these fixed a size, or its rule needed a check at size 0.
 OPERATORS = """
-    nn.functional.max_pool1d kron diagonal_scatter linalg.matrix_norm
+    nn.functional.max_pool1d linalg.svdvals kron diagonal_scatter linalg.matrix_norm
     combinations diff fft.irfft geqrf gradient linalg.multi_dot native_batch_norm take_along_dim
     _chunk_cat nn.functional.adaptive_avg_pool1d nn.functional.adaptive_max_pool2d
     nn.functional.conv_transpose2d nn.functional.cross_entropy nn.functional.instance_norm

@@ -34,16 +34,16 @@ from lowering.capture.sizes.variant import Assumption, joined
 # Compiled code has neither, and the importer's rules state what they need of sizes themselves.
 _CHOOSE_ONLY_A_LAYOUT = frozenset(
     """
-    _adaptive_avg_pool2d _adaptive_avg_pool3d _to_copy _unsafe_view alias avg_pool1d
-    avg_pool2d avg_pool3d batch_norm bmm cat clone constant_pad_nd contiguous conv1d conv2d conv3d
+    _adaptive_avg_pool2d _adaptive_avg_pool3d _to_copy _unsafe_view alias avg_pool1d avg_pool2d
+    avg_pool3d batch_norm bmm cat clone constant_pad_nd contiguous conv1d conv2d conv3d
     conv_transpose1d conv_transpose2d conv_transpose3d convolution copy copy_ detach einsum
     embedding empty empty_like empty_permuted empty_strided expand flatten full_like group_norm
     index index_put index_put_ instance_norm layer_norm linear matmul max_pool2d max_pool3d
     native_batch_norm native_group_norm native_layer_norm ones_like pad permute pixel_shuffle
-    pixel_unshuffle repeat reshape reshape_as rms_norm scaled_dot_product_attention select_scatter
-    slice_scatter stack to transpose unflatten unsqueeze upsample_bicubic2d upsample_bilinear2d
-    upsample_linear1d upsample_nearest1d upsample_nearest2d upsample_nearest3d upsample_trilinear3d
-    view view_as zeros_like
+    pixel_unshuffle ravel repeat reshape reshape_as rms_norm scaled_dot_product_attention
+    select_scatter slice_scatter stack tensordot to transpose unflatten unsqueeze upsample_bicubic2d
+    upsample_bilinear2d upsample_linear1d upsample_nearest1d upsample_nearest2d upsample_nearest3d
+    upsample_trilinear3d view view_as zeros_like
     """.split()  # noqa: SIM905
 )
 _FEW_VALUES = 8
@@ -268,6 +268,8 @@ def _is_in_a_stride(expr: Any) -> bool:
 
 def _bounds_an_address(condition: Any) -> bool:
     """Whether it is an inequality with a size times a stride in it."""
+    if isinstance(condition, sympy.Or):  # With the case that the tensor is empty.
+        return any(map(_bounds_an_address, condition.args))
     if not isinstance(condition, sympy.GreaterThan | sympy.LessThan):
         return False
     products = (x for x in condition.atoms(sympy.Mul) if not x.args[0].is_number or x.args[2:])
