@@ -71,6 +71,8 @@ def tables_of(value: Any) -> list[Table]:
     if issubclass(kind, torch.nn.Module):
         fields = vars(value)
         own = [fields[name] for name in (*_MODULE_TABLES, *_HOOK_TABLES) if name in fields]
+        # TorchScript keeps these in native objects, where no Python state can go.
+        own = [x for x in own if isinstance(x, dict | set)]
         return [_attributes(fields, _MODULE_INTERNALS), *map(_entries, own)]
     if issubclass(kind, type):
         return [_class_attributes(value)] if is_users(value) else []

@@ -75,6 +75,12 @@ def trace(model: Any, args: Any, kwargs: Any, dynamic_shapes: Any) -> Traced:
         raise ArgumentError("argument 'args': a module or function needs a tuple of example inputs")
     extent.check_arguments(*given)
     module = as_module(model)
+    for path, part in module.named_modules():
+        if isinstance(part, torch.jit.ScriptModule):
+            raise ExportError(
+                f"{f'module {path!r}' if path else 'the model'} is TorchScript, which torch.export "
+                "cannot trace; use the module that it was made from"
+            )
     export = functools.partial(_export, module, *given, dynamic_shapes)
     attempt = functools.partial(assumptions.settled, module, given, export)
     with quietly():

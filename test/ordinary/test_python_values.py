@@ -150,3 +150,12 @@ def test_sizes_stay_dynamic_through_python():
 
     follows_eager(model, (randn(4),), (randn(7),), shapes=({0: Dim.DYNAMIC},))
     assert "len" not in globals()
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_torchscript_is_refused_by_name():
+    x = torch.ones(2)
+    traced = torch.jit.trace(nn.Linear(2, 2), x)
+    for model, name in ((traced, "the model"), (nn.Sequential(traced), "module '0'")):
+        with pytest.raises(lowering.ExportError, match=f"{name} is TorchScript"):
+            lowering.export(model, (x,))

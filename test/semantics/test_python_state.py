@@ -399,7 +399,9 @@ def test_state_in_python_is_kept(name, is_dynamic):
     assert_same_calls(fast, KEPT[name](), lengths[:2])
 
 
-@pytest.mark.parametrize(("name", "is_dynamic"), [*some(UNSEEN, "notes", "lazy_table")])
+@pytest.mark.parametrize(
+    ("name", "is_dynamic"), [*some(UNSEEN, "notes", "lazy_table", "bounded_log")]
+)
 def test_changes_that_no_call_sees_leave_no_state(name, is_dynamic):
     model = UNSEEN[name]()
     fast = compiled(model, is_dynamic)

@@ -1,11 +1,13 @@
 """A result may not depend on the clock or on a generator that has no seed. A log may."""
 
+import datetime
 import json
 import os
 import random
 import secrets
 import time
 import uuid
+from datetime import datetime as Moment
 from time import perf_counter
 
 import numpy as np
@@ -22,6 +24,9 @@ REFUSED = {
     "Random": lambda x: x + 1 if random.Random().random() < 0.5 else x,
     "RandomState": lambda x: x + 1 if np.random.RandomState().rand() < 0.5 else x,
     "imported clock": lambda x: x * (2 if int(perf_counter()) % 2 else 3),
+    "datetime": lambda x: x + datetime.datetime.now().year,
+    "imported datetime": lambda x: x + Moment.now(tz=datetime.UTC).hour,
+    "today": lambda x: x + datetime.date.today().year,
     "urandom": lambda x: x * (2 if os.urandom(1)[0] % 2 else 3),
     "SystemRandom": lambda x: x + random.SystemRandom().randint(0, 1),
     "imported RandomState": lambda x: x + RandomState().rand(),
@@ -49,7 +54,8 @@ def test_logs_and_seeded_generators_are_no_obstacle():
         assert isinstance(seeded, RandomState) and unused is not None
         y = x + seeded.rand() + late.random()
         line = json.dumps({"id": str(uuid.uuid4()), "ms": int(1000 * (perf_counter() - start))})
-        print(line)
+        assert isinstance(Moment.now(), datetime.datetime)
+        print(Moment.now(), line)
         return y
 
     originals = time.time, perf_counter, np.random.RandomState, RandomState

@@ -4,19 +4,23 @@ A stand-in would not do for these, since code that only logs them needs real num
 """
 
 import contextlib
+import datetime
 import functools
 import os
 import random
 import sys
+import threading
 import time
 import traceback
+import types
 from collections.abc import Iterator
 from typing import Any
 
 from lowering.capture.origin import is_user_file
-from lowering.capture.patches.registry import replaced
+from lowering.capture.patches.registry import replaced, switched
 
 SKEWS = (1, 2)
+DATE_READERS = frozenset({"now", "utcnow"})  # `today` asks `time.time`.
 _CLOCKS = ("time", "monotonic", "perf_counter", "process_time", "thread_time")
 _ENTROPY = ((os, "urandom"), (random, "_urandom"))
 _DRAW_ENTROPY = ("random", "secrets", "uuid")
@@ -43,10 +47,27 @@ class Readings:
                 stack.enter_context(replaced(module, name, replacement))
             yield list(sources)
 
-    def _time(self, unit: int, clock: Any) -> Any:
-        if not self._is_skewed("the clock", ()):
-            return clock()
-        return clock() + unit * (_YEARS + (_DAY + self._skew) * len(self.places))
+    def dates(self) -> dict[Any, Any]:
+        """Stand-ins for the module `datetime` and its class, which is native and so is fixed."""
+        real, thread = datetime.datetime, threading.get_ident()
+        read = functools.partial(self._time, datetime.timedelta(seconds=1))
+
+        class Like(type):
+            def __instancecheck__(cls, value: Any) -> bool:
+                return isinstance(value, real)
+
+        methods = {
+            name: staticmethod(
+                switched(lambda: threading.get_ident() == thread, read, getattr(real, name))
+            )
+            for name in DATE_READERS
+        }
+        like = Like("datetime", (real,), methods)
+        return {real: like, datetime: types.SimpleNamespace(**vars(datetime) | {"datetime": like})}
+
+    def _time(self, unit: Any, clock: Any, *args: Any, **kwargs: Any) -> Any:
+        is_skewed, reading = self._is_skewed("the clock", ()), clock(*args, **kwargs)
+        return reading + unit * is_skewed * (_YEARS + (_DAY + self._skew) * len(self.places))
 
     def _bytes(self, source: Any, size: int) -> Any:
         is_skewed = self._is_skewed("the system's random bytes", _DRAW_ENTROPY)

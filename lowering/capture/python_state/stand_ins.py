@@ -14,7 +14,7 @@ from lowering.capture.origin import is_user_file
 from lowering.capture.patches.registry import replaced
 from lowering.capture.python_state import lines, unknown
 from lowering.capture.python_state.plan import Plan, Refusal, Treatment
-from lowering.capture.python_state.readings import Readings
+from lowering.capture.python_state.readings import DATE_READERS, Readings
 from lowering.capture.python_state.unknown import Doubt
 from lowering.capture.snapshot import CACHED_FUNCTION, Snapshot
 from lowering.errors import ExportError
@@ -53,6 +53,10 @@ class StandIns:
                 ours = getattr(module, name)
                 unbound = ours if isinstance(ours, type) else functools.partial(ours)
                 self._put(ours.__wrapped__, lambda x=unbound: x)
+            for real, ours in self.readings.dates().items():
+                for cell in self._model.holders.get(id(real), ()):
+                    if any(DATE_READERS & {*code.co_names} for code in cell.record.readers):
+                        cell.put(ours)
             cached = [x for x in self._model.objects.values() if type(x) is CACHED_FUNCTION]
             misses = [function.cache_info().misses for function in cached]
             try:

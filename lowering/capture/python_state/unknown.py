@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch.utils import _pytree as pytree
 
-from lowering.capture import askers
+from lowering.capture import askers, python_builtins
 from lowering.capture.origin import is_user_file
 
 _GENERATORS = (random.Random, np.random.RandomState, np.random.Generator)
@@ -86,7 +86,8 @@ class Unknown:
 
     def __len__(self) -> int:
         doubt = vars(self)["doubt_"]
-        if not askers.is_only_ordered(askers.surroundings(sys._getframe(1))):
+        asker = sys._getframe(1 + (sys._getframe(1).f_globals is vars(python_builtins)))
+        if not askers.is_only_ordered(askers.surroundings(asker)):
             self._fail()
         return sys.maxsize * doubt.guess(doubt)
 
