@@ -12,7 +12,7 @@ import lowering
 from bench import workloads
 from bench.measure import THREADS, TOLERANCE, relative_error, time_both
 from bench.workloads import Fn, Workload, resize
-from lowering.preserve import FAST_KERNELS
+from lowering.program.preserve import FAST_KERNELS
 
 ROUNDS = 5
 LINE, IMAGE, VOLUME, ROWS = (1, 64, 8192), (1, 64, 96, 96), (1, 8, 24, 48, 48), (1024, 768)

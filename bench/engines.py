@@ -108,10 +108,10 @@ def _load_openvino(inputs: Inputs, folder: Path) -> Call:
 
 
 ENGINES: dict[str, Live | Saved] = {
-    OURS: Saved("lowering", "lowering.native_executable", _build_ours, _load_ours),
+    OURS: Saved("lowering", "lowering.execution.loaded", _build_ours, _load_ours),
     INLINED: Saved(
         "preserve=[]",
-        "lowering.native_executable",
+        "lowering.execution.loaded",
         functools.partial(_build_ours, preserve=[]),
         _load_ours,
     ),

@@ -1,5 +1,6 @@
 """Compiles PyTorch models to StableHLO with composites, and on to native code."""
 
+import importlib
 from typing import TYPE_CHECKING, Any
 
 from lowering.errors import (
@@ -11,28 +12,26 @@ from lowering.errors import (
     ToolError,
     UnsupportedError,
 )
-from lowering.imports import import_large, import_with
+from lowering.support.imports import import_with, large_imports
 
 if TYPE_CHECKING:
-    from lowering.backends.conformance import check_backend
-    from lowering.backends.cpu import CKernel, CpuBackend
-    from lowering.backends.cuda import CudaBackend
-    from lowering.backends.interface import Backend, Claim
+    from lowering.api.backends import Backend, CpuBackend, CudaBackend
+    from lowering.api.program import Program, export, extract
+    from lowering.backends.interface import Claim
+    from lowering.backends.native import CKernel
+    from lowering.capture.composites.marking import composite
     from lowering.capture.partial import decompose
-    from lowering.driver import compile
-    from lowering.executable import Executable
-    from lowering.extraction.extractor import extract
-    from lowering.frontend import export
+    from lowering.execution.executable import Executable
+    from lowering.execution.loaded import load
+    from lowering.integrations.onnx.export import to_onnx
     from lowering.loops.function import loop_for
-    from lowering.marking import composite
-    from lowering.native_executable import load
-    from lowering.onnx_export import to_onnx
-    from lowering.preserve import DEFAULT_PRESERVE, Preserve
-    from lowering.program import Program
-    from lowering.schedules import Schedules
-    from lowering.target import Target
-    from lowering.tuning.tuner import tune
-    from lowering.verification.verifier import verify
+    from lowering.machine.schedules import Schedules
+    from lowering.machine.target import Target
+    from lowering.pipeline.driver import compile
+    from lowering.program.preserve import DEFAULT_PRESERVE, Preserve
+    from lowering.tools.conformance import check_backend
+    from lowering.tools.tuning.tuner import tune
+    from lowering.tools.verification.verifier import verify
 
 __all__ = [
     "DEFAULT_PRESERVE",
@@ -68,38 +67,40 @@ __all__ = [
 
 # Imported on first use, since torch and torch-mlir take seconds to load.
 _MODULE_OF = {
-    "Backend": "backends.interface",
-    "CKernel": "backends.cpu",
+    "Backend": "api.backends",
+    "CKernel": "backends.native",
     "Claim": "backends.interface",
-    "CpuBackend": "backends.cpu",
-    "CudaBackend": "backends.cuda",
-    "DEFAULT_PRESERVE": "preserve",
-    "Executable": "executable",
-    "Preserve": "preserve",
-    "Program": "program",
-    "Schedules": "schedules",
-    "Target": "target",
-    "check_backend": "backends.conformance",
-    "compile": "driver",
-    "composite": "marking",
+    "CpuBackend": "api.backends",
+    "CudaBackend": "api.backends",
+    "DEFAULT_PRESERVE": "program.preserve",
+    "Executable": "execution.executable",
+    "Preserve": "program.preserve",
+    "Program": "api.program",
+    "Schedules": "machine.schedules",
+    "Target": "machine.target",
+    "check_backend": "tools.conformance",
+    "compile": "pipeline.driver",
+    "composite": "capture.composites.marking",
     "decompose": "capture.partial",
-    "export": "frontend",
-    "extract": "extraction.extractor",
-    "load": "native_executable",
+    "export": "api.program",
+    "extract": "api.program",
+    "load": "execution.loaded",
     "loop_for": "loops.function",
-    "to_onnx": "onnx_export",
-    "tune": "tuning.tuner",
-    "verify": "verification.verifier",
+    "to_onnx": "integrations.onnx.export",
+    "tune": "tools.tuning.tuner",
+    "verify": "tools.verification.verifier",
 }
 
 # So that `torch.export.load` can open a file that holds our ops.
-import_with("torch", f"{__name__}.saved_ops")
+import_with("torch", [f"{__name__}.capture.composites.marker_ops", f"{__name__}.loops.declaration"])
 
 
 def __getattr__(name: str) -> Any:
     if name not in _MODULE_OF:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_large(f"{__name__}.{_MODULE_OF[name]}"), name)
+    with large_imports():
+        module = importlib.import_module(f"{__name__}.{_MODULE_OF[name]}")
+    return globals().setdefault(name, getattr(module, name))
 
 
 def __dir__() -> list[str]:

@@ -5,13 +5,14 @@ from pathlib import Path
 import pytest
 from guarded import can_guard
 
-from lowering import guard_pages, stages
 from lowering.backends import registry
+from lowering.machine import guard_pages
+from lowering.pipeline import stages
 
 # onnxruntime reads this when it is imported.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
-collect_ignore = [str(config.parent) for config in Path(__file__).parent.glob("*/lit.local.cfg")]
+collect_ignore = [str(config.parent) for config in Path(__file__).parent.glob("**/lit.local.cfg")]
 
 
 def pytest_addoption(parser):
@@ -47,7 +48,7 @@ def private_cache(tmp_path_factory):
 def chosen_target(request):
     with pytest.MonkeyPatch.context() as patch:
         if target := request.config.getoption("--target"):
-            patch.setitem(registry._BUILT_IN, "cpu", lambda: registry.find_backend(target))
+            patch.setitem(registry._BUILT_IN, "cpu", registry.find_backend(target).machine)
         yield
 
 

@@ -9,8 +9,8 @@ import signal
 import torch
 
 import lowering
-from lowering import guard_pages
 from lowering.backends.registry import find_backend
+from lowering.machine import guard_pages
 
 
 class Crash(Exception):

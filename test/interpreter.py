@@ -2,9 +2,9 @@
 
 from torch_mlir import ir
 
-from lowering.importer.torch_mlir_api import new_context, stablehlo
-from lowering.rewrites.weights import to_attribute, to_tensor
-from lowering.verification import interpreter
+from lowering.stablehlo.bindings import new_context, stablehlo
+from lowering.stablehlo.weights import to_attribute, to_tensor
+from lowering.tools.verification import interpreter
 
 
 def evaluate(module, tensors):
@@ -19,14 +19,14 @@ def evaluate(module, tensors):
 
 def interpret(program, *args, **kwargs):
     """As another consumer would: specialised to these inputs, and without its checks."""
-    inputs = program._signature.flatten(args, kwargs)
+    inputs = program.signature.flatten(args, kwargs)
     with new_context(), ir.Location.unknown():
         module = ir.Module.parse(str(program.specialize(inputs)))
         results = evaluate(module, [*program.weights.values(), *inputs])
-    return program._signature.unflatten(interpreter.typed_results(program, results))
+    return program.signature.unflatten(interpreter.typed_results(program, results))
 
 
 def step_through(program, *args, **kwargs):
     """As `lowering.verify` does: with its checks, and with sizes that depend on the data."""
-    inputs = program._signature.flatten(args, kwargs)
-    return program._signature.unflatten(interpreter.interpret(program, inputs, seconds=120))
+    inputs = program.signature.flatten(args, kwargs)
+    return program.signature.unflatten(interpreter.interpret(program, inputs, seconds=120))

@@ -4,7 +4,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 import torch
 
-from lowering.capture.trace import trace
+from lowering.capture.tracing.trace import trace
 
 
 def elsewhere(work):

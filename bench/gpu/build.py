@@ -15,7 +15,7 @@ from torch.export import Dim
 import lowering
 from bench import measure, workloads
 from bench.gpu import eager, programs, seeding
-from lowering.native import runtime
+from lowering.execution.library import runtime
 
 MOST_BYTES = 60_000_000
 # Of the largest output, for each precision.

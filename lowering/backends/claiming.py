@@ -6,23 +6,24 @@ from collections.abc import Mapping, Sequence
 from torch_mlir import ir
 
 from lowering.backends import uses
-from lowering.backends.interface import Backend, Claim
+from lowering.backends.interface import BackendCore, Claim
 from lowering.errors import UnsupportedError
-from lowering.program import Program
-from lowering.report import CUSTOM_CALL, SourceOp
-from lowering.rewrites import inlining, programs
+from lowering.program.data import ProgramData
+from lowering.program.source_ops import CUSTOM_CALL, SourceOp
+from lowering.rewrites import programs
+from lowering.stablehlo import inlining
 
 
-def adapt(program: Program, backend: Backend) -> Program:
-    program = backend._rewritten(program)
+def adapt(program: ProgramData, backend: BackendCore) -> ProgramData:
+    program = backend.apply_rewrite(program)
     changes = Changes(program, backend)
-    with programs.parsed(program._checked_text) as module:
+    with programs.parsed(program.checked_text) as module:
 
         def is_unclaimed(op: ir.Operation) -> bool:
             use = uses.use_of(op)
             if uses.find_claim(backend.claims, use):
                 return False
-            objections = (x._objection(use) for x in backend.claims if x._is_for(use.name))
+            objections = (x.objection(use) for x in backend.claims if x.is_for(use.name))
             changes.decline(op, next(objections, None))
             return True
 
@@ -31,7 +32,7 @@ def adapt(program: Program, backend: Backend) -> Program:
         return changes.finish(module)
 
 
-def refuse_custom_calls(module: ir.Module, claims: Sequence[Claim], backend: Backend) -> None:
+def refuse_custom_calls(module: ir.Module, claims: Sequence[Claim], backend: BackendCore) -> None:
     problems = [
         f"{uses.describe(op)} has no body, and the target '{backend}' has no kernel for this "
         f"{CUSTOM_CALL}; add lowering.Preserve(op, body=...) to preserve"
@@ -45,10 +46,10 @@ def refuse_custom_calls(module: ir.Module, claims: Sequence[Claim], backend: Bac
 class Changes:
     """What became of each composite, for `explain`."""
 
-    def __init__(self, program: Program, backend: Backend) -> None:
+    def __init__(self, program: ProgramData, backend: BackendCore) -> None:
         self._program, self._backend = program, backend
         self._new_names: dict[tuple[str, str], str | None] = {}
-        self._notes = dict.fromkeys(program._notes)
+        self._notes = dict.fromkeys(program.notes)
 
     def rename(self, op: ir.Operation, name: str | None) -> None:
         self._new_names[op.attributes["name"].value, uses.node_of(op)] = name
@@ -60,11 +61,11 @@ class Changes:
                 None
             )
 
-    def finish(self, module: ir.Module) -> Program:
+    def finish(self, module: ir.Module) -> ProgramData:
         program = programs.finish(self._program, module, notes=list(self._notes))
         left = {composite.name for composite in program.composites}
-        source_ops = [_follow(op, self._new_names, left) for op in program._source_ops]
-        return program._replace(source_ops=source_ops)
+        source_ops = [_follow(op, self._new_names, left) for op in program.source_ops]
+        return program.replace(source_ops=source_ops)
 
 
 def _follow(

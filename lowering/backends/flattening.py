@@ -6,31 +6,31 @@ from collections.abc import Sequence
 import torch
 from torch_mlir import ir
 
+from lowering.calling.signature import Signature, TensorSpec
 from lowering.errors import UnsupportedError
-from lowering.importer import printing
-from lowering.importer.attributes import DTYPES
-from lowering.portable_folder import PaddedSize
-from lowering.program import Program
-from lowering.rewrites import blocks, programs
+from lowering.program.data import ProgramData
+from lowering.program.portable_folder import PaddedSize
+from lowering.rewrites import programs
 from lowering.rewrites.padding.functions import has_dynamic_sizes, pad_module
-from lowering.signature import Signature, TensorSpec
+from lowering.stablehlo import blocks, printing
+from lowering.stablehlo.attributes import DTYPES
 
 
-def flatten(program: Program) -> Program:
+def flatten(program: ProgramData) -> ProgramData:
     """The state becomes the first inputs, and a complex number a pair of reals."""
-    signature = program._signature
+    signature = program.signature
     inputs = [_real(spec) for spec in (*signature.state, *signature.inputs)]
     flat = Signature.of_tensors(inputs, [_real(spec) for spec in signature.results])
-    return program._replace(
-        weights={name: as_real(x) for name, x in program._constants().items()},
+    return program.replace(
+        weights={name: as_real(x) for name, x in program.constants().items()},
         signature=dataclasses.replace(flat, ranges=signature.ranges, guards=signature.guards),
         example_inputs=None,
     )
 
 
-def pad(program: Program) -> tuple[Program, list[PaddedSize]]:
+def pad(program: ProgramData) -> tuple[ProgramData, list[PaddedSize]]:
     """With static buffers for the sizes that depend on data, which follow the results."""
-    with programs.parsed(program._checked_text) as module:
+    with programs.parsed(program.checked_text) as module:
         if not has_dynamic_sizes(module.operation):
             return program, []
         try:
@@ -38,7 +38,7 @@ def pad(program: Program) -> tuple[Program, list[PaddedSize]]:
         except UnsupportedError as error:
             raise UnsupportedError(f"the target needs static shapes, but got {error}") from error
         results = blocks.returned(blocks.functions_of(module)["main"])
-        signature = Signature.of_tensors(program._signature.inputs, list(map(_spec_of, results)))
+        signature = Signature.of_tensors(program.signature.inputs, list(map(_spec_of, results)))
         return programs.finish(program, module, signature=signature), padded
 
 
@@ -50,11 +50,11 @@ def trim(results: Sequence[torch.Tensor], padded: Sequence[PaddedSize]) -> list[
     return trimmed
 
 
-def only_checks(program: Program) -> Program | None:
+def only_checks(program: ProgramData) -> ProgramData | None:
     """What the run-time checks need, and no results. None if there are no checks."""
-    if program._checked_text == program._text:
+    if program.checked_text == program.text:
         return None
-    with programs.parsed(program._checked_text) as module:
+    with programs.parsed(program.checked_text) as module:
         main = blocks.functions_of(module)["main"]
         blocks.operations(main)[-1].erase()
         ir.Operation.create("func.return", ip=ir.InsertionPoint(blocks.entry_block(main)))
@@ -62,7 +62,7 @@ def only_checks(program: Program) -> Program | None:
         printing.tidy(module)
         empty = Signature.of_tensors((), ())
         signature = dataclasses.replace(
-            program._signature,
+            program.signature,
             outputs=(),
             output_structure=empty.output_structure,
             output_leaves=(),

@@ -1,35 +1,42 @@
 """An executable whose code another back end makes and runs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
 
-from lowering import forks
-from lowering.artifact import WeightSpec
 from lowering.backends import flattening
 from lowering.backends.claiming import adapt
-from lowering.backends.cpu import CpuBackend
-from lowering.backends.interface import Backend
+from lowering.backends.interface import BackendCore
+from lowering.calling.signature import TensorSpec
 from lowering.errors import ToolError, UnsupportedError
-from lowering.executable import Executable
-from lowering.portable_folder import PaddedSize
-from lowering.program import Program
-from lowering.signature import TensorSpec
-from lowering.state import State, snapshot
+from lowering.execution.artifact import WeightSpec
+from lowering.execution.executable import Executable
+from lowering.execution.state import State, snapshot
+from lowering.program.data import ProgramData
+from lowering.program.portable_folder import PaddedSize
+from lowering.rewrites import programs
+from lowering.support import forks
 
 _SHAPES_KEPT = 16
 
+_Compiler = Callable[[ProgramData], Executable]
 _Shapes = tuple[tuple[int, ...], ...]
 
 
 class HostedExecutable(Executable):
-    def __init__(self, program: Program, backend: Backend, specs: Sequence[WeightSpec]) -> None:
-        state = State({spec.name: program.weights[spec.name] for spec in program._signature.state})
-        super().__init__(program._signature, specs, state)
-        self._backend = backend
-        self._template = flattening.flatten(program)._replace(weights={})
-        self._set_weights(program._constants())
+    def __init__(
+        self,
+        program: ProgramData,
+        backend: BackendCore,
+        specs: Sequence[WeightSpec],
+        compile_for_cpu: _Compiler,
+    ) -> None:
+        state = State({spec.name: program.weights[spec.name] for spec in program.signature.state})
+        super().__init__(program.signature, specs, state)
+        self._backend, self._compile_for_cpu = backend, compile_for_cpu
+        self._template = flattening.flatten(program).replace(weights={})
+        self._set_weights(program.constants())
 
     def _describe_code(self) -> str:
         return f"for '{self._backend}'"
@@ -40,36 +47,40 @@ class HostedExecutable(Executable):
     def _set_weights(self, weights: Mapping[str, torch.Tensor]) -> None:
         copies = {spec.name: snapshot(weights[spec.name]).cpu() for spec in self._weight_specs}
         real = {name: flattening.as_real(x) for name, x in copies.items()}
-        self._code = _Code(self._template._replace(weights=real), self._backend)
+        self._code = _Code(
+            self._template.replace(weights=real), self._backend, self._compile_for_cpu
+        )
         self._weights = copies
 
     def _call_main(self, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         results = self._code([*map(flattening.as_real, tensors)])
         return [
             torch.view_as_complex(x) if spec.dtype.is_complex else x
-            for x, spec in zip(results, self._signature.results, strict=True)
+            for x, spec in zip(results, self.signature.results, strict=True)
         ]
 
 
 class _Code:
     """The flat program, with one set of weights, compiled for each set of shapes that needs it."""
 
-    def __init__(self, program: Program, backend: Backend) -> None:
+    def __init__(
+        self, program: ProgramData, backend: BackendCore, compile_for_cpu: _Compiler
+    ) -> None:
         self._program, self._backend = program, backend
-        self._is_specialized = bool(program._signature.ranges) and not backend.takes_dynamic_shapes
+        self._is_specialized = bool(program.signature.ranges) and not backend.takes_dynamic_shapes
         self._variants: dict[_Shapes, _Variant] = {}
         self._lock = forks.Lock()
         if not self._is_specialized:
             self._variants[()] = _Variant(program, backend)
-        self._check = _compile_checks(program, backend)
+        self._check = _compile_checks(program, backend, compile_for_cpu)
 
     def __call__(self, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         if self._check:
-            self._check._run(tensors)
+            self._check.run_main(tensors)
         shapes = tuple(tuple(x.shape) for x in tensors) if self._is_specialized else ()
         with self._lock:
             variant = self._variants.pop(shapes, None)
-            variant = variant or _Variant(self._program.specialize(shapes), self._backend)
+            variant = variant or _Variant(programs.specialize(self._program, shapes), self._backend)
             self._variants[shapes] = variant
             if len(self._variants) > _SHAPES_KEPT:
                 del self._variants[next(iter(self._variants))]
@@ -77,13 +88,13 @@ class _Code:
 
 
 class _Variant:
-    def __init__(self, program: Program, backend: Backend) -> None:
+    def __init__(self, program: ProgramData, backend: BackendCore) -> None:
         self._backend = backend
         self._padded: list[PaddedSize] = []
         if not backend.takes_dynamic_shapes:
             program, self._padded = flattening.pad(program)
-        self._specs = program._signature.outputs
-        self._runner = backend.compile(adapt(program, backend))
+        self._specs = program.signature.outputs
+        self._runner = backend.make_runner(adapt(program, backend))
         if not callable(self._runner):
             raise ToolError(
                 f"the target '{backend}' must return a function from compile(), "
@@ -111,11 +122,13 @@ def _fits(result: object, spec: TensorSpec) -> bool:
     )
 
 
-def _compile_checks(program: Program, backend: Backend) -> Executable | None:
+def _compile_checks(
+    program: ProgramData, backend: BackendCore, compile_for_cpu: _Compiler
+) -> Executable | None:
     """StableHLO has no assert, and clamps a bad index. So our own code looks for those first."""
     checks = flattening.only_checks(program)
     try:
-        return CpuBackend().compile(checks) if checks else None
+        return compile_for_cpu(checks) if checks else None
     except UnsupportedError as error:
         raise UnsupportedError(
             f"the run-time checks for the target '{backend}' run on the CPU, and {error}"

@@ -2,14 +2,12 @@
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
-from lowering.errors import ArgumentError, ToolError, UnsupportedError
-
-if TYPE_CHECKING:
-    from lowering.program import Program
+from lowering.errors import ArgumentError, UnsupportedError
+from lowering.program.data import ProgramData
 
 ANY_NAME = "*"
 
@@ -54,10 +52,10 @@ class Claim:
                 f"Claim({self.name!r}): expected versions such as [1], got {self.versions!r}"
             )
 
-    def _is_for(self, name: str) -> bool:
+    def is_for(self, name: str) -> bool:
         return self.name in (name, ANY_NAME)
 
-    def _objection(self, use: Use) -> str | None:
+    def objection(self, use: Use) -> str | None:
         if self.versions is not None and use.version not in self.versions:
             return f"it has version {use.version}, and the claim is for {list(self.versions)}"
         if self.when and not self.when(use):
@@ -65,36 +63,26 @@ class Claim:
         return None
 
 
-class Backend:
-    """Subclass this, and register it as an entry point in the group `lowering.targets`."""
+class BackendCore:
+    """A back end as the pipeline sees it. `lowering.Backend` is the class that users extend."""
 
     claims: Sequence[Claim] = ()
     # If false, each new set of input shapes gets a static program of its own.
     takes_dynamic_shapes: bool = False
     name: str = ""  # For messages. The default is the entry point's name, or else the class's.
 
-    def rewrite(self, program: "Program") -> "Program":
-        """An equivalent program. This runs before the unclaimed composites are inlined."""
+    def apply_rewrite(self, program: ProgramData) -> ProgramData:
         return program
 
-    def compile(self, program: "Program") -> Runner:
-        """A function from `main`'s inputs to its results, with `program.weights` bound."""
+    def make_runner(self, program: ProgramData) -> Runner:
         raise UnsupportedError(
             f"the target '{self}' does not run programs; write what its tools read with "
             f"`lowering export --target {self} --portable VERSION`, or program.for_target"
         )
 
-    def samples(self) -> Iterable["Program"]:
+    def samples(self) -> Iterable[ProgramData]:
         """Programs with example inputs, whose composites `lowering.check_backend` also tries."""
         return ()
-
-    def _rewritten(self, program: "Program") -> "Program":
-        if not isinstance(result := self.rewrite(program), type(program)):
-            raise ToolError(
-                f"the target '{self}' must return a Program from rewrite(), "
-                f"and gave {type(result).__name__}"
-            )
-        return result
 
     def __str__(self) -> str:
         return self.name or type(self).__name__

@@ -1,29 +1,24 @@
 """Finds the back end behind a `target` argument."""
 
 import importlib.metadata
-from collections.abc import Callable
 
-from lowering.backends import cuda
-from lowering.backends.cpu import CpuBackend
-from lowering.backends.interface import Backend, Claim
+from lowering.backends.interface import BackendCore, Claim
+from lowering.backends.native import plain_backend
 from lowering.errors import ArgumentError, ToolError
-from lowering.target import Target, is_cuda
+from lowering.machine.gpus import checked_gpu_target, gpu_target
+from lowering.machine.target import Target, is_cuda
 
 _GROUP = "lowering.targets"
 # Listing the entry points is slow, and no package should take these names.
-_BUILT_IN: dict[str, Callable[[], Backend]] = {
-    "cpu": CpuBackend,
-    "cuda": cuda.CudaBackend,
-    "cuda-sim": cuda.simulator,
-}
+_BUILT_IN = {"cpu": None, "cuda": gpu_target(), "cuda-sim": gpu_target(simulated=True)}
 
 
-def find_backend(target: object) -> Backend:
+def find_backend(target: object) -> BackendCore:
     if isinstance(target, Target):
-        return cuda.backend_for(target) if is_cuda(target) else CpuBackend(machine=target)
+        return plain_backend(checked_gpu_target(target) if is_cuda(target) else target)
     if isinstance(target, str) and target in _BUILT_IN:
-        return _BUILT_IN[target]()
-    backend = target if isinstance(target, Backend) else _load(target)
+        return plain_backend(_BUILT_IN[target])
+    backend = target if isinstance(target, BackendCore) else _load(target)
     claims = backend.claims
     if not isinstance(claims, tuple | list) or not all(isinstance(x, Claim) for x in claims):
         raise ArgumentError(
@@ -32,7 +27,7 @@ def find_backend(target: object) -> Backend:
     return backend
 
 
-def _load(name: object) -> Backend:
+def _load(name: object) -> BackendCore:
     entries = importlib.metadata.entry_points(group=_GROUP)
     found = {entry.value: entry for entry in entries if entry.name == name}
     if not found:
@@ -50,7 +45,7 @@ def _load(name: object) -> Backend:
         raise ToolError(
             f"the target {name!r} cannot be loaded from {entry.value}: {error}"
         ) from error
-    if not isinstance(backend, Backend):
+    if not isinstance(backend, BackendCore):
         raise ToolError(f"the target {name!r} needs {entry.value}() to give a lowering.Backend")
     backend.name = backend.name or entry.name
     return backend

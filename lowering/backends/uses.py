@@ -6,12 +6,11 @@ from typing import TypeVar
 from torch_mlir import ir
 
 from lowering.backends.interface import Claim, Operand, Use
-from lowering.capture.contract import OPERAND_NAMES
 from lowering.foreign.admission import place
-from lowering.importer import printing
-from lowering.importer.attributes import DTYPES
-from lowering.report import CUSTOM_CALL
-from lowering.rewrites import blocks
+from lowering.program.contract import OPERAND_NAMES
+from lowering.program.source_ops import CUSTOM_CALL
+from lowering.stablehlo import blocks, printing
+from lowering.stablehlo.attributes import DTYPES
 
 COMPOSITE = "stablehlo.composite"
 
@@ -44,7 +43,7 @@ def use_of(op: ir.Operation) -> Use:
 
 
 def find_claim(claims: Iterable[_Claim], use: Use) -> _Claim | None:
-    return next((x for x in claims if x._is_for(use.name) and not x._objection(use)), None)
+    return next((x for x in claims if x.is_for(use.name) and not x.objection(use)), None)
 
 
 def describe(op: ir.Operation) -> str:

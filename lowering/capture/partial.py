@@ -2,7 +2,6 @@
 
 import functools
 import operator
-import warnings
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -12,15 +11,18 @@ from torch._export.utils import _check_valid_to_preserve
 from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
 
-from lowering.capture import markers, modules, origin, source
-from lowering.capture.decompose import record_origins, run_decompositions
-from lowering.capture.op_regions import enclose_op
-from lowering.capture.origin import Origin
-from lowering.capture.selection import Selection, functional_form, is_mutable
-from lowering.capture.trace import quietly
-from lowering.capture.training import calls
+from lowering.capture.composites import markers, modules
+from lowering.capture.composites.op_regions import enclose_op
+from lowering.capture.composites.selection import Selection, functional_form, is_mutable
+from lowering.capture.functional.decompose import record_origins, run_decompositions
+from lowering.capture.graphs import editing
+from lowering.capture.graphs.nodes import calls
+from lowering.capture.tracing.trace import quietly
 from lowering.errors import ArgumentError
-from lowering.preserve import DEFAULT_PRESERVE
+from lowering.program import origin
+from lowering.program.origin import Origin
+from lowering.program.preserve import DEFAULT_PRESERVE
+from lowering.support.notices import warn
 
 
 def decompose(
@@ -44,18 +46,18 @@ def decompose(
                 "cannot hold; list only ops here, without bodies, or use lowering.export"
             )
     with quietly():
-        program = source.flat_copy(exported_program)
+        program = editing.flat_copy(exported_program)
         notes = list(_obstacles(program, selection))
         table, enclosed = _plan(program.graph, selection)
         result = run_decompositions(program, table)
         record_origins(program.graph_module, result.graph_module)
         notes += _restore(result.graph, enclosed)
-        for node in source.all_nodes(result.graph_module):
+        for node in editing.all_nodes(result.graph_module):
             node.meta.pop(origin.KEY, None)
             selection.match(node)
-        source.finish_editing(result)
+        editing.finish_editing(result)
     for note in (*selection.unmatched(), *notes):
-        warnings.warn(note, stacklevel=2)
+        warn(note)
     return result
 
 

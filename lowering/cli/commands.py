@@ -6,21 +6,26 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-from lowering import kernel_cache, profiling, toolchain
-from lowering.artifact import is_artifact
+from lowering.api import program as programs
+from lowering.api.program import Program
 from lowering.backends.registry import find_backend
+from lowering.calling.signature import Signature
 from lowering.cli import tensors
 from lowering.cli.sources import read_preserve, read_source
-from lowering.drafts import replacing_file
-from lowering.driver import build_executable
+from lowering.codegen import toolchain
 from lowering.errors import ArgumentError
-from lowering.native_executable import NativeExecutable, load
-from lowering.options import Options
-from lowering.preserve import DEFAULT_PRESERVE
-from lowering.schedules import Schedules, as_schedules, spell
-from lowering.signature import Signature
-from lowering.stages import Compilation, Source
-from lowering.target import Target
+from lowering.execution import profiling
+from lowering.execution.artifact import is_artifact
+from lowering.execution.loaded import NativeExecutable, load
+from lowering.machine import kernel_cache
+from lowering.machine.schedules import Schedules, as_schedules, spell
+from lowering.machine.target import Target
+from lowering.pipeline.driver import build_executable
+from lowering.pipeline.options import Options
+from lowering.pipeline.stages import Compilation
+from lowering.program.preserve import DEFAULT_PRESERVE
+from lowering.program.source import Source
+from lowering.support.drafts import replacing_file
 
 
 def export(arguments: Namespace) -> None:
@@ -29,7 +34,7 @@ def export(arguments: Namespace) -> None:
     if arguments.to == "torch":
         _write_text(text, output)
         return
-    program = compilation.program()
+    program = Program.of(compilation.program())
     if arguments.shape:
         program = program.specialize(dict(arguments.shape))
     if arguments.target != "cpu":
@@ -45,7 +50,7 @@ def export(arguments: Namespace) -> None:
 def compile(arguments: Namespace) -> None:
     compilation = _compilation(arguments)
     if arguments.to == "stablehlo" and arguments.target != "cpu":
-        program = compilation.program().for_target(compilation.options.backend)
+        program = Program.of(compilation.program()).for_target(compilation.options.backend)
         _write_text(str(program), arguments.output)
         return
     if arguments.to != "library":
@@ -70,18 +75,18 @@ def run(arguments: Namespace) -> None:
                 "target options do not apply"
             )
         executable = load(arguments.model, threads=arguments.threads)
-        signature = executable._signature
+        signature = executable.signature
         inputs = tensors.read_inputs(arguments.inputs, signature, example=None)
     else:
         compilation = _compilation(arguments)
         program = compilation.program()
-        signature = program._signature
+        signature = program.signature
         # Before compiling, so that a mistake in them shows at once.
-        inputs = tensors.read_inputs(arguments.inputs, signature, program._example_inputs)
+        inputs = tensors.read_inputs(arguments.inputs, signature, program.example_inputs)
         executable = build_executable(compilation)
     state = [executable.state[spec.name] for spec in signature.state]
     names = [spec.name for spec in signature.results]
-    outputs = dict(zip(names, executable._run_from_cpu(inputs), strict=True))
+    outputs = dict(zip(names, executable.run_from_cpu(inputs), strict=True))
     for name, tensor in outputs.items():
         print(f"{name}: {tensors.describe(tensor)}")
     if arguments.output:
@@ -89,7 +94,7 @@ def run(arguments: Namespace) -> None:
     if arguments.profile or arguments.trace:
         if not isinstance(executable, NativeExecutable):
             raise ArgumentError("--profile and --trace time the kernels of the CPU target")
-        main, manifest = executable._runnable_main(), executable._artifact.manifest
+        main, manifest = executable.runnable_main(), executable.artifact.manifest
         profile = profiling.record_typical(main, manifest, [*state, *inputs])
         if arguments.profile:
             print(profiling.as_table(profile))
@@ -98,12 +103,12 @@ def run(arguments: Namespace) -> None:
 
 
 def tune(arguments: Namespace) -> None:
-    from lowering.tuning import tuner
+    from lowering.tools.tuning import tuner
 
     plan = tuner.Plan(arguments.seconds, arguments.output, None, 1, not arguments.quiet)
     compilation = _compilation(arguments)
     program = compilation.program()
-    inputs = tensors.read_inputs(arguments.inputs, program._signature, program._example_inputs)
+    inputs = tensors.read_inputs(arguments.inputs, program.signature, program.example_inputs)
     print(tuner.run_search(compilation, inputs, plan))
 
 
@@ -119,13 +124,13 @@ def runtime_folder(arguments: Namespace) -> None:
 
 def explain(arguments: Namespace) -> None:
     # Imported late, so that running an artifact needs no torch-mlir.
-    from lowering import explanation
+    from lowering.tools import explanation
 
     by_suffix = {".html": "html", ".htm": "html", ".json": "json"}
     format = arguments.format or by_suffix.get(Path(arguments.output or "").suffix.lower(), "table")
     compilation = _compilation(arguments)
     if arguments.target != "cpu":
-        program = compilation.program().for_target(compilation.options.backend)
+        program = Program.of(compilation.program()).for_target(compilation.options.backend)
         compilation = Compilation(
             Source(program), Options(DEFAULT_PRESERVE, compilation.options.backend)
         )
@@ -133,7 +138,7 @@ def explain(arguments: Namespace) -> None:
 
 
 def check_backend(arguments: Namespace) -> int:
-    from lowering.backends import conformance
+    from lowering.tools import conformance
 
     options = Options(read_preserve(arguments.preserve))
     samples = [Compilation(read_source(name), options).program() for name in arguments.samples]
@@ -143,8 +148,8 @@ def check_backend(arguments: Namespace) -> int:
 
 
 def verify(arguments: Namespace) -> int:
-    from lowering.verification import verifier
-    from lowering.verification.trial import Call
+    from lowering.tools.verification import verifier
+    from lowering.tools.verification.trial import Call
 
     compilation, seconds = _compilation(arguments), arguments.interpreter_seconds
     seconds = verifier.INTERPRETER_SECONDS if seconds is None else seconds
@@ -159,16 +164,14 @@ def verify(arguments: Namespace) -> int:
 
 
 def extract(arguments: Namespace) -> None:
-    from lowering.extraction import extractor
-
     program, output = _compilation(arguments).program(), arguments.output
     record: Any = arguments.record or arguments.test is not None
     if arguments.record_from:
-        inputs = tensors.read_inputs(arguments.record_from, program._signature, example=None)
-        args, kwargs = tensors.as_call(program._signature, inputs)
-        record = dict(zip(program._signature.positional, args, strict=False)) | kwargs
+        inputs = tensors.read_inputs(arguments.record_from, program.signature, example=None)
+        args, kwargs = tensors.as_call(program.signature, inputs)
+        record = dict(zip(program.signature.positional, args, strict=False)) | kwargs
     choice = ("inputs", "outputs", "module", "composite", "kernel", "occurrence")
-    piece = extractor.extract(program, **{x: getattr(arguments, x) for x in choice}, record=record)
+    piece = programs.extract(program, **{x: getattr(arguments, x) for x in choice}, record=record)
     if arguments.test is not None:
         piece.save_test(arguments.test)
     if output not in (None, "-") and not output.endswith(".mlir"):

@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from lowering.stage_names import EXPORT_STAGES, STAGES
+from lowering.pipeline.stage_names import EXPORT_STAGES, STAGES
 
 _MODELS = "model.pt2, file.py:factory, a saved program, or StableHLO (.mlir, .mlirbc or -)"
 _TAKEN_BY = "keep the composites that this target takes, such as litert or tenstorrent"

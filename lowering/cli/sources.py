@@ -12,12 +12,12 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from lowering.artifact import is_artifact
 from lowering.errors import ArgumentError, ExportError
+from lowering.execution.artifact import is_artifact
 from lowering.foreign import is_stablehlo
-from lowering.preserve import DEFAULT_PRESERVE
-from lowering.program import is_saved_program
-from lowering.stages import Source
+from lowering.program.data import is_saved_program
+from lowering.program.preserve import DEFAULT_PRESERVE
+from lowering.program.source import Source
 
 
 def read_source(name: str) -> Source:

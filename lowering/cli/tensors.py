@@ -9,10 +9,10 @@ import safetensors
 import safetensors.torch
 import torch
 
-from lowering.drafts import replacing_file
+from lowering.calling.signature import Signature
 from lowering.errors import ArgumentError, FormatError
-from lowering.signature import Signature
-from lowering.tensor_files import as_bytes
+from lowering.support.drafts import replacing_file
+from lowering.support.tensor_files import as_bytes
 
 _VALUES_SHOWN = 6
 

@@ -5,11 +5,10 @@ from collections.abc import Iterator
 from torch_mlir import ir
 
 from lowering.errors import UnsupportedError
-from lowering.rewrites import blocks
+from lowering.stablehlo import blocks
 
 _INTEGERS = {f"{kind}{bits}" for kind in ("i", "ui") for bits in (8, 16, 32, 64)}
 ELEMENT_TYPES = {"i1", *_INTEGERS, "f16", "bf16", "f32", "f64"}
-CONTROL_FLOW = ("stablehlo.if", "stablehlo.case", "stablehlo.while")
 
 _ON_ELEMENTS = """abs add and atan2 bitcast_convert cbrt ceil clamp compare constant convert cosine
 count_leading_zeros divide exponential exponential_minus_one floor is_finite log log_plus_one
@@ -49,13 +48,6 @@ def describe(op: ir.Operation) -> str:
     return str(op.name)
 
 
-def is_on_scalars(op: ir.Operation) -> bool:
-    """Whether `op` is in the body of a reduction, a scatter, a sort or the like."""
-    while (op := op.parent).name in CONTROL_FLOW:
-        pass
-    return bool(op.name != "func.func")
-
-
 def source_line(location: ir.Location, name: str) -> tuple[str, int]:
     """The producer's own line if the module records it, and else the module's."""
     # A diagnostic's location comes as the base class.
@@ -80,7 +72,7 @@ def place(location: ir.Location, name: str) -> str:
 def _problems(op: ir.Operation) -> Iterator[str]:
     if op.name not in _OPS:
         yield "is not supported; express it with other ops"
-    if op.name not in _SCALAR_OPS and is_on_scalars(op):
+    if op.name not in _SCALAR_OPS and blocks.is_on_scalars(op):
         yield f"is not supported in the body of {op.parent.name}; use elementwise ops there"
     if op.name == "stablehlo.convolution" and op.attributes["batch_group_count"].value != 1:
         yield "has batch groups, which are not supported; use feature groups"

@@ -15,8 +15,9 @@ from torch_mlir.passmanager import PassManager
 
 from lowering import errors
 from lowering.errors import FormatError
-from lowering.foreign import admission, normal_form, resources, shardy, simpler_ops
-from lowering.rewrites import blocks
+from lowering.foreign import admission, normal_form, resources, shardy
+from lowering.rewrites import simpler_ops
+from lowering.stablehlo import blocks
 
 # The files of the folder. The answer is the module or else a refusal.
 CONTENTS, REQUEST, MODULE, REFUSAL = "contents", "request.json", "module", "refusal.json"

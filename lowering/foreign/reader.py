@@ -14,23 +14,23 @@ import torch
 from torch_mlir import ir
 
 from lowering import errors
-from lowering.capture.origin import Origin
+from lowering.calling.signature import Signature, TensorSpec
 from lowering.foreign import admission, child, input_name, read_contents
 from lowering.foreign.normal_form import Shapes
-from lowering.importer import printing
-from lowering.importer.attributes import DTYPES
-from lowering.importer.torch_mlir_api import location, new_context
-from lowering.program import Program
-from lowering.report import SourceOp
-from lowering.rewrites import blocks, programs
-from lowering.rewrites.weights import to_tensor
-from lowering.signature import Signature, TensorSpec
+from lowering.program.data import ProgramData
+from lowering.program.origin import Origin
+from lowering.program.source_ops import SourceOp
+from lowering.rewrites import programs
+from lowering.stablehlo import blocks, printing
+from lowering.stablehlo.attributes import DTYPES
+from lowering.stablehlo.bindings import location, new_context
+from lowering.stablehlo.weights import to_tensor
 
 # A larger constant becomes a weight, which is packed once and keeps the text small.
 _LARGEST_LITERAL = 64
 
 
-def read_program(model: Any, shapes: Shapes) -> Program:
+def read_program(model: Any, shapes: Shapes) -> ProgramData:
     contents, name = read_contents(model)
     with new_context(), ir.Location.unknown():
         module = ir.Module.parse(_normalize_in_child(contents, name, shapes))
@@ -44,10 +44,10 @@ def read_program(model: Any, shapes: Shapes) -> Program:
             [_spec("", value) for value in blocks.returned(main)],
         )
         weights = _lift_constants(main)
-        unfinished = Program(
+        unfinished = ProgramData(
             text="",
             checked_text="",
-            composites=(),
+            composites=[],
             weights=weights,
             signature=signature,
             example_inputs=None,
@@ -120,7 +120,7 @@ def _name_ops(module: ir.Module, name: str) -> list[SourceOp]:
             file, line = admission.source_line(op.location, name)
             op.location = location(Origin(node, file=file, line=line), module.context)
             if symbol == "main" and kind not in ("constant", "return"):
-                source_ops += [] if admission.is_on_scalars(op) else [_source_op(op, file, line)]
+                source_ops += [] if blocks.is_on_scalars(op) else [_source_op(op, file, line)]
     return source_ops
 
 

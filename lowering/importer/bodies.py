@@ -7,11 +7,11 @@ from typing import Any
 import sympy
 from torch_mlir import ir
 
-from lowering.capture.contract import OPERAND_NAMES
-from lowering.importer import attributes, printing
-from lowering.importer.builder import Builder
-from lowering.importer.functions import Function
-from lowering.importer.tensor import Tensor
+from lowering.program.contract import OPERAND_NAMES
+from lowering.stablehlo import attributes, printing
+from lowering.stablehlo.builder import Builder
+from lowering.stablehlo.functions import Function
+from lowering.stablehlo.tensor import Tensor
 
 
 class Body(Function):

@@ -8,11 +8,11 @@ import sympy
 import torch
 from torch import fx
 
-from lowering.importer import sizes
-from lowering.importer.functions import Function
-from lowering.importer.registry import TensorType
-from lowering.importer.sizes import Ranges, Size
-from lowering.importer.tensor import Tensor
+from lowering.stablehlo import sizes
+from lowering.stablehlo.functions import Function
+from lowering.stablehlo.registry import TensorType
+from lowering.stablehlo.sizes import Ranges, Size
+from lowering.stablehlo.tensor import Tensor
 
 
 @dataclass(frozen=True)

@@ -9,15 +9,15 @@ import torch
 from torch import fx
 from torch_mlir import ir
 
-from lowering.capture import contract
-from lowering.capture.op_regions import attribute_of
-from lowering.capture.training import named_arguments
-from lowering.importer import attributes
+from lowering.capture.composites.op_regions import attribute_of
+from lowering.capture.graphs.nodes import named_arguments
 from lowering.importer.bodies import Bodies, Body
-from lowering.importer.functions import apply_rule
-from lowering.importer.registry import Call, Refusal
 from lowering.importer.rules.resize import is_channels_last_nearest
-from lowering.importer.tensor import Tensor
+from lowering.program import contract
+from lowering.stablehlo import attributes
+from lowering.stablehlo.functions import apply_rule
+from lowering.stablehlo.registry import Call, Refusal
+from lowering.stablehlo.tensor import Tensor
 
 VERSION = 1
 _TYPED_FFI = 4  # The custom call API whose configuration is a dictionary.

@@ -11,33 +11,29 @@ from torch import fx
 from torch.utils import _pytree as pytree
 from torch_mlir import ir
 
-from lowering.capture import markers
-from lowering.capture.custom_ops import is_custom
-from lowering.capture.markers import Region
-from lowering.capture.origin import Origin, Problem
-from lowering.capture.outcomes import Trail
+from lowering.capture.composites import markers
+from lowering.capture.composites.custom_ops import is_custom
+from lowering.capture.composites.markers import Region
+from lowering.capture.composites.outcomes import Trail
 from lowering.errors import UnsupportedError
-from lowering.importer import control, limits, printing, problems
+from lowering.importer import limits, problems
 from lowering.importer.bodies import Bodies
-from lowering.importer.builder import Builder
 from lowering.importer.cases import Argument, Case, Main
 from lowering.importer.composites import write_composite, write_custom_call
-from lowering.importer.functions import Function, apply_rule
-from lowering.importer.numerics.pairs import as_complex
-from lowering.importer.registry import Call, Refusal, Subgraph
 from lowering.importer.rules import RULES
 from lowering.importer.scopes import Scopes
-from lowering.importer.sizes import Facts
 from lowering.importer.symbols import Symbols, is_number
-from lowering.importer.tensor import Tensor
-from lowering.importer.torch_mlir_api import (
-    COMPLEX_NUMBER,
-    TorchModule,
-    import_graph,
-    location,
-    new_context,
-)
-from lowering.program import Composite
+from lowering.importer.torch_mlir_api import COMPLEX_NUMBER, TorchModule, import_graph
+from lowering.program.data import Composite
+from lowering.program.origin import Origin, Problem
+from lowering.stablehlo import control, printing
+from lowering.stablehlo.bindings import location, new_context
+from lowering.stablehlo.builder import Builder
+from lowering.stablehlo.functions import Function, apply_rule
+from lowering.stablehlo.numerics.pairs import as_complex
+from lowering.stablehlo.registry import Call, Refusal, Subgraph
+from lowering.stablehlo.sizes import Facts
+from lowering.stablehlo.tensor import Tensor
 
 # The importer's own casts between kinds of number. Rules promote numbers themselves.
 _NUMBER_CASTS = ("torch.prim.NumToTensor.Scalar", "torch.aten.Int.bool", "torch.aten.Float.bool")

@@ -14,7 +14,7 @@ import torch
 from numpy.polynomial import chebyshev
 from torch.utils._python_dispatch import _disable_current_modes
 
-from lowering.importer.tensor import Tensor, where
+from lowering.stablehlo.tensor import Tensor, where
 
 _POINTS = 384
 _MOST_TERMS = 32

@@ -5,11 +5,11 @@ from typing import Any
 import sympy
 from torch.utils._sympy.functions import ToFloat
 
+from lowering.calling.signature import LARGEST_SIZE
 from lowering.errors import TOO_LARGE
-from lowering.importer import sizes
-from lowering.importer.registry import Call
-from lowering.importer.tensor import Tensor
-from lowering.signature import LARGEST_SIZE
+from lowering.stablehlo import sizes
+from lowering.stablehlo.registry import Call
+from lowering.stablehlo.tensor import Tensor
 
 _ELEMENT_LIMIT = 2**48  # No machine has the addresses.
 

@@ -5,10 +5,10 @@ from typing import Any
 import torch
 from torch import fx
 
-from lowering.capture.origin import Origin, Problem
 from lowering.errors import UnsupportedError
-from lowering.importer.attributes import ELEMENT_TYPES
-from lowering.importer.registry import Refusal
+from lowering.program.origin import Origin, Problem
+from lowering.stablehlo.attributes import ELEMENT_TYPES
+from lowering.stablehlo.registry import Refusal
 
 _OUTSIDE = "compute it outside the exported model"
 

@@ -8,10 +8,10 @@ from typing import Any
 import sympy
 from torch_mlir import ir
 
-from lowering.capture.markers import Region
+from lowering.capture.composites.markers import Region
 from lowering.importer.bodies import Bodies, Body
-from lowering.importer.builder import Builder
-from lowering.importer.tensor import Tensor
+from lowering.stablehlo.builder import Builder
+from lowering.stablehlo.tensor import Tensor
 
 
 @dataclass

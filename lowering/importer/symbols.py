@@ -11,12 +11,12 @@ from typing import Any
 import sympy
 import torch
 
-from lowering.capture.constraints import linear_form
-from lowering.importer import sizes
-from lowering.importer.builder import Builder
-from lowering.importer.registry import TensorType
-from lowering.importer.sizes import Facts
-from lowering.importer.tensor import Tensor, where
+from lowering.calling.symbolic import linear_form
+from lowering.stablehlo import sizes
+from lowering.stablehlo.builder import Builder
+from lowering.stablehlo.registry import TensorType
+from lowering.stablehlo.sizes import Facts
+from lowering.stablehlo.tensor import Tensor, where
 
 _NUMBER_DTYPES = {
     (bool, torch.SymBool): torch.bool,

@@ -1,7 +1,6 @@
-"""Every use of torch-mlir's private API: the FX importer's hooks and the StableHLO bindings."""
+"""Imports a graph into the Torch dialect. Every use of the FX importer's private hooks is here."""
 
 import operator
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,14 +9,10 @@ import torch
 from torch import fx
 from torch.utils import _pytree as pytree
 from torch_mlir import ir
-from torch_mlir._mlir_libs import _stablehlo as stablehlo
-from torch_mlir.dialects import torch as torch_dialect
 from torch_mlir.extras import fx_importer
 
-from lowering.capture.origin import Origin
-from lowering.errors import ArgumentError, UnsupportedError
-
-__all__ = ["TorchModule", "import_graph", "location", "new_context", "serialize", "stablehlo"]
+from lowering.program.origin import Origin
+from lowering.stablehlo.bindings import location, new_context
 
 COMPLEX_NUMBER = "torch.complex_number"  # The Torch dialect has no constant for one.
 # The importer lacks one of PyTorch's numbers for these, and has the others wrong.
@@ -44,54 +39,6 @@ class TorchModule:
 
     def __str__(self) -> str:
         return str(self.module.operation.get_asm(enable_debug_info=True, use_local_scope=True))
-
-
-def new_context() -> ir.Context:
-    context = ir.Context()
-    context.enable_multithreading(False)
-    torch_dialect.register_dialect(context)
-    stablehlo.register_dialect(context)
-    context.dialects["stablehlo"]  # Looking a dialect up loads it.
-    return context
-
-
-def location(origin: Origin, context: ir.Context) -> ir.Location:
-    source = None
-    if origin.file:
-        source = ir.Location.file(origin.file, origin.line, 0, context=context)
-    in_module = ir.Location.name(origin.module, source, context=context)
-    return ir.Location.name(origin.node, in_module, context=context)
-
-
-def serialize(text: str, version: str) -> bytes:
-    oldest, newest = stablehlo.get_minimum_version(), stablehlo.get_current_version()
-    if not (
-        isinstance(version, str)
-        and re.fullmatch(r"[0-9]+\.[0-9]+\.[0-9]+", version)
-        and _numbers(oldest) <= _numbers(version) <= _numbers(newest)
-    ):
-        raise ArgumentError(
-            f"argument 'version': expected a StableHLO version from '{oldest}' to '{newest}', "
-            f"got {version!r}"
-        )
-    messages = []
-
-    def record(diagnostic: ir.Diagnostic) -> bool:
-        messages.append(diagnostic.message)
-        return True
-
-    with new_context() as context, context.attach_diagnostic_handler(record):
-        try:
-            return bytes(stablehlo.serialize_portable_artifact(ir.Module.parse(text), version))
-        except ValueError as error:
-            reason = messages[0][:200] if messages else error
-            raise UnsupportedError(
-                f"StableHLO {version} cannot hold this program ({reason}); ask for a newer version"
-            ) from error
-
-
-def _numbers(version: str) -> list[int]:
-    return [int(part) for part in version.split(".")]
 
 
 def import_graph(graph: fx.Graph, context: ir.Context | None = None) -> TorchModule:

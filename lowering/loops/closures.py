@@ -16,8 +16,8 @@ from torch.export import _trace  # Its names may not exist yet: importing it imp
 from torch.fx.experimental import proxy_tensor
 from torch.utils import _pytree as pytree
 
+from lowering.capture.tracing.scalar_indices import ScalarIndices
 from lowering.loops import contract, shapes
-from lowering.loops.indexing import ScalarIndices
 
 
 def trace_body(

@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
-from lowering.capture.origin import current_place
 from lowering.errors import ArgumentError, CheckError
+from lowering.program.origin import current_place
 
 NAME = "lowering.loop_for"
 

@@ -15,8 +15,8 @@ from torch._dynamo.variables.base import VariableTracker
 from torch._dynamo.variables.builder import wrap_fx_proxy
 
 from lowering.capture.patches.scalar_outputs import sizes_from_data
+from lowering.capture.tracing.scalar_indices import ScalarIndices
 from lowering.loops import contract, shapes
-from lowering.loops.indexing import ScalarIndices
 from lowering.loops.op import LOOP_FOR
 
 

@@ -20,7 +20,7 @@ from torch.fx.experimental.proxy_tensor import (
 )
 
 from lowering.loops import closures, contract, eager, shapes, side_effects
-from lowering.saved_ops import LOOP_FOR
+from lowering.loops.declaration import LOOP_FOR
 
 LOOP_FOR.py_impl(DispatchKey.CompositeExplicitAutograd)(eager.run)
 LOOP_FOR.py_impl(FakeTensorMode)(shapes.fake_results)

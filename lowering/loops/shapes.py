@@ -9,9 +9,9 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental import symbolic_shapes
 from torch.utils import _pytree as pytree
 
+from lowering.capture.tracing.scalar_indices import ScalarIndices
 from lowering.loops import contract
 from lowering.loops.contract import Layout
-from lowering.loops.indexing import ScalarIndices
 
 
 def unknown_index() -> torch.Tensor:

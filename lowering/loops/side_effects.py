@@ -12,9 +12,9 @@ from torch import fx
 from torch._subclasses import FakeTensor
 from torch.utils import _pytree as pytree
 
-from lowering.capture import digests
+from lowering.capture.graphs import digests
+from lowering.capture.objects.snapshot import Change, Snapshot, is_same
 from lowering.capture.python_state.unknown import Doubt, Unknown
-from lowering.capture.snapshot import Change, Snapshot, is_same
 from lowering.loops import contract
 
 Body = tuple[fx.GraphModule, list[Any], Any]  # Its graph, that graph's operands, and its result.

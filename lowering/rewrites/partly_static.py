@@ -10,8 +10,7 @@ import numpy as np
 import torch
 from torch_mlir import ir
 
-from lowering.importer import attributes
-from lowering.rewrites import blocks
+from lowering.stablehlo import attributes, blocks
 
 # An attribute, so that an op's copies have it too.
 _OLD_TYPES = "lowering.operand_types"

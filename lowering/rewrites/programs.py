@@ -2,7 +2,6 @@
 
 import dataclasses
 import difflib
-import warnings
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -10,35 +9,34 @@ from typing import Any
 import torch
 from torch_mlir import ir
 
-from lowering import local_paths
-from lowering.capture import contract
-from lowering.capture.outcomes import CUSTOM_CALL
-from lowering.capture.selection import find_op
+from lowering.calling.signature import TensorSpec
 from lowering.errors import ArgumentError, UnsupportedError
-from lowering.foreign import simpler_ops
-from lowering.importer import printing
-from lowering.importer.torch_mlir_api import new_context, serialize
-from lowering.portable_folder import PaddedSize
-from lowering.preserve import DEFAULT_PRESERVE
-from lowering.program import Program
-from lowering.report import SourceOp
-from lowering.rewrites import inlining, shapes, weights
+from lowering.program import contract
+from lowering.program.contract import find_op
+from lowering.program.data import ProgramData
+from lowering.program.portable_folder import PaddedSize, write_portable_folder
+from lowering.program.preserve import DEFAULT_PRESERVE
+from lowering.program.source_ops import CUSTOM_CALL, SourceOp
+from lowering.rewrites import shapes, simpler_ops
 from lowering.rewrites.padding.functions import has_dynamic_sizes, pad_module
-from lowering.signature import TensorSpec
+from lowering.stablehlo import inlining, printing, weights
+from lowering.stablehlo.bindings import new_context, serialize
+from lowering.support import local_paths
+from lowering.support.notices import warn
 
 
-def specialize(program: Program, given: Any) -> Program:
-    signature = program._signature
+def specialize(program: ProgramData, given: Any) -> ProgramData:
+    signature = program.signature
     inputs = signature.resolve_shapes(given)
     if not signature.ranges:
-        return program._replace()
-    with parsed(program._checked_text) as module:
+        return program.replace()
+    with parsed(program.checked_text) as module:
         specs = [TensorSpec(name, x.dtype, tuple(x.shape)) for name, x in program.weights.items()]
         specs += signature.with_shapes(inputs, [x.shape for x in signature.outputs]).inputs
         outputs = shapes.fix_shapes(module, [spec.real_shape for spec in specs])
         if any(0 in shape for shape in inputs):
             simpler_ops.simplify(module)  # The importer writes no op on a tensor known to be empty.
-        examples = program._example_inputs
+        examples = program.example_inputs
         examples_fit = examples is not None and [tuple(x.shape) for x in examples] == inputs
         return finish(
             program,
@@ -48,37 +46,41 @@ def specialize(program: Program, given: Any) -> Program:
         )
 
 
-def inline(program: Program, keep: Any) -> Program:
-    with parsed(program._checked_text) as module:
+def inline(program: ProgramData, keep: Any) -> ProgramData:
+    with parsed(program.checked_text) as module:
         kept, notes = _select(keep, inlining.composite_names(module))
         for note in notes:
-            warnings.warn(note, stacklevel=3)
+            warn(note)
         inlining.inline_composites(module, kept)
-        source_ops = [op if op.composite in kept else inlined(op) for op in program._source_ops]
-        return finish(program, module, source_ops=source_ops, notes=(*program._notes, *notes))
+        source_ops = [op if op.composite in kept else inlined(op) for op in program.source_ops]
+        return finish(program, module, source_ops=source_ops, notes=(*program.notes, *notes))
 
 
-def portable(program: Program, version: str, embed_weights: bool) -> tuple[bytes, list[PaddedSize]]:
+def portable(program: ProgramData, version: str, path: Any, embed_weights: bool) -> bytes:
     text, padded = _with_static_buffers(program)
+    embedded = program.constants() if embed_weights else {}
     if embed_weights:
         with parsed(text) as module:
-            weights.embed_weights(module, list(program._constants().values()))
+            weights.embed_weights(module, list(embedded.values()))
             text = printing.text_of(module)
-    return serialize(text, version), padded
+    artifact = serialize(text, version)
+    if path is not None:
+        rest = {name: x for name, x in program.weights.items() if name not in embedded}
+        write_portable_folder(path, artifact, version, rest, program.signature, padded)
+    return artifact
 
 
-def _with_static_buffers(program: Program) -> tuple[str, list[PaddedSize]]:
-    if not program._signature.ranges:
-        with parsed(program._checked_text) as module:
+def _with_static_buffers(program: ProgramData) -> tuple[str, list[PaddedSize]]:
+    if not program.signature.ranges:
+        with parsed(program.checked_text) as module:
             try:
                 if has_dynamic_sizes(module.operation):
                     padded = pad_module(module)
                     return local_paths.from_module(printing.text_of(module)), padded
             except UnsupportedError as error:
-                warnings.warn(
+                warn(
                     "the artifact keeps sizes that depend on data, which XLA and IREE refuse, "
-                    f"because of {error}",
-                    stacklevel=4,
+                    f"because of {error}"
                 )
     return str(program), []
 
@@ -92,12 +94,12 @@ def parsed(text: str) -> Iterator[ir.Module]:
             raise UnsupportedError(f"StableHLO refuses the rewritten program: {error}") from error
 
 
-def finish(program: Program, module: ir.Module, **changes: Any) -> Program:
+def finish(program: ProgramData, module: ir.Module, **changes: Any) -> ProgramData:
     printing.tidy(module)
     module.operation.verify()
     checked_text = printing.text_of(module)
     printing.remove_checks(module)
-    return program._replace(
+    return program.replace(
         text=printing.text_of(module),
         checked_text=checked_text,
         composites=printing.composites_of(module),

@@ -13,13 +13,13 @@ import torch
 from torch_mlir import ir
 from torch_mlir.passmanager import PassManager
 
-from lowering.capture.contract import OPERAND_NAMES
 from lowering.errors import UnsupportedError
-from lowering.importer import attributes, printing
-from lowering.importer.builder import CHECK_TARGET
-from lowering.rewrites import blocks, partly_static, torch_ops
+from lowering.program.contract import OPERAND_NAMES
+from lowering.rewrites import partly_static, torch_ops
 from lowering.rewrites.partly_static import is_static, restore_operands
-from lowering.rewrites.trial import Trials
+from lowering.stablehlo import attributes, blocks, printing
+from lowering.stablehlo.builder import CHECK_TARGET
+from lowering.stablehlo.trial import Trials
 
 
 def fix_shapes(module: ir.Module, shapes: Sequence[Sequence[Any]]) -> list[tuple[Any, ...]]:

@@ -9,12 +9,10 @@ from torch._subclasses import FakeTensorMode
 from torch.utils import _pytree as pytree
 from torch_mlir import ir
 
-from lowering.capture.contract import OPERAND_NAMES
-from lowering.capture.selection import find_op
 from lowering.errors import UnsupportedError
-from lowering.importer import attributes
-from lowering.importer.printing import to_python
-from lowering.rewrites import blocks
+from lowering.program.contract import OPERAND_NAMES, find_op
+from lowering.stablehlo import attributes, blocks
+from lowering.stablehlo.printing import to_python
 
 
 def operand_names(settings: ir.DictAttr) -> list[str]:

@@ -1,5 +1,5 @@
 // The part of NVIDIA's cuda.h that the runtime needs, so that building it takes
-// no toolkit. test/cuda/driver/Declarations.cpp compares the two.
+// no toolkit. test/codegen/cuda/driver/Declarations.cpp compares the two.
 
 #ifndef LOWERING_RUNTIME_CUDA_DRIVERTYPES_H
 #define LOWERING_RUNTIME_CUDA_DRIVERTYPES_H

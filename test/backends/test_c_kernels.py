@@ -6,8 +6,9 @@ from torch.export import Dim
 from torch.testing import assert_close
 
 import lowering
-from lowering import CKernel, CpuBackend, profiling
-from lowering.toolchain import runtime_folder
+from lowering import CKernel, CpuBackend
+from lowering.codegen.toolchain import runtime_folder
+from lowering.execution import profiling
 
 pytestmark = pytest.mark.usefixtures("guarded")
 
@@ -87,7 +88,7 @@ def test_an_object_needs_no_compiler(source, monkeypatch):
 
 def test_a_profile_has_the_generated_kernels(backend):
     fast = lowering.compile(lambda x: step(x).exp(), (X,), target=backend)
-    profile = profiling.record(fast._runnable_main(), fast._artifact.manifest, [X])[1]
+    profile = profiling.record(fast.runnable_main(), fast.artifact.manifest, [X])[1]
     assert [event.site.kernel for event in profile.events] == [x.name for x in fast.kernels]
 
 

@@ -14,7 +14,7 @@ from torch import nn
 
 import lowering
 from lowering import cli
-from lowering.tuning import tuner
+from lowering.tools.tuning import tuner
 
 
 class Block(nn.Module):

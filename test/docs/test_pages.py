@@ -5,7 +5,7 @@ import pytest
 from docs.pages import PAGES, ROOT
 
 from docs import pass_reference
-from lowering.toolchain import find_tool
+from lowering.codegen.toolchain import find_tool
 
 
 def test_the_pass_reference_is_current():

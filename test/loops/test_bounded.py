@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from extent import EVERY_CASE
 from loop_cases import Function, example, inputs
-from portable.consumers import on_iree, on_xla
+from rewrites.consumers import on_iree, on_xla
 from torch.export import Dim
 from torch.testing import assert_close
 from torch.utils._pytree import tree_leaves

@@ -5,14 +5,14 @@ import copy
 import torch
 from torch.utils import _pytree as pytree
 
-from lowering import caches
+from lowering.capture.patches.containers import seeing_into_caches
 
 TOLERANCE = 1e-4
 
 
 def tensor_pairs(actual, expected):
     """Everything else in the two outputs must be the same."""
-    with caches.registered():
+    with seeing_into_caches():
         (got, got_structure), (wanted, structure) = map(pytree.tree_flatten, (actual, expected))
         assert got_structure == structure
     assert all(isinstance(b, torch.Tensor) or a == b for a, b in zip(got, wanted, strict=True))

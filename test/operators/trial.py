@@ -17,7 +17,7 @@ from operators.results import CRASH, NOT_COUNTED, PASS, REFUSED, WRONG, Result
 from torch._export import utils as export_utils
 
 import lowering
-from lowering.capture.trace import quietly
+from lowering.capture.tracing.trace import quietly
 
 # Refusals that report a fault of ours, and no limit.
 _FAULTS = re.compile("does not handle these arguments|cannot import its arguments")

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import safetensors.torch
 import torch
-from driver.test_from_c import assert_refused, build, run
+from execution.test_from_c import assert_refused, build, run
 from interpreter import evaluate
 from released.model import Model, arguments
 from torch.testing import assert_close
@@ -15,11 +15,11 @@ from torch.utils._pytree import tree_leaves
 from torch_mlir import ir
 
 import lowering
-from lowering.artifact import read_artifact
 from lowering.cli import main
-from lowering.importer.torch_mlir_api import new_context, stablehlo
-from lowering.program import load_program
-from lowering.target import why_not_runnable
+from lowering.execution.artifact import read_artifact
+from lowering.machine.target import why_not_runnable
+from lowering.program.data import load_program
+from lowering.stablehlo.bindings import new_context, stablehlo
 
 SAVED = Path(__file__).parent / "Inputs/0.1.0"
 CHECK = r"aten.embedding.default at model.py:24 in module 'table': index out of bounds"
@@ -91,7 +91,7 @@ def test_the_program(tmp_path):
     program = load_program(SAVED / "program")
     assert {"released.gate", "aten.gelu.default"} <= {x.name for x in program.composites}
     assert "model.py:25" in program.explain()
-    assert_close(program._example_inputs, arguments(6))
+    assert_close(program.example_inputs, arguments(6))
     program.save(tmp_path / "again")
     assert_acts_as(lowering.compile(tmp_path / "again"), Model())
     static = lowering.compile(program.specialize(arguments(8)).inline())

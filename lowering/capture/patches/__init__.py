@@ -1,7 +1,7 @@
 """Every patch of torch, one module per subject. Importing this registers them all.
 
 The function that is decorated with `@patch` returns a context, most often from `replaced`. The
-patch `name` in `subject.py` needs a `test_name_is_needed` in `test/patches/test_subject.py`.
+patch `name` in `subject.py` needs a `test_name_is_needed` in `test_subject.py`.
 """
 
 import importlib

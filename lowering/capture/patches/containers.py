@@ -7,8 +7,13 @@ from typing import Any
 from torch.fx import _pytree as fx_pytree
 from torch.utils import _pytree as pytree
 
+from lowering.calling import hf_caches
 from lowering.capture.patches import lock
 from lowering.capture.patches.registry import Context, patch, replaced
+
+
+def seeing_into_caches() -> Context:
+    return registered(hf_caches.classes(), hf_caches.register)
 
 
 @contextlib.contextmanager

@@ -9,7 +9,7 @@ from torch.fx.experimental import proxy_tensor
 from torch.fx.experimental.sym_node import SymNode
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
-from lowering.capture import validation
+from lowering.capture.objects import validation
 from lowering.capture.patches.registry import Context, Stage, patch, replaced
 
 

@@ -15,8 +15,8 @@ from torch.export import _trace
 from torch.fx.experimental import _config, sym_node, symbolic_shapes
 from torch.fx.experimental.symbolic_shapes import has_free_symbols
 
-from lowering.capture.origin import is_user_file
 from lowering.capture.patches.registry import Context, Stage, patch, replaced
+from lowering.program.origin import is_user_file
 
 
 @patch()

@@ -5,8 +5,8 @@ from typing import Any
 
 import torch
 
-from lowering.capture.origin import is_generated, is_user_file, replayed_frames
 from lowering.capture.patches.registry import Context, Stage, patch, replaced
+from lowering.program.origin import is_generated, is_user_file, replayed_frames
 
 _ENTRY = (torch.export.__file__, "export")
 

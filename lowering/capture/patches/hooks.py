@@ -8,8 +8,8 @@ from torch import fx, nn
 from torch._dynamo.variables import TensorVariable
 from torch._export.non_strict_utils import _NonStrictTorchFunctionHandler
 
-from lowering.capture.origin import is_user_file
 from lowering.capture.patches.registry import Context, patch, replaced
+from lowering.program.origin import is_user_file
 
 
 @patch()

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from torch.export import ExportedProgram
 
-from lowering.capture import memory
+from lowering.capture.graphs import memory
 from lowering.capture.python_state.plan import Plan
 
 _T = TypeVar("_T")

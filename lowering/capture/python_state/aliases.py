@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import fx
 
-from lowering.capture import memory
-from lowering.capture.assignments import Pair
+from lowering.capture.graphs import memory
+from lowering.capture.objects.assignments import Pair
 from lowering.capture.python_state import forms, recipes
 from lowering.capture.python_state.plan import Plan, Replanned, Treatment
 

@@ -11,14 +11,14 @@ import torch
 from torch import fx
 from torch.utils import _pytree as pytree
 
-from lowering.capture import assignments, python_builtins, tables
-from lowering.capture.arguments import Arguments
-from lowering.capture.assignments import Assignments
-from lowering.capture.origin import is_user_file
+from lowering.capture.objects import assignments, python_builtins, tables
+from lowering.capture.objects.assignments import Assignments
+from lowering.capture.objects.snapshot import Cell, Record, Snapshot
 from lowering.capture.patches import hooks
 from lowering.capture.patches.registry import replaced
 from lowering.capture.python_state import disguises, forms, lines, recipes, variables
 from lowering.capture.python_state.aliases import Aliases
+from lowering.capture.python_state.arguments import Arguments
 from lowering.capture.python_state.forms import Form, Phase
 from lowering.capture.python_state.plan import (
     MOST_CALLS,
@@ -29,8 +29,8 @@ from lowering.capture.python_state.plan import (
     Treatment,
 )
 from lowering.capture.python_state.stand_ins import StandIns
-from lowering.capture.python_state.unknown import Doubt, is_unknown
-from lowering.capture.snapshot import Cell, Record, Snapshot
+from lowering.capture.python_state.unknown import Doubt, is_unknown, report_use
+from lowering.program.origin import is_user_file
 
 
 @dataclass(frozen=True)
@@ -280,7 +280,7 @@ class Calls:
             )
         output, returned, edits = self._arguments.settle(output)
         for leaf in filter(is_unknown, pytree.tree_leaves(output)):
-            leaf._fail()
+            report_use(leaf)
         self._drop_outgrown(self._held)
         changes = list(self._held.changes())
         written = assignments.replacements(changes, self._held)

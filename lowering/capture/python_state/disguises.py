@@ -10,10 +10,10 @@ from typing import Any
 import torch
 from torch.fx.experimental.symbolic_shapes import guard_scalar
 
-from lowering.capture import askers
-from lowering.capture.origin import is_user_file
+from lowering.capture.objects import askers
+from lowering.capture.objects.snapshot import Snapshot
 from lowering.capture.patches.registry import replaced
-from lowering.capture.snapshot import Snapshot
+from lowering.program.origin import is_user_file
 
 _PLAIN: dict[type, Any] = {torch.SymInt: 0, torch.SymFloat: 0.0, torch.SymBool: False}
 _FUNCTIONS = ("sqrt", "exp", "log", "log2", "log10", "log1p", "sin", "cos", "tan", "tanh")

@@ -11,13 +11,13 @@ from torch.export import ExportedProgram
 from torch.fx.experimental.sym_node import SymNode
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
-from lowering.capture.assignments import Assignments
-from lowering.capture.origin import is_user_file
+from lowering.capture.objects.assignments import Assignments
 from lowering.capture.python_state import forms, joining
 from lowering.capture.python_state.calls import Calls
 from lowering.capture.python_state.plan import Plan, Refusal, Replanned
 from lowering.capture.python_state.unknown import Unknown
 from lowering.errors import ExportError
+from lowering.program.origin import is_user_file
 
 _MOST_EXPORTS = 48
 

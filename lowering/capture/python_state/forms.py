@@ -16,11 +16,11 @@ import torch
 from torch import fx
 from torch.fx.experimental.symbolic_shapes import is_concrete_int
 
-from lowering.capture import tables
+from lowering.capture.objects import tables
+from lowering.capture.objects.snapshot import Cell, Snapshot, join
 from lowering.capture.python_state import recipes
 from lowering.capture.python_state.plan import Plan, Treatment
-from lowering.capture.python_state.unknown import generator_of, is_iterator, is_unknown
-from lowering.capture.snapshot import Cell, Snapshot, join
+from lowering.capture.python_state.unknown import generator_of, is_iterator, is_unknown, report_use
 
 NUMBERS: dict[type, type] = {int: int, torch.SymInt: int, float: float, torch.SymFloat: float}
 DTYPES = {int: torch.int64, float: torch.float64}
@@ -126,7 +126,7 @@ class Describer:
         treatment, kind = self._plan.treatment(path), type(value)
         if is_unknown(value):
             if treatment == Treatment.LISTED:
-                value._fail()
+                report_use(value)
             return self._drop(path, vars(value)["kind_"])
         if value is None or value is tables.ABSENT:
             return Fixed(path, value is None, value)

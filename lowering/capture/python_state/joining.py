@@ -9,7 +9,7 @@ from torch import fx
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind
 
-from lowering.capture import digests, memory, source
+from lowering.capture.graphs import digests, editing, memory
 from lowering.capture.python_state import forms, recipes
 from lowering.capture.python_state.calls import Calls, Fork
 from lowering.capture.python_state.variables import CALL, PHASE, ROLE, VARIABLE
@@ -64,7 +64,7 @@ class _Joiner:
         else:
             self._branch(tree, example)
         self._drop_unused_constants()
-        source.finish_editing(self._program)
+        editing.finish_editing(self._program)
 
     def _simplified(self, tree: Fork | int) -> tuple[Fork | int, Any]:
         """Without the forks whose sides do the same, and with a digest of what it does."""
@@ -97,7 +97,7 @@ class _Joiner:
             ours = [node for node in reads if node.meta[VARIABLE] == name]
             with self._fake_mode:
                 fake = torch.empty(shape, dtype=dtype)
-            self._buffers[name] = source.add_constant(self._program, "variable", tensor, fake)
+            self._buffers[name] = editing.add_constant(self._program, "variable", tensor, fake)
             seen.paths[id(tensor)] = self._phase_name() if name == PHASE else name
             seen.variables += (seen.paths[id(tensor)],)
             for node in ours:
@@ -293,7 +293,7 @@ def _parts(nodes: list[fx.Node]) -> dict[int | None, list[fx.Node]]:
     for node in nodes:
         if node.op != "call_function":
             continue
-        if node.target is source.AUTOCAST_SWITCHES[0]:
+        if node.target is editing.AUTOCAST_SWITCHES[0]:
             calls[node] = next(x.meta[CALL] for x in nodes if x > node and CALL in x.meta)
         elif CALL in node.meta:
             calls[node] = node.meta[CALL]
@@ -309,6 +309,6 @@ def joined(program: ExportedProgram, calls: Calls, example: list[Any]) -> Export
     """`example` has the leaves of the model's arguments."""
     if calls.tree is None:
         return program
-    program = source.flat_copy(program)
+    program = editing.flat_copy(program)
     _Joiner(program, calls).join(example)
     return program

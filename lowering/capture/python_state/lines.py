@@ -7,9 +7,9 @@ import types
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from lowering.capture.origin import is_user_file
-from lowering.capture.snapshot import Cell, Record, is_same
-from lowering.capture.tables import ABSENT
+from lowering.capture.objects.snapshot import Cell, Record, is_same
+from lowering.capture.objects.tables import ABSENT
+from lowering.program.origin import is_user_file
 
 
 def running() -> str:

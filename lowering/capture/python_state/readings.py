@@ -16,8 +16,8 @@ import types
 from collections.abc import Iterator
 from typing import Any
 
-from lowering.capture.origin import is_user_file
 from lowering.capture.patches.registry import replaced, switched
+from lowering.program.origin import is_user_file
 
 SKEWS = (1, 2)
 DATE_READERS = frozenset({"now", "utcnow"})  # `today` asks `time.time`.

@@ -13,7 +13,7 @@ import torch
 from torch import fx
 from torch.fx.experimental import proxy_tensor
 
-from lowering.capture import digests, memory
+from lowering.capture.graphs import digests, memory
 
 
 def tracer() -> Any:

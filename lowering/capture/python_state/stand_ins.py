@@ -10,14 +10,14 @@ from typing import Any, NoReturn
 import numpy as np
 import torch
 
-from lowering.capture.origin import is_user_file
+from lowering.capture.objects.snapshot import CACHED_FUNCTION, Snapshot
 from lowering.capture.patches.registry import replaced
 from lowering.capture.python_state import lines, unknown
 from lowering.capture.python_state.plan import Plan, Refusal, Treatment
 from lowering.capture.python_state.readings import DATE_READERS, Readings
 from lowering.capture.python_state.unknown import Doubt
-from lowering.capture.snapshot import CACHED_FUNCTION, Snapshot
 from lowering.errors import ExportError
+from lowering.program.origin import is_user_file
 
 
 class StandIns:

@@ -14,8 +14,8 @@ import numpy as np
 import torch
 from torch.utils import _pytree as pytree
 
-from lowering.capture import askers, python_builtins
-from lowering.capture.origin import is_user_file
+from lowering.capture.objects import askers, python_builtins
+from lowering.program.origin import is_user_file
 
 _GENERATORS = (random.Random, np.random.RandomState, np.random.Generator)
 # No operation on one of these gives None, which `is` would tell from a stand-in unseen.
@@ -82,21 +82,21 @@ class Unknown:
 
     def __bool__(self) -> bool:
         doubt = vars(self)["doubt_"]
-        return doubt.guess(doubt) if vars(self)["kind_"] in (int, float) else self._fail()
+        return doubt.guess(doubt) if vars(self)["kind_"] in (int, float) else report_use(self)
 
     def __len__(self) -> int:
         doubt = vars(self)["doubt_"]
         asker = sys._getframe(1 + (sys._getframe(1).f_globals is vars(python_builtins)))
         if not askers.is_only_ordered(askers.surroundings(asker)):
-            self._fail()
+            report_use(self)
         return sys.maxsize * doubt.guess(doubt)
 
     def __next__(self) -> Any:
         is_endless = vars(self)["kind_"] is itertools.count
-        return Unknown(float, vars(self)["doubt_"]) if is_endless else self._fail()
+        return Unknown(float, vars(self)["doubt_"]) if is_endless else report_use(self)
 
     def __iadd__(self, other: Any) -> Any:
-        return self._fail() if vars(self)["doubt_"].is_shared else self
+        return report_use(self) if vars(self)["doubt_"].is_shared else self
 
     def __add__(self, other: Any) -> Any:
         return self if issubclass(vars(self)["kind_"], list | tuple) else self._derived(other)
@@ -108,16 +108,18 @@ class Unknown:
         is_method = name.startswith("__")
         writes = name.startswith(("__i", "__set")) if is_method else name.endswith("_")
         if writes or "out" in (kwargs or {}):
-            unknown._fail()
+            report_use(unknown)
         return Unknown(torch.Tensor, vars(unknown)["doubt_"])
 
     def _derived(self, *others: Any, **_: Any) -> Any:
         if vars(self)["doubt_"].is_shared or not issubclass(vars(self)["kind_"], _NUMERIC):
-            self._fail()
+            report_use(self)
         return Unknown(vars(self)["kind_"], vars(self)["doubt_"])
 
-    def _fail(self, *_: Any, **__: Any) -> Any:
-        return vars(self)["doubt_"].fail()
+
+def report_use(unknown: Unknown, *_: Any, **__: Any) -> Any:
+    """It is no method, since the model may ask for an attribute of any name."""
+    return vars(unknown)["doubt_"].fail()
 
 
 def _only_in_a_message(value: Any) -> Callable[..., Any]:
@@ -125,7 +127,7 @@ def _only_in_a_message(value: Any) -> Callable[..., Any]:
         frame = sys._getframe(1)
         is_others = isinstance(value, str) and not is_user_file(frame.f_code.co_filename)
         is_logged = frame.f_globals is vars(logging) or askers.is_writing_a_message(frame)
-        return value if is_others or is_logged else unknown._fail()
+        return value if is_others or is_logged else report_use(unknown)
 
     return convert
 
@@ -134,7 +136,7 @@ for _name in (*_OPERATORS, "call"):
     if f"__{_name}__" not in vars(Unknown):
         setattr(Unknown, f"__{_name}__", Unknown._derived)
 for _name in _READS:
-    setattr(Unknown, f"__{_name}__", Unknown._fail)
+    setattr(Unknown, f"__{_name}__", report_use)
 for _name, _value in _CONVERSIONS.items():
     setattr(Unknown, f"__{_name}__", _only_in_a_message(_value))
 
@@ -152,7 +154,7 @@ class _UnknownFraction(Unknown):
 
     # A draw is as good as never exactly 0.
     __le__, __gt__ = __lt__, __ge__
-    __hash__ = Unknown._fail
+    __hash__ = report_use
 
 
 class Generator:

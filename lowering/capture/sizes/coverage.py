@@ -7,7 +7,7 @@ from typing import Any
 
 import sympy
 
-from lowering.capture.constraints import Ranges, linear_form
+from lowering.calling.symbolic import Ranges, linear_form
 from lowering.capture.sizes import witnesses
 from lowering.errors import UnsupportedError
 

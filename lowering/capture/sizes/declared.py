@@ -10,11 +10,11 @@ import torch
 from torch.export import Dim, ExportedProgram, dynamic_shapes
 from torch.utils import _pytree as pytree
 
-from lowering import formula
-from lowering.capture import extent
-from lowering.capture.constraints import Ranges, linear_form, to_formula
-from lowering.capture.trace import as_module
+from lowering.calling.symbolic import Ranges, linear_form, to_formula
+from lowering.capture.tracing import extent
+from lowering.capture.tracing.trace import as_module
 from lowering.errors import ExportError
+from lowering.support import formula
 
 Point = Mapping[sympy.Symbol, int]  # A value for each symbol.
 

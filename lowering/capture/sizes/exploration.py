@@ -8,13 +8,14 @@ from typing import Any, Generic, TypeVar
 import sympy
 from torch._prims_common import is_contiguous_or_false
 
-from lowering.capture import constraints, layouts
+from lowering.capture.functional import layouts
+from lowering.capture.graphs import constraints
 from lowering.capture.patches.fake_inputs import bodies_for_any_size, plain_answers, symbolic_inputs
 from lowering.capture.sizes import fakes, forms, witnesses
 from lowering.capture.sizes.declared import Declared, Point
 from lowering.capture.sizes.questions import Questions, ties_sizes
 from lowering.capture.sizes.variant import Assumption, Explored, Variant, failing_with, joined
-from lowering.capture.trace import Traced
+from lowering.capture.tracing.trace import Traced
 from lowering.errors import Error, ExportError
 
 _T = TypeVar("_T")

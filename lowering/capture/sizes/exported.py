@@ -11,13 +11,14 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind
 from torch.utils import _pytree as pytree
 
-from lowering import formula
-from lowering.capture import constraints
-from lowering.capture.constraints import Ranges
+from lowering.calling import symbolic
+from lowering.calling.symbolic import Ranges
+from lowering.capture.graphs import constraints
 from lowering.capture.sizes.declared import AXIS_OF_AN_INT, LARGEST_INT, Declared, Entry
 from lowering.capture.sizes.variant import Assumption, Explored, Variant
-from lowering.capture.trace import Traced
+from lowering.capture.tracing.trace import Traced
 from lowering.errors import FormatError
+from lowering.support import formula
 
 _SIZE_OF_INPUT = re.compile(r"(L\[[^()]*?)\.size\(\)\[(\d+)\]|(L\[(?:[^\[\]]|\]\[)*\])(?![.\[])")
 _LAYOUT_OF_INPUT = re.compile(r"\.(stride|storage_offset)\(\)")
@@ -106,10 +107,10 @@ def _saved_guards(program: ExportedProgram, fakes: Sequence[Any]) -> list[str]:
             return match[0]
         value = value if match[3] else value.shape[int(match[2])]
         is_symbolic = isinstance(value, torch.SymInt)
-        return f"({constraints.to_formula(value.node.expr) if is_symbolic else value})"
+        return f"({symbolic.to_formula(value.node.expr) if is_symbolic else value})"
 
     return [
-        constraints.plain(_SIZE_OF_INPUT.sub(size, code))
+        symbolic.plain(_SIZE_OF_INPUT.sub(size, code))
         for code in program._guards_code
         if _SIZE_OF_INPUT.search(code) and not _LAYOUT_OF_INPUT.search(code)
     ]

@@ -9,8 +9,8 @@ import torch
 from torch import fx
 from torch.utils import _pytree as pytree
 
-from lowering.capture.assumptions import ASSUMED
-from lowering.capture.trace import Traced
+from lowering.capture.tracing.assumptions import ASSUMED
+from lowering.capture.tracing.trace import Traced
 
 _SYMBOLIC = torch.types.py_sym_types
 

@@ -25,10 +25,11 @@ from torch.utils._sympy import functions
 from torch.utils._sympy.numbers import int_oo
 from torch.utils._sympy.value_ranges import ValueRanges
 
-from lowering.capture.constraints import Ranges, guards_in
-from lowering.capture.origin import Origin, is_user_file
+from lowering.calling.symbolic import Ranges
+from lowering.capture.graphs.constraints import guards_in
 from lowering.capture.sizes.declared import Point
 from lowering.capture.sizes.variant import Assumption, joined
+from lowering.program.origin import Origin, is_user_file
 
 # The code of these ops branches on sizes only to choose strides or one of several equal methods.
 # Compiled code has neither, and the importer's rules state what they need of sizes themselves.

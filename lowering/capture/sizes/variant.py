@@ -6,9 +6,9 @@ from typing import Any, Generic, TypeVar
 
 import sympy
 
-from lowering import formula, local_paths
 from lowering.capture.sizes.declared import Declared
-from lowering.capture.trace import Traced
+from lowering.capture.tracing.trace import Traced
+from lowering.support import formula, local_paths
 
 _T = TypeVar("_T")
 

@@ -10,9 +10,9 @@ from typing import Any
 
 import sympy
 
-from lowering import formula
-from lowering.capture.constraints import Ranges, to_formula
+from lowering.calling.symbolic import Ranges, to_formula
 from lowering.capture.sizes.declared import Point
+from lowering.support import formula
 
 _SCANNED = 300  # Values on each side of the present one, when one size moves.
 _PAIRED = 16  # Values for each of two that move.

@@ -4,7 +4,7 @@ import importlib
 import pkgutil
 
 from lowering.capture.sized_ops import TWINS
-from lowering.importer.registry import RULES
+from lowering.stablehlo.registry import RULES
 
 __all__ = ["RULES"]
 

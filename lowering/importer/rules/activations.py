@@ -3,11 +3,11 @@
 import math
 from typing import Any
 
-from lowering.importer import hlo
-from lowering.importer.registry import Call, rule
 from lowering.importer.rules.arithmetic import scaled
 from lowering.importer.rules.error_functions import erf
-from lowering.importer.tensor import Tensor, where
+from lowering.stablehlo import hlo
+from lowering.stablehlo.registry import Call, rule
+from lowering.stablehlo.tensor import Tensor, where
 
 
 @rule("relu")

@@ -6,9 +6,9 @@ from typing import Any
 
 import torch
 
-from lowering.importer import control, hlo
-from lowering.importer.registry import Call, rule
-from lowering.importer.tensor import Tensor, elementwise, floor_divide, modulo, where
+from lowering.stablehlo import control, hlo
+from lowering.stablehlo.registry import Call, rule
+from lowering.stablehlo.tensor import Tensor, elementwise, floor_divide, modulo, where
 
 _LARGEST_EXPANDED_POWER = 8
 

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 
 import torch
 
-from lowering.importer import hlo, prefixes, sizes
-from lowering.importer.masks import true_positions, unravel
-from lowering.importer.registry import Call, rule
 from lowering.importer.rules.indexing import by_first_axis, checked_for, flat, position_of
-from lowering.importer.sizes import Size
-from lowering.importer.tensor import Tensor, broadcast_shape, elementwise, where
+from lowering.stablehlo import hlo, prefixes, sizes
+from lowering.stablehlo.masks import true_positions, unravel
+from lowering.stablehlo.registry import Call, rule
+from lowering.stablehlo.sizes import Size
+from lowering.stablehlo.tensor import Tensor, broadcast_shape, elementwise, where
 
 
 @rule("index_put", "_unsafe_index_put")

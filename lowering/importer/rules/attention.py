@@ -5,10 +5,10 @@ from typing import Any
 
 import torch
 
-from lowering.importer import hlo, sizes
-from lowering.importer.registry import Call, Refusal, rule
-from lowering.importer.sizes import Size
-from lowering.importer.tensor import Tensor, where
+from lowering.stablehlo import hlo, sizes
+from lowering.stablehlo.registry import Call, Refusal, rule
+from lowering.stablehlo.sizes import Size
+from lowering.stablehlo.tensor import Tensor, where
 
 
 @rule("scaled_dot_product_attention")

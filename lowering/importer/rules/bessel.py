@@ -9,7 +9,7 @@ from torch import special
 
 from lowering.importer.fits import Fitted, Piece
 from lowering.importer.rules.unary import in_float64
-from lowering.importer.tensor import Tensor, where
+from lowering.stablehlo.tensor import Tensor, where
 
 _AIRY_SERIES_END = 2.09
 _AIRY_VANISHES = 100

@@ -4,8 +4,8 @@ from typing import Any
 
 import torch
 
-from lowering.importer.registry import Call, rule
-from lowering.importer.tensor import Tensor
+from lowering.stablehlo.registry import Call, rule
+from lowering.stablehlo.tensor import Tensor
 
 
 @rule("_assert_scalar")

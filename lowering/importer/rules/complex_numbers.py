@@ -9,10 +9,10 @@ from typing import Any
 
 import torch
 
-from lowering.importer.complex_ops import complex_only, complex_rule, promoted
-from lowering.importer.numerics.pairs import Complex, as_complex, as_real
-from lowering.importer.registry import RULES, Call, Refusal, rule
-from lowering.importer.tensor import Tensor, where
+from lowering.stablehlo.complex_ops import complex_only, complex_rule, promoted
+from lowering.stablehlo.numerics.pairs import Complex, as_complex, as_real
+from lowering.stablehlo.registry import RULES, Call, Refusal, rule
+from lowering.stablehlo.tensor import Tensor, where
 
 # Ops that are linear in the arguments at these positions, and so treat the two parts alike.
 _LINEAR = {

@@ -5,9 +5,9 @@ from typing import Any
 
 import torch
 
-from lowering.importer import control, hlo
-from lowering.importer.registry import Call, Refusal, Subgraph, TensorType, rule
-from lowering.importer.tensor import Tensor
+from lowering.stablehlo import control, hlo
+from lowering.stablehlo.registry import Call, Refusal, Subgraph, TensorType, rule
+from lowering.stablehlo.tensor import Tensor
 
 
 @rule("higher_order::cond")

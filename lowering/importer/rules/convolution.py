@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import sympy
 
-from lowering.importer import attributes, hlo, sizes
-from lowering.importer.registry import Call, rule
 from lowering.importer.rules import windows
-from lowering.importer.sizes import Shape, Size
-from lowering.importer.tensor import Tensor, modulo, where
-from lowering.importer.torch_mlir_api import stablehlo
+from lowering.stablehlo import attributes, hlo, sizes
+from lowering.stablehlo.bindings import stablehlo
+from lowering.stablehlo.registry import Call, rule
+from lowering.stablehlo.sizes import Shape, Size
+from lowering.stablehlo.tensor import Tensor, modulo, where
 
 
 def per_axis(values: Sequence[Size], count: int) -> list[Size]:

@@ -5,8 +5,8 @@ from typing import Any
 import sympy
 import torch
 
-from lowering.importer.registry import Call, Refusal, rule
-from lowering.importer.tensor import Tensor
+from lowering.stablehlo.registry import Call, Refusal, rule
+from lowering.stablehlo.tensor import Tensor
 
 
 def fitting(op: Call, value: Any) -> Any:

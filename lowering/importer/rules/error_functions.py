@@ -5,9 +5,9 @@ import math
 import torch
 
 from lowering.importer.fits import Fitted, Piece, polynomial
-from lowering.importer.registry import Call, rule
 from lowering.importer.rules.unary import in_float64
-from lowering.importer.tensor import Tensor, where
+from lowering.stablehlo.registry import Call, rule
+from lowering.stablehlo.tensor import Tensor, where
 
 # erf(x) = x * P(x^2) / Q(x^2) to a few f32 ulps, highest power first: Eigen's rational fit.
 _ERF_P = (

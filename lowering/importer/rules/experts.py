@@ -4,9 +4,9 @@ from typing import Any
 
 import torch
 
-from lowering.importer import hlo
-from lowering.importer.registry import Call, Refusal, rule
-from lowering.importer.tensor import Tensor
+from lowering.stablehlo import hlo
+from lowering.stablehlo.registry import Call, Refusal, rule
+from lowering.stablehlo.tensor import Tensor
 
 
 @rule("_grouped_mm", "transformers::grouped_mm_fallback")

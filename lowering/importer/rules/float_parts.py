@@ -5,9 +5,9 @@ from typing import Any
 
 import torch
 
-from lowering.importer.registry import Call, math_dtype, rule
 from lowering.importer.rules.arithmetic import promoted
-from lowering.importer.tensor import Tensor, elementwise, where
+from lowering.stablehlo.registry import Call, math_dtype, rule
+from lowering.stablehlo.tensor import Tensor, elementwise, where
 
 _INTEGER_OF_WIDTH = {2: torch.int16, 4: torch.int32, 8: torch.int64}
 _FRACTION_BITS, _BIAS = 52, 1023  # Of float64.

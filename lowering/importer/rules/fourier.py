@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 import torch
 
-from lowering.importer import hlo, sizes
-from lowering.importer.complex_ops import complex_only, promoted
-from lowering.importer.numerics import fourier
-from lowering.importer.numerics.pairs import Complex
-from lowering.importer.registry import Call
-from lowering.importer.sizes import Size
-from lowering.importer.tensor import Tensor, where
+from lowering.stablehlo import hlo, sizes
+from lowering.stablehlo.complex_ops import complex_only, promoted
+from lowering.stablehlo.numerics import fourier
+from lowering.stablehlo.numerics.pairs import Complex
+from lowering.stablehlo.registry import Call
+from lowering.stablehlo.sizes import Size
+from lowering.stablehlo.tensor import Tensor, where
 
 _UNSCALED, _BY_ROOT = 0, 1
 

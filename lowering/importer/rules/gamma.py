@@ -7,12 +7,12 @@ import operator
 import sympy
 import torch
 
-from lowering.importer import control, hlo
 from lowering.importer.fits import polynomial
-from lowering.importer.registry import Call, rule
 from lowering.importer.rules.error_functions import erfc
 from lowering.importer.rules.unary import in_float64
-from lowering.importer.tensor import Tensor, elementwise, where
+from lowering.stablehlo import control, hlo
+from lowering.stablehlo.registry import Call, rule
+from lowering.stablehlo.tensor import Tensor, elementwise, where
 
 # Recurrences add this to an argument, which makes the asymptotic series good to float64.
 _SHIFT = 9

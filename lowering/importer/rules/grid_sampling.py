@@ -7,13 +7,13 @@ from dataclasses import dataclass
 
 import torch
 
-from lowering.importer import hlo
-from lowering.importer.registry import Call, rule
 from lowering.importer.rules.indexing import require_elements
 from lowering.importer.rules.resize import cubic_weights
 from lowering.importer.rules.resize_axes import Tap
-from lowering.importer.sizes import Size
-from lowering.importer.tensor import Tensor, elementwise, where
+from lowering.stablehlo import hlo
+from lowering.stablehlo.registry import Call, rule
+from lowering.stablehlo.sizes import Size
+from lowering.stablehlo.tensor import Tensor, elementwise, where
 
 _MODES = ("bilinear", "nearest", "bicubic")
 _PADDINGS = ("zeros", "border", "reflection")

@@ -5,10 +5,10 @@ from typing import Any
 
 import torch
 
-from lowering.importer import hlo, masks, sizes
-from lowering.importer.registry import Call, rule
-from lowering.importer.sizes import Size
-from lowering.importer.tensor import Tensor, where
+from lowering.stablehlo import hlo, masks, sizes
+from lowering.stablehlo.registry import Call, rule
+from lowering.stablehlo.sizes import Size
+from lowering.stablehlo.tensor import Tensor, where
 
 _MASKS = (torch.bool, torch.uint8)
 

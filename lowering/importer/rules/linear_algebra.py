@@ -4,11 +4,11 @@ from typing import Any
 
 import sympy
 
-from lowering.importer import hlo
-from lowering.importer.numerics import elimination, householder, indefinite, matrices
-from lowering.importer.numerics.matrices import COLUMNS, ROWS, shaped, stack, transposed
-from lowering.importer.registry import Call, Refusal, rule
-from lowering.importer.tensor import Tensor, broadcast_shape, where
+from lowering.stablehlo import hlo
+from lowering.stablehlo.numerics import elimination, householder, indefinite, matrices
+from lowering.stablehlo.numerics.matrices import COLUMNS, ROWS, shaped, stack, transposed
+from lowering.stablehlo.registry import Call, Refusal, rule
+from lowering.stablehlo.tensor import Tensor, broadcast_shape, where
 
 _SINGULAR = "the matrix is singular"
 

@@ -7,9 +7,9 @@ from typing import Any
 import sympy
 import torch
 
-from lowering.importer.registry import Call, math_dtype, rule
 from lowering.importer.rules.arithmetic import promoted
-from lowering.importer.tensor import Tensor, compare, elementwise, where
+from lowering.stablehlo.registry import Call, math_dtype, rule
+from lowering.stablehlo.tensor import Tensor, compare, elementwise, where
 
 
 def _stand_in(operand: Any) -> Any:

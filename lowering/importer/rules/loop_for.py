@@ -7,13 +7,13 @@ from typing import Any
 
 import torch
 
+from lowering.calling.signature import LARGEST_SIZE
 from lowering.errors import TOO_LARGE
-from lowering.importer import control, hlo, sizes
-from lowering.importer.registry import Call, Refusal, Subgraph, TensorType, rule
-from lowering.importer.sizes import Shape, Size
-from lowering.importer.tensor import Tensor
 from lowering.loops import contract
-from lowering.signature import LARGEST_SIZE
+from lowering.stablehlo import control, hlo, sizes
+from lowering.stablehlo.registry import Call, Refusal, Subgraph, TensorType, rule
+from lowering.stablehlo.sizes import Shape, Size
+from lowering.stablehlo.tensor import Tensor
 
 _VERSION = 1
 

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from lowering.importer import hlo
-from lowering.importer.registry import Call, rule
 from lowering.importer.rules.arithmetic import scaled
 from lowering.importer.rules.indexing import require_elements
-from lowering.importer.tensor import Tensor, broadcast_shape
+from lowering.stablehlo import hlo
+from lowering.stablehlo.registry import Call, rule
+from lowering.stablehlo.tensor import Tensor, broadcast_shape
 
 
 @rule("linear")

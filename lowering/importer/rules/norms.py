@@ -5,11 +5,11 @@ from typing import Any
 
 import torch
 
-from lowering.importer import hlo, sizes
-from lowering.importer.registry import Call, Refusal, rule
 from lowering.importer.rules.indexing import require_elements
 from lowering.importer.rules.reductions import average
-from lowering.importer.tensor import Tensor
+from lowering.stablehlo import hlo, sizes
+from lowering.stablehlo.registry import Call, Refusal, rule
+from lowering.stablehlo.tensor import Tensor
 
 
 def _unit_rms(x: Tensor, axes: Sequence[int], eps: float) -> Tensor:

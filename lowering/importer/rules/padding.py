@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from typing import Any
 
-from lowering.importer import hlo
-from lowering.importer.registry import Call, rule
 from lowering.importer.rules.creation import fitting
 from lowering.importer.rules.indexing import require_elements
-from lowering.importer.sizes import Size
-from lowering.importer.tensor import Tensor
+from lowering.stablehlo import hlo
+from lowering.stablehlo.registry import Call, rule
+from lowering.stablehlo.sizes import Size
+from lowering.stablehlo.tensor import Tensor
 
 
 def _edges(x: Tensor, amounts: list[Size]) -> Iterator[tuple[int, Size, Size]]:

@@ -7,10 +7,10 @@ from typing import Any
 
 import torch
 
-from lowering.importer import control, hlo
-from lowering.importer.registry import Call, rule
 from lowering.importer.rules.arithmetic import promoted
-from lowering.importer.tensor import Tensor, where
+from lowering.stablehlo import control, hlo
+from lowering.stablehlo.registry import Call, rule
+from lowering.stablehlo.tensor import Tensor, where
 
 # Eager gives NaN for a Hermite polynomial of a higher degree.
 _HIGHEST_HERMITE = {torch.float32: 128, torch.float64: 512}

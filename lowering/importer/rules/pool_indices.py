@@ -8,11 +8,11 @@ from typing import Any
 
 import torch
 
-from lowering.importer import hlo, sizes
-from lowering.importer.registry import Call, rule
 from lowering.importer.rules.indexing import checked
-from lowering.importer.sizes import Shape
-from lowering.importer.tensor import Tensor, where
+from lowering.stablehlo import hlo, sizes
+from lowering.stablehlo.registry import Call, rule
+from lowering.stablehlo.sizes import Shape
+from lowering.stablehlo.tensor import Tensor, where
 
 
 def indices_of_maxima(x: Tensor, windows: Mapping[int, tuple[Tensor, Tensor]]) -> Tensor:

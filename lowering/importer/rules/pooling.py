@@ -4,14 +4,14 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from lowering.importer import hlo, sizes
-from lowering.importer.registry import Call, rule
 from lowering.importer.rules import windows
 from lowering.importer.rules.convolution import per_axis
 from lowering.importer.rules.indexing import require_elements
 from lowering.importer.rules.pool_indices import indices_of_maxima, spatial_rank
-from lowering.importer.sizes import Size
-from lowering.importer.tensor import Tensor, where
+from lowering.stablehlo import hlo, sizes
+from lowering.stablehlo.registry import Call, rule
+from lowering.stablehlo.sizes import Size
+from lowering.stablehlo.tensor import Tensor, where
 
 
 @dataclass(frozen=True)

@@ -4,11 +4,11 @@ from typing import Any
 
 import torch
 
-from lowering.importer import sizes
-from lowering.importer.registry import Call, rule
 from lowering.importer.rules.arithmetic import scaled
-from lowering.importer.sizes import Size
-from lowering.importer.tensor import Tensor, elementwise, where
+from lowering.stablehlo import sizes
+from lowering.stablehlo.registry import Call, rule
+from lowering.stablehlo.sizes import Size
+from lowering.stablehlo.tensor import Tensor, elementwise, where
 
 _OVERLOADS = ("default", "Tensor_Tensor", "Tensor_Scalar", "Scalar_Tensor")
 

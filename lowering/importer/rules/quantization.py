@@ -4,8 +4,8 @@ from typing import Any
 
 import torch
 
-from lowering.importer.registry import Call, math_dtype, rule
-from lowering.importer.tensor import Tensor
+from lowering.stablehlo.registry import Call, math_dtype, rule
+from lowering.stablehlo.tensor import Tensor
 
 
 def _overloads(name: str, *overloads: str) -> list[str]:

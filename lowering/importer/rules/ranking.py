@@ -5,11 +5,11 @@ from typing import Any
 
 import torch
 
-from lowering.importer import hlo, prefixes
-from lowering.importer.registry import Call, rule
 from lowering.importer.rules.indexing import at_least_1d, flat
-from lowering.importer.sizes import Size
-from lowering.importer.tensor import Tensor, where
+from lowering.stablehlo import hlo, prefixes
+from lowering.stablehlo.registry import Call, rule
+from lowering.stablehlo.sizes import Size
+from lowering.stablehlo.tensor import Tensor, where
 
 # Up to this `k`, one pass over the axis for each result costs less than a sort.
 _MOST_PASSES = 8

@@ -6,9 +6,9 @@ from typing import Any
 
 import torch
 
-from lowering.importer import hlo, sizes
-from lowering.importer.registry import Call, math_dtype, rule
-from lowering.importer.tensor import Tensor, elementwise, where
+from lowering.stablehlo import hlo, sizes
+from lowering.stablehlo.registry import Call, math_dtype, rule
+from lowering.stablehlo.tensor import Tensor, elementwise, where
 
 
 def accumulator_dtype(dtype: torch.dtype) -> torch.dtype:

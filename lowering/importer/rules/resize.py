@@ -5,13 +5,13 @@ from typing import Any
 import sympy
 import torch
 
-from lowering.capture.layouts import hints
-from lowering.capture.nearest import FEW_CHANNELS
-from lowering.importer import hlo, sizes
-from lowering.importer.registry import Call, rule
+from lowering.capture.functional.layouts import hints
+from lowering.capture.graphs.nearest import FEW_CHANNELS
 from lowering.importer.rules import resize_filters
 from lowering.importer.rules.resize_axes import Axis, Tap, axes_of, choose, overloads
-from lowering.importer.tensor import Tensor, where
+from lowering.stablehlo import hlo, sizes
+from lowering.stablehlo.registry import Call, rule
+from lowering.stablehlo.tensor import Tensor, where
 
 # Up to this height + width, eager's 2-D nearest kernel works in f32 and knows 1x and 2x.
 _SMALL_OUTPUT = 128

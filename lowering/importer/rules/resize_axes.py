@@ -7,12 +7,12 @@ from typing import Any
 
 import torch
 
-from lowering.importer import hlo, sizes
-from lowering.importer.builder import Builder
-from lowering.importer.registry import Call
 from lowering.importer.rules.indexing import require_elements
-from lowering.importer.sizes import Size
-from lowering.importer.tensor import Tensor, where
+from lowering.stablehlo import hlo, sizes
+from lowering.stablehlo.builder import Builder
+from lowering.stablehlo.registry import Call
+from lowering.stablehlo.sizes import Size
+from lowering.stablehlo.tensor import Tensor, where
 
 # The index that one term of each output element reads, and its weight.
 Tap = tuple[Tensor, Tensor]

@@ -9,11 +9,11 @@ from typing import Any
 import sympy
 import torch
 
-from lowering.importer import hlo, sizes
-from lowering.importer.registry import Call, rule
 from lowering.importer.rules.resize_axes import Axis, axes_of, choose, overloads
-from lowering.importer.sizes import Size
-from lowering.importer.tensor import Tensor, elementwise, where
+from lowering.stablehlo import hlo, sizes
+from lowering.stablehlo.registry import Call, rule
+from lowering.stablehlo.sizes import Size
+from lowering.stablehlo.tensor import Tensor, elementwise, where
 
 _MOST_FRACTION_BITS = 22
 _KEYS_A = -0.5

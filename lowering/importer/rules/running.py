@@ -4,10 +4,10 @@ from typing import Any
 
 import torch
 
-from lowering.importer import hlo, prefixes
-from lowering.importer.registry import Call, rule
 from lowering.importer.rules.reductions import accumulator_dtype
-from lowering.importer.tensor import Tensor, where
+from lowering.stablehlo import hlo, prefixes
+from lowering.stablehlo.registry import Call, rule
+from lowering.stablehlo.tensor import Tensor, where
 
 
 @rule("cumsum", "cumprod")

@@ -5,8 +5,6 @@ from typing import Any
 
 import torch
 
-from lowering.importer import hlo
-from lowering.importer.registry import Call, rule
 from lowering.importer.rules.arithmetic import scaled
 from lowering.importer.rules.indexing import (
     at_least_1d,
@@ -15,7 +13,9 @@ from lowering.importer.rules.indexing import (
     elementwise_indices,
     flat,
 )
-from lowering.importer.tensor import Tensor, floor_divide
+from lowering.stablehlo import hlo
+from lowering.stablehlo.registry import Call, rule
+from lowering.stablehlo.tensor import Tensor, floor_divide
 
 # By the names that PyTorch's `reduce` arguments use.
 COMBINERS = {

@@ -5,10 +5,10 @@ from typing import Any
 
 import torch
 
-from lowering.importer import hlo, prefixes
-from lowering.importer.registry import Call, math_dtype, rule
 from lowering.importer.rules.indexing import elementwise_indices, flat
-from lowering.importer.tensor import Tensor, where
+from lowering.stablehlo import hlo, prefixes
+from lowering.stablehlo.registry import Call, math_dtype, rule
+from lowering.stablehlo.tensor import Tensor, where
 
 # Up to this many, comparing with each costs less than a sort and a search.
 _FEW_MEMBERS = 32

@@ -6,12 +6,12 @@ from typing import Any
 
 import torch
 
-from lowering.importer import hlo, prefixes
-from lowering.importer.registry import Call, rule
 from lowering.importer.rules.indexing import checked
 from lowering.importer.rules.scattering import COMBINERS
-from lowering.importer.sizes import Size
-from lowering.importer.tensor import Tensor, where
+from lowering.stablehlo import hlo, prefixes
+from lowering.stablehlo.registry import Call, rule
+from lowering.stablehlo.sizes import Size
+from lowering.stablehlo.tensor import Tensor, where
 
 _BAG_MODES = ("sum", "mean", "max")
 

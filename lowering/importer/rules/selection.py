@@ -4,11 +4,12 @@ from typing import Any
 
 import torch
 
-from lowering.importer import control, hlo, limits, masks, prefixes, sizes
-from lowering.importer.registry import Call, rule
+from lowering.importer import limits
 from lowering.importer.rules.indexing import flat, require_elements
-from lowering.importer.sizes import Size
-from lowering.importer.tensor import Tensor, broadcast_shape, where
+from lowering.stablehlo import control, hlo, masks, prefixes, sizes
+from lowering.stablehlo.registry import Call, rule
+from lowering.stablehlo.sizes import Size
+from lowering.stablehlo.tensor import Tensor, broadcast_shape, where
 
 
 @rule("_local_scalar_dense")

@@ -5,10 +5,10 @@ from typing import Any
 import sympy
 import torch
 
-from lowering.importer import hlo, sizes
-from lowering.importer.registry import Call, Refusal, rule
-from lowering.importer.sizes import Size
-from lowering.importer.tensor import Tensor, where
+from lowering.stablehlo import hlo, sizes
+from lowering.stablehlo.registry import Call, Refusal, rule
+from lowering.stablehlo.sizes import Size
+from lowering.stablehlo.tensor import Tensor, where
 
 _END = torch.iinfo(torch.int64).max
 

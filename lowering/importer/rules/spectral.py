@@ -5,12 +5,12 @@ from typing import Any
 
 import torch
 
-from lowering.importer import control, hlo
-from lowering.importer.complex_ops import complex_only
-from lowering.importer.numerics import jacobi, matrices
-from lowering.importer.numerics.matrices import COLUMNS, ROWS, shaped, stack, transposed
-from lowering.importer.registry import Call, Refusal, rule
-from lowering.importer.tensor import Tensor, elementwise, where
+from lowering.stablehlo import control, hlo
+from lowering.stablehlo.complex_ops import complex_only
+from lowering.stablehlo.numerics import jacobi, matrices
+from lowering.stablehlo.numerics.matrices import COLUMNS, ROWS, shaped, stack, transposed
+from lowering.stablehlo.registry import Call, Refusal, rule
+from lowering.stablehlo.tensor import Tensor, elementwise, where
 
 # With a norm of at most 1, the terms after these are below float64's precision.
 _TAYLOR_TERMS = 18

@@ -5,12 +5,12 @@ from typing import Any
 import sympy
 import torch
 
-from lowering.capture.layouts import memory_order
-from lowering.importer import hlo, sizes
-from lowering.importer.registry import Call, Refusal, rule
+from lowering.capture.functional.layouts import memory_order
 from lowering.importer.rules.indexing import flat
-from lowering.importer.sizes import Shape, Size
-from lowering.importer.tensor import Tensor
+from lowering.stablehlo import hlo, sizes
+from lowering.stablehlo.registry import Call, Refusal, rule
+from lowering.stablehlo.sizes import Shape, Size
+from lowering.stablehlo.tensor import Tensor
 
 _CONTIGUOUS_FORMAT = 0  # As torch-mlir numbers it.
 

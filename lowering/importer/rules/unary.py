@@ -6,9 +6,9 @@ from typing import Any
 
 import torch
 
-from lowering.importer.registry import Call, rule
 from lowering.importer.rules.arithmetic import promoted, truncate
-from lowering.importer.tensor import Tensor, elementwise, where
+from lowering.stablehlo.registry import Call, rule
+from lowering.stablehlo.tensor import Tensor, elementwise, where
 
 
 def in_float64(functions: Mapping[str, Callable[..., Tensor]]) -> None:

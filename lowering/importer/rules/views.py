@@ -5,10 +5,10 @@ from typing import Any
 import sympy
 import torch
 
-from lowering.importer import hlo
-from lowering.importer.registry import Call, rule
-from lowering.importer.sizes import Size
-from lowering.importer.tensor import Tensor, elementwise
+from lowering.stablehlo import hlo
+from lowering.stablehlo.registry import Call, rule
+from lowering.stablehlo.sizes import Size
+from lowering.stablehlo.tensor import Tensor, elementwise
 
 _OTHER_RANK = "the result's rank is fixed, so name only static dimensions in squeeze"
 _INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from lowering.importer import hlo
-from lowering.importer.builder import Builder
-from lowering.importer.sizes import Size
-from lowering.importer.tensor import Tensor, where
+from lowering.stablehlo import hlo
+from lowering.stablehlo.builder import Builder
+from lowering.stablehlo.sizes import Size
+from lowering.stablehlo.tensor import Tensor, where
 
 
 def positions(

@@ -5,11 +5,11 @@ from typing import Any
 
 import torch
 
-from lowering.importer import attributes, hlo
-from lowering.importer.tensor import Tensor, where
-from lowering.importer.torch_mlir_api import stablehlo
 from lowering.rewrites.padding.padded import Padded, Unbounded, aligned, clamped, shared
 from lowering.rewrites.padding.step import Step
+from lowering.stablehlo import attributes, hlo
+from lowering.stablehlo.bindings import stablehlo
+from lowering.stablehlo.tensor import Tensor, where
 
 ELEMENTWISE = (
     *("abs", "add", "subtract", "multiply", "divide", "remainder", "negate", "sign", "power"),

@@ -11,8 +11,8 @@ import numpy as np
 import sympy
 from torch_mlir import ir
 
-from lowering.importer import printing
-from lowering.importer.torch_mlir_api import stablehlo
+from lowering.stablehlo import printing
+from lowering.stablehlo.bindings import stablehlo
 
 Integer = Any  # An int, or a value of the function.
 

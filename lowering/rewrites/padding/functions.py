@@ -7,17 +7,16 @@ from typing import Any
 from torch_mlir import ir
 
 from lowering.errors import UnsupportedError
-from lowering.importer import control, printing
-from lowering.importer.functions import Function
-from lowering.importer.registry import TensorType
-from lowering.importer.sizes import Facts
-from lowering.importer.tensor import Tensor
-from lowering.portable_folder import PaddedSize
-from lowering.rewrites import blocks, inlining
+from lowering.program.portable_folder import PaddedSize
 from lowering.rewrites.padding import arithmetic, shapes
 from lowering.rewrites.padding.bounds import Bounds, Interval, exactly
 from lowering.rewrites.padding.padded import Padded, Unbounded
 from lowering.rewrites.padding.step import Step, dtype_of
+from lowering.stablehlo import blocks, control, inlining, printing
+from lowering.stablehlo.functions import Function
+from lowering.stablehlo.registry import TensorType
+from lowering.stablehlo.sizes import Facts
+from lowering.stablehlo.tensor import Tensor
 
 _FORMS: dict[str, Callable[[Step], Any]] = {
     **dict.fromkeys(arithmetic.ELEMENTWISE, arithmetic.elementwise),

@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
-from lowering.importer import hlo
-from lowering.importer.tensor import Tensor, where
+from lowering.stablehlo import hlo
+from lowering.stablehlo.tensor import Tensor, where
 
 Length = int | Tensor  # An int only where it is the buffer's own size.
 

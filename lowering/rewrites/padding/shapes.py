@@ -6,11 +6,11 @@ from typing import Any
 
 import torch
 
-from lowering.importer import hlo
-from lowering.importer.tensor import Tensor, elementwise, where
 from lowering.rewrites.padding.bounds import Integer, Interval
 from lowering.rewrites.padding.padded import Length, Padded, Unbounded, aligned
 from lowering.rewrites.padding.step import Step, dtype_of
+from lowering.stablehlo import hlo
+from lowering.stablehlo.tensor import Tensor, elementwise, where
 
 
 def get_dimension_size(step: Step) -> Padded:

@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch_mlir import ir
 
-from lowering.importer import attributes
-from lowering.importer.builder import Builder
-from lowering.importer.tensor import Tensor
 from lowering.rewrites.padding.bounds import Bounds, Integer, Interval, producer
 from lowering.rewrites.padding.padded import Length, Padded, Unbounded
+from lowering.stablehlo import attributes
+from lowering.stablehlo.builder import Builder
+from lowering.stablehlo.tensor import Tensor
 
 
 def dtype_of(value: ir.Value) -> torch.dtype:

@@ -1,0 +1,1 @@
+"""The documented classes and functions, which `lowering` exports."""

@@ -1,0 +1,1 @@
+"""Chooses what stays whole, and marks it in the graph."""

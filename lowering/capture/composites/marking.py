@@ -1,0 +1,59 @@
+"""`lowering.composite`: marks a function or a module to be exported as one composite."""
+
+import functools
+import types
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import torch
+
+from lowering.capture.composites import markers
+from lowering.errors import ArgumentError
+from lowering.program import contract
+from lowering.program.origin import current_place
+
+_T = TypeVar("_T")
+
+
+def composite(name: str, version: int = 1) -> Callable[[_T], _T]:
+    """Makes each call of a function, a module class or a module one `stablehlo.composite`.
+
+    Tensor arguments become operands, and plain arguments attributes. Outside export the marked
+    code runs as it did.
+    """
+    if problem := contract.fault_in_name(name) or contract.fault_in_version(version):
+        raise ArgumentError(f"lowering.composite{current_place()}: {problem}")
+
+    def mark(target: Any) -> Any:
+        if isinstance(target, type) and issubclass(target, torch.nn.Module):
+            target.forward = _marked(target.forward, name, version)
+        elif isinstance(target, torch.nn.Module):
+            forward: Any = target.forward
+            if isinstance(forward, types.MethodType) and forward.__self__ is target:
+                # A bound method follows the module through `copy.deepcopy`; a closure would not.
+                target.forward = types.MethodType(_marked(forward.__func__, name, version), target)
+            else:
+                target.forward = _marked(forward, name, version)
+        elif callable(target) and not isinstance(target, type):
+            return _marked(target, name, version)
+        else:
+            raise ArgumentError(
+                f"lowering.composite{current_place()}: expected a function, a module class or a "
+                f"module, got {target!r}"
+            )
+        return target
+
+    return mark
+
+
+def _marked(function: Callable[..., Any], name: str, version: int) -> Callable[..., Any]:
+    parameters = contract.Parameters.of(function)
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if not torch.compiler.is_exporting():
+            return function(*args, **kwargs)
+        spec = markers.begin_call(name, version, "marked", parameters, args, kwargs)
+        return markers.end_call(spec, function(*args, **kwargs))
+
+    return call

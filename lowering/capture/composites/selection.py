@@ -1,0 +1,170 @@
+"""Reads a `preserve` list, and remembers what each of its entries matched."""
+
+import difflib
+import functools
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import fx
+
+from lowering.errors import ArgumentError
+from lowering.program.contract import find_op
+from lowering.program.origin import Origin
+from lowering.program.preserve import DEFAULT_PRESERVE, FAST_KERNELS, DefaultName, Preserve
+
+# `x.split([1, 3])` reaches the graph as an op of another packet.
+_ALSO_TRACED_AS = {"aten.split": ("aten.split_with_sizes.default",)}
+
+
+@dataclass
+class Request:
+    """One entry: some op overloads, a module class or a module path."""
+
+    label: str
+    ops: Collection[str] = ()
+    module: type | str | None = None
+    when: Callable[[fx.Node], object] | None = None
+    body: Callable[..., Any] | None = None
+    is_default: bool = False
+    is_matched: bool = False
+    is_declined: bool = False  # Its condition turned a node down.
+    nodes: list[str] = field(default_factory=list)  # The source nodes that it matched.
+
+    def accepts(self, node: fx.Node) -> bool:
+        try:
+            verdict = self.when is None or bool(self.when(node))
+        except Exception as error:
+            raise ArgumentError(
+                f"argument 'preserve': the condition for {self.label} failed on the call"
+                f"{Origin.of(node).place}: {type(error).__name__}: {error}"
+            ) from error
+        self.is_matched |= verdict
+        self.is_declined |= not verdict
+        return verdict
+
+
+class Selection:
+    def __init__(self, preserve: Any, module_paths: Collection[str] = ()) -> None:
+        if isinstance(preserve, str | torch.nn.Module) or not _is_collection(preserve):
+            raise ArgumentError(
+                "argument 'preserve': expected a list of ops, module classes, or their names and "
+                f"paths, got {preserve!r}"
+            )
+        self.requests = [_request(entry, module_paths) for entry in preserve]
+        self.modules = [request for request in self.requests if request.module is not None]
+        self._by_op: dict[str, list[Request]] = {}
+        self._verdicts: dict[fx.Node, list[Request]] = {}
+        for request in self.requests:
+            for op in request.ops:
+                self._by_op.setdefault(op, []).append(request)
+        if self._by_op.keys() >= set(FAST_KERNELS):
+            # A list that was read back from a file holds some release's defaults as plain strings.
+            for name in self._by_op.keys() & DEFAULT_PRESERVE:
+                first = self._by_op[name][0]
+                first.is_default |= first.label == name and first.when is None
+
+    def names(self, op: str) -> bool:
+        return op in self._by_op
+
+    def match(self, node: fx.Node) -> list[Request]:
+        """The requests that want this call. An op stands for its in-place form too."""
+        if node not in self._verdicts:
+            ops = dict.fromkeys([str(node.target), str(functional_form(node.target))])
+            found = [request for op in ops for request in self._by_op.get(op, ())]
+            self._verdicts[node] = [request for request in found if request.accepts(node)]
+        return self._verdicts[node]
+
+    def unmatched(self) -> list[str]:
+        return [
+            f"preserve: {request.label} matched nothing: {_why_unmatched(request)}"
+            for request in self.requests
+            if not (request.is_matched or request.is_default)
+        ]
+
+
+@functools.cache
+def functional_form(target: Any) -> Any:
+    """`aten.relu.default` for `aten.relu_.default`, and any other op itself."""
+    if isinstance(target, torch._ops.OpOverload) and torch.Tag.inplace in target.tags:
+        namespace, name, overload = str(target).split(".")
+        return find_op(f"{namespace}.{name.removesuffix('_')}.{overload}") or target
+    return target
+
+
+def is_mutable(op: Any) -> bool:
+    return bool(op._schema.is_mutable)
+
+
+def _why_unmatched(request: Request) -> str:
+    if request.module is not None:
+        return "the model calls no such module (calling its `forward` directly does not count)"
+    if request.is_declined:
+        return "its condition held for no call"
+    return "the exported graph has no such op; `explain` lists the ops that it has"
+
+
+def _is_collection(value: Any) -> bool:
+    return isinstance(value, Iterable) and not isinstance(value, torch._ops.OpOverloadPacket)
+
+
+def _request(entry: Any, module_paths: Collection[str]) -> Request:
+    if isinstance(entry, DefaultName):
+        return Request(entry, [entry], is_default=True)
+    if isinstance(entry, type) and issubclass(entry, torch.nn.Module):
+        return Request(f"class {entry.__qualname__}", module=entry)
+    if isinstance(entry, str) and entry and entry in module_paths:
+        return Request(f"module '{entry}'", module=entry)
+    if not isinstance(entry, Preserve):
+        return _op_request(entry, module_paths)
+    for name, function in (("when", entry.when), ("body", entry.body)):
+        if function is not None and not callable(function):
+            raise ArgumentError(
+                f"argument 'preserve': '{name}' of {entry.op} must be a function, got {function!r}"
+            )
+    if isinstance(entry.op, type) and issubclass(entry.op, torch.nn.Module):
+        raise ArgumentError(
+            "argument 'preserve': Preserve takes an op; to choose among the instances of "
+            f"{entry.op.__qualname__}, list their paths"
+        )
+    request = _op_request(entry.op, ())
+    request.when, request.body = entry.when, entry.body
+    return request
+
+
+def _op_request(op: Any, module_paths: Collection[str]) -> Request:
+    if isinstance(op, str):
+        if op in DEFAULT_PRESERVE:  # Its library need not be loaded.
+            return Request(op, [op])
+        op = _look_up(op, module_paths)
+    if isinstance(op, torch.library.CustomOpDef):
+        op = op._opoverload
+    if isinstance(op, torch._ops.OpOverload):
+        return Request(str(op), [str(op)])
+    if isinstance(op, torch._ops.OpOverloadPacket):
+        overloads = [f"{op}.{overload}" for overload in op.overloads()]
+        return Request(str(op), [*overloads, *_ALSO_TRACED_AS.get(str(op), ())])
+    got = f"an instance of {type(op).__name__}" if isinstance(op, torch.nn.Module) else repr(op)
+    raise ArgumentError(
+        "argument 'preserve': expected an op such as torch.ops.aten.gelu, a name such as "
+        f"'aten.gelu.default', a module class or a module's path, got {got}"
+    )
+
+
+def _look_up(name: str, module_paths: Collection[str]) -> Any:
+    dotted = name.removeprefix("torch.ops.").replace("::", ".")
+    if found := find_op(dotted) or find_op(f"aten.{dotted}"):
+        return found
+    # Each name is compared in the spelling that the user chose: with its namespace or without.
+    spellings = {path: path for path in module_paths}
+    for registered in sorted(torch._C._dispatch_get_all_op_names()):
+        namespace, _, op = registered.partition("::")
+        for short in (op.partition(".")[0], op if "." in op else f"{op}.default"):
+            spellings[f"{namespace}.{short}"] = f"{namespace}.{short}"
+            if namespace == "aten":
+                spellings.setdefault(short, f"aten.{short}")
+    nearest = dict.fromkeys(spellings[n] for n in difflib.get_close_matches(dotted, spellings, 4))
+    hint = f"; the nearest names are {', '.join(nearest)}" if nearest else ""
+    kinds = "op or module" if module_paths else "op"
+    raise ArgumentError(f"argument 'preserve': there is no {kinds} named {name!r}{hint}")

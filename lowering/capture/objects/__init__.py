@@ -1,0 +1,1 @@
+"""Reads, copies and restores a model's Python objects."""

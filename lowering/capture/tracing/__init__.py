@@ -1,0 +1,1 @@
+"""Runs `torch.export`, and finds what the trace relies on."""

@@ -1,0 +1,1 @@
+"""Hands StableHLO over to the native tools, and runs them."""

@@ -1,0 +1,104 @@
+"""From StableHLO to the text that the C++ passes read: linalg, tensor and the `lowering` dialect.
+
+The passes are built on another MLIR, which has no StableHLO, so only text can cross.
+"""
+
+from torch_mlir import ir, passmanager
+
+from lowering.backends.native import NativeBackend
+from lowering.calling.signature import SymbolicSize
+from lowering.codegen.handover import control, patterns, placing  # noqa: F401  They fill in MOVES.
+from lowering.codegen.handover.building import MOVES
+from lowering.codegen.handover.external import call_kernels
+from lowering.errors import UnsupportedError
+from lowering.program.data import ProgramData
+from lowering.program.source_ops import CUSTOM_CALL
+from lowering.stablehlo.bindings import new_context, stablehlo
+from lowering.stablehlo.printing import text_of
+
+_UPSTREAM_PASSES = (
+    "convert-elementwise-to-linalg",
+    "stablehlo-legalize-to-linalg",
+    # Only now: the conversion above needs to see which integers are unsigned.
+    "stablehlo-convert-to-signless",
+    "reconcile-unrealized-casts",
+    "convert-shape-to-std",
+)
+
+
+def hand_over(program: ProgramData, backend: NativeBackend) -> str:
+    with new_context():
+        module = ir.Module.parse(program.checked_text)
+        _describe_arguments(ir.SymbolTable(module.operation)["main"].operation, program)
+        if backend.kernels or any(op.rule == CUSTOM_CALL for op in program.source_ops):
+            module.context.allow_unregistered_dialects = True
+            call_kernels(module, backend)
+        return convert(module)
+
+
+def convert(module: ir.Module) -> str:
+    """Converts a StableHLO module in place, and returns its text."""
+    module.context.allow_unregistered_dialects = True
+    for op in _find(module.operation, "stablehlo."):
+        if op.name in MOVES:
+            with ir.InsertionPoint(op), op.location:
+                _replace(op, MOVES[op.name](op))
+
+    stablehlo.register_stablehlo_passes()
+    pipeline = f"builtin.module({','.join(_UPSTREAM_PASSES)})"
+    try:
+        passmanager.PassManager.parse(pipeline, module.context).run(module.operation)
+    except ir.MLIRError as error:
+        problems = [f"{found.location}: {found.message}" for found in error.error_diagnostics]
+    else:
+        # Upstream reports success whatever it leaves behind.
+        problems = [
+            f"{op.location}: {op.name} is not supported"
+            for op in _find(module.operation, "stablehlo.")
+        ]
+    if problems:
+        raise UnsupportedError("\n  ".join(["the program cannot be compiled:", *problems]))
+    for wrapper in _find(module.operation, placing.WRAPPER):
+        placing.unwrap(wrapper)
+    return text_of(module)
+
+
+def _replace(op: ir.Operation, replacement: ir.Operation | None) -> None:
+    if replacement is not None:
+        for old, new in zip(op.results, replacement.results, strict=True):
+            old.replace_all_uses_with(new)
+        op.erase()
+
+
+def _find(parent: ir.Operation, prefix: str) -> list[ir.Operation]:
+    """Inner ops first. The bodies of reductions and maps stay with whatever converts those."""
+    found = []
+    for region in parent.regions:
+        for block in region.blocks:
+            for view in block.operations:
+                op = view.operation
+                if not op.name.startswith(("stablehlo.reduce", "linalg.")):
+                    found += _find(op, prefix)
+                if op.name.startswith(prefix) and op.name != "stablehlo.return":
+                    found.append(op)
+    return found
+
+
+def _describe_arguments(main: ir.Operation, program: ProgramData) -> None:
+    """Marks the weights, and ties each dynamic size to the symbols that the inputs share."""
+    symbols: dict[str, ir.AffineExpr] = {}
+
+    def to_affine(size: int | SymbolicSize) -> ir.AffineExpr:
+        if isinstance(size, int):
+            return ir.AffineExpr.get_constant(size)
+        name, scale, offset = size.linear or (size.expression, 1, 0)
+        return symbols.setdefault(name, ir.AffineExpr.get_symbol(len(symbols))) * scale + offset
+
+    attributes = [{"lowering.constant": ir.UnitAttr.get()} for _ in program.constants()]
+    for spec in (*program.signature.state, *program.signature.inputs):
+        attributes.append({})
+        if any(isinstance(size, SymbolicSize) for size in spec.shape):
+            shape = [to_affine(size) for size in spec.real_shape]
+            sizes = ir.AffineMap.get(0, len(symbols), shape)
+            attributes[-1]["lowering.shape"] = ir.AffineMapAttr.get(sizes)
+    main.attributes["arg_attrs"] = ir.ArrayAttr.get([ir.DictAttr.get(one) for one in attributes])

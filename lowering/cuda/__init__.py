@@ -1,1 +1,0 @@
-"""Compiling for NVIDIA's GPUs, and running on them."""

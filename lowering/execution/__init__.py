@@ -1,0 +1,1 @@
+"""Saves, loads and calls a compiled library. Nothing here needs MLIR."""

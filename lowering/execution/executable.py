@@ -1,0 +1,122 @@
+"""A compiled model that is called like the original, whichever back end runs it."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+
+from lowering.calling.signature import CPU, Signature
+from lowering.errors import ArgumentError, UnsupportedError
+from lowering.execution.artifact import WeightSpec
+from lowering.execution.state import State, check_weight
+from lowering.machine.kernel_cache import CacheReport
+from lowering.machine.manifest import Kernel
+
+_NAMES_LISTED = 5
+
+
+class Executable(ABC):
+    """What `lowering.compile` and `lowering.load` return. Many threads may call it at once."""
+
+    device = CPU  # Where the arguments, the results and the state are.
+
+    def __init__(self, signature: Signature, specs: Sequence[WeightSpec], state: State) -> None:
+        self.cache_report = CacheReport()
+        self.signature, self._weight_specs, self._state = signature, specs, state
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        inputs = self.signature.flatten(args, kwargs, self.device)
+        return self.signature.finish_call(args, kwargs, inputs, self.run_main(inputs))
+
+    def __repr__(self) -> str:
+        inputs = ", ".join(f"{spec.name}: {spec}" for spec in self.signature.inputs)
+        return f"<Executable({inputs}), {self._describe_code()}>"
+
+    @property
+    def kernels(self) -> list[Kernel]:
+        """The kernels that a call runs, each with `name`, `structure`, `schedule` and `calls`."""
+        return []
+
+    @property
+    def state(self) -> State:
+        """The buffers that the model writes to. Assign another executable's to share them."""
+        return self._state
+
+    @state.setter
+    def state(self, state: State) -> None:
+        if not isinstance(state, State):
+            raise ArgumentError(
+                f"expected another executable's state, got {type(state).__name__}; to copy "
+                "values in, call state.update"
+            )
+        for spec in self.signature.state:
+            if spec.name not in state:
+                raise ArgumentError(f"the state lacks '{spec.name}'; it has {list(state)}")
+            like, value = self.state[spec.name], state[spec.name]
+            if value.device != like.device:
+                raise ArgumentError(
+                    f"the state is on {value.device} and this model runs on {like.device}; to "
+                    "copy values in, call state.update"
+                )
+            check_weight(spec.name, str(spec.dtype), like.shape, value, self.device)
+        self._state = state
+
+    def update_weights(self, state_dict: Mapping[str, torch.Tensor]) -> None:
+        """Takes new values for the weights, without compiling. A failure changes nothing.
+
+        Only the prepared form of the old values is held, so `state_dict` must be complete. Keys
+        that the compiled model does not use are ignored. Weights that the model's own
+        `state_dict()` lacks, such as non-persistent buffers, stay as they are unless given. So
+        does the state, for which a given value is also the one that `state.reset()` goes back to.
+        """
+        if not isinstance(state_dict, Mapping):
+            raise ArgumentError(f"expected a state_dict, got {type(state_dict).__name__}")
+        specs, kept = self._weight_specs, self._kept_weights()
+        weights = {s.name: kept[s.name] for s in specs if s.is_kept}
+        weights.update(state_dict)
+        if missing := [spec.name for spec in specs if spec.name not in weights]:
+            more = f" and {len(missing) - _NAMES_LISTED} more" * (len(missing) > _NAMES_LISTED)
+            raise ArgumentError(
+                f"the state_dict lacks {', '.join(missing[:_NAMES_LISTED])}{more}; every weight is "
+                "needed, named as in Program.weights, since only their prepared form is held"
+            )
+        for spec in specs:
+            check_weight(spec.name, spec.dtype, spec.shape, weights[spec.name], self.device)
+        state = {name: weights[name] for name in self.state if name in weights}
+        for name, value in state.items():
+            like = self.state[name]
+            check_weight(name, str(like.dtype), like.shape, value, self.device)
+        self._set_weights(weights)
+        self.state.restart_from(state)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes a folder for `lowering.load`, replacing an artifact saved there before."""
+        raise UnsupportedError(
+            f"{self!r} cannot be saved, since only the CPU and CUDA targets have artifacts; save "
+            "its program"
+        )
+
+    def run_main(self, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        """All of `main`'s results. It advances the state, and leaves the inputs as they are."""
+        if names := [spec.name for spec in self.signature.state]:
+            return self.state.step(names, lambda state: self._call_main([*state, *inputs]))
+        return self._call_main(inputs)
+
+    def run_from_cpu(self, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        """`run_main` for the tools, whose tensors are on the CPU whatever the target."""
+        return [result.cpu() for result in self.run_main([x.to(self.device) for x in inputs])]
+
+    @abstractmethod
+    def _call_main(self, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        """Takes the state, then the inputs."""
+
+    @abstractmethod
+    def _set_weights(self, weights: Mapping[str, torch.Tensor]) -> None: ...
+
+    @abstractmethod
+    def _kept_weights(self) -> Mapping[str, torch.Tensor]: ...
+
+    @abstractmethod
+    def _describe_code(self) -> str: ...

@@ -1,0 +1,106 @@
+"""An executable that runs a library of ours, and `lowering.load`."""
+
+import dataclasses
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+
+from lowering.calling.signature import CPU
+from lowering.errors import FormatError, ToolError, UnsupportedError
+from lowering.execution.artifact import Artifact, read_artifact, write_artifact
+from lowering.execution.executable import Executable
+from lowering.execution.gpu import find_gpu
+from lowering.execution.gpu_library import GpuLibrary
+from lowering.execution.library import Library, Main
+from lowering.execution.shortcut import Shortcut
+from lowering.execution.state import State, snapshot
+from lowering.machine.manifest import Kernel
+from lowering.machine.target import is_cuda, is_simulated, why_not_runnable
+from lowering.machine.threads import check_threads
+
+
+class NativeExecutable(Executable):
+    def __init__(self, artifact: Artifact, threads: int | None) -> None:
+        self._library: Library | None = None
+        self._main: Main | None = None
+        self.obstacle: str | None = None
+        try:
+            self._library = _open_library(artifact, threads)
+            self.device = self._library.device
+        except UnsupportedError as error:
+            self.obstacle = str(error)
+        state = artifact.state.moved_to(self.device)
+        super().__init__(artifact.signature, artifact.weight_specs, state)
+        self.artifact = dataclasses.replace(artifact, state=State({}))
+        self._shortcut = Shortcut(artifact.signature, self.device)
+        if artifact.constants is None:
+            self._set_weights(artifact.weights)
+        elif self._library:
+            self._main = self._library.bind_main(artifact.signature, artifact.constants)
+            self.artifact = dataclasses.replace(self.artifact, constants=self._main.constants)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        main = self.runnable_main()
+        if not kwargs and self._shortcut.admits(args):
+            return self._shortcut.finish(main(args))
+        return super().__call__(*args, **kwargs)
+
+    @property
+    def kernels(self) -> list[Kernel]:
+        return [kernel for kernel in self.artifact.manifest.kernels if kernel.function == "main"]
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        write_artifact(dataclasses.replace(self.artifact, state=self.state), path)
+
+    def _call_main(self, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        return self.runnable_main()(tensors)
+
+    def _kept_weights(self) -> Mapping[str, torch.Tensor]:
+        return self.artifact.weights
+
+    def _describe_code(self) -> str:
+        return f"{len(self.kernels)} kernels"
+
+    def runnable_main(self) -> Main:
+        if self._main is None:
+            raise UnsupportedError(f"this model cannot run here: {self.obstacle}")
+        return self._main
+
+    def _set_weights(self, weights: Mapping[str, torch.Tensor]) -> None:
+        specs = self.artifact.weight_specs
+        copies = {
+            spec.name: snapshot(weights[spec.name], CPU)
+            for spec in specs
+            if spec.is_kept or self._library is None
+        }
+        constants = None
+        if self._library:
+            constants = self._library.prepare([weights[spec.name] for spec in specs])
+            # Calls in flight hold the old `Main`, and with it the old constants.
+            self._main = self._library.bind_main(self.artifact.signature, constants)
+        self.artifact = dataclasses.replace(self.artifact, weights=copies, constants=constants)
+
+
+def _open_library(artifact: Artifact, threads: int | None) -> Library:
+    """Raises UnsupportedError with the reason that it cannot run here."""
+    target = artifact.manifest.target
+    if is_cuda(target) and not is_simulated(target):
+        return GpuLibrary(artifact.library, artifact.manifest, find_gpu(target))
+    if obstacle := why_not_runnable(target):
+        raise UnsupportedError(obstacle)
+    return Library(artifact.library, artifact.manifest, threads)
+
+
+def load(path: str | os.PathLike[str], *, threads: int | None = None) -> Executable:
+    """Opens what `Executable.save` wrote. An artifact is native code: load only what you trust."""
+    check_threads(threads)
+    artifact = read_artifact(path)
+    try:
+        executable = NativeExecutable(artifact, threads)
+    except ToolError as error:
+        raise FormatError(f"the artifact {path} cannot be opened: {error}") from error
+    if executable.obstacle:
+        raise FormatError(f"the artifact {path} cannot run here: {executable.obstacle}")
+    return executable

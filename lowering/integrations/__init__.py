@@ -1,0 +1,1 @@
+"""Other projects' doors to the compiler, and ours to theirs."""

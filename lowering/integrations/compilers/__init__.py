@@ -1,0 +1,1 @@
+"""Targets that hand a program to another compiler."""

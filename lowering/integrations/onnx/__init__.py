@@ -1,0 +1,1 @@
+"""Export to ONNX, with `loop_for`."""

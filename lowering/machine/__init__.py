@@ -1,0 +1,1 @@
+"""What is built, and for which machine: targets, schedules, manifests and the kernel cache."""

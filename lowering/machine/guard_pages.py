@@ -1,0 +1,57 @@
+"""A way to build and call compiled code so that it cannot misuse memory unnoticed.
+
+It is slow, and a fault ends the process, so it is for tests.
+"""
+
+import ctypes
+import os
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+
+from lowering.errors import ArgumentError, ToolError, UnsupportedError
+from lowering.machine.target import Target, is_cuda
+
+VARIABLE = "LOWERING_GUARD_PAGES"
+# What gets guard pages, beside each argument, result and scratch area.
+MODES = ("tensors", "arena")
+
+
+def mode(target: Target | None = None) -> str | None:
+    chosen = os.environ.get(VARIABLE) or None
+    if chosen not in (None, *MODES):
+        raise ArgumentError(f"{VARIABLE}: expected {' or '.join(MODES)}, got {chosen!r}")
+    if chosen and target and is_cuda(target):
+        raise UnsupportedError(
+            f"{VARIABLE} guards only code for a CPU; unset it. The target 'cuda-sim' checks each "
+            "access without it"
+        )
+    return chosen
+
+
+def call(
+    function: Callable[[list[tuple[int, int]], bool], list[Any] | int],
+    arguments: Iterable[torch.Tensor],
+) -> list[torch.Tensor] | int:
+    """The results or a check's status. `function` is `call_guarded`, given its first arguments.
+
+    A buffer can touch a guard page at only one end, so the function runs once for each.
+    """
+    buffers = [(tensor.data_ptr(), tensor.nbytes) for tensor in arguments if tensor.numel()]
+    runs = [function(buffers, guards_end) for guards_end in (True, False)]
+    at_end, at_start = (
+        run if isinstance(run, int) else [*map(torch.from_dlpack, run)] for run in runs
+    )
+    if _contents(at_end) != _contents(at_start):
+        raise ToolError(
+            "compiled code read or returned memory that it had not written: the outcome of a call "
+            "changed with the poison in fresh memory"
+        )
+    return at_start
+
+
+def _contents(outcome: list[torch.Tensor] | int) -> object:
+    if isinstance(outcome, int):
+        return outcome
+    return [(x.shape, ctypes.string_at(x.data_ptr(), x.nbytes)) for x in outcome]

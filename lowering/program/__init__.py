@@ -1,0 +1,1 @@
+"""What an exported model is, in memory and on disk. Nothing here needs MLIR."""

@@ -1,0 +1,140 @@
+"""An exported model: StableHLO, its weights and its signature, in memory and on disk."""
+
+import dataclasses
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import safetensors.torch
+import torch
+
+from lowering.calling.signature import Signature
+from lowering.program.source_ops import SourceOp
+from lowering.support import folders, local_paths
+from lowering.support.tensor_files import save_tensors
+
+_MANIFEST = "program.json"
+_TEXT = "program.mlir"
+_CHECKED_TEXT = "checked.mlir"
+_WEIGHTS = "weights.safetensors"
+_EXAMPLE_INPUTS = "inputs.safetensors"
+_FORMAT = folders.FolderFormat(
+    name="lowering.program",
+    version=2,
+    noun="program",
+    manifest=_MANIFEST,
+    files=(_TEXT, _CHECKED_TEXT, _WEIGHTS, _EXAMPLE_INPUTS),
+    marks=(_MANIFEST, _CHECKED_TEXT),
+)
+
+
+@dataclass(frozen=True)
+class Composite:
+    """One use of a `stablehlo.composite`."""
+
+    name: str
+    version: int
+    attributes: dict[str, Any]
+
+
+@dataclass(eq=False, kw_only=True)
+class ProgramData:
+    """All that a `lowering.Program` holds. That class adds the methods that need MLIR."""
+
+    text: str
+    checked_text: str  # With the run-time checks, which other consumers do not know.
+    composites: list[Composite]
+    weights: dict[str, torch.Tensor]
+    signature: Signature
+    example_inputs: Sequence[torch.Tensor] | None
+    source_ops: Sequence[SourceOp] = ()
+    notes: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        self.composites, self.weights = list(self.composites), dict(self.weights)
+        self.source_ops, self.notes = tuple(self.source_ops), tuple(self.notes)
+
+    def __str__(self) -> str:
+        return local_paths.from_module(self.text)
+
+    def __repr__(self) -> str:
+        inputs = ", ".join(f"{spec.name}: {spec}" for spec in self.signature.inputs)
+        return (
+            f"<Program({inputs}), {len(self.weights)} weights, {len(self.composites)} composites>"
+        )
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the program as a folder, replacing a program saved there before."""
+        ops = [dataclasses.replace(op, file=os.path.basename(op.file)) for op in self.source_ops]
+        fields = {
+            "weights": list(self.weights),
+            "composites": [dataclasses.asdict(composite) for composite in self.composites],
+            "signature": self.signature.to_json(),
+            "has_example_inputs": self.example_inputs is not None,
+            "source_ops": [dataclasses.asdict(op) for op in ops],
+            "notes": list(map(local_paths.from_message, self.notes)),
+        }
+        examples = {str(index): x for index, x in enumerate(self.example_inputs or ())}
+        with _FORMAT.writing(path) as new:
+            (new / _TEXT).write_bytes(str(self).encode())
+            (new / _CHECKED_TEXT).write_bytes(local_paths.from_module(self.checked_text).encode())
+            save_tensors(self.weights, new / _WEIGHTS)
+            save_tensors(examples, new / _EXAMPLE_INPUTS)
+            _FORMAT.write_manifest(new, {"sha256": _digests(new, fields), **fields})
+
+    def constants(self) -> dict[str, torch.Tensor]:
+        """The weights that the model does not write to. They come first."""
+        count = len(self.weights) - len(self.signature.state)
+        return dict(list(self.weights.items())[:count])
+
+    def replace(self, **changes: Any) -> Self:
+        return dataclasses.replace(self, **changes)
+
+
+def is_saved_program(path: str | os.PathLike[str]) -> bool:
+    return _FORMAT.is_in(Path(path))
+
+
+def load_program(path: str | os.PathLike[str]) -> ProgramData:
+    """Opens what `Program.save` wrote."""
+    return _FORMAT.read(path, _read)
+
+
+def _digests(folder: Path, fields: Mapping[str, Any]) -> dict[str, str]:
+    return {_MANIFEST: folders.digest_of_json(fields), **folders.digests(folder, _FORMAT.files)}
+
+
+def _read(folder: Path, manifest: dict[str, Any]) -> ProgramData:
+    saved = manifest.pop("sha256")
+    del manifest["format"]
+    # Version 1 has digests of its texts alone.
+    if manifest.pop("version") == 1 and _MANIFEST not in saved:
+        folders.check_digests(folders.digests(folder, (_TEXT, _CHECKED_TEXT)), saved)
+    else:
+        folders.check_digests(_digests(folder, manifest), saved)
+    signature = Signature.from_json(manifest["signature"])
+    weights = safetensors.torch.load_file(folder / _WEIGHTS)
+    examples = None
+    if manifest["has_example_inputs"]:
+        stored = safetensors.torch.load_file(folder / _EXAMPLE_INPUTS)
+        examples = [stored[str(index)] for index in range(len(signature.inputs))]
+    return ProgramData(
+        text=(folder / _TEXT).read_bytes().decode(),
+        checked_text=(folder / _CHECKED_TEXT).read_bytes().decode(),
+        composites=[Composite(**composite) for composite in manifest["composites"]],
+        weights={name: weights[name] for name in manifest["weights"]},
+        signature=signature,
+        example_inputs=examples,
+        source_ops=[_read_source_op(op) for op in manifest["source_ops"]],
+        notes=manifest["notes"],
+    )
+
+
+def _read_source_op(data: Any) -> SourceOp:
+    fields: dict[str, Any] = {
+        name: tuple(value) if isinstance(value, list) else value
+        for name, value in dict(data).items()
+    }
+    return SourceOp(**fields)

@@ -1,0 +1,60 @@
+"""StableHLO's Python bindings, which come in a private module of torch-mlir's."""
+
+import re
+
+from torch_mlir import ir
+from torch_mlir._mlir_libs import _stablehlo as stablehlo
+from torch_mlir.dialects import torch as torch_dialect
+
+from lowering.errors import ArgumentError, UnsupportedError
+from lowering.program.origin import Origin
+
+__all__ = ["location", "new_context", "serialize", "stablehlo"]
+
+
+def new_context() -> ir.Context:
+    context = ir.Context()
+    context.enable_multithreading(False)
+    torch_dialect.register_dialect(context)
+    stablehlo.register_dialect(context)
+    context.dialects["stablehlo"]  # Looking a dialect up loads it.
+    return context
+
+
+def location(origin: Origin, context: ir.Context) -> ir.Location:
+    source = None
+    if origin.file:
+        source = ir.Location.file(origin.file, origin.line, 0, context=context)
+    in_module = ir.Location.name(origin.module, source, context=context)
+    return ir.Location.name(origin.node, in_module, context=context)
+
+
+def serialize(text: str, version: str) -> bytes:
+    oldest, newest = stablehlo.get_minimum_version(), stablehlo.get_current_version()
+    if not (
+        isinstance(version, str)
+        and re.fullmatch(r"[0-9]+\.[0-9]+\.[0-9]+", version)
+        and _numbers(oldest) <= _numbers(version) <= _numbers(newest)
+    ):
+        raise ArgumentError(
+            f"argument 'version': expected a StableHLO version from '{oldest}' to '{newest}', "
+            f"got {version!r}"
+        )
+    messages = []
+
+    def record(diagnostic: ir.Diagnostic) -> bool:
+        messages.append(diagnostic.message)
+        return True
+
+    with new_context() as context, context.attach_diagnostic_handler(record):
+        try:
+            return bytes(stablehlo.serialize_portable_artifact(ir.Module.parse(text), version))
+        except ValueError as error:
+            reason = messages[0][:200] if messages else error
+            raise UnsupportedError(
+                f"StableHLO {version} cannot hold this program ({reason}); ask for a newer version"
+            ) from error
+
+
+def _numbers(version: str) -> list[int]:
+    return [int(part) for part in version.split(".")]

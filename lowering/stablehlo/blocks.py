@@ -1,0 +1,99 @@
+"""Finding and editing the ops of a StableHLO module."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+
+from torch_mlir import ir
+
+CONTROL_FLOW = ("stablehlo.if", "stablehlo.case", "stablehlo.while")
+
+
+def entry_block(function: ir.Operation) -> ir.Block:
+    return function.regions[0].blocks[0]
+
+
+def operations(function: ir.Operation) -> list[ir.Operation]:
+    return [op.operation for op in entry_block(function).operations]
+
+
+def nested_operations(op: ir.Operation) -> Iterator[ir.Operation]:
+    """The ops in `op`'s regions, at any depth."""
+    for region in op.regions:
+        for block in region.blocks:
+            for inner in list(block.operations):
+                yield inner.operation
+                yield from nested_operations(inner.operation)
+
+
+def functions_of(module: ir.Module) -> dict[str, ir.Operation]:
+    return {op.attributes["sym_name"].value: op.operation for op in module.body.operations}
+
+
+def version_of(composite: ir.Operation) -> int:
+    """Printing leaves out a version of 0, and empty attributes."""
+    return int(composite.attributes["version"].value) if "version" in composite.attributes else 0
+
+
+def settings_of(composite: ir.Operation) -> ir.DictAttr:
+    key = "composite_attributes"
+    return (
+        composite.attributes[key]
+        if key in composite.attributes
+        else ir.DictAttr.get({}, composite.context)
+    )
+
+
+def replace(op: ir.Operation, values: Iterable[ir.Value]) -> None:
+    for old, new in zip(op.results, values, strict=True):
+        old.replace_all_uses_with(new)
+    op.erase()
+
+
+def constant(value: ir.Attribute, location: ir.Location, where: ir.InsertionPoint) -> ir.Value:
+    return ir.Operation.create(
+        "stablehlo.constant", [value.type], attributes={"value": value}, loc=location, ip=where
+    ).result
+
+
+def constant_value(value: ir.Value) -> ir.Attribute | None:
+    if isinstance(value.owner, ir.Block) or value.owner.operation.name != "stablehlo.constant":
+        return None
+    return value.owner.attributes["value"]
+
+
+def returned(function: ir.Operation) -> list[ir.Value]:
+    return list(entry_block(function).operations[-1].operands)
+
+
+def update_type(function: ir.Operation) -> None:
+    """Makes the function's type that of its arguments and of what it returns."""
+    types = ([x.type for x in xs] for xs in (entry_block(function).arguments, returned(function)))
+    function.attributes["function_type"] = ir.TypeAttr.get(ir.FunctionType.get(*types))
+
+
+def module_of(
+    types: Sequence[ir.Type], write: Callable[[list[ir.Value]], ir.Operation]
+) -> ir.Module:
+    """A module whose `main` takes `types`, and returns the results of the op that is written."""
+    module = ir.Module.create()
+    with ir.InsertionPoint(module.body):
+        main = ir.Operation.create(
+            "func.func", [], [], {"sym_name": ir.StringAttr.get("main")}, regions=1
+        )
+    block = main.regions[0].blocks.append(*types)
+    with ir.InsertionPoint(block):
+        ir.Operation.create("func.return", [], list(write(list(block.arguments)).results))
+    update_type(main)
+    return module
+
+
+def write_module(module: ir.Module, path: Path) -> None:
+    with path.open("wb") as file:
+        module.operation.write_bytecode(file)
+
+
+def is_on_scalars(op: ir.Operation) -> bool:
+    """Whether `op` is in the body of a reduction, a scatter, a sort or the like."""
+    while (op := op.parent).name in CONTROL_FLOW:
+        pass
+    return bool(op.name != "func.func")

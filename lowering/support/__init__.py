@@ -1,0 +1,1 @@
+"""Plumbing that knows nothing of models: folders, tensor files, forks and formulas."""

@@ -1,0 +1,1 @@
+"""What works on a finished program: explain, extract, verify, tune and check a back end."""

@@ -1,0 +1,68 @@
+"""Joins what export recorded about each op with the kernels that the back end put it in."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+
+from lowering.errors import ToolError, UnsupportedError
+from lowering.pipeline.stages import Compilation
+from lowering.program.source_ops import SourceOp
+from lowering.tools.explanation.locations import KernelCall, read_kernel_calls, read_stablehlo
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExplainedOp(SourceOp):
+    stablehlo: dict[str, int]  # How many ops of each kind it became.
+    kernels: tuple[str, ...] | None  # Those that every call runs. None if they are not known.
+    prepare_kernels: tuple[str, ...] | None  # Those that run once, on the weights.
+
+
+@dataclass(frozen=True)
+class Findings:
+    inputs: dict[str, str]  # The type of each, under the name that ops read it by.
+    ops: list[ExplainedOp]
+    notes: tuple[str, ...]
+    backend_error: str | None  # Why the kernels are not known.
+
+
+def calls_by_node(ops: Sequence[SourceOp], calls: Sequence[KernelCall]) -> dict[str, list[int]]:
+    """For each op, the positions of the calls that hold it."""
+    marked = defaultdict(list)
+    for position, call in enumerate(calls):
+        for mark in call.marks:
+            marked[mark.node].append((position, mark))
+    positions = {}
+    for op in ops:
+        named = [entry for node in op.nodes for entry in marked[node]]
+        own = [entry for entry in named if entry[1].is_in(op.module)]
+        positions[op.node] = sorted(position for position, _ in own or named)
+    return positions
+
+
+def gather(compilation: Compilation) -> Findings:
+    program = compilation.program()
+    arguments, counts = read_stablehlo(str(program))
+    calls: list[KernelCall] = []
+    error = None
+    try:
+        calls = read_kernel_calls(compilation.text("scheduled"))
+    except (ToolError, UnsupportedError) as refusal:
+        error = str(refusal)
+    positions = calls_by_node(program.source_ops, calls)
+
+    def kernels(op: SourceOp, function: str) -> tuple[str, ...] | None:
+        found = [calls[position] for position in positions[op.node]]
+        names = dict.fromkeys(call.kernel for call in found if call.function == function)
+        return tuple(names) if error is None else None
+
+    ops = [
+        ExplainedOp(
+            **asdict(op),
+            stablehlo=dict(sum((counts[node] for node in op.nodes), Counter())),
+            kernels=kernels(op, "main"),
+            prepare_kernels=kernels(op, "prepare"),
+        )
+        for op in program.source_ops
+    ]
+    inputs = zip(arguments[len(program.weights) :], program.signature.inputs, strict=True)
+    return Findings({name: str(spec) for name, spec in inputs}, ops, tuple(program.notes), error)

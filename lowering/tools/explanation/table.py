@@ -1,0 +1,41 @@
+"""The findings as plain text."""
+
+import itertools
+import textwrap
+
+from lowering.tools.explanation import wording
+from lowering.tools.explanation.findings import ExplainedOp, Findings
+
+_RESULT_WIDTH = 48
+
+
+def render_table(findings: Findings) -> str:
+    headings = ["Node", "Op", "Where", "Outcome", "Result", "Kernel"]
+    if findings.backend_error is not None:
+        headings.pop()
+    rows = [tuple(headings)]
+    for op in findings.ops:
+        rows += itertools.zip_longest(*_cells(op)[: len(headings)], fillvalue="")
+    rows = [tuple(map(wording.printable, row)) for row in rows]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    rows.insert(1, tuple("-" * width for width in widths))
+    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
+    footer = [wording.summary(findings), *wording.legend(findings)]
+    footer += [f"Note: {note}" for note in findings.notes]
+    if findings.backend_error is not None:
+        footer += f"Kernels are not shown, because {findings.backend_error}".split("\n")
+    return "\n".join([*lines, "", *map(wording.printable, footer)])
+
+
+def _cells(op: ExplainedOp) -> list[list[str]]:
+    """The lines of each column."""
+    result = [
+        part
+        for line in wording.result(op)
+        for part in textwrap.wrap(
+            line, _RESULT_WIDTH, subsequent_indent="  ", break_long_words=False
+        )
+    ]
+    where = [text for text in (op.module, wording.source(op)) if text]
+    return [[op.node], [op.op], where, [op.outcome], result, wording.kernels(op)]

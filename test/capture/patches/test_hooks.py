@@ -1,0 +1,63 @@
+import queue
+
+import pytest
+import torch
+from needed import assert_needed
+
+import lowering
+from lowering.capture.patches import hooks
+from lowering.capture.tracing import extent
+
+
+def test_function_calls_is_needed():
+    def check():
+        assert not lowering.export(lambda x: x.data * 2, (torch.ones(2),)).weights
+
+    assert_needed(hooks.function_calls, check)
+
+
+def test_methods_in_bodies_is_needed():
+    def model(x):
+        return torch.cond(x.sum() > 0, lambda: x + x.stride(0), lambda: x * 2)
+
+    def check():
+        assert lowering.export(model, (torch.ones(2),)).signature.layouts
+
+    assert_needed(hooks.methods_in_bodies, check)
+
+
+@pytest.mark.filterwarnings("ignore:preserve")
+def test_module_calls_is_needed():
+    """The graph's own record of a call does not tell its arguments."""
+
+    class Scale(torch.nn.Module):
+        def forward(self, x, factor):
+            return x * factor
+
+    def check():
+        program = lowering.export(lambda x: Scale()(x, 3), (torch.ones(2),), preserve=[Scale])
+        assert "factor = 3" in str(program)
+
+    assert_needed(hooks.module_calls, check)
+
+
+def test_graph_calls_is_needed():
+    graph = torch.fx.symbolic_trace(torch.nn.ReLU())
+    graph.register_forward_hook(lambda module, args, result: result + 1)
+
+    def check():
+        assert lowering.compile(graph, (torch.ones(2),))(torch.ones(2)).tolist() == [2, 2]
+
+    assert_needed(hooks.graph_calls, check)
+
+
+def test_new_nodes_is_needed(monkeypatch):
+    monkeypatch.setattr(extent, "MOST_NODES", 10)
+
+    def check():
+        turns = queue.SimpleQueue()
+        with pytest.raises(lowering.UnsupportedError, match="more than 10 ops"):
+            lowering.export(lambda x: [turns.put(i) or x + i for i in range(20)], (torch.ones(2),))
+        assert turns.qsize() < 20
+
+    assert_needed(hooks.new_nodes, check)

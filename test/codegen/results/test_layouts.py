@@ -1,0 +1,155 @@
+"""Kernels whose vectors are not neighbours in memory, or whose form depends on the layout."""
+
+import math
+
+import pytest
+import torch
+import torch.nn.functional as F
+from codegen.results.comparing import Each, algorithms, assert_near, check
+from torch import nn
+from torch.export import Dim
+
+import lowering
+
+pytestmark = pytest.mark.usefixtures("guarded")
+
+IMAGE = ({0: Dim.DYNAMIC, 2: Dim.DYNAMIC, 3: Dim.DYNAMIC},)
+
+
+def check_sizes(model, channels, sizes):
+    fast = lowering.compile(model, (torch.randn(2, channels, 9, 11),), dynamic_shapes=IMAGE)
+    for batch, height, width in sizes:
+        x = torch.randn(batch, channels, height, width)
+        assert_near(fast(x), model(x))
+
+
+def transposes(x):
+    return [
+        x.permute(0, 2, 3, 1).contiguous(),
+        (x.transpose(2, 3) + 1).flatten(2),
+        F.pad(x.permute(3, 1, 0, 2), (2, 1)),
+    ]
+
+
+@pytest.mark.cpu_only
+def test_transposes(target):
+    assert "transpose" in algorithms(check(transposes, torch.randn(2, 19, 150, 71), target=target))
+
+
+def test_transposes_of_any_size():
+    check_sizes(transposes, 19, [(1, 1, 1), (3, 16, 32), (2, 70, 133)])
+
+
+def test_short_strides_and_flips(target):
+    def model(x, counts):
+        return [x[:, ::2], x[:, 1::3], x[:, 2::4], x[:, ::5], x.flip(1), counts[:, 1::2].flip(1)]
+
+    args = torch.randn(3, 203), torch.randint(9, (3, 203), dtype=torch.int16)
+    actual = lowering.compile(model, args, target=target)(*args)
+    assert all(map(torch.equal, actual, model(*args)))
+
+
+def pads(x):
+    rows = x.flatten(0, 1)
+    return [
+        F.pad(x, (3, 40, 1, 0), value=2.5),
+        F.pad(rows[..., ::2], (1, 1)),
+        F.pad(x.expand(2, *x.shape), (5, 0)),
+        F.pad(x.reshape(x.shape[0], -1), (7, 9)),
+        F.pad(x > 0, (2, 1), value=True).float(),
+    ]
+
+
+def test_pads_read_nothing_outside_their_source(target):
+    check(pads, torch.randn(2, 3, 5, 37), target=target)
+
+
+def test_pads_of_any_size():
+    check_sizes(pads, 3, [(1, 1, 1), (3, 2, 16), (2, 7, 70)])
+
+
+def resizes(x):
+    steps = [("nearest", 2), ("bilinear", 0.5), ("bicubic", 1.7), ("nearest-exact", 0.3)]
+    return [
+        *(F.interpolate(x, scale_factor=scale, mode=mode) for mode, scale in steps),
+        F.interpolate(x, size=(5, 45), mode="bilinear", align_corners=True),
+        F.interpolate(x.transpose(2, 3), size=(3, 22), mode="bilinear"),
+    ]
+
+
+@pytest.mark.parametrize("width", [7, 53])
+def test_resizes_along_rows(target, width):
+    check(resizes, torch.randn(1, 2, 6, width), target=target)
+
+
+def test_resizes_along_rows_of_any_length():
+    check_sizes(resizes, 2, [(1, 7, 7), (2, 8, 31), (1, 40, 33), (1, 7, 700)])
+
+
+def transposed_convolutions():
+    layers = [
+        nn.ConvTranspose2d(6, 20, 4, stride=2, padding=1),
+        nn.ConvTranspose2d(6, 5, 3, stride=2, padding=1, output_padding=1),
+        nn.ConvTranspose2d(6, 17, 2, stride=2),
+        nn.ConvTranspose2d(6, 4, (7, 3), stride=(3, 1), padding=(2, 0), output_padding=(2, 0)),
+        nn.ConvTranspose2d(6, 4, (1, 2), stride=3),
+        nn.ConvTranspose2d(6, 4, 3, stride=2, dilation=2, groups=2),
+    ]
+    return Each(layers).requires_grad_(False)
+
+
+def test_transposed_convolutions():
+    x = torch.randn(2, 6, 9, 14)
+    x[0, 0, 4, 4], x[1, 2, 0, 13] = math.inf, math.nan
+    check(transposed_convolutions(), x)
+
+
+def test_transposed_convolutions_of_any_size():
+    check_sizes(transposed_convolutions(), 6, [(1, 2, 2), (3, 10, 21)])
+
+
+def test_transposed_convolutions_in_one_and_three_dimensions():
+    line, volume = nn.ConvTranspose1d(3, 8, 16, 8, 4), nn.ConvTranspose3d(2, 3, 3, 2, 1)
+    check(lambda a, b: [line(a), volume(b)], torch.randn(2, 3, 11), torch.randn(1, 2, 3, 4, 5))
+
+
+def depthwise():
+    layers = [
+        nn.Conv2d(45, 45, 3, padding=1, groups=45),
+        nn.Conv2d(45, 45, 5, stride=2, padding=2, groups=45),
+        nn.Conv2d(45, 45, (3, 9), padding=(2, 8), dilation=2, groups=45),
+    ]
+    return Each(layers).requires_grad_(False)
+
+
+@pytest.mark.parametrize("width", [5, 23])
+@pytest.mark.cpu_only
+def test_depthwise_convolutions_take_several_pixels_at_once(target, width):
+    fast = check(depthwise(), torch.randn(2, 45, 6, width), target=target)
+    assert all(k.schedule["rows"] > 1 for k in fast.kernels if k.name.startswith("window_conv"))
+
+
+def norms_after_a_convolution():
+    norms = Each([nn.GroupNorm(4, 20), nn.GroupNorm(1, 20), nn.InstanceNorm2d(20, affine=True)])
+    model = nn.Sequential(nn.Conv2d(3, 20, 1), norms).requires_grad_(False)
+    for weight in norms.parameters():
+        weight.normal_()
+    return model
+
+
+def test_group_norms_keep_channels_last():
+    fast = check(norms_after_a_convolution(), torch.randn(2, 3, 9, 35))
+    assert "rows" not in algorithms(fast)
+
+
+def test_group_norms_of_any_size():
+    check_sizes(norms_after_a_convolution(), 3, [(2, 2, 3), (3, 40, 17)])
+
+
+def test_a_large_mean_does_not_swamp_a_group():
+    def model(x):
+        return [F.group_norm(x.transpose(1, 2), 2)]
+
+    x = torch.randn(1, 3000, 32) + 100
+    exact = [y.float() for y in model(x.double())]
+    assert_near(lowering.compile(model, (x,))(x), exact)

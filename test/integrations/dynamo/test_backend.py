@@ -1,0 +1,113 @@
+"""Finding the backend, its options, and changing shapes and numbers."""
+
+import subprocess
+import sys
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch.testing import assert_close
+
+
+def halve(x):
+    return F.interpolate(x, scale_factor=0.5, mode="bilinear")
+
+
+def test_needs_no_import():
+    script = (
+        "import sys, torch\n"
+        "fast = torch.compile(lambda x: x.relu() + 1, backend='lowering')\n"
+        "assert fast(torch.tensor([-1.0, 2.0])).tolist() == [1, 3]\n"
+        "assert 'lowering.codegen.handover' in sys.modules\n"
+    )
+    subprocess.run([sys.executable, "-W", "error:lowering", "-c", script], check=True)
+
+
+def test_resize_reaches_its_kernel_at_every_size(spy):
+    fast = torch.compile(halve, backend="lowering")
+    for shape in [(9, 8), (12, 15), (20, 7), (33, 18)]:
+        x = torch.randn(1, 3, *shape)
+        assert_close(fast(x), halve(x))
+    names = [[composite.name for composite in program.composites] for program in spy.programs]
+    assert names == [["aten.upsample_bilinear2d.vec"]] * 2  # A static one, then a dynamic one.
+    assert len(spy.runs) == 4
+    assert "resize" in spy.kernels
+
+
+def test_options(spy):
+    x = torch.randn(1, 3, 8, 8)
+    fast = torch.compile(halve, backend="lowering", options={"preserve": [], "threads": 3})
+    assert_close(fast(x), halve(x))
+    assert not spy.programs[0].composites
+    assert spy.runs[0]._library.threads == 3
+
+
+def test_preserve_warns_of_what_it_cannot_do(spy):
+    options = {"preserve": ["aten.gelu", torch.nn.Linear]}
+    with pytest.warns(UserWarning) as caught:
+        torch.compile(halve, backend="lowering", options=options)(torch.randn(1, 3, 8, 8))
+    module, kernel = (str(w.message) for w in caught if "preserve" in str(w.message))
+    assert "class Linear has no effect" in module
+    assert "leaves out aten.upsample_bilinear2d.vec" in kernel
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"options": {"perserve": []}}, "no option 'perserve'; its options are 'preserve' and"),
+        ({"options": {"threads": 0}}, "threads: expected None or an integer"),
+        ({"options": {"preserve": ["aten.geluu"]}}, "nearest names are aten.gelu"),
+        ({"options": {"preserve": iter(["aten.gelu"])}}, "expected a list"),
+        ({"mode": "max-autotune"}, "no mode 'max-autotune'"),
+    ],
+)
+def test_bad_options(settings, message):
+    with pytest.raises(torch._dynamo.exc.BackendCompilerFailed, match=message):
+        torch.compile(halve, backend="lowering", **settings)(torch.randn(1, 3, 8, 8))
+
+
+def test_sizes_and_numbers_pass_in_and_out(spy):
+    def function(x, n, k):
+        y = (x * k + n).view(x.size()[:1] + torch.Size([-1])) / (k + 1)
+        return y[:, 1:].sum(1), y.shape, y.shape[1] * 2 + n
+
+    fast = torch.compile(function, backend="lowering", dynamic=True)
+    for size, n, k in [(4, 5, 0.5), (6, 7, 0.25), (9, 1000, -3.0), (5, 2, 1.5)]:
+        x = torch.randn(size + 1, size, 3)
+        assert_close(fast(x, n, k), function(x, n, k))
+    assert (len(spy.programs), len(spy.runs)) == (1, 4)
+    for size, n in [(4, -6), (4, 2**40)]:
+        x = torch.randn(size, 4, 3)
+        assert_close(fast(x, n, 0.5), function(x, n, 0.5))
+    assert len(spy.runs) == 6
+
+
+def test_a_number_that_keeps_changing_ends_in_eager(spy, monkeypatch):
+    monkeypatch.setattr("lowering.integrations.dynamo.region._MAX_VARIANTS", 2)
+    fast = torch.compile(lambda x, k: x.clamp(min=k), backend="lowering", dynamic=True)
+    x = torch.randn(6)
+    with pytest.warns(UserWarning, match="compiled for 2 other sizes or Python numbers"):
+        for k in (0.1, 0.2, 0.3, 0.4, 0.1):
+            assert_close(fast(x, k), x.clamp(min=k))
+    assert (len(spy.programs), len(spy.runs)) == (2, 3)
+
+
+def test_graph_breaks(spy):
+    def function(x):
+        y = x.sin() * 2
+        return y.cos() if y.sum().item() > 0 else y.exp()
+
+    fast = torch.compile(function, backend="lowering")
+    for x in (torch.ones(4), -torch.ones(4)):
+        assert_close(fast(x), function(x))
+    assert len(spy.runs) >= 4
+
+
+def test_a_failed_check_raises_what_eager_does(spy):
+    fast = torch.compile(lambda table, i: F.embedding(i, table) + 1, backend="lowering")
+    table = torch.randn(4, 3)
+    for _ in range(2):
+        with pytest.raises(IndexError):
+            fast(table, torch.tensor([0, 4]))
+        assert_close(fast(table, torch.tensor([0, 3])), table[[0, 3]] + 1)
+    assert (len(spy.programs), len(spy.runs)) == (1, 2)
