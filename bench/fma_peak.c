@@ -13,11 +13,11 @@ typedef float Vector __attribute__((vector_size(kLanes * sizeof(float))));
 
 // Returns the number of operations. `values` holds a factor, and takes a sum so
 // that none is dropped.
-long multiplyAdd(long turns, float *values) {
+long multiplyAdd(long iterations, float *values) {
   Vector factor = values[0] + (Vector){0}, chains[kChains];
   for (int i = 0; i < kChains; ++i)
     chains[i] = factor + (float)i;
-  for (long turn = 0; turn < turns; ++turn) {
+  for (long iteration = 0; iteration < iterations; ++iteration) {
 #pragma GCC unroll 24
     for (int i = 0; i < kChains; ++i)
       chains[i] = chains[i] * factor + factor;
@@ -25,5 +25,5 @@ long multiplyAdd(long turns, float *values) {
   for (int i = 0; i < kChains; ++i)
     for (int lane = 0; lane < kLanes; ++lane)
       values[1] += chains[i][lane];
-  return 2 * turns * kChains * kLanes;
+  return 2 * iterations * kChains * kLanes;
 }

@@ -1,4 +1,4 @@
-"""Measures how soon a change can be tried: a new schedule, a piece, a deeper model, a search."""
+"""Measures how soon a change can be tried: a schedule, a subprogram, a deeper model, a search."""
 
 import argparse
 import contextlib

@@ -16,8 +16,8 @@ LEAST_SPEEDUP = 5.0
 
 # Iterations, and the length of `x`. A slice stops at the end of `x`, so with 10 elements the output
 # grows as the iterations do, and with as many elements as iterations it grows as their square.
-SHORT_PIECES = [(1_000, 10), (10_000, 10)]
-LONG_PIECES = [(1_000, 1_000), (10_000, 10_000)]
+SHORT_CHUNKS = [(1_000, 10), (10_000, 10)]
+LONG_CHUNKS = [(1_000, 1_000), (10_000, 10_000)]
 
 
 def prefixes(n: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
@@ -51,7 +51,7 @@ def main() -> int:
     fast = lowering.compile(prefixes, _inputs(4, 10), dynamic_shapes=shapes, threads=threads)
     calls = {
         sizes: [functools.partial(function, *_inputs(*sizes)) for function in (prefixes, fast)]
-        for sizes in (*SHORT_PIECES, *LONG_PIECES)
+        for sizes in (*SHORT_CHUNKS, *LONG_CHUNKS)
     }
     memory = {sizes: list(map(_megabytes, pair)) for sizes, pair in calls.items()}
     torch.set_num_threads(threads)
@@ -69,7 +69,7 @@ def main() -> int:
         cells += [f"{timing.compiled_ms:.3f}", f"{1 / timing.ratio:.1f}"]
         cells += [f"{megabytes:.1f}" for megabytes in memory[sizes]]
         print(f"| {' | '.join(cells)} |", flush=True)
-        is_too_slow |= sizes in SHORT_PIECES and 1 / timing.ratio < LEAST_SPEEDUP
+        is_too_slow |= sizes in SHORT_CHUNKS and 1 / timing.ratio < LEAST_SPEEDUP
     return int(is_too_slow)
 
 

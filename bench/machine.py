@@ -18,7 +18,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from bench.measure import THREADS, median_ms
 
-_TURNS, _TRIES = 20_000_000, 9
+_ITERATIONS, _TRIES = 20_000_000, 9
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ def peak_flops() -> float:
     multiply_add.restype = ctypes.c_long
 
     def work(_: int) -> int:
-        return multiply_add(ctypes.c_long(_TURNS), (ctypes.c_float * 2)(0.5))
+        return multiply_add(ctypes.c_long(_ITERATIONS), (ctypes.c_float * 2)(0.5))
 
     rates = []
     with ThreadPoolExecutor(THREADS) as pool:

@@ -20,7 +20,7 @@ enum {
   LOWERING_SHUFFLE_INDEX
 };
 
-/* m16n8k16 for the halves, and m16n8k8 for TF32. All sum in f32. */
+/* m16n8k16 for 16-bit floats, and m16n8k8 for TF32. All sum in f32. */
 enum { LOWERING_MMA_F16, LOWERING_MMA_BF16, LOWERING_MMA_TF32 };
 
 /* One thread of a launch. A function that finds a fault does not return. */

@@ -1,4 +1,4 @@
-"""Small networks to cut pieces out of, and what eager sees inside them."""
+"""Small networks to cut subprograms out of, and what eager sees inside them."""
 
 import functools
 

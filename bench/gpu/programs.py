@@ -23,13 +23,13 @@ def dynamic_image(x: Tensor, weight: Tensor) -> Tensor:
 def segments(x: Tensor, ends: Tensor) -> Tensor:
     edges = F.pad(ends, (1, 0))
 
-    def piece(i: Tensor | int) -> Tensor:
+    def chunk(i: Tensor | int) -> Tensor:
         return x[edges[i] : edges[i + 1]].softmax(0)
 
     if torch.compiler.is_exporting():
-        return lowering.loop_for(ends.shape[0], piece, ())
+        return lowering.loop_for(ends.shape[0], chunk, ())
     # `loop_for` comes with the front end, which needs a newer PyTorch than the check does.
-    return torch.cat([piece(i) for i in range(len(ends))])
+    return torch.cat([chunk(i) for i in range(len(ends))])
 
 
 def branches(x: Tensor, weight: Tensor) -> Tensor:

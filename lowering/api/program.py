@@ -116,8 +116,8 @@ def extract(
     shows them), by `module` path, by `composite`, or by `kernel`. `occurrence` picks among several
     uses, from 0. What enters the cut becomes an argument, and the weights it needs are shared.
 
-    `record` runs the model up to the cut, and keeps what enters as the piece's example. It is True
-    for the model's own example, or else a tuple of arguments or a dict of keywords.
+    `record` runs the model up to the cut, and keeps what enters as the subprogram's example. It is
+    True for the model's own example, or else a tuple of arguments or a dict of keywords.
     """
     with large_imports():
         from lowering.tools.extraction.extractor import Choice, cut_out

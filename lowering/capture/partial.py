@@ -12,7 +12,7 @@ from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
 
 from lowering.capture.composites import markers, modules
-from lowering.capture.composites.op_regions import enclose_op
+from lowering.capture.composites.op_spans import enclose_op
 from lowering.capture.composites.selection import Selection, functional_form, is_mutable
 from lowering.capture.functional.decompose import record_origins, run_decompositions
 from lowering.capture.graphs import editing
@@ -111,7 +111,7 @@ def _calling(function: Callable[..., Any], *, in_place: bool) -> Callable[..., A
 
 
 def _restore(graph: fx.Graph, enclosed: dict[str, fx.Node]) -> list[str]:
-    """Replaces each region by the call that it was put around."""
+    """Replaces each span by the call that it was put around."""
     rebuilt = {}
     for begin in graph.find_nodes(op="call_function", target=markers.BEGIN):
         if (call := enclosed.get(Origin.of(begin).node)) is None:

@@ -171,13 +171,15 @@ def extract(arguments: Namespace) -> None:
         args, kwargs = tensors.as_call(program.signature, inputs)
         record = dict(zip(program.signature.positional, args, strict=False)) | kwargs
     choice = ("inputs", "outputs", "module", "composite", "kernel", "occurrence")
-    piece = programs.extract(program, **{x: getattr(arguments, x) for x in choice}, record=record)
+    subprogram = programs.extract(
+        program, **{x: getattr(arguments, x) for x in choice}, record=record
+    )
     if arguments.test is not None:
-        piece.save_test(arguments.test)
+        subprogram.save_test(arguments.test)
     if output not in (None, "-") and not output.endswith(".mlir"):
-        piece.save(output)
+        subprogram.save(output)
     elif output is not None or arguments.test is None:
-        _write_text(str(piece), output)
+        _write_text(str(subprogram), output)
 
 
 def _compilation(arguments: Namespace) -> Compilation:

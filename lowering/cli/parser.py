@@ -144,7 +144,7 @@ def _add_verify_options(verify: argparse.ArgumentParser) -> None:
 
 
 def _add_extract_options(extract: argparse.ArgumentParser) -> None:
-    choice = extract.add_argument_group("which piece (by values, module, composite or kernel)")
+    choice = extract.add_argument_group("which subprogram (by values, module, composite or kernel)")
     for option, verb in (("--inputs", "enter"), ("--outputs", "leave")):
         choice.add_argument(
             option,
@@ -158,7 +158,7 @@ def _add_extract_options(extract: argparse.ArgumentParser) -> None:
     choice.add_argument("--kernel", metavar="NAME", help="a kernel's name or its structure")
     choice.add_argument("--occurrence", type=int, metavar="N", help="which of several, from 0")
     extract.add_argument(
-        "--record", action="store_true", help="run the example, and keep what enters the piece"
+        "--record", action="store_true", help="run the example, and keep what enters the subprogram"
     )
     extract.add_argument(
         "--record-from",
@@ -167,7 +167,7 @@ def _add_extract_options(extract: argparse.ArgumentParser) -> None:
         help="likewise, from a safetensors file with a tensor for each of the model's inputs",
     )
     extract.add_argument(
-        "--test", metavar="FILE.mlir", help="write the piece as a lit test; implies --record"
+        "--test", metavar="FILE.mlir", help="write the subprogram as a lit test; implies --record"
     )
     extract.add_argument(
         "-o",

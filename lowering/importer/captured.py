@@ -8,7 +8,7 @@ from torch import fx
 from lowering.calling.signature import Signature
 from lowering.capture.composites import markers, modules, outcomes
 from lowering.capture.composites.custom_ops import BODY_KEY
-from lowering.capture.composites.op_regions import mark_ops
+from lowering.capture.composites.op_spans import mark_ops
 from lowering.capture.composites.selection import Selection, functional_form
 from lowering.capture.functional import interface, layouts, view_writes, writes
 from lowering.capture.functional.decompose import decompose, decompositions
@@ -73,10 +73,12 @@ class Captured:
             self._selection.match(written if is_same else node)
         )
 
-    def report(self, trail: outcomes.Trail) -> tuple[list[SourceOp], list[str]]:
+    def report(self, provenance: outcomes.Provenance) -> tuple[list[SourceOp], list[str]]:
         module = self.program.graph_module
-        ops = list(outcomes.describe(self._sources, module, trail, self._decompositions, RULES))
-        notes = [*self._selection.unmatched(), *self._notes, *outcomes.unused_calls(trail)]
+        ops = list(
+            outcomes.describe(self._sources, module, provenance, self._decompositions, RULES)
+        )
+        notes = [*self._selection.unmatched(), *self._notes, *outcomes.unused_calls(provenance)]
         notes += outcomes.unhonoured(self._selection.requests, ops)
-        notes += outcomes.custom_calls(ops, trail, self.opaque)
+        notes += outcomes.custom_calls(ops, provenance, self.opaque)
         return ops, list(dict.fromkeys(notes))

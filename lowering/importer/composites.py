@@ -9,7 +9,7 @@ import torch
 from torch import fx
 from torch_mlir import ir
 
-from lowering.capture.composites.op_regions import attribute_of
+from lowering.capture.composites.op_spans import attribute_of
 from lowering.capture.graphs.nodes import named_arguments
 from lowering.importer.bodies import Bodies, Body
 from lowering.importer.rules.resize import is_channels_last_nearest

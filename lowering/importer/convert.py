@@ -13,8 +13,8 @@ from torch_mlir import ir
 
 from lowering.capture.composites import markers
 from lowering.capture.composites.custom_ops import is_custom
-from lowering.capture.composites.markers import Region
-from lowering.capture.composites.outcomes import Trail
+from lowering.capture.composites.markers import Span
+from lowering.capture.composites.outcomes import Provenance
 from lowering.errors import UnsupportedError
 from lowering.importer import limits, problems
 from lowering.importer.bodies import Bodies
@@ -45,7 +45,7 @@ class Converted:
     checked_text: str
     composites: list[Composite]
     conditions: dict[Any, str]  # What the rules assumed about the inputs' sizes, and why.
-    trail: Trail
+    provenance: Provenance
 
 
 def convert(main: Main) -> Converted:
@@ -66,7 +66,7 @@ def convert(main: Main) -> Converted:
         printing.remove_checks(module)
         composites = printing.composites_of(module)
         text = printing.text_of(module)
-        return Converted(text, checked_text, composites, facts.required, converter.trail)
+        return Converted(text, checked_text, composites, facts.required, converter.provenance)
 
 
 class _Converter:
@@ -78,7 +78,7 @@ class _Converter:
     def __init__(self, arguments: Sequence[Argument], facts: Facts) -> None:
         self.module = ir.Module.create()
         self.problems: list[Problem] = []
-        self.trail = Trail()
+        self.provenance = Provenance()
         origins = [Origin(x.weight) if x.weight else Origin.of(x.node) for x in arguments]
         locations = [location(origin, self.module.context) for origin in origins]
         self._main = Function(self.module, "main", [x.type for x in arguments], facts, locations)
@@ -160,7 +160,7 @@ class _Converter:
         """Returns what the block does."""
         *ops, end = (view.operation for view in block.operations)
         last_uses = {value: i for i, op in enumerate((*ops, end)) for value in op.operands}
-        starts: list[int] = []  # For each open region, the position of its first op.
+        starts: list[int] = []  # For each open span, the position of its first op.
         for index, op in enumerate(ops):
             operands = [self._values[operand] for operand in op.operands]
             node = self._source.nodes.get(op)
@@ -169,12 +169,12 @@ class _Converter:
             elif node.target is markers.END:
                 inside = ops[starts.pop() : index]
                 live = [v for x in inside for v in x.results if last_uses.get(v, 0) > index]
-                self._close_region(operands[1], live)
+                self._close_span(operands[1], live)
             else:
                 self._locate(op, node)
                 if node.target is markers.BEGIN:
                     starts.append(index)
-                    self._open_region(node, [*operands[1], *operands[2]])
+                    self._open_span(node, [*operands[1], *operands[2]])
                 else:
                     self._convert(op, node, operands)
         return self._scopes.local([self._values[operand] for operand in end.operands])
@@ -188,25 +188,25 @@ class _Converter:
         live = {name for function in functions for name in printing.node_names(function)} - {""}
         for node in {*live, *self._bodies.twins}:
             names = {node: None, **self._bodies.twins.get(node, {})}
-            self.trail.locations[node] = tuple(name for name in names if name in live)
+            self.provenance.locations[node] = tuple(name for name in names if name in live)
 
     def _locate(self, op: ir.Operation, node: fx.Node) -> None:
-        regions = self._scopes.regions
+        spans = self._scopes.spans
         # The body of one op has no locations: each composite that shares it carries its own.
-        is_in_op = any(region.kind == "op" for region in regions)
+        is_in_op = any(span.kind == "op" for span in spans)
         self._builder.location = ir.Location.unknown() if is_in_op else op.location
-        if regions and not is_in_op:
-            self.trail.regions[Origin.of(node).node] = regions[-1].name
+        if spans and not is_in_op:
+            self.provenance.spans[Origin.of(node).node] = spans[-1].name
 
-    def _open_region(self, node: fx.Node, operands: list[Any]) -> None:
-        region, origin = Region.of(node), Origin.of(node)
-        if region.kind == "op":
-            self.trail.composites.setdefault(origin.node, []).append(region.name)
-        elif all(outer.kind != "op" for outer in self._scopes.regions):
-            self.trail.calls.append((origin, region.name))
-        self._scopes.open(region, origin.module, operands)
+    def _open_span(self, node: fx.Node, operands: list[Any]) -> None:
+        span, origin = Span.of(node), Origin.of(node)
+        if span.kind == "op":
+            self.provenance.composites.setdefault(origin.node, []).append(span.name)
+        elif all(outer.kind != "op" for outer in self._scopes.spans):
+            self.provenance.calls.append((origin, span.name))
+        self._scopes.open(span, origin.module, operands)
 
-    def _close_region(self, returned: list[Tensor], live: list[ir.Value]) -> None:
+    def _close_span(self, returned: list[Tensor], live: list[ir.Value]) -> None:
         leaves, structure = pytree.tree_flatten([self._values[value] for value in live])
         tensors = [x for x in leaves if isinstance(x, Tensor)]
         outer = iter(self._scopes.close(returned, tensors, leaves))
@@ -256,7 +256,7 @@ class _Converter:
     def _subject(self, node: fx.Node) -> str:
         origin = Origin.of(node)
         # Repeated blocks can share a body only if its checks do not name one of them.
-        place = (replace(origin, module="") if self._scopes.regions else origin).place
+        place = (replace(origin, module="") if self._scopes.spans else origin).place
         return f"{origin.op or Origin.op_name(node)}{place}"
 
     def _lower(
@@ -281,10 +281,10 @@ class _Converter:
             return self._lower_higher_order(call, node)
         operands = self._scopes.local(operands)
         if name not in RULES:
-            self.trail.custom_calls.add(origin.node)
+            self.provenance.custom_calls.add(origin.node)
             return write_custom_call(call, node, operands)
         if node in self._preserved and types:
-            self.trail.composites.setdefault(origin.node, []).append(str(node.target))
+            self.provenance.composites.setdefault(origin.node, []).append(str(node.target))
             return write_composite(self._bodies, call, node, operands)
         return apply_rule(call, operands)
 
@@ -331,9 +331,9 @@ class _Converter:
         write: Callable[..., Sequence[Tensor]],
     ) -> list[Tensor]:
         passed = [(key, x) for key, x in operands if isinstance(x, Tensor | sympy.Basic)]
-        region = Region(name, version, "marked", [key for key, _ in passed], dict(attributes))
-        self.trail.composites.setdefault(origin.node, []).append(name)
-        self._scopes.open(region, origin.module, [x for _, x in passed])
+        span = Span(name, version, "marked", [key for key, _ in passed], dict(attributes))
+        self.provenance.composites.setdefault(origin.node, []).append(name)
+        self._scopes.open(span, origin.module, [x for _, x in passed])
         self._builder.location, self._builder.subject = call.builder.location, call.subject
         try:
             inner = replace(call, builder=self._builder)

@@ -23,7 +23,7 @@ _NUMPY_NAMES = {"cosine": "cos", "sine": "sin", "exponential": "exp"}
 
 
 @dataclass(frozen=True)
-class Piece:
+class Interval:
     """Up to `end`, the function is a sum of `weights(x)`, each times a polynomial in `variable(x)`.
 
     The weights carry its zeros, poles and oscillation, and leave the polynomials something smooth.
@@ -42,44 +42,47 @@ class _Fit:
 
 
 class _Points(np.ndarray):
-    """Numbers that a piece's formulas can treat as a `Tensor`."""
+    """Numbers that an interval's formulas can treat as a `Tensor`."""
 
     def apply(self, name: str) -> Any:
         return getattr(np, _NUMPY_NAMES.get(name, name))(self)
 
 
 class Fitted:
-    """A function of float64 tensors that are not negative. Its pieces are fitted on first use."""
+    """A function of float64 tensors that are not negative. It is fitted on first use."""
 
-    def __init__(self, eager: Callable[[torch.Tensor], torch.Tensor], *pieces: Piece) -> None:
-        self._eager, self._pieces = eager, pieces
+    def __init__(self, eager: Callable[[torch.Tensor], torch.Tensor], *intervals: Interval) -> None:
+        self._eager, self._intervals = eager, intervals
 
     def __call__(self, x: Tensor) -> Tensor:
         result = None
-        for piece, fit in reversed(list(zip(self._pieces, self._fits, strict=True))):
-            t = piece.variable(x) * fit.scale + fit.offset
+        for interval, fit in reversed(list(zip(self._intervals, self._fits, strict=True))):
+            t = interval.variable(x) * fit.scale + fit.offset
             parts = [
                 _chebyshev_sum(t, coefficients) * weight
-                for weight, coefficients in zip(piece.weights(x), fit.coefficients, strict=True)
+                for weight, coefficients in zip(interval.weights(x), fit.coefficients, strict=True)
             ]
             value = sum(parts[1:], parts[0])
-            result = value if result is None else where(x <= piece.end, value, result)
+            result = value if result is None else where(x <= interval.end, value, result)
         assert result is not None
         return result
 
     @functools.cached_property
     def _fits(self) -> list[_Fit]:
-        starts = [0.0, *(piece.end for piece in self._pieces)]
-        return [self._fit(piece, start) for piece, start in zip(self._pieces, starts, strict=False)]
+        starts = [0.0, *(interval.end for interval in self._intervals)]
+        return [
+            self._fit(interval, start)
+            for interval, start in zip(self._intervals, starts, strict=False)
+        ]
 
-    def _fit(self, piece: Piece, start: float) -> _Fit:
+    def _fit(self, interval: Interval, start: float) -> _Fit:
         share = (chebyshev.chebpts1(_POINTS) + 1) / 2
-        x = start + (4 / share - 4 if math.isinf(piece.end) else share * (piece.end - start))
+        x = start + (4 / share - 4 if math.isinf(interval.end) else share * (interval.end - start))
         with _disable_current_modes():
             values = self._eager(torch.from_numpy(x)).numpy()
         points = x.view(_Points)
-        weights = np.stack([np.broadcast_to(w, x.shape) for w in piece.weights(points)], 1)
-        variable = np.asarray(piece.variable(points))
+        weights = np.stack([np.broadcast_to(w, x.shape) for w in interval.weights(points)], 1)
+        variable = np.asarray(interval.variable(points))
         scale = 2 / np.ptp(variable)
         offset = -1 - variable.min() * scale
         # Errors count in proportion to the weights, and so to the function.

@@ -1,4 +1,4 @@
-"""Tracks which function is being written, and carries tensors into and out of regions."""
+"""Tracks which function is being written, and carries tensors into and out of spans."""
 
 import contextlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -8,7 +8,7 @@ from typing import Any
 import sympy
 from torch_mlir import ir
 
-from lowering.capture.composites.markers import Region
+from lowering.capture.composites.markers import Span
 from lowering.importer.bodies import Bodies, Body
 from lowering.stablehlo.builder import Builder
 from lowering.stablehlo.tensor import Tensor
@@ -23,7 +23,7 @@ class _Scope:
 
 @dataclass
 class _Open:
-    region: Region
+    span: Span
     body: Body
     module: str
     originals: dict[ir.Value, Tensor] = field(default_factory=dict)  # By argument.
@@ -41,8 +41,8 @@ class Scopes:
         return self._scopes[-1].builder
 
     @property
-    def regions(self) -> list[Region]:
-        return [entry.region for entry in self._open]
+    def spans(self) -> list[Span]:
+        return [entry.span for entry in self._open]
 
     @contextlib.contextmanager
     def block(self) -> Iterator[None]:
@@ -78,11 +78,11 @@ class Scopes:
         entry.originals[argument.value] = tensor
         self._scopes[depth].stand_ins.setdefault(tensor.value, argument)
 
-    def open(self, region: Region, module: str, operands: Sequence[Any]) -> None:
+    def open(self, span: Span, module: str, operands: Sequence[Any]) -> None:
         body = Body(self._bodies.module, self.builder)
-        self._open.append(_Open(region, body, module))
+        self._open.append(_Open(span, body, module))
         self._scopes.append(_Scope(body.builder))
-        for name, operand in zip(region.operand_names, operands, strict=True):
+        for name, operand in zip(span.operand_names, operands, strict=True):
             if isinstance(operand, Tensor):
                 self._take(len(self._open), name, operand)
             else:
@@ -97,7 +97,7 @@ class Scopes:
     ) -> list[Tensor]:
         """Writes the composite, and returns what each of `escaping` is after it.
 
-        `escaping` and `numbers` are what the region computes and later ops read.
+        `escaping` and `numbers` are what the span computes and later ops read.
         """
         entry = self._open[-1]
         results, escaping = self.local(list(returned)), self.local(list(escaping))
@@ -115,15 +115,13 @@ class Scopes:
         ]
         passed = [(x, positions[a]) for a, x in entry.originals.items() if a in positions]
         self.leave()
-        region = entry.region
-        outer = self._bodies.call(
-            entry.body, results, region.name, region.version, region.attributes
-        )
+        span = entry.span
+        outer = self._bodies.call(entry.body, results, span.name, span.version, span.attributes)
         for position, symbol in symbols.items():
             caller.facts.adopt(symbol, inner.facts)
             caller.runtime_sizes.add_number(symbol, outer[position])
         if len(passed) == len(results):
-            # A region that only hands its operands back would otherwise be dead.
+            # A span that only hands its operands back would otherwise be dead.
             self._scopes[-1].stand_ins.update((x.value, outer[index]) for x, index in passed)
         return [
             replace(

@@ -48,7 +48,7 @@ def to_program(explored: Explored[Captured]) -> ProgramData:
         imported = _import(parts, explored)
     joined = joining.join(imported.parts, explored.declared, _reasons(explored))
     converted, signature = imported.converted, joined.signature
-    reports = [variant.capture.report(converted.trail) for variant in kept]
+    reports = [variant.capture.report(converted.provenance) for variant in kept]
     notes = [*reports[0][1], *_check_fixed_sizes(joined, first, explored), *_gaps(explored)]
     example = first.traced.example
     return ProgramData(

@@ -1,1 +1,1 @@
-"""`loop_for`: a loop whose iterations each add a piece to its results."""
+"""`loop_for`: a loop whose iterations each add a chunk to its results."""

@@ -34,7 +34,7 @@ def trace_body(
         lifted.attach(proxy_tensor.get_proxy_mode().tracer)  # type: ignore[union-attr]
         with ScalarIndices(i):
             returned.append(_maybe_run_with_interpreter(body)(i, *operands))
-        return contract.pieces_of(returned[0])
+        return contract.chunks_of(returned[0])
 
     with _outer_tracing_paused(), mode, shapes.own_scope(mode):
         module = reenter_make_fx(run)(shapes.unknown_index())
@@ -43,7 +43,7 @@ def trace_body(
     if _writes_to_operand(module):
         raise contract.misuse(
             "body_fn writes to i or to a tensor from outside, which only eager can do; "
-            "write to a clone, and return the pieces"
+            "write to a clone, and return the chunks"
         )
     return module, operands, returned[0]
 

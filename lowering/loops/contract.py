@@ -1,4 +1,4 @@
-"""What a loop asks of its arguments and of its pieces, in eager and under every tracer."""
+"""What a loop asks of its arguments and of its chunks, in eager and under every tracer."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -46,23 +46,23 @@ def check_count(n_iter: Any) -> None:
         raise failed_check(f"{NEGATIVE_COUNT}: {n_iter}")
 
 
-def pieces_of(returned: Any) -> tuple[torch.Tensor, ...]:
+def chunks_of(returned: Any) -> tuple[torch.Tensor, ...]:
     """What one call of the body returned, as a tuple."""
-    pieces = tuple(returned) if isinstance(returned, tuple | list) else (returned,)
-    if not pieces:
+    chunks = tuple(returned) if isinstance(returned, tuple | list) else (returned,)
+    if not chunks:
         raise misuse("body_fn returned no tensor")
-    for output, piece in enumerate(pieces):
-        if not isinstance(piece, torch.Tensor):
+    for output, chunk in enumerate(chunks):
+        if not isinstance(chunk, torch.Tensor):
             raise misuse(
-                f"output {output} of body_fn is a {type(piece).__name__}; "
+                f"output {output} of body_fn is a {type(chunk).__name__}; "
                 "return a tensor or a flat tuple of tensors"
             )
-        if not piece.dim():
+        if not chunk.dim():
             raise misuse(
                 f"output {output} of body_fn is 0-d, so it cannot be concatenated; "
                 "give it a dimension with unsqueeze(0)"
             )
-    return pieces
+    return chunks
 
 
 def shaped_like(returned: Any, results: Sequence[torch.Tensor]) -> Any:
@@ -78,19 +78,19 @@ class Layout:
     max_sizes: list[int] | None
 
     @staticmethod
-    def of(pieces: Sequence[torch.Tensor], dims: Any, max_sizes: Any) -> "Layout":
-        dims = _for_each_output("reduction_dim", 0 if dims is None else dims, len(pieces))
-        for output, (piece, dim) in enumerate(zip(pieces, dims, strict=True)):
-            if not -piece.dim() <= dim < piece.dim():
+    def of(chunks: Sequence[torch.Tensor], dims: Any, max_sizes: Any) -> "Layout":
+        dims = _for_each_output("reduction_dim", 0 if dims is None else dims, len(chunks))
+        for output, (chunk, dim) in enumerate(zip(chunks, dims, strict=True)):
+            if not -chunk.dim() <= dim < chunk.dim():
                 raise misuse(
                     f"reduction_dim {dim} is out of range for output {output}, "
-                    f"which is {piece.dim()}-d"
+                    f"which is {chunk.dim()}-d"
                 )
         if max_sizes is not None:
-            max_sizes = _for_each_output("max_sizes", max_sizes, len(pieces))
+            max_sizes = _for_each_output("max_sizes", max_sizes, len(chunks))
             if min(max_sizes) < 1:
                 raise misuse(f"max_sizes is {max_sizes}; each bound must be at least 1")
-        return Layout([dim % x.dim() for x, dim in zip(pieces, dims, strict=True)], max_sizes)
+        return Layout([dim % x.dim() for x, dim in zip(chunks, dims, strict=True)], max_sizes)
 
 
 def _for_each_output(name: str, given: Any, count: int) -> list[int]:

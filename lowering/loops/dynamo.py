@@ -1,7 +1,7 @@
 """Teaches Dynamo to trace the loop, for `torch.compile` and strict export.
 
 Dynamo's handler for a `BaseHOP` gives the op the results of its body, whereas a loop's results have
-other shapes than its pieces.
+other shapes than its chunks.
 """
 
 import dataclasses
@@ -32,9 +32,9 @@ class LoopVariable(higher_order_ops.TorchHigherOrderOperatorVariable):
             output = graph.output_node()
             is_single = not isinstance(output.args[0], tuple | list)
             output.args = (output.args if is_single else tuple(output.args[0]),)
-            pieces = contract.pieces_of(fx.map_arg(output.args[0], _example_of))
+            chunks = contract.chunks_of(fx.map_arg(output.args[0], _example_of))
             dims, max_sizes = (_constant(kwargs.get(name)) for name in ("dims", "max_sizes"))
-            layout = dataclasses.asdict(contract.Layout.of(pieces, dims, max_sizes))
+            layout = dataclasses.asdict(contract.Layout.of(chunks, dims, max_sizes))
             module = fx.GraphModule(tx.output.nn_modules, graph)
             attribute = higher_order_ops.make_attr(
                 tx, tx.output.install_subgraph("loop_body", module)

@@ -16,10 +16,10 @@ def run(
 ) -> Any:
     contract.check_count(n_iter)
     contract.check_count(count := int(n_iter))
-    returned = body(_index(0), *operands) if count else _empty_pieces(body, operands)
-    first = contract.pieces_of(returned)
+    returned = body(_index(0), *operands) if count else _empty_chunks(body, operands)
+    first = contract.chunks_of(returned)
     layout = Layout.of(first, dims, max_sizes)
-    rows = [first, *(contract.pieces_of(body(_index(i), *operands)) for i in range(1, count))]
+    rows = [first, *(contract.chunks_of(body(_index(i), *operands)) for i in range(1, count))]
     for i, row in enumerate(rows):
         _check_agreement(first, row, i, layout.dims)
     if not count:
@@ -58,8 +58,8 @@ def _check_agreement(
                 )
 
 
-def _empty_pieces(body: Callable[..., Any], operands: Sequence[Any]) -> Any:
-    """Pieces for a loop that has no iteration, whose data may not bear even a first one."""
+def _empty_chunks(body: Callable[..., Any], operands: Sequence[Any]) -> Any:
+    """Chunks for a loop that has no iteration, whose data may not bear even a first one."""
     try:
         return shapes.sketch(body, operands)
     except Exception:  # Fake tensors cannot run all code, such as a branch on a value.

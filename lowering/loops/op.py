@@ -2,7 +2,7 @@
 
     loop_for(body, n_iter, *operands, dims=[...], max_sizes=[...] or None)
 
-In a graph, `body` is a sub-graph of `(i, *operands)` that returns a tuple of pieces.
+In a graph, `body` is a sub-graph of `(i, *operands)` that returns a tuple of chunks.
 """
 
 import dataclasses
@@ -58,13 +58,13 @@ def record(
     module, lifted, returned = side_effects.checked(
         body, lambda: closures.trace_body(tracer, fake_mode, body, operands)
     )
-    pieces = contract.pieces_of(returned)
-    layout = contract.Layout.of(pieces, dims, max_sizes)
+    chunks = contract.chunks_of(returned)
+    layout = contract.Layout.of(chunks, dims, max_sizes)
     tracer.root.register_module(tracer.get_fresh_qualname("loop_body_"), module)
     args = tuple(map(tracer.unwrap_proxy, (module, n_iter, *lifted)))
     proxy = tracer.create_proxy("call_function", LOOP_FOR, args, dataclasses.asdict(layout))
     with disable_proxy_modes_tracing():
-        results = shapes.joined(fake_mode, pieces, n_iter, layout, outer)
+        results = shapes.joined(fake_mode, chunks, n_iter, layout, outer)
         track_tensor_tree(results, proxy, constant=None, tracer=tracer)
     return contract.shaped_like(returned, results)
 

@@ -47,9 +47,9 @@ def fake_results(
         i = unknown_index()
         with ScalarIndices(i):
             returned = body(i, *operands)
-    pieces = contract.pieces_of(returned)
-    layout = Layout.of(pieces, dims, max_sizes)
-    return contract.shaped_like(returned, joined(mode, pieces, n_iter, layout, outer))
+    chunks = contract.chunks_of(returned)
+    layout = Layout.of(chunks, dims, max_sizes)
+    return contract.shaped_like(returned, joined(mode, chunks, n_iter, layout, outer))
 
 
 def symbols_so_far(mode: FakeTensorMode) -> set[Any]:
@@ -60,7 +60,7 @@ def symbols_so_far(mode: FakeTensorMode) -> set[Any]:
 
 def joined(
     mode: FakeTensorMode,
-    pieces: Sequence[torch.Tensor],
+    chunks: Sequence[torch.Tensor],
     n_iter: Any,
     layout: Layout,
     outer: set[Any],
@@ -76,19 +76,19 @@ def joined(
     def result_size(size: Any, grows: bool) -> Any:
         if set(symbolic_shapes.free_symbols(size)) <= outer and (is_counted or not grows):
             return n_iter * size if grows else size
-        # Outputs whose pieces have one size are known to have one size too.
+        # Outputs whose chunks have one size are known to have one size too.
         key = grows, size.node.expr if isinstance(size, torch.SymInt) else size
         if key not in made:
             made[key] = sizes.create_unbacked_symint()
             symbolic_shapes._constrain_range_for_size(made[key])
         return made[key]
 
-    def result(piece: torch.Tensor, dim: int) -> torch.Tensor:
-        x = piece.new_empty([result_size(n, axis == dim) for axis, n in enumerate(piece.shape)])
-        return x.requires_grad_().clone() if piece.requires_grad else x
+    def result(chunk: torch.Tensor, dim: int) -> torch.Tensor:
+        x = chunk.new_empty([result_size(n, axis == dim) for axis, n in enumerate(chunk.shape)])
+        return x.requires_grad_().clone() if chunk.requires_grad else x
 
     with mode:
-        return tuple(map(result, pieces, layout.dims))
+        return tuple(map(result, chunks, layout.dims))
 
 
 def _is_proven(condition: Any) -> bool:
@@ -112,8 +112,8 @@ def sketch(body: Callable[..., Any], operands: Sequence[Any]) -> Any:
         with _AnyIndex(i):
             returned = body(i, *operands)
 
-    def zeros_like(piece: torch.Tensor) -> torch.Tensor:
-        shape = [0 if symbolic_shapes.has_free_symbols(n) else int(n) for n in piece.shape]
-        return torch.zeros(shape, dtype=piece.dtype, device=piece.device)
+    def zeros_like(chunk: torch.Tensor) -> torch.Tensor:
+        shape = [0 if symbolic_shapes.has_free_symbols(n) else int(n) for n in chunk.shape]
+        return torch.zeros(shape, dtype=chunk.dtype, device=chunk.device)
 
     return pytree.tree_map_only(torch.Tensor, zeros_like, returned)

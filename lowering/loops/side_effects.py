@@ -50,7 +50,7 @@ def _hide_tensors(change: Change, start: Snapshot) -> None:
     def refuse(*_: Any) -> NoReturn:
         raise contract.misuse(
             f"'{change.path}' is read after body_fn has assigned to it, which only eager can do; "
-            "return it as a piece"
+            "return it as a chunk"
         )
 
     def is_inner(value: Any) -> bool:

@@ -12,7 +12,7 @@ class SourceOp:
     """One op of the `torch.export` graph, before any decomposition.
 
     An op inside a preserved module or function has its own outcome, and names the innermost such
-    region as its `composite`. An op that became a custom call is preserved, with no composite.
+    span as its `composite`. An op that became a custom call is preserved, with no composite.
     """
 
     node: str

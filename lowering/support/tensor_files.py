@@ -12,8 +12,8 @@ import safetensors.torch
 import torch
 
 _LENGTH_BYTES = 8
-# Linux maps a file in pieces as large as they were written, when any part of one is read.
-_PIECE_BYTES = 64 * 1024
+# Linux maps a file in chunks as large as they were written, when any part of one is read.
+_CHUNK_BYTES = 64 * 1024
 
 
 def write_file(tensors: dict[str, torch.Tensor], path: Path) -> None:
@@ -70,7 +70,7 @@ def read_bytes(path: Path, names: Sequence[str], on_demand: Container[str]) -> l
     with open(path, "rb") as file:
         layout = read_layout(file)[1]
         spans = {name: layout[name] for name in names}
-        large = {n: s for n, s in spans.items() if n in on_demand and len(s) >= _PIECE_BYTES}
+        large = {n: s for n, s in spans.items() if n in on_demand and len(s) >= _CHUNK_BYTES}
         tensors = {}
         # Without room for a temporary file, memory will do.
         with contextlib.suppress(OSError):
@@ -88,10 +88,10 @@ def _map_copies(file: BinaryIO, spans: Mapping[str, range]) -> dict[str, torch.T
     offsets = {}
     with tempfile.TemporaryFile() as copy:
         for name, span in spans.items():
-            offsets[name] = copy.seek(-copy.tell() % _PIECE_BYTES, 1)
+            offsets[name] = copy.seek(-copy.tell() % _CHUNK_BYTES, 1)
             file.seek(span.start)
-            for done in range(0, len(span), _PIECE_BYTES):
-                copy.write(file.read(min(_PIECE_BYTES, len(span) - done)))
+            for done in range(0, len(span), _CHUNK_BYTES):
+                copy.write(file.read(min(_CHUNK_BYTES, len(span) - done)))
         copy.flush()
         mapped = mmap.mmap(copy.fileno(), 0, access=mmap.ACCESS_COPY)
     return {

@@ -106,18 +106,18 @@ def _try(
     backend: BackendCore, program: ProgramData, name: str, occurrence: int, tolerance: float | None
 ) -> str | None:
     try:
-        piece = cut_out(program, Choice(composite=name, occurrence=occurrence), record=True)
-        run = compile(piece, target=backend).run_from_cpu
-        for kind, inputs in _inputs(reference.example_of(piece)):
+        subprogram = cut_out(program, Choice(composite=name, occurrence=occurrence), record=True)
+        run = compile(subprogram, target=backend).run_from_cpu
+        for kind, inputs in _inputs(reference.example_of(subprogram)):
             try:
-                expected = reference.reference_results(piece, inputs, INTERPRETER_SECONDS)
+                expected = reference.reference_results(subprogram, inputs, INTERPRETER_SECONDS)
             except CheckError:
                 continue
             given = [x.clone() for x in inputs]
             results = run(given)
             if not all(map(_has_same_bits, given, inputs)):
                 return f"writes to an operand on {kind}; a kernel may only read those"
-            if wrong := reference.differences(piece, results, expected, tolerance):
+            if wrong := reference.differences(subprogram, results, expected, tolerance):
                 result, difference = next(iter(wrong.items()))
                 return f"differs from its body on {kind}: {result} {difference.text}"
     except Error as error:

@@ -112,7 +112,7 @@ def test_padding_reaches_no_result(function, tmp_path):
     check(lowering.export(function, runs[0]), function, runs, tmp_path)
 
 
-def test_pieces_of_one_shape_need_no_bound(tmp_path):
+def test_chunks_of_one_shape_need_no_bound(tmp_path):
     case = loop_cases.CASES["counted_by_size"]
     program = lowering.export(case.model, case.example, dynamic_shapes=case.dynamic_shapes)
     runs = [inputs(0, 3)]

@@ -95,7 +95,7 @@ def _close_to_exact(sample, index, got, want):
         change = 0 * exact if nudged is None else (nudged - exact).abs()
         is_smooth = change < _JUMP * (1 + exact.abs())
         sensitivity = sensitivity.maximum(torch.where(is_smooth, change / _NUDGE, 0))
-    # Halves are computed in float32 and rounded once.
+    # 16-bit floats are computed in float32 and rounded once.
     rounding = max(
         _ROUNDINGS * torch.finfo(torch.promote_types(want.dtype, torch.float32)).eps,
         torch.finfo(want.dtype).eps / 2,

@@ -75,8 +75,8 @@ def test_100_000_calls_do_not_grow_the_process(tagger):
     batches = [IDS, IDS.numpy(), torch.arange(10)]
 
     def call(times):
-        for turn in range(times):
-            fast(batches[turn % 3], shift=SHIFT)
+        for iteration in range(times):
+            fast(batches[iteration % 3], shift=SHIFT)
 
     call(1000)
     before = resident_bytes()

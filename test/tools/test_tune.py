@@ -142,7 +142,7 @@ def test_an_interrupted_search_resumes(program, tune, tmp_path, monkeypatch, has
 
 
 def test_what_a_file_held_goes_only_if_it_is_slower(program, tune, tmp_path):
-    """A piece's gain may be too small to show in the whole model."""
+    """A subprogram's gain may be too small to show in the whole model."""
     found = tune(best_at(3)).schedules
     tuning = tune(lambda kernel: 1)
     assert (tuning.schedules, tuning.speedup) == (found, 1)

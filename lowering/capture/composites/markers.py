@@ -1,7 +1,7 @@
-"""The two ops that enclose a region: the nodes that are to be one composite's body.
+"""The two ops that enclose a span: the nodes that are to be one composite's body.
 
 They return nothing and only observe their operands, so aliases and in-place writes mean in a
-region what they mean outside it. Whatever else the region reads or computes for later nodes, such
+span what they mean outside it. Whatever else the span reads or computes for later nodes, such
 as weights, becomes a further operand or result when it is imported.
 """
 
@@ -20,11 +20,11 @@ from lowering.errors import ArgumentError, FormatError
 from lowering.program import contract
 from lowering.program.origin import Origin, current_place
 
-_FORMAT = 1  # A .pt2 file of a marked model holds its regions.
+_FORMAT = 1  # A .pt2 file of a marked model holds its spans.
 
 
 @dataclass(frozen=True)
-class Region:
+class Span:
     name: str
     version: int
     kind: str  # "op", "module" or "marked".
@@ -36,14 +36,14 @@ class Region:
         return json.dumps([_FORMAT, *dataclasses.astuple(self)])
 
     @staticmethod
-    def of(marker: fx.Node) -> "Region":
+    def of(marker: fx.Node) -> "Span":
         saved_as, *fields = json.loads(str(marker.args[0]))
         if saved_as != _FORMAT:
             raise FormatError(
                 f"the program marks its composites in format {saved_as} and this release reads "
                 f"format {_FORMAT}; upgrade torch-lowering or export the model again"
             )
-        return Region(*fields)
+        return Span(*fields)
 
 
 def is_marker(node: fx.Node) -> bool:
@@ -58,7 +58,7 @@ def begin_call(
     args: Sequence[Any],
     kwargs: Mapping[str, Any],
 ) -> str:
-    """Opens a region around a call that is being traced. `end_call` takes what this returns."""
+    """Opens a span around a call that is being traced. `end_call` takes what this returns."""
     tensors, numbers, settings = [], [], {}
     for key, value in parameters.bind(args, kwargs).items():
         leaves = pytree.tree_leaves(value)
@@ -100,30 +100,30 @@ def _describe(name: str, version: int, kind: str, names: list[str], settings: An
                     f"attribute, since {error}; pass a bool, int, float, str or dtype, or a list "
                     "or dict of them, or let the function close over it"
                 ) from None
-    return Region(name, version, kind, list(names), attributes).spec
+    return Span(name, version, kind, list(names), attributes).spec
 
 
 def enclose(
-    region: Region,
+    span: Span,
     first: fx.Node,
     last: fx.Node,
     operands: tuple[list[Any], list[Any]],
     results: Sequence[fx.Node],
     origin: Origin | None = None,
 ) -> fx.Node:
-    """Puts a region around the nodes from `first` to `last`, and returns its first marker."""
+    """Puts a span around the nodes from `first` to `last`, and returns its first marker."""
     graph = first.graph
     with graph.inserting_before(first):
-        begin = graph.call_function(BEGIN, (region.spec, *operands))
+        begin = graph.call_function(BEGIN, (span.spec, *operands))
     with graph.inserting_after(last):
-        end = graph.call_function(END, (region.spec, list(results)))
+        end = graph.call_function(END, (span.spec, list(results)))
     for marker in (begin, end):
         (origin or Origin.of(first)).stamp(marker, like=first)
     return begin
 
 
 def remove_unpaired(graph: fx.Graph) -> list[str]:
-    """Removes markers that do not nest, and returns a note on each region that is lost."""
+    """Removes markers that do not nest, and returns a note on each span that is lost."""
     open_: list[fx.Node] = []
     unpaired: list[fx.Node] = []
     for node in graph.nodes:
@@ -137,7 +137,7 @@ def remove_unpaired(graph: fx.Graph) -> list[str]:
     notes = []
     for node in (*unpaired, *open_):
         notes.append(
-            f"composite '{Region.of(node).name}'{Origin.of(node).place} was not preserved: the "
+            f"composite '{Span.of(node).name}'{Origin.of(node).place} was not preserved: the "
             "graph holds only part of the call, as when the call raises an exception"
         )
         graph.erase_node(node)

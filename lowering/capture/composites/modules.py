@@ -1,4 +1,4 @@
-"""Puts a region around each call of a preserved module."""
+"""Puts a span around each call of a preserved module."""
 
 import contextlib
 import dataclasses
@@ -10,7 +10,7 @@ from torch import fx, nn
 from torch.export import ExportedProgram
 
 from lowering.capture.composites import markers
-from lowering.capture.composites.markers import Region
+from lowering.capture.composites.markers import Span
 from lowering.capture.composites.selection import Request
 from lowering.capture.graphs import editing
 from lowering.capture.patches import hooks
@@ -87,7 +87,7 @@ def _mark_recorded(
             stack = [(key, *call) for key, call in _stack(node).items() if key not in around]
             for call in stack:
                 calls.setdefault(call, []).append(node)
-            if node.target is markers.BEGIN and Region.of(node).kind == "module":
+            if node.target is markers.BEGIN and Span.of(node).kind == "module":
                 marked.update(stack[-1:])
             for subgraph in editing.subgraphs(node):
                 _mark_recorded(subgraph.graph, requests, weights, {*around, *_stack(node)})
@@ -111,8 +111,8 @@ def _enclose(nodes: list[fx.Node], path: str, name: str, weights: set[str]) -> N
         and value.name not in weights
         and isinstance(value.meta.get("val"), torch.Tensor)
     ]
-    region = Region(name, _VERSION, "module", ["input"] * len(inputs), {})
-    begin = markers.enclose(region, first, last, (inputs, []), [])
+    span = Span(name, _VERSION, "module", ["input"] * len(inputs), {})
+    begin = markers.enclose(span, first, last, (inputs, []), [])
     origin = dataclasses.replace(Origin.of(first), node=begin.name, op="", module=path)
     origin.stamp(begin, like=first)
 

@@ -27,11 +27,11 @@ class SourceNode:
 
 
 @dataclass
-class Trail:
+class Provenance:
     """What the importer did, by the name of the source node."""
 
     composites: dict[str, list[str]] = field(default_factory=dict)  # Outermost first.
-    regions: dict[str, str] = field(default_factory=dict)  # The innermost one around the node.
+    spans: dict[str, str] = field(default_factory=dict)  # The innermost one around the node.
     calls: list[tuple[Origin, str]] = field(default_factory=list)  # Of modules and functions.
     custom_calls: set[str] = field(default_factory=set)
     locations: dict[str, tuple[str, ...]] = field(default_factory=dict)
@@ -74,7 +74,7 @@ def _producer(node: fx.Node) -> str:
 def describe(
     sources: Sequence[SourceNode],
     decomposed: fx.GraphModule,
-    trail: Trail,
+    provenance: Provenance,
     decompositions: Mapping[Any, Callable[..., Any]],
     rules: Mapping[str, Callable[..., Any]],
 ) -> Iterator[SourceOp]:
@@ -88,9 +88,9 @@ def describe(
         own = origin.op if is_higher_order else str(functional_form(node.target))
         key = f"{own}.default" if is_higher_order else own
         into = tuple(became.get(origin.node, ()))
-        locations = trail.locations.get(origin.node, ())
-        composites = trail.composites.get(origin.node, []) if locations else []
-        is_whole = into == (own,) and (key in rules or origin.node in trail.custom_calls)
+        locations = provenance.locations.get(origin.node, ())
+        composites = provenance.composites.get(origin.node, []) if locations else []
+        is_whole = into == (own,) and (key in rules or origin.node in provenance.custom_calls)
         outcome: Outcome = "lowered" if is_whole else "decomposed"
         if not locations:
             outcome, rule = "removed", ""
@@ -111,7 +111,7 @@ def describe(
             origin.line,
             node.inputs,
             outcome,
-            composite=composites[0] if composites else trail.regions.get(origin.node),
+            composite=composites[0] if composites else provenance.spans.get(origin.node),
             into=() if is_whole or not locations else into,
             rule=rule,
             nodes=locations,
@@ -156,21 +156,23 @@ def unhonoured(requests: Sequence[Request], ops: Sequence[SourceOp]) -> Iterator
             yield f"preserve: {op.op}{_place(op)} was not preserved: {reason}"
 
 
-def unused_calls(trail: Trail) -> list[str]:
+def unused_calls(provenance: Provenance) -> list[str]:
     return [
         f"composite '{name}'{origin.place} was not preserved: {_UNUSED}"
-        for origin, name in trail.calls
-        if not trail.locations.get(origin.node)
+        for origin, name in provenance.calls
+        if not provenance.locations.get(origin.node)
     ]
 
 
-def custom_calls(ops: Sequence[SourceOp], trail: Trail, reasons: Mapping[str, str]) -> list[str]:
+def custom_calls(
+    ops: Sequence[SourceOp], provenance: Provenance, reasons: Mapping[str, str]
+) -> list[str]:
     return [
         f"{op.op}{_place(op)} has a {CUSTOM_CALL} for want of a body, since "
         f"{reasons.get(op.node, 'it calls a custom op')}; to compile it, add "
         "lowering.Preserve(op, body=...) to preserve"
         for op in ops
-        if op.node in trail.custom_calls and op.outcome != "removed"
+        if op.node in provenance.custom_calls and op.outcome != "removed"
     ]
 
 

@@ -7,8 +7,8 @@ from torch_mlir import ir, passmanager
 
 from lowering.backends.native import NativeBackend
 from lowering.calling.signature import SymbolicSize
-from lowering.codegen.handover import control, patterns, placing  # noqa: F401  They fill in MOVES.
-from lowering.codegen.handover.building import MOVES
+from lowering.codegen.handover import control, patterns, placing  # noqa: F401  They fill in PATTERNS.
+from lowering.codegen.handover.building import PATTERNS
 from lowering.codegen.handover.external import call_kernels
 from lowering.errors import UnsupportedError
 from lowering.program.data import ProgramData
@@ -40,9 +40,9 @@ def convert(module: ir.Module) -> str:
     """Converts a StableHLO module in place, and returns its text."""
     module.context.allow_unregistered_dialects = True
     for op in _find(module.operation, "stablehlo."):
-        if op.name in MOVES:
+        if op.name in PATTERNS:
             with ir.InsertionPoint(op), op.location:
-                _replace(op, MOVES[op.name](op))
+                _replace(op, PATTERNS[op.name](op))
 
     stablehlo.register_stablehlo_passes()
     pipeline = f"builtin.module({','.join(_UPSTREAM_PASSES)})"

@@ -1,6 +1,6 @@
-"""The table of moves, and the builders that they share.
+"""The table of conversion patterns, and the builders that they share.
 
-A move builds a StableHLO op's replacement beside it, or returns None for a form that it does not
+A pattern builds a StableHLO op's replacement beside it, or returns None for a form that it does not
 cover.
 """
 
@@ -8,14 +8,14 @@ from collections.abc import Callable, Iterable, Sequence
 
 from torch_mlir import ir
 
-Move = Callable[[ir.Operation], ir.Operation | None]
-MOVES: dict[str, Move] = {}
+Pattern = Callable[[ir.Operation], ir.Operation | None]
+PATTERNS: dict[str, Pattern] = {}
 
 
-def moves(*names: str) -> Callable[[Move], Move]:
-    def register(move: Move) -> Move:
-        MOVES.update({f"stablehlo.{name}": move for name in names})
-        return move
+def converts(*names: str) -> Callable[[Pattern], Pattern]:
+    def register(pattern: Pattern) -> Pattern:
+        PATTERNS.update({f"stablehlo.{name}": pattern for name in names})
+        return pattern
 
     return register
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from torch_mlir import ir
 from torch_mlir.dialects import arith, tensor
 
-from lowering.codegen.handover.building import moves
+from lowering.codegen.handover.building import converts
 
 
 def _cast(values: Iterable[ir.Value], types: Iterable[ir.Type]) -> list[ir.Value]:
@@ -35,7 +35,7 @@ def _yield_instead(terminator: ir.Operation, types: Sequence[ir.Type]) -> None:
     terminator.erase()
 
 
-@moves("while")
+@converts("while")
 def _while(op: ir.Operation) -> ir.Operation:
     types = list(op.results.types)
     loop = ir.Operation.create("scf.while", types, _cast(op.operands, types), regions=2)
@@ -58,12 +58,12 @@ def _choose(
     return branch
 
 
-@moves("if")
+@converts("if")
 def _if(op: ir.Operation) -> ir.Operation:
     return _choose(op.results.types, tensor.extract(op.operands[0], []), *op.regions)
 
 
-@moves("case")
+@converts("case")
 def _case(op: ir.Operation) -> ir.Operation | None:
     """A chain of branches. A number that is out of range takes the last, as in StableHLO."""
     types, regions = op.results.types, list(op.regions)

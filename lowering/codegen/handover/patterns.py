@@ -9,10 +9,10 @@ from torch_mlir.dialects import arith, math, tensor
 from lowering.codegen.handover import indices
 from lowering.codegen.handover.building import (
     convert_to,
+    converts,
     create,
     create_grouped,
     is_unsigned,
-    moves,
     to_signed,
 )
 from lowering.stablehlo.attributes import array, integer
@@ -40,14 +40,14 @@ def _padding(op: ir.Operation, rank: int) -> dict[str, ir.Attribute]:
     return {"low": array(pairs[:, 0].tolist()), "high": array(pairs[:, 1].tolist())}
 
 
-@moves("composite")
+@converts("composite")
 def _composite(op: ir.Operation) -> ir.Operation:
     renamed = {"composite_attributes": "settings"}
     kept = {renamed.get(name, name): op.attributes[name] for name in op.attributes}
     return create("composite", op, op.operands, **kept)
 
 
-@moves("custom_call")
+@converts("custom_call")
 def _check(op: ir.Operation) -> ir.Operation | None:
     if op.attributes["call_target_name"].value != "lowering.assert":
         return None
@@ -55,21 +55,21 @@ def _check(op: ir.Operation) -> ir.Operation | None:
     return create("assert", op, [condition], message=op.attributes["backend_config"])
 
 
-@moves("optimization_barrier")
+@converts("optimization_barrier")
 def _barrier(op: ir.Operation) -> ir.Operation | None:
     if len(op.operands) != 1:
         return None
     return create("barrier", op, [op.operands[0], *indices.dynamic_sizes(op.operands[0])])
 
 
-@moves("get_dimension_size")
+@converts("get_dimension_size")
 def _dimension_size(op: ir.Operation) -> ir.Operation:
     size = indices.size(op.operands[0], op.attributes["dimension"].value)
     narrowed = arith.index_cast(op.result.type.element_type, size)
     return tensor.FromElementsOp(op.result.type, [narrowed]).operation
 
 
-@moves("convert")
+@converts("convert")
 def _widen_size(op: ir.Operation) -> ir.Operation | None:
     """Skips the 32 bits in which StableHLO gives a size."""
     maker = op.operands[0].owner
@@ -87,7 +87,7 @@ def _widen_size(op: ir.Operation) -> ir.Operation | None:
     return tensor.FromElementsOp(op.result.type, [size]).operation
 
 
-@moves("add")
+@converts("add")
 def _add(op: ir.Operation) -> ir.Operation | None:
     # Upstream lets a sum of booleans wrap.
     if op.result.type.element_type != ir.IntegerType.get_signless(1):
@@ -95,7 +95,7 @@ def _add(op: ir.Operation) -> ir.Operation | None:
     return ir.Operation.create("stablehlo.or", [op.result.type], list(op.operands))
 
 
-@moves("power")
+@converts("power")
 def _power(op: ir.Operation) -> ir.Operation | None:
     # Upstream's integer power ignores all but the exponent's lowest six bits.
     element = op.result.type.element_type
@@ -104,7 +104,7 @@ def _power(op: ir.Operation) -> ir.Operation | None:
     return convert_to(math.ipowi(*map(to_signed, op.operands)), element)
 
 
-@moves("reshape", "dynamic_reshape")
+@converts("reshape", "dynamic_reshape")
 def _reshape(op: ir.Operation) -> ir.Operation:
     source, *shape = op.operands
     sizes = indices.entries(shape[0]) if shape else []
@@ -118,7 +118,7 @@ def _get_bounds(op: ir.Operation, first_operand: int, *names: str) -> list[list[
     return [indices.entries(vector) for vector in op.operands[first_operand:]]
 
 
-@moves("slice", "real_dynamic_slice")
+@converts("slice", "real_dynamic_slice")
 def _slice(op: ir.Operation) -> ir.Operation:
     starts, limits, strides = _get_bounds(op, 1, "start_indices", "limit_indices", "strides")
     sizes = [
@@ -128,7 +128,7 @@ def _slice(op: ir.Operation) -> ir.Operation:
     return create_grouped("slice", op, [op.operands[:1], starts, strides, sizes])
 
 
-@moves("dynamic_slice")
+@converts("dynamic_slice")
 def _dynamic_slice(op: ir.Operation) -> ir.Operation:
     source, *offsets = op.operands
     window = indices.constants(op.attributes["slice_sizes"])
@@ -136,7 +136,7 @@ def _dynamic_slice(op: ir.Operation) -> ir.Operation:
     return create_grouped("slice", op, [[source], starts, indices.constants([1] * len(window)), []])
 
 
-@moves("reverse")
+@converts("reverse")
 def _reverse(op: ir.Operation) -> ir.Operation:
     (source,) = op.operands
     starts = indices.constants([0] * source.type.rank)
@@ -148,7 +148,7 @@ def _reverse(op: ir.Operation) -> ir.Operation:
     return create_grouped("slice", op, [[source], starts, strides, sizes])
 
 
-@moves("pad", "dynamic_pad")
+@converts("pad", "dynamic_pad")
 def _pad(op: ir.Operation) -> ir.Operation:
     source, value = op.operands[:2]
     low, high, gaps = _get_bounds(
@@ -168,7 +168,7 @@ def _pad(op: ir.Operation) -> ir.Operation:
     return create_grouped("pad", op, [[source], [value], low, strides, sizes])
 
 
-@moves("concatenate")
+@converts("concatenate")
 def _concatenate(op: ir.Operation) -> ir.Operation:
     axis = op.attributes["dimension"]
     sizes = []
@@ -178,7 +178,7 @@ def _concatenate(op: ir.Operation) -> ir.Operation:
     return create_grouped("concat", op, [op.operands, sizes], axis=axis)
 
 
-@moves("gather", "dynamic_gather")
+@converts("gather", "dynamic_gather")
 def _gather(op: ir.Operation) -> ir.Operation | None:
     numbers = stablehlo.GatherDimensionNumbers(op.attributes["dimension_numbers"])
     if numbers.operand_batching_dims:
@@ -199,7 +199,7 @@ def _mixes_types(op: ir.Operation) -> bool:
     return len({value.type.element_type for value in (*op.operands, op.result)}) > 1
 
 
-@moves("dot_general")
+@converts("dot_general")
 def _dot(op: ir.Operation) -> ir.Operation | None:
     if _mixes_types(op):
         return None
@@ -215,7 +215,7 @@ def _dot(op: ir.Operation) -> ir.Operation | None:
     )
 
 
-@moves("convolution")
+@converts("convolution")
 def _convolution(op: ir.Operation) -> ir.Operation | None:
     reverses = "window_reversal" in op.attributes and any(op.attributes["window_reversal"])
     if reverses or op.attributes["batch_group_count"].value != 1 or _mixes_types(op):
@@ -255,7 +255,7 @@ def _convolution(op: ir.Operation) -> ir.Operation | None:
     )
 
 
-@moves("reduce_window")
+@converts("reduce_window")
 def _pool(op: ir.Operation) -> ir.Operation | None:
     source = op.operands[0]
     rank = source.type.rank

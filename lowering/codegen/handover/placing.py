@@ -6,7 +6,7 @@ from torch_mlir import ir
 from torch_mlir.dialects import arith, tensor
 
 from lowering.codegen.handover import indices
-from lowering.codegen.handover.building import create, moves, to_signed
+from lowering.codegen.handover.building import converts, create, to_signed
 from lowering.stablehlo.attributes import array, integer
 from lowering.stablehlo.bindings import stablehlo
 
@@ -68,7 +68,7 @@ def _create_scatter(
     return create("scatter", op, [target, updates, starts, *sizes], regions=1, dims=array(dims))
 
 
-@moves("scatter")
+@converts("scatter")
 def _scatter(op: ir.Operation) -> ir.Operation | None:
     numbers = stablehlo.ScatterDimensionNumbers(op.attributes["scatter_dimension_numbers"])
     if len(op.results) != 1 or numbers.input_batching_dims:
@@ -94,7 +94,7 @@ def _scatter(op: ir.Operation) -> ir.Operation | None:
     return _take_as_scalar_body(op, scatter)
 
 
-@moves("dynamic_update_slice")
+@converts("dynamic_update_slice")
 def _update_slice(op: ir.Operation) -> ir.Operation:
     target, update, *offsets = op.operands
     i64 = ir.IntegerType.get_signless(64)
@@ -109,7 +109,7 @@ def _update_slice(op: ir.Operation) -> ir.Operation:
     return scatter
 
 
-@moves("sort")
+@converts("sort")
 def _sort(op: ir.Operation) -> ir.Operation:
     dimension = op.attributes["dimension"].value if "dimension" in op.attributes else -1
     axis = integer(dimension % op.operands[0].type.rank)

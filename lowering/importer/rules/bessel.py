@@ -1,4 +1,4 @@
-"""Bessel and Airy functions. Each piece ends where eager changes its own method."""
+"""Bessel and Airy functions. Each interval ends where eager changes its own method."""
 
 import math
 from collections.abc import Callable
@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import special
 
-from lowering.importer.fits import Fitted, Piece
+from lowering.importer.fits import Fitted, Interval
 from lowering.importer.rules.unary import in_float64
 from lowering.stablehlo.tensor import Tensor, where
 
@@ -27,12 +27,12 @@ def _oscillating(eager: Any, quarter_turns: float, near: Callable[[Any], list[An
     def far(x: Any) -> list[Any]:
         return _waves(x - quarter_turns * math.pi / 2, 1 / x.apply("sqrt"), 1 / x)
 
-    return Fitted(eager, Piece(5, _square, near), Piece(math.inf, lambda x: 1 / (x * x), far))
+    return Fitted(eager, Interval(5, _square, near), Interval(math.inf, lambda x: 1 / (x * x), far))
 
 
 def _scaled(eager: Any, end: float, near: Callable[[Any], list[Any]]) -> Fitted:
-    far = Piece(math.inf, lambda x: 1 / x, lambda x: [1 / x.apply("sqrt")])
-    return Fitted(eager, Piece(end, weights=near), far)
+    far = Interval(math.inf, lambda x: 1 / x, lambda x: [1 / x.apply("sqrt")])
+    return Fitted(eager, Interval(end, weights=near), far)
 
 
 # Near 0, the second kinds have a logarithm, and of order 1 also a pole.
@@ -62,8 +62,8 @@ _K0E = _scaled(special.scaled_modified_bessel_k0, 2, _singular_0)
 _K1E = _scaled(special.scaled_modified_bessel_k1, 2, _singular_1)
 _AIRY_RIGHT = Fitted(
     special.airy_ai,
-    Piece(_AIRY_SERIES_END),
-    Piece(
+    Interval(_AIRY_SERIES_END),
+    Interval(
         _AIRY_VANISHES,
         lambda x: 1 / _airy_phase(x),
         lambda x: [(-_airy_phase(x)).apply("exponential") * _airy_size(x)],
@@ -71,8 +71,8 @@ _AIRY_RIGHT = Fitted(
 )
 _AIRY_LEFT = Fitted(
     lambda x: special.airy_ai(torch.neg(x)),
-    Piece(_AIRY_SERIES_END),
-    Piece(
+    Interval(_AIRY_SERIES_END),
+    Interval(
         math.inf,
         lambda x: 1 / (x * x * x),
         lambda x: _waves(_airy_phase(x) - math.pi / 4, _airy_size(x), 1 / _airy_phase(x)),

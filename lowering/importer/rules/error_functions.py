@@ -4,7 +4,7 @@ import math
 
 import torch
 
-from lowering.importer.fits import Fitted, Piece, polynomial
+from lowering.importer.fits import Fitted, Interval, polynomial
 from lowering.importer.rules.unary import in_float64
 from lowering.stablehlo.registry import Call, rule
 from lowering.stablehlo.tensor import Tensor, where
@@ -38,14 +38,14 @@ def _erfinv_over_x(w: torch.Tensor) -> torch.Tensor:
     return torch.where(w < 1, x.erfinv(), tail) / x
 
 
-_ERF = Fitted(torch.erf, Piece(1, lambda x: x * x, lambda x: [x]))
+_ERF = Fitted(torch.erf, Interval(1, lambda x: x * x, lambda x: [x]))
 _ERFCX = Fitted(
-    torch.special.erfcx, Piece(math.inf, lambda x: 1 / (x + 3), lambda x: [1 / (x + 0.5)])
+    torch.special.erfcx, Interval(math.inf, lambda x: 1 / (x + 3), lambda x: [1 / (x + 0.5)])
 )
 _ERFINV_OVER_X = Fitted(
     _erfinv_over_x,
-    Piece(6),
-    Piece(_LARGEST_W, lambda w: w.apply("log"), lambda w: [w.apply("sqrt")]),
+    Interval(6),
+    Interval(_LARGEST_W, lambda w: w.apply("log"), lambda w: [w.apply("sqrt")]),
 )
 
 

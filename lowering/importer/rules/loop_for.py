@@ -1,4 +1,4 @@
-"""`loop_for` as one composite, whose body is a `stablehlo.while` that collects the pieces."""
+"""`loop_for` as one composite, whose body is a `stablehlo.while` that collects the chunks."""
 
 import itertools
 from collections.abc import Sequence
@@ -54,19 +54,19 @@ def loop_for(
 class _Output:
     op: Call
     position: int
-    piece: TensorType
+    chunk: TensorType
     dim: int
 
     @property
     def free_axes(self) -> list[int]:
-        """Where only an iteration can tell the piece's size."""
+        """Where only an iteration can tell the chunk's size."""
         knows = self.op.builder.facts.knows
-        return [axis for axis, size in enumerate(self.piece.shape) if not knows(size)]
+        return [axis for axis, size in enumerate(self.chunk.shape) if not knows(size)]
 
     def zeros(self, length: Size) -> Tensor:
-        shape = self.piece.shape
+        shape = self.chunk.shape
         resized = sizes.shape_of((*shape[: self.dim], length, *shape[self.dim + 1 :]))
-        return self.op.builder.full(resized, 0, self.piece.dtype)
+        return self.op.builder.full(resized, 0, self.chunk.dtype)
 
     def number(self, size: Size) -> Tensor:
         return self.op.builder.tensor(size, torch.int64)
@@ -78,7 +78,7 @@ class _Collector:
     initial: list[Tensor]
     grows = False  # Whether the first of them gets longer.
 
-    def add(self, i: Tensor, piece: Tensor, *carried: Tensor) -> list[Tensor]:
+    def add(self, i: Tensor, chunk: Tensor, *carried: Tensor) -> list[Tensor]:
         raise NotImplementedError
 
     def finish(self, *carried: Tensor) -> list[Tensor]:
@@ -93,7 +93,7 @@ def _collect(
 
     def step(i: Tensor, *carried: Tensor) -> list[Tensor]:
         parts = zip(collectors, body(i, *operands), spans, strict=True)
-        return [x for one, piece, span in parts for x in one.add(i, piece, *carried[span])]
+        return [x for one, chunk, span in parts for x in one.add(i, chunk, *carried[span])]
 
     initial = [x for one in collectors for x in one.initial]
     growing = {span.start: [0] for one, span in zip(collectors, spans, strict=True) if one.grows}
@@ -108,10 +108,10 @@ def _unbounded(output: _Output, n_iter: Any, count: Tensor) -> _Collector:
 
 
 class _Even(_Collector):
-    """Pieces of one shape fill a buffer that has its final size from the start."""
+    """Chunks of one shape fill a buffer that has its final size from the start."""
 
     def __init__(self, output: _Output, n_iter: Any, count: Tensor) -> None:
-        self._dim, self._size = output.dim, output.piece.shape[output.dim]
+        self._dim, self._size = output.dim, output.chunk.shape[output.dim]
         builder = output.op.builder
         if not isinstance(n_iter, int):
             fits = count <= output.number(LARGEST_SIZE) / output.number(self._size).maximum(1)
@@ -120,10 +120,10 @@ class _Even(_Collector):
             n_iter = builder.size_from(count)
         self.initial = [output.zeros(n_iter * self._size)]
 
-    def add(self, i: Tensor, piece: Tensor, *carried: Tensor) -> list[Tensor]:
+    def add(self, i: Tensor, chunk: Tensor, *carried: Tensor) -> list[Tensor]:
         if 0 in carried[0].shape:
             return list(carried)
-        return [hlo.dynamic_update_slice(carried[0], piece, {self._dim: i * self._size})]
+        return [hlo.dynamic_update_slice(carried[0], chunk, {self._dim: i * self._size})]
 
 
 class _Bounded(_Collector):
@@ -139,17 +139,17 @@ class _Bounded(_Collector):
         self._output, self._bound = output, bound
         self.initial = [output.zeros(bound), output.number(0)]
 
-    def add(self, i: Tensor, piece: Tensor, *carried: Tensor) -> list[Tensor]:
+    def add(self, i: Tensor, chunk: Tensor, *carried: Tensor) -> list[Tensor]:
         (buffer, filled), output = carried, self._output
-        size = piece.shape[output.dim]
+        size = chunk.shape[output.dim]
         overflow = contract.overflow(output.position, output.dim, self._bound)
-        # The total's check implies this one, which tells `portable` how long a piece can be.
+        # The total's check implies this one, which tells `portable` how long a chunk can be.
         output.op.check(output.number(size) <= self._bound, overflow)
         total = filled + size
         output.op.check(total <= self._bound, overflow)
         if isinstance(size, int) and size > self._bound:
             return [buffer, total]
-        return [hlo.dynamic_update_slice(buffer, piece, {output.dim: filled}), total]
+        return [hlo.dynamic_update_slice(buffer, chunk, {output.dim: filled}), total]
 
 
 class _Growing(_Collector):
@@ -161,8 +161,8 @@ class _Growing(_Collector):
         self._dim = output.dim
         self.initial = [_moved(output.zeros(0), self._dim, 0)]
 
-    def add(self, i: Tensor, piece: Tensor, *carried: Tensor) -> list[Tensor]:
-        return [hlo.concatenate([carried[0], _moved(piece, self._dim, 0)], 0)]
+    def add(self, i: Tensor, chunk: Tensor, *carried: Tensor) -> list[Tensor]:
+        return [hlo.concatenate([carried[0], _moved(chunk, self._dim, 0)], 0)]
 
     def finish(self, *carried: Tensor) -> list[Tensor]:
         return [_moved(carried[0], 0, self._dim)]
@@ -179,22 +179,22 @@ class _Flat(_Collector):
     def __init__(self, output: _Output) -> None:
         self._output = output
         self._axes = [output.dim, *(axis for axis in output.free_axes if axis != output.dim)]
-        elements = output.op.builder.full((0,), 0, output.piece.dtype)
+        elements = output.op.builder.full((0,), 0, output.chunk.dtype)
         self.initial = [elements, *(output.number(0) for _ in self._axes)]
 
-    def add(self, i: Tensor, piece: Tensor, *carried: Tensor) -> list[Tensor]:
+    def add(self, i: Tensor, chunk: Tensor, *carried: Tensor) -> list[Tensor]:
         (elements, length, *earlier), output = carried, self._output
-        own, *widths = (output.number(piece.shape[axis]) for axis in self._axes)
+        own, *widths = (output.number(chunk.shape[axis]) for axis in self._axes)
         for axis, width, expected in zip(self._axes[1:], widths, earlier, strict=True):
             disagreement = contract.disagreement(output.position, output.dim, axis)
             output.op.check(i.eq(0) | width.eq(expected), disagreement)
-        added = _moved(piece, output.dim, 0).reshape([sizes.product(piece.shape)])
+        added = _moved(chunk, output.dim, 0).reshape([sizes.product(chunk.shape)])
         return [hlo.concatenate([elements, added], 0), length + own, *widths]
 
     def finish(self, *carried: Tensor) -> list[Tensor]:
         (elements, *numbers), output = carried, self._output
         found = dict(zip(self._axes, map(output.op.builder.size_from, numbers), strict=True))
-        shape = [found.get(axis, size) for axis, size in enumerate(output.piece.shape)]
+        shape = [found.get(axis, size) for axis, size in enumerate(output.chunk.shape)]
         rows: Shape = (shape.pop(output.dim), *shape)
         return [_moved(elements.reshape(rows), 0, output.dim)]
 

@@ -161,7 +161,7 @@ def _run(
     # The input's part of the gates is one large product, for all steps.
     given = _linear(x, weights.input, weights.input_bias)
 
-    def turn(i: Tensor, output: Tensor, *old: Tensor) -> list[Tensor]:
+    def iteration(i: Tensor, output: Tensor, *old: Tensor) -> list[Tensor]:
         step = -i + (steps.length - 1) if is_reversed else i
         recurrent = _linear(old[0], weights.hidden, weights.hidden_bias)
         new = cell(steps.read(given, step), recurrent, *old)
@@ -171,4 +171,4 @@ def _run(
         return [steps.write(output, step, new[0]), *new]
 
     output = x.builder.full(x.resized(x.rank - 1, initial[0].shape[1]), 0, x.dtype)
-    return control.for_loop(steps.length, [output, *initial], turn)
+    return control.for_loop(steps.length, [output, *initial], iteration)

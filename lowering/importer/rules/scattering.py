@@ -35,7 +35,7 @@ def _write(
     include_self: bool,
     total_dtype: torch.dtype,
 ) -> Tensor:
-    """Some of eager's kernels round halves after each update, and others once at the end."""
+    """Some of eager's kernels round 16-bit floats after each update, and others at the end."""
     if reduce is None:
         return hlo.scatter(x, indices, position, source)
 

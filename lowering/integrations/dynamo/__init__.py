@@ -1,4 +1,4 @@
-"""The backend of `torch.compile`: splits Dynamo's graph into native regions and eager ops."""
+"""The backend of `torch.compile`: splits Dynamo's graph into native partitions and eager ops."""
 
 from lowering.support.imports import large_imports
 

@@ -1,4 +1,4 @@
-"""Passes a region's operands, Python numbers included, to code that takes only tensors."""
+"""Passes a partition's operands, Python numbers included, to code that takes only tensors."""
 
 import operator
 from collections.abc import Sequence

@@ -9,8 +9,8 @@ from torch import fx
 from lowering.capture.composites.selection import Selection
 from lowering.errors import ArgumentError
 from lowering.integrations.dynamo import nodes, notices
+from lowering.integrations.dynamo.partition import Context
 from lowering.integrations.dynamo.plan import Plan
-from lowering.integrations.dynamo.region import Context
 from lowering.loops import dynamo as loop_tracing
 from lowering.pipeline.options import Options
 from lowering.program.preserve import DEFAULT_PRESERVE
@@ -28,7 +28,7 @@ def compile_graph(
     options: Mapping[str, Any] | None = None,
     mode: str | None = None,
 ) -> Callable[..., Any]:
-    """Only plans. A region is compiled when it is first reached, from the tensors that reach it."""
+    """Only plans. A partition is compiled from the first tensors that reach it."""
     context = Context(_read_options(options or {}, mode), notices.Notices())
     inputs = module.graph.find_nodes(op="placeholder")
     output = module.graph.output_node()
@@ -39,7 +39,7 @@ def compile_graph(
     for node in body:
         if node not in early and (reason := nodes.why_opaque(node)):
             context.notices.stays_eager(node, nodes.name_of(node), reason)
-    plan = Plan(body, set(output.all_input_nodes), context.region, eager=eager)
+    plan = Plan(body, set(output.all_input_nodes), context.partition, eager=eager)
 
     def run(*args: Any) -> Any:
         values = dict(zip(inputs, args, strict=True))

@@ -95,7 +95,7 @@ def evaluate(node: fx.Node, values: Mapping[fx.Node, Any], stand_in: Any = None)
 
 
 def known_at_entry(graph: fx.Graph) -> set[fx.Node]:
-    """Constants and Python floats, which can be computed first so that they split no region."""
+    """Constants and Python floats, which can be computed first so that they split no partition."""
     early = set()
     for node in graph.nodes:
         sources = node.all_input_nodes
@@ -113,7 +113,7 @@ def known_at_entry(graph: fx.Graph) -> set[fx.Node]:
 
 
 def is_tensor_code(node: fx.Node) -> bool:
-    """Whether the node is one of PyTorch's ops or size arithmetic, and so may join a region."""
+    """Whether the node is one of PyTorch's ops or size arithmetic, and so may join a partition."""
     name = name_of(node).removeprefix("aten.").partition(".")[0]
     if isinstance(node.target, torch._ops.HigherOrderOperator):
         return why_opaque(node) is None and bool(tensors_in(example_of(node)))
@@ -132,7 +132,7 @@ def is_tensor_code(node: fx.Node) -> bool:
 
 
 def why_opaque(node: fx.Node) -> str | None:
-    """A reason for each node that computes tensors with code that no region can hold."""
+    """A reason for each node that computes tensors with code that no partition can hold."""
     if not tensors_in(example_of(node)):
         return None
     if isinstance(node.target, torch._ops.HigherOrderOperator):

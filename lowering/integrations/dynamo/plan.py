@@ -1,4 +1,4 @@
-"""Runs nodes in their order: some in eager, and each stretch between those as a region."""
+"""Runs nodes in their order: some in eager, and each stretch between those as a partition."""
 
 import functools
 from collections.abc import Callable, Collection, Sequence
@@ -13,7 +13,7 @@ Step = Callable[[Values], None]  # Reads its operands from the values, and adds 
 class Plan:
     """Nothing is reordered, so writes, random numbers and changes of mode happen as in eager.
 
-    `outputs` are the nodes whose values are wanted afterwards. `region` makes the step for a
+    `outputs` are the nodes whose values are wanted afterwards. `partition` makes the step for a
     stretch of nodes and its outputs. A stretch also ends after each node in `cuts`.
     """
 
@@ -21,7 +21,7 @@ class Plan:
         self,
         nodes: Sequence[fx.Node],
         outputs: Collection[fx.Node],
-        region: Callable[[list[fx.Node], list[fx.Node]], Step],
+        partition: Callable[[list[fx.Node], list[fx.Node]], Step],
         *,
         eager: Collection[fx.Node] = (),
         cuts: Collection[fx.Node] = (),
@@ -37,7 +37,7 @@ class Plan:
             if group[0] in eager:
                 step: Step = functools.partial(_run_in_eager, group[0])
             else:
-                step = region(group, [node for node in group if node in needed])
+                step = partition(group, [node for node in group if node in needed])
             read = {source for node in group for source in node.all_input_nodes}
             self._steps.append((step, list(({*read, *group} & own) - needed)))
             needed |= read

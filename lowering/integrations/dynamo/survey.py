@@ -1,4 +1,4 @@
-"""Watches a region's nodes run on fake tensors: what they write, and what shares memory.
+"""Watches a partition's nodes run on fake tensors: what they write, and what shares memory.
 
 Compiled code reads its operands and returns new tensors. So a node that writes to an operand stays
 in eager, and a view that is wanted afterwards is taken again, in eager, from its compiled base.
@@ -32,7 +32,7 @@ class Refusal:
 
 @dataclass(frozen=True)
 class Results:
-    """How to get a region's outputs."""
+    """How to get a partition's outputs."""
 
     computed: list[fx.Node]  # By compiled code, which returns the leaves of each.
     templates: list[Any]
@@ -152,7 +152,7 @@ class Survey:
         )
 
     def _cut_for_gradients(self, computed: list[fx.Node], outputs: Sequence[fx.Node]) -> None:
-        """Ends the region at each tensor that the user gets and that later nodes go on from.
+        """Ends the partition at each tensor that the user gets and that later nodes go on from.
 
         Otherwise its hooks and `autograd.grad` would miss the gradient that comes through them.
         """

@@ -1,4 +1,4 @@
-"""Exports a region for one form of its operands, and finds the nodes that cannot be compiled."""
+"""Exports a partition for one form of its operands, and finds the nodes that cannot be compiled."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any

@@ -1,4 +1,4 @@
-"""Runs the native code of a region, and makes its results look like eager's."""
+"""Runs the native code of a partition, and makes its results look like eager's."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from lowering.integrations.dynamo.weights import Packed, PackedWeights
 
 @dataclass(frozen=True)
 class Variant:
-    """A region compiled for one form of its operands."""
+    """A partition compiled for one form of its operands."""
 
     packed: PackedWeights
     weights: Sequence[int]  # Their positions among the operands.

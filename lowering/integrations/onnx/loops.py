@@ -1,4 +1,4 @@
-"""Writes the loop as an ONNX `Loop`, which collects each output's pieces in a sequence."""
+"""Writes the loop as an ONNX `Loop`, which collects each output's chunks in a sequence."""
 
 import functools
 import itertools
@@ -33,7 +33,7 @@ def write_loop(
         "Loop",
         count,
         _value(True),
-        *(_call("SequenceEmpty", dtype=piece.dtype) for piece in body.outputs),
+        *(_call("SequenceEmpty", dtype=chunk.dtype) for chunk in body.outputs),
         body=_iteration(body, values),
         _num_outputs=len(dims),
     )
@@ -41,8 +41,8 @@ def write_loop(
     graph = body.inputs[0].meta["node"].graph
     sizes = _Sizes(graph.find_nodes(op="placeholder")[1:], values)
     empties = [
-        ir.node("Expand", [_value(0, piece.dtype), sizes.empty_shape(node, dim)])
-        for piece, node, dim in zip(body.outputs, graph.output_node().args[0], dims, strict=True)
+        ir.node("Expand", [_value(0, chunk.dtype), sizes.empty_shape(node, dim)])
+        for chunk, node, dim in zip(body.outputs, graph.output_node().args[0], dims, strict=True)
     ]
     joined = [
         ir.node("ConcatFromSequence", [sequence], {"axis": dim})
@@ -77,9 +77,9 @@ def _unless(is_wrong: ir.Value, value: ir.Value, rule: str) -> ir.Value:
 def _iteration(body: ir.Function, operands: Sequence[ir.Value]) -> ir.Graph:
     i = ir.val(f"{body.name}_i", ir.DataType.INT64, [])
     go_on = ir.val(f"{body.name}_go_on", ir.DataType.BOOL, [])
-    dtypes: list[Any] = [piece.dtype for piece in body.outputs]
+    dtypes: list[Any] = [chunk.dtype for chunk in body.outputs]
     sequences = [
-        ir.Value(name=f"{body.name}_pieces_{k}", type=ir.SequenceType(ir.TensorType(dtype)))
+        ir.Value(name=f"{body.name}_chunks_{k}", type=ir.SequenceType(ir.TensorType(dtype)))
         for k, dtype in enumerate(dtypes)
     ]
     # Inlining renames what the body returns, which may be an operand and so an input of the model.
@@ -109,7 +109,7 @@ def _graph(
 
 
 class _Sizes:
-    """Computes sizes of the body's pieces outside the loop, from the loop's operands."""
+    """Computes sizes of the body's chunks outside the loop, from the loop's operands."""
 
     def __init__(self, parameters: Sequence[fx.Node], operands: Sequence[ir.Value]) -> None:
         self._holders: dict[sympy.Expr, tuple[ir.Value, int | None]] = {}
@@ -121,9 +121,9 @@ class _Sizes:
                     self._holders.setdefault(size.node.expr, (operand, axis))
         self._symbols = {symbol for size in self._holders for symbol in size.free_symbols}
 
-    def empty_shape(self, piece: fx.Node, dim: int) -> ir.Value:
+    def empty_shape(self, chunk: fx.Node, dim: int) -> ir.Value:
         """A size that depends on an iteration's data is 0, as in eager."""
-        sizes = [sympy.sympify(size) for size in piece.meta["val"].shape]
+        sizes = [sympy.sympify(size) for size in chunk.meta["val"].shape]
         sizes[dim] = sympy.S.Zero
         known = [size if size.free_symbols <= self._symbols else sympy.S.Zero for size in sizes]
         return _call("Concat", *map(self._compute, known), axis=0)
@@ -144,7 +144,7 @@ class _Sizes:
                 scaled = _call("Sub", self._compute(known), _value([form[2]]))
                 return _call("Div", scaled, _value([form[1]]))
         raise UnsupportedError(
-            f"{contract.NAME}: the size {size} of a piece cannot be computed for a loop with no "
+            f"{contract.NAME}: the size {size} of a chunk cannot be computed for a loop with no "
             "iteration; compute it outside body_fn"
         )
 

@@ -23,8 +23,8 @@ class _Needs:
 
 
 class Closure:
-    """`numbers` hold sizes. The piece does not compute them as the model does, from the model's
-    inputs, but from its own arguments."""
+    """`numbers` hold sizes. The subprogram does not compute them as the model does, from the
+    model's inputs, but from its own arguments."""
 
     def __init__(self, graph: Graph, cut: Cut) -> None:
         self._graph, self._cut, shapes = graph, cut, graph.shapes
@@ -127,7 +127,7 @@ class Closure:
                 )
 
     def _add_checks_on_sizes(self, needs: _Needs) -> None:
-        """The piece's ops may rely on a check that an earlier op made."""
+        """The subprogram's ops may rely on a check that an earlier op made."""
         graph = self._graph
         for op in filter(printing.is_check, graph.ops):
             if op in needs.ops or any(map(graph.is_data, graph.reads[op])):

@@ -19,8 +19,8 @@ from lowering.program.source import Source
 from lowering.stablehlo.bindings import new_context
 from lowering.tools.extraction import selection
 from lowering.tools.extraction.graph import Graph
-from lowering.tools.extraction.kernels import piece_with_kernel
-from lowering.tools.extraction.piece import Piece
+from lowering.tools.extraction.kernels import subprogram_with_kernel
+from lowering.tools.extraction.subprogram import Subprogram
 
 _log = logging.getLogger(__name__)
 
@@ -51,14 +51,16 @@ def cut_out(program: Any, choice: Choice, record: Any) -> ProgramData:
         graph = Graph(whole)
         if kernel is not None:
             name = kernel.structure if isinstance(kernel, Kernel) else kernel
-            piece = piece_with_kernel(graph, name, occurrence or 0)
+            subprogram = subprogram_with_kernel(graph, name, occurrence or 0)
         elif module is not None:
-            piece = Piece(graph, selection.of_module(graph, module, occurrence))
+            subprogram = Subprogram(graph, selection.of_module(graph, module, occurrence))
         elif composite is not None:
-            piece = Piece(graph, selection.of_composite(graph, composite, occurrence or 0))
+            subprogram = Subprogram(
+                graph, selection.of_composite(graph, composite, occurrence or 0)
+            )
         else:
-            piece = Piece(graph, selection.between(graph, inputs, outputs))
-        return piece.program().replace(example_inputs=_example(graph, piece.inputs, call))
+            subprogram = Subprogram(graph, selection.between(graph, inputs, outputs))
+        return subprogram.program().replace(example_inputs=_example(graph, subprogram.inputs, call))
 
 
 def _example(
@@ -74,7 +76,7 @@ def _example(
         if call is None:
             return None
         _log.info("running the model up to the cut")
-        start = Piece(graph, selection.Cut(set(graph.ops), computed))
+        start = Subprogram(graph, selection.Cut(set(graph.ops), computed))
         executable = build_executable(Compilation.of(start.program()))
         results = executable.run_main([known[value].detach() for value in start.inputs])
         known |= zip(computed, results, strict=True)
@@ -107,8 +109,8 @@ def _check_choice(
     is_by_values = inputs is not None or outputs is not None
     if is_by_values + sum(one is not None for one in (module, composite, kernel)) != 1:
         raise ArgumentError(
-            "choose the piece in exactly one way: by inputs and outputs, by module, by composite "
-            "or by kernel"
+            "choose the subprogram in exactly one way: by inputs and outputs, by module, by "
+            "composite or by kernel"
         )
     for argument, names in (("inputs", inputs), ("outputs", outputs)):
         is_list = isinstance(names, tuple | list) and all(isinstance(x, str) for x in names)

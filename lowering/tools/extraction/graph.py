@@ -50,7 +50,7 @@ class Graph:
         return self._producers.get(value)
 
     def is_data(self, value: ir.Value) -> bool:
-        """False for what follows from weights and sizes, which a piece computes for itself."""
+        """False for what follows from weights and sizes, which a subprogram computes for itself."""
         return value in self.from_data and not self.shapes.held_sizes(value)
 
     def name_of(self, value: ir.Value) -> str:
@@ -162,7 +162,7 @@ def _reads(op: ir.Operation) -> list[ir.Value]:
 def _measure_outside(op: ir.Operation) -> None:
     """Has a loop or a branch read the size of an outer tensor, and not the tensor.
 
-    A piece can then take that size from its own arguments.
+    A subprogram can then take that size from its own arguments.
     """
     outer = set(_reads(op))
     for inner in list(blocks.nested_operations(op)):

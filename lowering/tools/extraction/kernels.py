@@ -13,13 +13,13 @@ from lowering.tools.explanation.findings import calls_by_node
 from lowering.tools.explanation.locations import KernelCall, read_kernel_calls
 from lowering.tools.extraction import selection
 from lowering.tools.extraction.graph import Graph
-from lowering.tools.extraction.piece import Piece
 from lowering.tools.extraction.selection import Cut
+from lowering.tools.extraction.subprogram import Subprogram
 
 _log = logging.getLogger(__name__)
 
 
-def piece_with_kernel(graph: Graph, name: str, occurrence: int) -> Piece:
+def subprogram_with_kernel(graph: Graph, name: str, occurrence: int) -> Subprogram:
     """`name` is the kernel's name or its structure."""
     calls = _kernel_calls(graph.program)
     positions = [i for i, call in enumerate(calls) if name in (call.kernel, call.structure)]
@@ -30,13 +30,13 @@ def piece_with_kernel(graph: Graph, name: str, occurrence: int) -> Piece:
     # How ops fuse depends on their neighbours, so only the back end can confirm a cut.
     for cut in _widening(graph, _guesses(graph, calls, position)):
         try:
-            piece = Piece(graph, cut)
+            subprogram = Subprogram(graph, cut)
         except UnsupportedError:
             continue
-        if calls[position].structure in {x.structure for x in _kernel_calls(piece.program())}:
-            return piece
+        if calls[position].structure in {x.structure for x in _kernel_calls(subprogram.program())}:
+            return subprogram
         _log.info("that cut compiles to another kernel; taking in its neighbours")
-    raise UnsupportedError(f"no piece of the program compiles to the kernel '{name}'")
+    raise UnsupportedError(f"no subprogram of the program compiles to the kernel '{name}'")
 
 
 def _guesses(graph: Graph, calls: Sequence[KernelCall], position: int) -> list[set[str]]:

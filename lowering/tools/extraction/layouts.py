@@ -1,9 +1,9 @@
-"""Keeps the layout that a value has in the whole model, across the edge of a piece.
+"""Keeps the layout that a value has in the whole model, across the edge of a subprogram.
 
-A piece takes and returns tensors in PyTorch's order, but the back end stores what follows a
-convolution channels-last. Left alone, the change of layout would fuse into the piece's kernels and
-make them other kernels than the model's. An edge therefore transposes to the stored order, passes
-an optimization barrier, and transposes back.
+A subprogram takes and returns tensors in PyTorch's order, but the back end stores what follows a
+convolution channels-last. Left alone, the change of layout would fuse into the subprogram's
+kernels and make them other kernels than the model's. An edge therefore transposes to the stored
+order, passes an optimization barrier, and transposes back.
 """
 
 from collections.abc import Mapping, Sequence
@@ -37,7 +37,7 @@ def pin(value: ir.Value, order: Order, where: ir.InsertionPoint) -> ir.Value:
 
 
 def remove_pins(main: ir.Operation) -> dict[ir.Value, Order]:
-    """Undoes `pin`, for a piece that is cut again."""
+    """Undoes `pin`, for a subprogram that is cut again."""
     pinned = {}
     for barrier in [op for op in blocks.operations(main) if op.name == _BARRIER]:
         before, after = barrier.operands[0].owner, next(iter(barrier.result.uses)).owner

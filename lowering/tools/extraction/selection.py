@@ -19,7 +19,7 @@ _IDENTITIES = ("alias", "clone", "contiguous", "detach", "dropout", "feature_dro
 
 @dataclass(frozen=True)
 class Cut:
-    ops: Collection[ir.Operation]  # The piece computes these where it needs them.
+    ops: Collection[ir.Operation]  # The subprogram computes these where it needs them.
     outputs: Sequence[ir.Value]
     inputs: Sequence[ir.Value] | None = None  # None takes whatever enters.
     is_whole: bool = False  # Whether the checks of all the ops come along, needed or not.

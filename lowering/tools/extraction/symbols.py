@@ -1,4 +1,4 @@
-"""Restates the model's dynamic sizes in terms of the sizes that a piece's arguments have."""
+"""Restates the model's dynamic sizes in terms of the sizes that a subprogram's arguments have."""
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
@@ -17,7 +17,7 @@ from lowering.tools.extraction.shapes import symbols_in
 _SIZES_TRIED = 128
 
 
-class _PieceSymbol(sympy.Symbol):
+class _SubprogramSymbol(sympy.Symbol):
     """Differs from a symbol of the same name in the model."""
 
 
@@ -25,7 +25,7 @@ class Symbols:
     """Solves the arguments' sizes, `given`, for the symbols in them and in `needed`.
 
     After a stride, an argument tells `height // 4` and not `height`. That is enough if every
-    height with that quotient gives the piece the same sizes.
+    height with that quotient gives the subprogram the same sizes.
     """
 
     def __init__(self, given: Sequence[Size], needed: Sequence[Size], ranges: Ranges) -> None:
@@ -60,14 +60,14 @@ class Symbols:
         return SymbolicSize(to_formula(size), (str(form[0]), *form[1:]) if form else None)
 
     def guards(self, of_model: Iterable[str], conditions: Iterable[Any]) -> tuple[str, ...]:
-        """Those that speak only of the piece's sizes."""
+        """Those that speak only of the subprogram's sizes."""
         # The model's guards already say all that its ops assume about its inputs' sizes.
         own = [x for x in conditions if not symbols_in([x]) <= self._model_ranges.keys()]
         texts = [*of_model, *map(to_formula, own)]
         return tuple(dict.fromkeys(x for text in texts for x in self._restate_guard(text)))
 
     def _new_symbol(self, low: int, high: int | None) -> sympy.Symbol:
-        symbol = _PieceSymbol(f"s{len(self.ranges)}", integer=True)
+        symbol = _SubprogramSymbol(f"s{len(self.ranges)}", integer=True)
         self.ranges[symbol] = low, high
         return symbol
 

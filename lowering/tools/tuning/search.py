@@ -96,7 +96,7 @@ class Search:
         if final and final.wins < _FINAL_WINS and self._progress.found != self._resumed:
             self._progress.found = self._resumed
             final = self._compare_with_start()
-        # What was resumed may be a piece's gain, too small to show here. Only a loss counts.
+        # What was resumed may be a subprogram's gain, too small to show here. Only a loss counts.
         if final and final.whole > 1 and final.wins <= 1 - _FINAL_WINS:
             self._progress.found = self._progress.found.without(self._kernels.values())
         self._progress.save()

@@ -76,7 +76,7 @@ class _Watcher(TorchDispatchMode):
         super().__init__()
         self.has_allocated = False
         self._fill = fill
-        # Both are keyed by storage. A tensor that is computed from halves is only as exact as they.
+        # Both are keyed by storage. What is computed from 16-bit floats is only as exact as they.
         self._tolerances = WeakIdKeyDictionary()
         self._originals = WeakIdKeyDictionary()  # None for memory that the run itself made.
         self._coarsest_number = TOLERANCES[torch.float64]

@@ -43,7 +43,7 @@ def reference_results(program: ProgramData, inputs: Tensors, seconds: float) -> 
         except NotInterpreted as second:
             raise UnsupportedError(
                 f"there is nothing to compare the program with: {first}, and {second}; extract a "
-                "smaller piece, or verify the PyTorch model"
+                "smaller subprogram, or verify the PyTorch model"
             ) from second
 
 

@@ -30,7 +30,7 @@ test_convolutions = test_kernels.test_convolutions
 test_attention = test_kernels.test_attention
 test_dynamic_attention = test_kernels.test_attention_of_dynamic_lengths
 test_rows = test_kernels.test_rows_keep_nan_and_infinity
-test_halves = test_cases.test_half_precision_converts_as_eager_does
+test_half_precision = test_cases.test_half_precision_converts_as_eager_does
 test_resizing_a_nan = test_resize.test_a_nan_spreads_as_far_as_in_eager
 test_resizing_volumes = test_resize.test_volumes_in_both_memory_formats
 

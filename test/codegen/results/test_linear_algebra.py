@@ -109,6 +109,6 @@ def test_general_eigenvalues_are_refused():
         lowering.export(linalg.eigvals, (torch.eye(3),))
 
 
-def test_the_exponential_of_halves_is_refused():
+def test_the_exponential_in_half_precision_is_refused():
     with pytest.raises(lowering.UnsupportedError, match=r"matrix_exp.*half precision"):
         lowering.export(linalg.matrix_exp, (torch.eye(3, dtype=torch.bfloat16),))

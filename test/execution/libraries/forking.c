@@ -32,7 +32,7 @@ int main(int argc, char **argv) {
   pthread_t thread;
   pthread_create(&thread, 0, keep_calling, model);
   int status = 0;
-  for (int turn = 0; turn < 20 && !status; ++turn) {
+  for (int iteration = 0; iteration < 20 && !status; ++iteration) {
     usleep(1000);
     if (!fork()) {
       alarm(30);

@@ -83,7 +83,7 @@ def test_sizes_and_numbers_pass_in_and_out(spy):
 
 
 def test_a_number_that_keeps_changing_ends_in_eager(spy, monkeypatch):
-    monkeypatch.setattr("lowering.integrations.dynamo.region._MAX_VARIANTS", 2)
+    monkeypatch.setattr("lowering.integrations.dynamo.partition._MAX_VARIANTS", 2)
     fast = torch.compile(lambda x, k: x.clamp(min=k), backend="lowering", dynamic=True)
     x = torch.randn(6)
     with pytest.warns(UserWarning, match="compiled for 2 other sizes or Python numbers"):

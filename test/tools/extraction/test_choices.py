@@ -1,4 +1,4 @@
-"""Each way to choose a piece, against what eager sees at the same place."""
+"""Each way to choose a subprogram, against what eager sees at the same place."""
 
 import pytest
 import torch
@@ -9,26 +9,26 @@ import lowering
 from lowering.tools.verification.evaluator import evaluate
 
 
-def inputs_of(piece):
-    return {spec.name: str(spec) for spec in piece.signature.inputs}
+def inputs_of(subprogram):
+    return {spec.name: str(spec) for spec in subprogram.signature.inputs}
 
 
-def run(piece, *args):
-    signature = piece.signature
-    return signature.unflatten(evaluate(piece, signature.flatten(args)))
+def run(subprogram, *args):
+    signature = subprogram.signature
+    return signature.unflatten(evaluate(subprogram, signature.flatten(args)))
 
 
 @pytest.mark.parametrize("preserve", [(), (Bottleneck,)])
 @pytest.mark.parametrize("path", ["blocks", "blocks.1", "blocks.1.spatial", "blocks.2", "head"])
 def test_a_module_has_its_own_weights_and_results(path, preserve):
     whole = program_of(ResNet, preserve=preserve)
-    piece = lowering.extract(whole, module=path)
+    subprogram = lowering.extract(whole, module=path)
     ((taken, given),) = observe(ResNet, path)
-    assert_close(run(piece, taken), given)
+    assert_close(run(subprogram, taken), given)
     own = [name for name in whole.weights if name.startswith(f"{path}.")]
-    assert list(piece.weights) == [name for name in own if "num_batches" not in name]
-    assert all(weight is whole.weights[name] for name, weight in piece.weights.items())
-    is_kept = "module.Bottleneck" in [composite.name for composite in piece.composites]
+    assert list(subprogram.weights) == [name for name in own if "num_batches" not in name]
+    assert all(weight is whole.weights[name] for name, weight in subprogram.weights.items())
+    is_kept = "module.Bottleneck" in [composite.name for composite in subprogram.composites]
     assert is_kept == (bool(preserve) and path in ("blocks", "blocks.1", "blocks.2"))
 
 
@@ -53,15 +53,15 @@ def test_calls_with_nothing_between_them():
 @pytest.mark.parametrize("preserve", [(), (Bottleneck,)])
 def test_boundary_values(preserve):
     whole = program_of(ResNet, preserve=preserve)
-    piece = lowering.extract(
+    subprogram = lowering.extract(
         whole, inputs=["relu__4", "relu__2"], outputs=["relu__5", "batch_norm_6"]
     )
     ((x, y),), ((z, _),) = observe(ResNet, "blocks.1"), observe(ResNet, "blocks.1.expand")
-    assert inputs_of(piece) == {
+    assert inputs_of(subprogram) == {
         "relu__4": "float32[2, 16, 10, 8]",
         "relu__2": "float32[2, 32, 10, 8]",
     }
-    assert_close(run(piece, z, x), (y, observe(ResNet, "blocks.1.expand")[0][1]))
+    assert_close(run(subprogram, z, x), (y, observe(ResNet, "blocks.1.expand")[0][1]))
 
 
 def test_one_end_defaults_to_the_models():
@@ -73,25 +73,25 @@ def test_one_end_defaults_to_the_models():
 
 
 def test_a_weight_can_be_an_input():
-    piece = lowering.extract(program_of(ResNet), inputs=["mean", "head.weight"])
+    subprogram = lowering.extract(program_of(ResNet), inputs=["mean", "head.weight"])
     x, weight = torch.randn(2, 48), torch.randn(10, 48)
-    assert list(piece.weights) == ["head.bias"]
-    assert_close(run(piece, x, weight), x @ weight.T + piece.weights["head.bias"])
+    assert list(subprogram.weights) == ["head.bias"]
+    assert_close(run(subprogram, x, weight), x @ weight.T + subprogram.weights["head.bias"])
 
 
 def test_what_follows_from_weights_comes_along():
-    piece = lowering.extract(program_of(Transformer), inputs=["embedding"], outputs=["add"])
-    assert list(piece.weights) == ["places.weight"]
+    subprogram = lowering.extract(program_of(Transformer), inputs=["embedding"], outputs=["add"])
+    assert list(subprogram.weights) == ["places.weight"]
     x = torch.randn(2, 9, 32)
-    assert_close(run(piece, x), x + piece.weights["places.weight"][:9])
+    assert_close(run(subprogram, x), x + subprogram.weights["places.weight"][:9])
 
 
 def test_a_node_with_several_values():
     whole = program_of(Transformer)
-    piece = lowering.extract(whole, inputs=["unflatten"], outputs=["unbind", "unbind:1"])
+    subprogram = lowering.extract(whole, inputs=["unflatten"], outputs=["unbind", "unbind:1"])
     x = torch.randn(2, 9, 3, 2, 16)
     q, k, v = x.permute(2, 0, 3, 1, 4)
-    assert_close(run(piece, x), (q, k, v, k))
+    assert_close(run(subprogram, x), (q, k, v, k))
 
 
 @pytest.mark.parametrize(
@@ -104,10 +104,10 @@ def test_a_node_with_several_values():
 )
 def test_a_composite(composite, occurrence, path):
     whole = program_of(ResNet, preserve=(Bottleneck,))
-    piece = lowering.extract(whole, composite=composite, occurrence=occurrence)
+    subprogram = lowering.extract(whole, composite=composite, occurrence=occurrence)
     ((taken, given),) = observe(ResNet, path)
-    assert_close(run(piece, taken), given)
-    assert piece.composites[0] in whole.composites
+    assert_close(run(subprogram, taken), given)
+    assert subprogram.composites[0] in whole.composites
 
 
 def test_inlined_and_specialized_programs():
@@ -129,15 +129,15 @@ class Counter(nn.Module):
 
 def test_state_enters_as_an_argument():
     x = torch.randn(3)
-    piece = lowering.extract(lowering.export(Counter(), (x,)), outputs=["add_"])
-    assert list(inputs_of(piece)) == ["total", "x"]
-    assert_close(lowering.compile(piece)(*piece.example_inputs), 1 + x.sin())
+    subprogram = lowering.extract(lowering.export(Counter(), (x,)), outputs=["add_"])
+    assert list(inputs_of(subprogram)) == ["total", "x"]
+    assert_close(lowering.compile(subprogram)(*subprogram.example_inputs), 1 + x.sin())
 
 
 def test_checks_come_along():
-    piece = lowering.extract(program_of(Transformer), module="words")
+    subprogram = lowering.extract(program_of(Transformer), module="words")
     with pytest.raises(lowering.CheckError, match=r"aten\.embedding"):
-        lowering.compile(piece)(torch.full((2, 9), 50))
+        lowering.compile(subprogram)(torch.full((2, 9), 50))
 
 
 def test_complex_values_keep_their_type_at_the_models_edge():
@@ -212,6 +212,8 @@ def test_a_missing_value_that_is_broadcast_is_called_by_its_own_name():
 
 def test_a_recording_outlives_changes_to_its_arguments():
     x = torch.ones(3)
-    piece = lowering.extract(lowering.export(lambda x: x.exp(), (x,)), outputs=["exp"], record=(x,))
+    subprogram = lowering.extract(
+        lowering.export(lambda x: x.exp(), (x,)), outputs=["exp"], record=(x,)
+    )
     x.zero_()
-    assert_close(piece.example_inputs[0], torch.ones(3))
+    assert_close(subprogram.example_inputs[0], torch.ones(3))

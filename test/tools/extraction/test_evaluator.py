@@ -1,4 +1,4 @@
-"""The evaluator, which pieces are verified against, agrees with eager."""
+"""The evaluator, which subprograms are verified against, agrees with eager."""
 
 import op_cases
 import pytest

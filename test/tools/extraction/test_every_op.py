@@ -11,7 +11,7 @@ from lowering.stablehlo.bindings import new_context
 from lowering.support import formula
 from lowering.tools.extraction import selection
 from lowering.tools.extraction.graph import Graph
-from lowering.tools.extraction.piece import Piece
+from lowering.tools.extraction.subprogram import Subprogram
 from lowering.tools.verification.programs import reference_results
 
 CASES = op_cases.DYNAMIC | movement_cases.DYNAMIC | flow_cases.CASES
@@ -36,9 +36,9 @@ def run(program, inputs):
 
 
 def values_in_model(graph, values, inputs):
-    piece = Piece(graph, selection.Cut(set(graph.ops), values, keeps_sizes=True))
+    subprogram = Subprogram(graph, selection.Cut(set(graph.ops), values, keeps_sizes=True))
     given = dict(zip(graph.specs, inputs, strict=True))
-    return run(piece.program(), [given[value] for value in piece.inputs])
+    return run(subprogram.program(), [given[value] for value in subprogram.inputs])
 
 
 def test_each_node_alone(case_name):
@@ -51,10 +51,14 @@ def test_each_node_alone(case_name):
         cuts = [
             selection.around(graph, [x for x in graph.ops if graph.holds[x] == g]) for g in groups
         ]
-        pieces = [(Piece(graph, cut), cut.outputs) for cut in cuts if cut.outputs]
-        assert pieces
-        edges = list(dict.fromkeys(x for piece, ends in pieces for x in (*piece.inputs, *ends)))
+        subprograms = [(Subprogram(graph, cut), cut.outputs) for cut in cuts if cut.outputs]
+        assert subprograms
+        edges = list(
+            dict.fromkeys(
+                x for subprogram, ends in subprograms for x in (*subprogram.inputs, *ends)
+            )
+        )
         known = dict(zip(edges, values_in_model(graph, edges, inputs), strict=True))
-        for piece, outputs in pieces:
-            actual = run(piece.program(), [known[value] for value in piece.inputs])
+        for subprogram, outputs in subprograms:
+            actual = run(subprogram.program(), [known[value] for value in subprogram.inputs])
             torch.testing.assert_close(actual, [known[x] for x in outputs], equal_nan=True)

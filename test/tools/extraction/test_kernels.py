@@ -1,4 +1,4 @@
-"""A piece compiles to the whole model's kernels, so that its schedules apply to the model."""
+"""A subprogram compiles to the whole model's kernels, so that its schedules apply to the model."""
 
 import functools
 
@@ -64,18 +64,18 @@ def test_each_kernel_alone(kind, monkeypatch):
 def test_an_executables_kernel_in_a_repeated_block():
     whole = program_of(ResNet, preserve=(Bottleneck,))
     kernel = next(x for x in lowering.compile(whole).kernels if x.calls == 2 and "3x3" in x.name)
-    piece = lowering.extract(whole, kernel=kernel, occurrence=1)
-    assert kernel.structure in [x.structure for x in lowering.compile(piece).kernels]
-    assert {name.rsplit(".", 2)[0] for name in piece.weights} == {"blocks.1.spatial"}
+    subprogram = lowering.extract(whole, kernel=kernel, occurrence=1)
+    assert kernel.structure in [x.structure for x in lowering.compile(subprogram).kernels]
+    assert {name.rsplit(".", 2)[0] for name in subprogram.weights} == {"blocks.1.spatial"}
 
 
-def test_a_piece_of_a_piece_keeps_them_too():
+def test_a_subprogram_of_a_subprogram_keeps_them_too():
     whole = program_of(ResNet)
     twice = lowering.extract(lowering.extract(whole, module="blocks"), module="blocks.0")
     assert structures(twice) == structures(lowering.extract(whole, module="blocks.0"))
 
 
-def test_a_schedule_for_a_piece_applies_to_the_model():
+def test_a_schedule_for_a_subprogram_applies_to_the_model():
     whole = program_of(ResNet)
     block = lowering.compile(lowering.extract(whole, module="blocks.1"))
     kernel = [x for x in block.kernels if x.name.startswith("conv")][-1]

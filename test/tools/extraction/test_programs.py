@@ -1,4 +1,4 @@
-"""A piece is an ordinary program, with an example and a lit test if those are asked for."""
+"""A subprogram is an ordinary program, with an example and a lit test if those are asked for."""
 
 import json
 import os
@@ -46,9 +46,9 @@ def test_explain(block):
 
 
 def test_specialize_inline_and_portable():
-    piece = lowering.extract(program_of(ResNet, dynamic=True), module="blocks.2")
+    subprogram = lowering.extract(program_of(ResNet, dynamic=True), module="blocks.2")
     ((taken, given),) = observe(ResNet, "blocks.2")
-    static = piece.specialize([taken]).inline()
+    static = subprogram.specialize([taken]).inline()
     assert "?" not in str(static)
     assert_close(evaluate(static, [taken]), [given])
     assert static.portable("1.15.0")
@@ -56,8 +56,8 @@ def test_specialize_inline_and_portable():
 
 def test_record_another_call():
     whole, example = program_of(ResNet, dynamic=True), image(1, 20, 23)
-    piece = lowering.extract(whole, module="blocks.2", record={"image": example})
-    assert_close(piece.example_inputs, observe(ResNet, "blocks.2", example)[0][:1])
+    subprogram = lowering.extract(whole, module="blocks.2", record={"image": example})
+    assert_close(subprogram.example_inputs, observe(ResNet, "blocks.2", example)[0][:1])
 
 
 def test_verify(block, tamper):
@@ -69,12 +69,12 @@ def test_verify(block, tamper):
 
 
 def test_verify_needs_an_example(tmp_path):
-    piece = lowering.extract(program_of(Transformer), module="layers.0")
+    subprogram = lowering.extract(program_of(Transformer), module="layers.0")
     with pytest.raises(lowering.ArgumentError, match="record=True"):
-        lowering.verify(piece)
+        lowering.verify(subprogram)
     with pytest.raises(lowering.ArgumentError, match="record=True"):
-        piece.save_test(tmp_path / "layer.mlir")
-    assert lowering.verify(piece, (torch.randn(2, 9, 32),))
+        subprogram.save_test(tmp_path / "layer.mlir")
+    assert lowering.verify(subprogram, (torch.randn(2, 9, 32),))
 
 
 def test_verify_falls_back_on_the_interpreter():
@@ -92,7 +92,7 @@ def test_lit_passes_a_test_and_fails_a_changed_one(block, tmp_path):
     (tmp_path / "wrong.mlir").write_text(text.replace("stablehlo.maximum", "stablehlo.minimum"))
     (tmp_path / "lit.cfg.py").write_text(
         "import os, lit.formats\n"
-        "config.name, config.suffixes = 'pieces', {'.mlir'}\n"
+        "config.name, config.suffixes = 'subprograms', {'.mlir'}\n"
         "config.test_format = lit.formats.ShTest()\n"
         "config.environment.update(os.environ)\n"
     )
@@ -101,8 +101,8 @@ def test_lit_passes_a_test_and_fails_a_changed_one(block, tmp_path):
     done = subprocess.run(
         [tools / "lit", "-v", "-j1", tmp_path], env=environment, capture_output=True, text=True
     )
-    assert "PASS: pieces :: right.mlir" in done.stdout
-    assert "FAIL: pieces :: wrong.mlir" in done.stdout
+    assert "PASS: subprograms :: right.mlir" in done.stdout
+    assert "FAIL: subprograms :: wrong.mlir" in done.stdout
     assert "compiled: differs from the expected results" in done.stdout
 
 
@@ -134,13 +134,17 @@ def test_the_command(saved, tmp_path, capsys):
 
     example = -image()
     safetensors.torch.save_file({"image": example}, inputs := tmp_path / "inputs.safetensors")
-    piece, test = tmp_path / "piece", tmp_path / "piece.mlir"
-    options = "--record-from", inputs, "-o", piece, "--test", test
+    subprogram, test = tmp_path / "subprogram", tmp_path / "subprogram.mlir"
+    options = "--record-from", inputs, "-o", subprogram, "--test", test
     assert command("extract", saved, "--module", "blocks.2", *options)[:2] == (0, "")
-    assert_close(load_program(piece).example_inputs, observe(ResNet, "blocks.2", example)[0][:1])
-    assert command("verify", piece)[:2] == (0, "compiled: matches the program's StableHLO\n")
+    assert_close(
+        load_program(subprogram).example_inputs, observe(ResNet, "blocks.2", example)[0][:1]
+    )
+    assert command("verify", subprogram)[:2] == (0, "compiled: matches the program's StableHLO\n")
     assert command("verify", test)[:2] == (0, "compiled: matches the expected results\n")
 
-    status, _, err = command("extract", piece, "--composite", "batch_norm", "--occurrence", "4")
+    status, _, err = command(
+        "extract", subprogram, "--composite", "batch_norm", "--occurrence", "4"
+    )
     assert status == 1
     assert "occurs 4 times" in err

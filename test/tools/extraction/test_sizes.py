@@ -1,4 +1,4 @@
-"""Pieces of programs with dynamic sizes."""
+"""Subprograms of programs with dynamic sizes."""
 
 import pytest
 import sympy
@@ -25,9 +25,9 @@ def test_a_block_serves_every_size(kind, path, examples):
 
 
 def test_ranges_come_along():
-    piece = lowering.extract(program_of(Transformer, dynamic=True), module="layers.0")
+    subprogram = lowering.extract(program_of(Transformer, dynamic=True), module="layers.0")
     with pytest.raises(lowering.ArgumentError, match="0 to 64, got 65"):
-        piece.signature.flatten((torch.zeros(1, 65, 32),))
+        subprogram.signature.flatten((torch.zeros(1, 65, 32),))
 
 
 def branch(x):
@@ -41,7 +41,7 @@ def loop(x):
 
 
 @pytest.mark.parametrize("control", [branch, loop])
-def test_control_flow_takes_its_sizes_from_the_piece(control):
+def test_control_flow_takes_its_sizes_from_the_subprogram(control):
     whole = lowering.export(
         lambda x: control(x.sin()), (torch.randn(6, 8),), dynamic_shapes=({0: Dim("rows")},)
     )
@@ -51,10 +51,10 @@ def test_control_flow_takes_its_sizes_from_the_piece(control):
 
 
 def test_arguments_at_two_strides_must_agree():
-    piece = lowering.extract(
+    subprogram = lowering.extract(
         program_of(ResNet, dynamic=True), inputs=["relu__7", "relu__5"], outputs=["relu__8"]
     )
-    fast, example = lowering.compile(piece), image(1, 27, 40)
+    fast, example = lowering.compile(subprogram), image(1, 27, 40)
     ((x, y),), ((z, _),) = (
         observe(ResNet, path, example) for path in ("blocks.2", "blocks.2.expand")
     )

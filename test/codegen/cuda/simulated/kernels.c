@@ -17,7 +17,7 @@ DEFINE_KERNEL(reverse) {
 /* Passes values round a ring. The option leaves out the second barrier. */
 DEFINE_KERNEL(rotate) {
   int32_t value = get(t, a, INPUT, t->thread);
-  for (int turn = 0; turn < 3; ++turn) {
+  for (int iteration = 0; iteration < 3; ++iteration) {
     put(t, a, SHARED, t->thread, value);
     t->barrier(t, 0);
     value = get(t, a, SHARED, (t->thread + 1) % THREADS);

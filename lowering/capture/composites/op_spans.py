@@ -1,4 +1,4 @@
-"""Puts a region around each preserved op that has no rule, so that its body is what it becomes."""
+"""Puts a span around each preserved op that has no rule, so that its body is what it becomes."""
 
 import operator
 from collections.abc import Collection, Sequence
@@ -9,7 +9,7 @@ from torch import fx
 from torch.export import ExportedProgram
 
 from lowering.capture.composites import custom_ops, markers
-from lowering.capture.composites.markers import Region
+from lowering.capture.composites.markers import Span
 from lowering.capture.composites.selection import Request, Selection, functional_form, is_mutable
 from lowering.capture.graphs import editing
 from lowering.capture.graphs.nodes import named_arguments
@@ -94,10 +94,10 @@ def enclose_op(node: fx.Node, name: str) -> fx.Node:
             numbers += [(key, item) for item in items]
         elif not kinds:
             attributes.update(attribute_of(node.target, key, value))
-    region = Region(name, _VERSION, "op", [key for key, _ in (*tensors, *numbers)], attributes)
+    span = Span(name, _VERSION, "op", [key for key, _ in (*tensors, *numbers)], attributes)
     operands = [value for _, value in tensors], [value for _, value in numbers]
     results = _results(node)
-    return markers.enclose(region, node, results[-1] if results else node, operands, results)
+    return markers.enclose(span, node, results[-1] if results else node, operands, results)
 
 
 def attribute_of(op: Any, name: str, value: Any) -> dict[str, Any]:

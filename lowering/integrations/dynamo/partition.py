@@ -34,16 +34,16 @@ _MAX_VARIANTS = 8  # As many as Dynamo allows a function.
 
 @dataclass(frozen=True)
 class Context:
-    """What the regions of one graph share."""
+    """What the partitions of one graph share."""
 
     options: Options
     notices: Notices
 
-    def region(self, body: list[fx.Node], outputs: list[fx.Node]) -> "Region":
-        return Region(body, outputs, self)
+    def partition(self, body: list[fx.Node], outputs: list[fx.Node]) -> "Partition":
+        return Partition(body, outputs, self)
 
 
-class Region:
+class Partition:
     def __init__(self, body: list[fx.Node], outputs: list[fx.Node], context: Context) -> None:
         self._body, self._outputs, self._context = body, outputs, context
         self._arguments = arguments.Arguments(body)
@@ -119,7 +119,7 @@ class Region:
         try:
             with quietly():
                 notes = compilation.program().notes
-            # An op that `preserve` names may well be in another region.
+            # An op that `preserve` names may well be in another partition.
             for note in (note for note in notes if not re.match("preserve: .* matched no", note)):
                 warnings.warn(note, stacklevel=1)
             executable = build_executable(compilation)
@@ -162,7 +162,7 @@ class Region:
         return self._eager
 
     def _plan(self, **where: set[fx.Node]) -> Plan:
-        return Plan(self._body, set(self._outputs), self._context.region, **where)
+        return Plan(self._body, set(self._outputs), self._context.partition, **where)
 
 
 def _obstacle(operands: Sequence[Any]) -> tuple[str, str] | None:

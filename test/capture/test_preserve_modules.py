@@ -101,7 +101,7 @@ def test_a_module_that_is_called_twice_or_from_a_function():
     assert names(program) == ["module.Block"] * 2
 
 
-def test_a_write_in_a_region_is_seen_outside_it():
+def test_a_write_in_a_span_is_seen_outside_it():
     @lowering.composite("acme.bump")
     def bump(row):
         row.add_(1)
@@ -181,7 +181,7 @@ def test_marks_survive_a_pt2_file(tmp_path, strict):
     assert program.composites[0].attributes == {"operand_names": ["x"], "power": 3}
 
 
-def test_a_check_in_a_region_stays_when_its_result_is_unused():
+def test_a_check_in_a_span_stays_when_its_result_is_unused():
     pick = lowering.composite("acme.pick")(lambda x, i: x[i])
     fast = lowering.compile(lambda x, i: (pick(x, i), -x)[1], (X, torch.tensor([0])))
     with pytest.raises(lowering.CheckError, match="out of bounds"):

@@ -22,7 +22,7 @@ from lowering.tools.extraction.graph import Graph
 from lowering.tools.extraction.selection import Cut
 
 
-class Piece:
+class Subprogram:
     def __init__(self, graph: Graph, cut: Cut) -> None:
         self._graph, self._cut = graph, cut
         self._closure = Closure(graph, cut)
@@ -70,7 +70,7 @@ class Piece:
         return TensorSpec(name, _dtype(value), shape)
 
     def _source_ops(self) -> list[SourceOp]:
-        """Those with ops in the piece, and the removed ones between them."""
+        """Those with ops in the subprogram, and the removed ones between them."""
         graph, sources = self._graph, self._graph.program.source_ops
         kept = {node for op in self._closure.ops for node in graph.holds[op]}
         follows = kept | {name.partition(":")[0] for name in self._names}
