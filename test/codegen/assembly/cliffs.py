@@ -19,6 +19,7 @@ from torch import nn
 from torch.nn import functional
 
 import lowering
+from lowering.backends.native import NativeBackend
 from lowering.codegen.handover import hand_over
 
 
@@ -60,4 +61,4 @@ cases = [
     (resize, (1, 3, 60, 200)),
 ]
 programs = [lowering.export(model, (torch.zeros(shape),)) for model, shape in cases]
-print(*map(hand_over, programs), sep="\n// -----\n")
+print(*(hand_over(program, NativeBackend()) for program in programs), sep="\n// -----\n")

@@ -24,16 +24,16 @@ class Block(nn.Module):
 model, args = nn.Sequential(Block()), (torch.zeros(5, 3, 4),)
 
 # CHECK-LABEL: func.func @main(%arg0: !torch.vtensor<[2,4],f32>
-# CHECK: torch.aten.linear %arg2, %arg0, %arg1 {{.*}} loc("linear"("0.project"("{{.*}}locations.py":19:0)))
-# CHECK: torch.aten.tanh {{.*}} loc("tanh"("0"("{{.*}}locations.py":10:0)))
+# CHECK: torch.aten.linear %arg2, %arg0, %arg1 {{.*}} loc("linear"("0.project"("{{.*}}locations.py":21:0)))
+# CHECK: torch.aten.tanh {{.*}} loc("tanh"("0"("{{.*}}locations.py":12:0)))
 print(import_torch(Source(model, args), DEFAULT_PRESERVE))
 
 # Weights come first, and reach the product with no reshape or broadcast.
 # CHECK-LABEL: func.func @main(%arg0: tensor<2x4xf32> loc("0.project.weight"
 # CHECK-SAME: %arg2: tensor<5x3x4xf32>
-# CHECK-NEXT: stablehlo.dot_general %arg2, %arg0, contracting_dims = [2] x [1] {{.*}} loc("linear"("0.project"("{{.*}}locations.py":19:0)))
+# CHECK-NEXT: stablehlo.dot_general %arg2, %arg0, contracting_dims = [2] x [1] {{.*}} loc("linear"("0.project"("{{.*}}locations.py":21:0)))
 # CHECK-NEXT: stablehlo.broadcast_in_dim %arg1
 # CHECK-NEXT: stablehlo.add
-# CHECK-NEXT: stablehlo.tanh {{.*}} loc("tanh"("0"("{{.*}}locations.py":10:0)))
+# CHECK-NEXT: stablehlo.tanh {{.*}} loc("tanh"("0"("{{.*}}locations.py":12:0)))
 # CHECK-NEXT: return
 print(export(model, args))
