@@ -4,9 +4,6 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import torch
-from torch import special
-
 from lowering.importer.fits import Fitted, Interval
 from lowering.importer.rules.unary import in_float64
 from lowering.stablehlo.tensor import Tensor, where
@@ -23,16 +20,16 @@ def _waves(phase: Any, size: Any, ratio: Any) -> list[Any]:
     return [phase.apply("cosine") * size, phase.apply("sine") * size * ratio]
 
 
-def _oscillating(eager: Any, quarter_turns: float, near: Callable[[Any], list[Any]]) -> Fitted:
+def _oscillating(name: str, quarter_turns: float, near: Callable[[Any], list[Any]]) -> Fitted:
     def far(x: Any) -> list[Any]:
         return _waves(x - quarter_turns * math.pi / 2, 1 / x.apply("sqrt"), 1 / x)
 
-    return Fitted(eager, Interval(5, _square, near), Interval(math.inf, lambda x: 1 / (x * x), far))
+    return Fitted(name, Interval(5, _square, near), Interval(math.inf, lambda x: 1 / (x * x), far))
 
 
-def _scaled(eager: Any, end: float, near: Callable[[Any], list[Any]]) -> Fitted:
+def _scaled(name: str, end: float, near: Callable[[Any], list[Any]]) -> Fitted:
     far = Interval(math.inf, lambda x: 1 / x, lambda x: [1 / x.apply("sqrt")])
-    return Fitted(eager, Interval(end, weights=near), far)
+    return Fitted(name, Interval(end, weights=near), far)
 
 
 # Near 0, the second kinds have a logarithm, and of order 1 also a pole.
@@ -52,16 +49,16 @@ def _airy_size(x: Any) -> Any:
     return 1 / x.apply("sqrt").apply("sqrt")
 
 
-_J0 = _oscillating(special.bessel_j0, 0.5, lambda x: [1])
-_J1 = _oscillating(special.bessel_j1, 1.5, lambda x: [x])
-_Y0 = _oscillating(special.bessel_y0, 1.5, _singular_0)
-_Y1 = _oscillating(special.bessel_y1, 2.5, _singular_1)
-_I0E = _scaled(special.i0e, 8, lambda x: [1])
-_I1E = _scaled(special.i1e, 8, lambda x: [x])
-_K0E = _scaled(special.scaled_modified_bessel_k0, 2, _singular_0)
-_K1E = _scaled(special.scaled_modified_bessel_k1, 2, _singular_1)
+_J0 = _oscillating("bessel_j0", 0.5, lambda x: [1])
+_J1 = _oscillating("bessel_j1", 1.5, lambda x: [x])
+_Y0 = _oscillating("bessel_y0", 1.5, _singular_0)
+_Y1 = _oscillating("bessel_y1", 2.5, _singular_1)
+_I0E = _scaled("i0e", 8, lambda x: [1])
+_I1E = _scaled("i1e", 8, lambda x: [x])
+_K0E = _scaled("scaled_modified_bessel_k0", 2, _singular_0)
+_K1E = _scaled("scaled_modified_bessel_k1", 2, _singular_1)
 _AIRY_RIGHT = Fitted(
-    special.airy_ai,
+    "airy_ai",
     Interval(_AIRY_SERIES_END),
     Interval(
         _AIRY_VANISHES,
@@ -70,7 +67,7 @@ _AIRY_RIGHT = Fitted(
     ),
 )
 _AIRY_LEFT = Fitted(
-    lambda x: special.airy_ai(torch.neg(x)),
+    "airy_ai_of_negative",
     Interval(_AIRY_SERIES_END),
     Interval(
         math.inf,

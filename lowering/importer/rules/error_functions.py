@@ -31,19 +31,11 @@ _ERF_IS_ONE_F32 = 3.8325069
 _LARGEST_W = 700
 
 
-def _erfinv_over_x(w: torch.Tensor) -> torch.Tensor:
-    """As a function of w = -log(1 - x^2), in which it is smooth all the way to x = 1."""
-    x = (-(-w).expm1()).sqrt()
-    tail = -torch.special.ndtri((-w).exp() / (1 + x) / 2) / math.sqrt(2)
-    return torch.where(w < 1, x.erfinv(), tail) / x
-
-
-_ERF = Fitted(torch.erf, Interval(1, lambda x: x * x, lambda x: [x]))
-_ERFCX = Fitted(
-    torch.special.erfcx, Interval(math.inf, lambda x: 1 / (x + 3), lambda x: [1 / (x + 0.5)])
-)
+_ERF = Fitted("erf", Interval(1, lambda x: x * x, lambda x: [x]))
+_ERFCX = Fitted("erfcx", Interval(math.inf, lambda x: 1 / (x + 3), lambda x: [1 / (x + 0.5)]))
+# As a function of w = -log(1 - x^2), in which it is smooth all the way to x = 1.
 _ERFINV_OVER_X = Fitted(
-    _erfinv_over_x,
+    "erfinv_over_x",
     Interval(6),
     Interval(_LARGEST_W, lambda w: w.apply("log"), lambda w: [w.apply("sqrt")]),
 )
