@@ -16,6 +16,8 @@ from torch.export import _trace  # Its names may not exist yet: importing it imp
 from torch.fx.experimental import proxy_tensor
 from torch.utils import _pytree as pytree
 
+from lowering.capture.graphs.memory import declared_writes, memories
+from lowering.capture.graphs.nodes import calls
 from lowering.capture.tracing.scalar_indices import ScalarIndices
 from lowering.loops import contract, shapes
 
@@ -56,20 +58,8 @@ def _name_modules_as_export_does(graph: fx.Graph) -> None:
 
 
 def _writes_to_operand(body: fx.GraphModule) -> bool:
-    outside = _storages(body.graph.find_nodes(op="placeholder"))
-    graphs = [module.graph for module in body.modules() if isinstance(module, fx.GraphModule)]
-    for node in (node for graph in graphs for node in graph.nodes):
-        if isinstance(node.target, torch._ops.OpOverload):
-            for position, argument in enumerate(node.target._schema.arguments):
-                given = node.args[position:][:1] or node.kwargs.get(argument.name)
-                if argument.is_write and outside & _storages(pytree.tree_leaves(given)):
-                    return True
-    return False
-
-
-def _storages(nodes: Sequence[Any]) -> set[int]:
-    fakes = [node.meta.get("val") for node in nodes if isinstance(node, fx.Node)]
-    return {x.untyped_storage()._cdata for x in fakes if isinstance(x, torch.Tensor)}
+    outside = memories(body.graph.find_nodes(op="placeholder"))
+    return any(outside & memories(declared_writes(node)) for node in calls(body))
 
 
 @contextlib.contextmanager

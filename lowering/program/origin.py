@@ -35,6 +35,13 @@ def current_place() -> str:
     return f" at {frames[-1].filename}:{frames[-1].lineno}" if frames else ""
 
 
+def source_line(node: fx.Node) -> tuple[str, int]:
+    frames = _FRAME.findall((node.meta.get("stack_trace") or "").removeprefix(_TRACER_FRAME))
+    # A model made only of PyTorch's own modules has no frame of the user's.
+    file, line = ([x for x in frames if is_user_file(x[0])] or frames or [("", 0)])[-1]
+    return file, int(line)
+
+
 def replayed_frames() -> list[traceback.FrameSummary]:
     """The user's frames behind the line of generated code that is running.
 
@@ -73,13 +80,8 @@ class Origin:
         repeats = tuple(
             path + found[0] for key, (path, _) in calls.items() if (found := _REPEAT.search(key))
         )
-        trace = node.meta.get("stack_trace") or ""
-        frames = _FRAME.findall(trace.removeprefix(_TRACER_FRAME))
-        # A model made only of PyTorch's own modules has no frame of the user's.
-        frames = [frame for frame in frames if is_user_file(frame[0])] or frames
-        file, line = frames[-1] if frames else ("", 0)
         module = stack[-1][0] if stack else ""
-        return Origin(node.name, Origin.op_name(node), module, file, int(line), repeats)
+        return Origin(node.name, Origin.op_name(node), module, *source_line(node), repeats)
 
     @staticmethod
     def op_name(node: fx.Node) -> str:

@@ -142,11 +142,11 @@ def _prepare_weights(
     forever = len(program.graph.nodes)
     order = Sharing(order.first_writes, [forever * bool(node.users) for node in nodes])
     joined = {i for group, _ in join_conflicts(order, nodes, tensors) for i in group}
-    written = {tensors[i].untyped_storage()._cdata for i in order.first_writes}
+    written = memories([tensors[i] for i in order.first_writes])
     program._state_dict = dict(program.state_dict)
     names = {}
     for index, (node, spec, tensor) in enumerate(weights):
-        if tensor.untyped_storage()._cdata not in written:
+        if not memories(tensor) & written:
             continue
         if not node.users:  # Another name for the same buffer.
             program.graph_signature.input_specs.remove(spec)

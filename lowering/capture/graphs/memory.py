@@ -65,6 +65,11 @@ def written_by(node: fx.Node) -> list[fx.Node]:
                 f"of '{changed.name}' in place; use the form without the underscore"
             )
         return []
+    return declared_writes(node)
+
+
+def declared_writes(node: fx.Node) -> list[fx.Node]:
+    """The arguments whose elements or shape the op may change."""
     return _annotated(node, lambda alias: alias.is_write)
 
 
@@ -77,17 +82,19 @@ def viewed_by(node: fx.Node) -> list[fx.Node]:
     return shared + _annotated(node, lambda alias: True)
 
 
-def memories(node: fx.Node) -> set[int]:
-    value = node.meta.get("val")
-    values = value if isinstance(value, tuple | list) else [value]
-    dense = [x for x in values if isinstance(x, torch.Tensor) and x.layout == torch.strided]
-    return {_unbatched(tensor).untyped_storage()._cdata for tensor in dense}
+def memories(value: Any) -> set[int]:
+    """Stands for the memory of each dense tensor in a container, or in a node's result.
 
-
-def _unbatched(tensor: torch.Tensor) -> torch.Tensor:
-    while torch._C._functorch.is_functorch_wrapped_tensor(tensor):
-        tensor = torch._C._functorch.get_unwrapped(tensor)
-    return tensor
+    Two tensors share memory exactly if these meet. A number is reused once its memory is freed.
+    """
+    if isinstance(value, fx.Node):
+        return memories(value.meta.get("val"))
+    if not isinstance(value, torch.Tensor):
+        leaves = pytree.tree_leaves(value)
+        return set().union(*(memories(x) for x in leaves if isinstance(x, torch.Tensor | fx.Node)))
+    while torch._C._functorch.is_functorch_wrapped_tensor(value):
+        value = torch._C._functorch.get_unwrapped(value)
+    return {value.untyped_storage()._cdata} if value.layout == torch.strided else set()
 
 
 def owners(nodes: Iterable[fx.Node]) -> dict[fx.Node, fx.Node]:

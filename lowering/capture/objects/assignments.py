@@ -12,6 +12,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 from torch.utils import _pytree as pytree
 
 from lowering.calling.argument_edits import Edit
+from lowering.capture.graphs.memory import memories
 from lowering.capture.objects.snapshot import Change, Snapshot
 
 Pair = tuple[torch.Tensor, torch.Tensor]
@@ -30,10 +31,10 @@ class Assignments:
     input_memories: set[int] = field(default_factory=set)
 
     def is_in_an_input(self, tensor: torch.Tensor) -> bool:
-        return _has_memory(tensor) and _memory(tensor) in self.input_memories
+        return _has_memory(tensor) and bool(memories(tensor) & self.input_memories)
 
     def note_inputs(self, arguments: Any) -> None:
-        self.input_memories.update(map(_memory, filter(_has_memory, tensors_in(arguments))))
+        self.input_memories |= memories([*filter(_has_memory, tensors_in(arguments))])
 
 
 def replacements(changes: Iterable[Change], held: Snapshot) -> dict[Change, list[Pair]]:
@@ -80,10 +81,10 @@ def write_back(pairs: list[Pair], output: Any) -> Any:
     pairs = [(old, new) for old, new in pairs if not is_same_view(new, old)]
     if not pairs:
         return output
-    overwritten = {_memory(old) for old, _ in pairs}
+    overwritten = memories([_fake(old) for old, _ in pairs])
 
     def kept(tensor: torch.Tensor) -> torch.Tensor:
-        return tensor.clone() if _memory(tensor) in overwritten else tensor
+        return tensor.clone() if memories(_fake(tensor)) & overwritten else tensor
 
     leaves, structure = pytree.tree_flatten(output)
     output = structure.unflatten(pytree.tree_map_only(torch.Tensor, kept, leaves))
@@ -103,16 +104,12 @@ def _has_memory(tensor: torch.Tensor) -> bool:
     return isinstance(tensor, fake_tensor.FakeTensor) and tensor.layout == torch.strided
 
 
-def _memory(tensor: torch.Tensor) -> int:
-    return _fake(tensor).untyped_storage()._cdata
-
-
 def fits(new: torch.Tensor, old: torch.Tensor) -> bool:
     is_alike = new.dtype == old.dtype and new.dim() == old.dim()
     return is_alike and statically_known_true(sym_eq(new.shape, old.shape))
 
 
 def is_same_view(a: torch.Tensor, b: torch.Tensor) -> bool:
-    if _memory(a) != _memory(b) or not fits(a, b):
+    if not memories(_fake(a)) & memories(_fake(b)) or not fits(a, b):
         return False
     return statically_known_true(sym_eq(*((*x.stride(), x.storage_offset()) for x in (a, b))))

@@ -14,6 +14,7 @@ from torch import fx
 from torch.fx.experimental import proxy_tensor
 
 from lowering.capture.graphs import digests, memory
+from lowering.capture.graphs.memory import memories
 
 
 def tracer() -> Any:
@@ -41,7 +42,7 @@ def checkpoint(tensors: Sequence[torch.Tensor]) -> Callable[[], None]:
 
 
 def storage(tensor: torch.Tensor) -> int:
-    return tensor.untyped_storage()._cdata if tensor.layout == torch.strided else id(tensor)
+    return min(memories(tensor), default=id(tensor))
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
+from lowering.calling.sharing import span
+
 Order = tuple[int, ...]  # Dimensions from the outermost in memory to the innermost.
 
 
@@ -52,13 +54,6 @@ def restore(result: torch.Tensor, order: Order) -> torch.Tensor:
     if order == tuple(range(len(order))):
         return result
     return result.permute([order.index(dim) for dim in range(len(order))]).detach()
-
-
-def span(tensor: torch.Tensor) -> int:
-    """The number of elements in memory from the tensor's first to its last."""
-    if tensor.is_contiguous():
-        return tensor.numel()
-    return 1 + sum((n - 1) * step for n, step in zip(tensor.shape, tensor.stride(), strict=True))
 
 
 def copy_of(tensor: torch.Tensor) -> torch.Tensor:

@@ -15,6 +15,7 @@ import torch
 from torch import fx
 from torch.nn import functional
 
+from lowering.capture.graphs.memory import memories
 from lowering.integrations.dynamo import layout, nodes
 from lowering.integrations.dynamo.fast_paths import UNFUSED
 
@@ -58,7 +59,7 @@ class Placement:
 
 def is_alias(node: fx.Node, values: nodes.Values) -> bool:
     inputs = nodes.tensors_in([values[source] for source in node.all_input_nodes])
-    return bool(_memory(nodes.tensors_in(values[node])) & _memory(inputs))
+    return bool(memories(nodes.tensors_in(values[node])) & memories(inputs))
 
 
 def has_gradient(node: fx.Node, values: nodes.Values) -> bool:
@@ -73,8 +74,8 @@ class Survey:
         self.cuts: set[fx.Node] = set()
         self.placements: dict[fx.Node, Placement] = {}
         self._operands = set(operands)
-        self._operand_memory = _memory(nodes.tensors_in(list(operands.values())))
-        self._outside_memory = _memory(outside)
+        self._operand_memory = memories(nodes.tensors_in(list(operands.values())))
+        self._outside_memory = memories(list(outside))
         self._same: dict[fx.Node, fx.Node] = {}
         self._views: set[fx.Node] = set()
         self._detached_memory: set[int] = set()
@@ -95,10 +96,10 @@ class Survey:
             return
         self.placements[node] = Placement(node, self.values)
         pairs = list(zip(inputs, before, strict=True))
-        written = _memory(tensor for tensor, (version, _) in pairs if tensor._version != version)
+        written = memories([tensor for tensor, (version, _) in pairs if tensor._version != version])
         if re.fullmatch(r"(aten\.)?_foreach_\w+_(\.\w+)?", nodes.name_of(node)):
             # These leave a fake's version as it was.
-            written |= _memory(nodes.tensors_in(nodes.substitute(node.args[0], self.values)))
+            written |= memories(nodes.tensors_in(nodes.substitute(node.args[0], self.values)))
         if written & self._outside_memory:
             self.refused[node] = Refusal("it writes to an input or a buffer")
         elif written & self._operand_memory or any(_description(t) != d for t, (_, d) in pairs):
@@ -110,8 +111,8 @@ class Survey:
         elif self.placements[node].is_alias and not self._picks_new_tensor(node):
             self._views.add(node)
             if "detach" in nodes.name_of(node):
-                self._detached_memory |= _memory(results)
-            if written or not _memory(results) <= _memory(inputs):
+                self._detached_memory |= memories(results)
+            if written or not memories(results) <= memories(inputs):
                 self.refused[node] = Refusal(None)  # Running it again would do more than view.
 
     def results(self, outputs: Sequence[fx.Node]) -> Results:
@@ -129,9 +130,9 @@ class Survey:
             for leaf in nodes.leaves(self.values[node]):
                 is_tensor = isinstance(leaf, torch.Tensor)
                 orders.append(layout.order_of(leaf) if is_tensor else None)
-                if is_tensor and (orders[-1] is None or seen & _memory([leaf])):
+                if is_tensor and (orders[-1] is None or seen & memories(leaf)):
                     self.refused.setdefault(node, Refusal(None))
-                seen |= _memory(nodes.tensors_in(leaf))
+                seen |= memories(nodes.tensors_in(leaf))
         self._cut_for_gradients(computed, outputs)
         templates = [_blank(self.values[node]) for node in computed]
         tensors = nodes.tensors_in([self.values[node] for node in computed])
@@ -198,13 +199,9 @@ def _refusal_of_types(tensors: Sequence[torch.Tensor]) -> Refusal | None:
     return None
 
 
-def _memory(tensors: Iterable[torch.Tensor]) -> set[int]:
-    return {t.untyped_storage()._cdata for t in tensors if t.layout == torch.strided}
-
-
 def _description(tensor: torch.Tensor) -> Any:
     """What `out=` may change besides the elements."""
-    return layout.hints(tensor.shape), _memory([tensor])
+    return layout.hints(tensor.shape), memories(tensor)
 
 
 def _blank(value: Any) -> Any:

@@ -18,6 +18,7 @@ from typing import Any
 import torch
 import xxhash
 
+from lowering.calling.sharing import span
 from lowering.execution.executable import Executable
 from lowering.integrations.dynamo import layout
 
@@ -77,7 +78,7 @@ def _evict(owner: "weakref.ref[PackedWeights]", key: tuple[int, ...], _storage: 
 def _fingerprint(tensors: Sequence[torch.Tensor], threads: int | None) -> list[Any]:
     chunks = []
     for tensor in tensors:
-        start, size = tensor.data_ptr(), layout.span(tensor) * tensor.element_size()
+        start, size = tensor.data_ptr(), span(tensor) * tensor.element_size()
         chunks += [
             (start + at, min(_CHUNK_BYTES, size - at)) for at in range(0, size, _CHUNK_BYTES)
         ]
