@@ -1,7 +1,7 @@
 include_directories(SYSTEM ${LLVM_INCLUDE_DIRS} ${MLIR_INCLUDE_DIRS} ${CMAKE_CURRENT_BINARY_DIR})
 include_directories(${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/runtime)
 
-set(phases graph schedule cpu gpu abi)
+set(phases graph schedule cpu gpu memory abi)
 
 foreach(folder dialect ${phases})
   file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/${folder})
@@ -18,7 +18,7 @@ mlir_tablegen(dialect/Attributes.h.inc -gen-attrdef-decls -attrdefs-dialect=lowe
 mlir_tablegen(dialect/Attributes.cpp.inc -gen-attrdef-defs -attrdefs-dialect=lowering)
 mlir_tablegen(dialect/Ops.h.inc -gen-op-decls)
 mlir_tablegen(dialect/Ops.cpp.inc -gen-op-defs)
-foreach(name Graph Schedule Cpu Gpu Abi)
+foreach(name Graph Schedule Cpu Gpu Memory Abi)
   string(TOLOWER ${name} phase)
   set(LLVM_TARGET_DEFINITIONS ${phase}/Passes.td)
   mlir_tablegen(${phase}/Passes.h.inc -gen-pass-decls -name ${name})

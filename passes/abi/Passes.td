@@ -1,6 +1,15 @@
-// From loops to the LLVM dialect. Upstream's conversions do the rest.
+// What a caller sees of the library: its manifest and its C interface.
 
 include "mlir/Pass/PassBase.td"
+
+def RecordManifest : Pass<"lowering-record-manifest", "::mlir::ModuleOp"> {
+  let summary = "Record on the module what a caller of the library must know";
+  let description = [{
+    That is the target, the size of each constant and which are seldom read, the
+    message of each check, the kernels, and the origin and cost of each call of
+    one. `lowering-codegen` writes it as JSON.
+  }];
+}
 
 def ApplyAbi : Pass<"lowering-apply-abi", "::mlir::ModuleOp"> {
   let summary = "Give functions the C interface of runtime/lowering_abi.h";

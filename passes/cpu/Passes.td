@@ -1,4 +1,4 @@
-// From scheduled kernels to loops over vectors and buffers.
+// From scheduled kernels to a CPU's loops over vectors.
 
 include "mlir/Pass/PassBase.td"
 
@@ -8,33 +8,6 @@ class CpuPass<string flag> : Pass<"lowering-" # flag, "::mlir::ModuleOp"> {
     "::mlir::lowering::LoweringDialect", "::mlir::math::MathDialect",
     "::mlir::memref::MemRefDialect", "::mlir::scf::SCFDialect",
     "::mlir::vector::VectorDialect", "::mlir::LLVM::LLVMDialect"
-  ];
-}
-
-def RecordManifest : CpuPass<"record-manifest"> {
-  let summary = "Record on the module what a caller of the library must know";
-  let description = [{
-    That is the target, the size of each constant and which are seldom read, the
-    message of each check, the kernels, and the origin and cost of each call of
-    one. `lowering-codegen` writes it as JSON.
-  }];
-}
-
-def PlanMemory : CpuPass<"plan-memory"> {
-  let summary = "Place the tensors between kernels in one arena";
-  let description = [{
-    Tensors that are never live together share memory. Offsets are arithmetic
-    on the call's sizes, so one plan serves every shape. A result gets a block
-    of its own. A tensor argument or result becomes a flat buffer followed by
-    its dynamic sizes, and a kernel's results become its last arguments.
-
-    Tensors whose sizes come from data get a further arena once those are known.
-    A loop keeps its blocks from turn to turn, and a kernel with an `init`
-    overwrites it if nothing reads it later.
-  }];
-  let options = [
-    Option<"separateBuffers", "separate-buffers", "bool", "false",
-           "Give each tensor a block of its own, for guard pages to surround">
   ];
 }
 
@@ -59,6 +32,7 @@ def LowerMath : CpuPass<"lower-math"> {
   let description = [{
     In f32, `exp`, `erf` and `tanh` become polynomials. Upstream's polynomials
     for the others lose accuracy on large or tiny arguments, so libm does those.
+    A GPU's library needs this pass too, for the scalars that its host computes.
   }];
 }
 

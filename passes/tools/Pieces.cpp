@@ -1,6 +1,6 @@
 #include "tools/Pieces.h"
 
-#include "cpu/Passes.h"
+#include "abi/Passes.h"
 #include "mlir/IR/Threading.h"
 #include "mlir/IR/Verifier.h"
 #include "support/Kernels.h"

@@ -6,6 +6,7 @@
 #include "cpu/Passes.h"
 #include "gpu/Passes.h"
 #include "graph/Passes.h"
+#include "memory/Passes.h"
 #include "mlir/Conversion/ArithToLLVM/ArithToLLVM.h"
 #include "mlir/Conversion/ControlFlowToLLVM/ControlFlowToLLVM.h"
 #include "mlir/Conversion/FuncToLLVM/ConvertFuncToLLVMPass.h"
@@ -162,6 +163,7 @@ void registerPipelines() {
   registerSchedulePasses();
   registerCpuPasses();
   registerGpuPasses();
+  registerMemoryPasses();
   registerAbiPasses();
   registerCanonicalizerPass();
   registerCSEPass();

@@ -10,7 +10,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 PAGE = ROOT / "docs" / "passes.md"
-PHASES = ("graph", "schedule", "cpu", "gpu", "abi")
+PHASES = ("graph", "schedule", "cpu", "gpu", "memory", "abi")
 INTRODUCTION = """\
 # Passes
 

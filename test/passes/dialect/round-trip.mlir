@@ -16,7 +16,7 @@
 // RUN: %{check}
 // REDEFINE: %{file} = graph/resolve-sizes
 // RUN: %{check}
-// REDEFINE: %{file} = cpu/record-manifest
+// REDEFINE: %{file} = abi/record-manifest
 // RUN: %{check}
 // REDEFINE: %{file} = cpu/emit-kernels/attention
 // RUN: %{check}

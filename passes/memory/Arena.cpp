@@ -1,4 +1,4 @@
-#include "cpu/Arena.h"
+#include "memory/Arena.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Utils/StaticValueUtils.h"

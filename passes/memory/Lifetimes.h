@@ -1,5 +1,5 @@
-#ifndef LOWERING_CPU_LIFETIMES_H
-#define LOWERING_CPU_LIFETIMES_H
+#ifndef LOWERING_MEMORY_LIFETIMES_H
+#define LOWERING_MEMORY_LIFETIMES_H
 
 #include "dialect/Dialect.h"
 

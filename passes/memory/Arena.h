@@ -1,5 +1,5 @@
-#ifndef LOWERING_CPU_ARENA_H
-#define LOWERING_CPU_ARENA_H
+#ifndef LOWERING_MEMORY_ARENA_H
+#define LOWERING_MEMORY_ARENA_H
 
 #include "support/Sizes.h"
 

@@ -1,7 +1,7 @@
 // What one run of a kernel costs, as a profile reports it.
 
-#ifndef LOWERING_CPU_COSTS_H
-#define LOWERING_CPU_COSTS_H
+#ifndef LOWERING_ABI_COSTS_H
+#define LOWERING_ABI_COSTS_H
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 

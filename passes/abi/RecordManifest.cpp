@@ -1,11 +1,7 @@
-#include "cpu/Passes.h"
+#include "abi/Passes.h"
 
-#include "cpu/Costs.h"
+#include "abi/Costs.h"
 #include "emit/Buffers.h"
-#include "mlir/Dialect/Math/IR/Math.h"
-#include "mlir/Dialect/MemRef/IR/MemRef.h"
-#include "mlir/Dialect/SCF/IR/SCF.h"
-#include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "support/Schedules.h"
 #include "support/Target.h"
 #include "llvm/ADT/MapVector.h"
@@ -13,7 +9,7 @@
 namespace mlir::lowering {
 
 #define GEN_PASS_DEF_RECORDMANIFEST
-#include "cpu/Passes.h.inc"
+#include "abi/Passes.h.inc"
 
 static SmallVector<Attribute> listKernels(Builder &b, ModuleOp module,
                                           TargetAttr target) {

@@ -1,13 +1,11 @@
-#include "cpu/Passes.h"
+#include "memory/Passes.h"
 
-#include "cpu/Arena.h"
-#include "cpu/Lifetimes.h"
 #include "emit/Buffers.h"
-#include "mlir/Dialect/Math/IR/Math.h"
+#include "memory/Arena.h"
+#include "memory/Lifetimes.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
-#include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "mlir/IR/IRMapping.h"
 #include "support/ControlFlow.h"
 #include "llvm/ADT/MapVector.h"
@@ -16,7 +14,7 @@
 namespace mlir::lowering {
 
 #define GEN_PASS_DEF_PLANMEMORY
-#include "cpu/Passes.h.inc"
+#include "memory/Passes.h.inc"
 
 static SmallVector<Type> getBufferTypes(TypeRange tensors) {
   SmallVector<Type> types;

@@ -1,4 +1,4 @@
-#include "cpu/Lifetimes.h"
+#include "memory/Lifetimes.h"
 
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "support/ControlFlow.h"

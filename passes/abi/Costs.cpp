@@ -1,4 +1,4 @@
-#include "cpu/Costs.h"
+#include "abi/Costs.h"
 
 #include "emit/Buffers.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
