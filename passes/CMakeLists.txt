@@ -35,7 +35,7 @@ target_link_libraries(LoweringPasses PUBLIC MLIR LLVM)
 add_executable(lowering-opt tools/Opt.cpp)
 add_executable(lowering-codegen
   tools/Cache.cpp tools/Codegen.cpp tools/DeviceCode.cpp tools/Link.cpp tools/Manifest.cpp
-  tools/Objects.cpp tools/Pieces.cpp)
+  tools/Objects.cpp tools/CompilationUnits.cpp)
 
 find_program(LOWERING_LLD ld.lld HINTS ${LLVM_TOOLS_BINARY_DIR} NO_DEFAULT_PATH REQUIRED)
 set_source_files_properties(tools/Link.cpp PROPERTIES

@@ -10,32 +10,34 @@ constexpr int kParallelForSlot = offsetof(LoweringRuntime, parallel_for) / 8;
 /// A function's loops share one countdown from this.
 constexpr int64_t kFullCount = 4096;
 
-/// A turn may be a few instructions. If it has a kernel, that polls too.
-constexpr int64_t kProgramTurnsPerPoll = 64;
+/// An iteration may be a few instructions. If it has a kernel, that polls too.
+constexpr int64_t kProgramIterationsPerPoll = 64;
 
-/// Takes so much off the count for each of `turns`, an i64.
-static void mark(ImplicitLocOpBuilder &b, Value turns, int64_t turnsPerPoll) {
-  Value each =
-      LLVM::ConstantOp::create(b, b.getI64Type(), kFullCount / turnsPerPoll);
-  LLVM::MulOp::create(b, turns, each)->setAttr(kPollAttr, b.getUnitAttr());
+/// Takes so much off the count for each of `iterations`, an i64.
+static void mark(ImplicitLocOpBuilder &b, Value iterations,
+                 int64_t iterationsPerPoll) {
+  Value each = LLVM::ConstantOp::create(b, b.getI64Type(),
+                                        kFullCount / iterationsPerPoll);
+  LLVM::MulOp::create(b, iterations, each)->setAttr(kPollAttr, b.getUnitAttr());
 }
 
 /// Runs `loop`, whose step is 1, in strips. Only they are counted, so that its
 /// body stays as it is.
-static void markStrips(scf::ForOp loop, int64_t turnsPerPoll) {
+static void markStrips(scf::ForOp loop, int64_t iterationsPerPoll) {
   ImplicitLocOpBuilder b(loop.getLoc(), loop);
-  Value most = arith::ConstantIndexOp::create(b, turnsPerPoll);
+  Value most = arith::ConstantIndexOp::create(b, iterationsPerPoll);
   auto strips = scf::ForOp::create(
       b, loop.getLowerBound(), loop.getUpperBound(), most, loop.getInitArgs(),
       [](OpBuilder &, Location, Value, ValueRange) {});
   loop->replaceAllUsesWith(strips);
   b.setInsertionPointToStart(strips.getBody());
   Value first = strips.getInductionVar();
-  Value turns = arith::MinSIOp::create(
+  Value iterations = arith::MinSIOp::create(
       b, arith::SubIOp::create(b, loop.getUpperBound(), first), most);
-  mark(b, arith::IndexCastOp::create(b, b.getI64Type(), turns), turnsPerPoll);
+  mark(b, arith::IndexCastOp::create(b, b.getI64Type(), iterations),
+       iterationsPerPoll);
   loop.setLowerBound(first);
-  loop.setUpperBound(arith::AddIOp::create(b, first, turns));
+  loop.setUpperBound(arith::AddIOp::create(b, first, iterations));
   loop.getInitArgsMutable().assign(strips.getRegionIterArgs());
   loop->moveBefore(scf::YieldOp::create(b, loop.getResults()));
 }
@@ -45,11 +47,11 @@ void markPolls(func::FuncOp function) {
     auto b =
         ImplicitLocOpBuilder::atBlockBegin(loop.getLoc(), loop.getAfterBody());
     mark(b, LLVM::ConstantOp::create(b, b.getI64Type(), 1),
-         kProgramTurnsPerPoll);
+         kProgramIterationsPerPoll);
   });
   function.walk([](scf::ForOp loop) {
-    if (Attribute turns = loop->removeAttr(kPollAttr))
-      markStrips(loop, cast<IntegerAttr>(turns).getInt());
+    if (Attribute iterations = loop->removeAttr(kPollAttr))
+      markStrips(loop, cast<IntegerAttr>(iterations).getInt());
   });
 }
 
@@ -105,17 +107,17 @@ void expandPolls(LLVM::LLVMFuncOp function) {
   for (LLVM::MulOp mark : findMarks(function)) {
     mark->removeAttr(kPollAttr);
     Block *before = mark->getBlock();
-    Block *turn = before->splitBlock(mark->getNextNode());
-    Block *asking = b.createBlock(turn);
+    Block *iteration = before->splitBlock(mark->getNextNode());
+    Block *asking = b.createBlock(iteration);
     LLVM::StoreOp::create(b, full, count);
     Value status =
         poll(b, isTasks ? loadPointer(b, first, kRuntimeSlot) : first);
     Value isOk = LLVM::ICmpOp::create(b, LLVM::ICmpPredicate::eq, status,
                                       integer(status.getType(), LOWERING_OK));
-    Block *exit = b.createBlock(turn);
+    Block *exit = b.createBlock(iteration);
     LLVM::ReturnOp::create(b, ValueRange(status).drop_front(isTasks));
     b.setInsertionPointToEnd(asking);
-    LLVM::CondBrOp::create(b, isOk, turn, exit);
+    LLVM::CondBrOp::create(b, isOk, iteration, exit);
 
     b.setInsertionPointToEnd(before);
     Value left =
@@ -124,7 +126,8 @@ void expandPolls(LLVM::LLVMFuncOp function) {
     Value isDue = LLVM::ICmpOp::create(b, LLVM::ICmpPredicate::sle, left,
                                        integer(i64, 0));
     // With these weights, registers are saved only on the way to the call.
-    LLVM::CondBrOp::create(b, isDue, asking, ValueRange(), turn, ValueRange(),
+    LLVM::CondBrOp::create(b, isDue, asking, ValueRange(), iteration,
+                           ValueRange(),
                            std::pair<uint32_t, uint32_t>(1, 1 << 20));
   }
 }

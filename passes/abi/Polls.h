@@ -17,8 +17,9 @@ void markPolls(func::FuncOp function);
 
 bool hasPolls(LLVM::LLVMFuncOp function);
 
-/// At each mark, counts the turns, polls once enough have passed, and returns
-/// if told to. `function` is an entry or tasks function without nested loops.
+/// At each mark, counts the iterations, polls once enough have passed, and
+/// returns if told to. `function` is an entry or tasks function without nested
+/// loops.
 void expandPolls(LLVM::LLVMFuncOp function);
 
 } // namespace mlir::lowering

@@ -44,7 +44,7 @@ public:
 
 private:
   void emitTile(const Index &number) {
-    pollIfLong(code, keys, /*turnsPerPoll=*/1);
+    pollIfLong(code, keys, /*iterationsPerPoll=*/1);
     Index seen = countKeysSeen(number * tile.rows + (tile.rows - 1));
     Index panels = code.indices.divideCeil(seen, tile.columns);
     visitRows(number, [&](const Index &row, const Index &query) {

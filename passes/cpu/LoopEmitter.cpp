@@ -35,14 +35,14 @@ void emitLoops(Code &code, Elements &elements, Operation *root,
         code, elements.getShape(root->getResult(0)), schedule,
         [&](ArrayRef<Index> index) { elements.store(root, index); });
 
-  // Each piece is computed straight into its part of the result.
+  // Each input is computed straight into its part of the result.
   Index start;
-  for (Value piece : concat.getPieces()) {
-    Indices shape = elements.getShape(piece);
+  for (Value input : concat.getInputs()) {
+    Indices shape = elements.getShape(input);
     visitAll(code, shape, schedule, [&](ArrayRef<Index> index) {
       Indices placed(index);
       placed[concat.getAxis()] = placed[concat.getAxis()] + start;
-      elements.store(root, placed, elements.get(piece, index));
+      elements.store(root, placed, elements.get(input, index));
     });
     start = start + shape[concat.getAxis()];
   }

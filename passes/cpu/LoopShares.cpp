@@ -36,7 +36,7 @@ void shareOut(Code &code, ArrayRef<Index> shape, LoopScheduleAttr schedule,
     for (auto [number, size, length] : llvm::zip_equal(place, loops, tile))
       spans.push_back(length == 0   ? Span::whole(size)
                       : length == 1 ? Span{number, number + 1, size}
-                                    : code.getPiece(number, length, size));
+                                    : code.getChunk(number, length, size));
     auto visitShare = [&](VisitPoint visit) {
       Indices current(spans.size());
       visitTile(code, spans, schedule.getLanes(), order, current,

@@ -96,7 +96,7 @@ void emitRows(Code &code, Elements &elements, Operation *root,
   int64_t rowsPerTask = schedule.getRowsPerTask();
   code.parallel(code.indices.divideCeil(rows, rowsPerTask), length,
                 [&](ArrayRef<Index> task, const Address &scratch) {
-                  code.loop(code.getPiece(task[0], rowsPerTask, rows),
+                  code.loop(code.getChunk(task[0], rowsPerTask, rows),
                             [&](const Index &number) {
                               Indices outer =
                                   code.indices.delinearize(number, shape);

@@ -76,7 +76,7 @@ Values Tile::accumulate(ValueRange sums, ArrayRef<Address> lhs,
   code.loop(
       Span::whole(code.indices.divideCeil(depth, length)),
       [&](const Index &number) {
-        Span run = code.getPiece(number, length, depth);
+        Span run = code.getChunk(number, length, depth);
         SmallVector<Address> rows;
         for (const Address &row : lhs)
           rows.push_back(row + run.begin);
@@ -145,7 +145,7 @@ void Tile::drain(
     const Index &width,
     function_ref<void(const Index &, const Index &, Value)> finish) {
   spill(sums, scratch, columns);
-  Span down = code.getPiece(tile, rows, height);
+  Span down = code.getChunk(tile, rows, height);
   code.loop(down, [&](const Index &row) {
     drainRow(scratch + (row - down.begin) * columns, panel, width,
              [&](const Index &column, Value sum) { finish(row, column, sum); });
@@ -154,7 +154,7 @@ void Tile::drain(
 
 void Tile::drainRow(const Address &sums, const Index &panel, const Index &width,
                     function_ref<void(const Index &, Value)> finish) {
-  Span across = code.getPiece(panel, columns, width);
+  Span across = code.getChunk(panel, columns, width);
   int64_t lanes = schedule.getLanes();
   auto visit = [&](const Index &column) {
     finish(column, code.load(sums + (column - across.begin)));
@@ -172,7 +172,7 @@ Index Tile::countBlocks(const Index &height) {
 void Tile::visitTiles(const Index &block, const Index &height,
                       Code::Visit visit) {
   code.loop(
-      code.getPiece(block, perTask, code.indices.divideCeil(height, rows)),
+      code.getChunk(block, perTask, code.indices.divideCeil(height, rows)),
       visit);
 }
 

@@ -38,7 +38,7 @@ public:
   void spill(ValueRange sums, const Address &to, const Index &rowStride);
 
   /// Row `row` of tile number `tile`. Past the matrix's `height` the last row
-  /// repeats, so that one piece of code serves whole and partial tiles.
+  /// repeats, so that the same code serves whole and partial tiles.
   Index getRow(const Index &tile, int64_t row, const Index &height);
 
   /// Calls `finish(row, column, sum)` for the elements of tile `[tile, panel]`

@@ -39,9 +39,9 @@ void emitTranspose(Code &code, Elements &elements, Operation *root,
 
   auto visitSquares = [&](const Index &task, int64_t length, const Index &size,
                           function_ref<void(const Span &)> visit) {
-    code.loop(code.getPiece(task, length / lanes,
+    code.loop(code.getChunk(task, length / lanes,
                             code.indices.divideCeil(size, lanes)),
-              [&](const Index &n) { visit(code.getPiece(n, lanes, size)); });
+              [&](const Index &n) { visit(code.getChunk(n, lanes, size)); });
   };
   auto task = [&](ArrayRef<Index> point, const Address &square) {
     auto locate = [&](const Index &row, const Index &column) {

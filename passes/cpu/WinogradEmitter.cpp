@@ -84,7 +84,7 @@ private:
   /// Visits each patch's row in the block, and its first output pixel.
   void visitPatches(const Index &block,
                     function_ref<void(const Index &, ArrayRef<Index>)> visit) {
-    Span span = code.getPiece(block, perBlock, product(patches));
+    Span span = code.getChunk(block, perBlock, product(patches));
     code.loop(span, [&](const Index &number) {
       Indices at = code.indices.delinearize(number, patches);
       for (auto [coordinate, size] : llvm::zip_equal(at, patches))

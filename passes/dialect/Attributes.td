@@ -110,10 +110,11 @@ def Lowering_ThreadScheduleAttr : Lowering_Attr<"ThreadSchedule", "threads"> {
   let summary = "A GPU's threads share out the results, or the rows";
   let description = [{
     A block has `threads` threads, which handle `lanes` elements at a time.
-    `team` of them work on each result of a reduction, on each row, or on each
-    element of a scatter's window. They are neighbours, unless with `across`
-    neighbouring threads have neighbouring results. With `splits`, that many
-    teams reduce a part each, and a second launch combines those.
+    A thread group, of `team` threads, works on each result of a reduction, on
+    each row, or on each element of a scatter's window. Its threads are
+    neighbours, unless with `across` neighbouring threads have neighbouring
+    results. With `splits`, that many groups reduce a part each, and a second
+    launch combines those.
   }];
   let parameters = (ins
     "int64_t":$threads,

@@ -57,8 +57,8 @@ def Lowering_PadOp : Lowering_SizedOp<"pad",
 }
 
 def Lowering_ConcatOp : Lowering_SizedOp<"concat",
-    (ins Variadic<AnyRankedTensor>:$pieces, I64Attr:$axis),
-    "$pieces `along` $axis", [AttrSizedOperandSegments]> {
+    (ins Variadic<AnyRankedTensor>:$inputs, I64Attr:$axis),
+    "$inputs `along` $axis", [AttrSizedOperandSegments]> {
   let summary = "Joins tensors along one dimension";
 }
 

@@ -177,9 +177,9 @@ LogicalResult ConcatOp::verify() {
   across[getAxis()] = ShapedType::kDynamic;
   return require(
       *this,
-      llvm::all_of(getPieces(),
-                   [&](Value piece) { return agree(shapeOf(piece), across); }),
-      "pieces that differ only along the axis");
+      llvm::all_of(getInputs(),
+                   [&](Value input) { return agree(shapeOf(input), across); }),
+      "inputs that differ only along the axis");
 }
 
 LogicalResult ResizeOp::verify() {

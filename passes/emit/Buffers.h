@@ -34,7 +34,7 @@ void copyElements(ImplicitLocOpBuilder &b, Value from, Value to, Size count);
 Value createLiteralBuffer(ImplicitLocOpBuilder &b, DenseElementsAttr literal,
                           SymbolTable &symbols);
 
-/// A buffer that outlives the turns of a loop, and grows when it must.
+/// A buffer that outlives the iterations of a loop, and grows when it must.
 class Cell {
 public:
   /// An empty cell on the stack. `b` must be outside of all loops.

@@ -40,7 +40,7 @@ void Code::parallel(ArrayRef<Index> grid, const Index &scratch,
   YieldOp::create(b, ValueRange());
 }
 
-Span Code::getPiece(const Index &number, int64_t length, const Index &size) {
+Span Code::getChunk(const Index &number, int64_t length, const Index &size) {
   return {number * length, indices.min((number + 1) * length, size), size};
 }
 
@@ -216,15 +216,15 @@ static Value loadStrided(Code &code, const Address &from) {
   for (int64_t done = 0; done < length; done += lanes) {
     // The last vector overlaps the one before, and so ends with the last lane.
     int64_t start = lowest + std::min(done, length - lanes);
-    Value piece =
+    Value chunk =
         code.load({from.buffer,
                    regular->first + start + code.indices.getLaneNumber(lanes)});
     SmallVector<int64_t> picks;
     for (int64_t lane = 0; lane < lanes; ++lane) {
-      int64_t inPiece = lane * step - start;
-      picks.push_back(0 <= inPiece && inPiece < lanes ? lanes + inPiece : lane);
+      int64_t inChunk = lane * step - start;
+      picks.push_back(0 <= inChunk && inChunk < lanes ? lanes + inChunk : lane);
     }
-    result = vector::ShuffleOp::create(code.b, result ? result : piece, piece,
+    result = vector::ShuffleOp::create(code.b, result ? result : chunk, chunk,
                                        picks);
   }
   return result;

@@ -43,8 +43,8 @@ public:
                 function_ref<void(ArrayRef<Index>, Address)> task,
                 DenseI64ArrayAttr order = {});
 
-  /// The `number`th piece of `length` elements of a dimension.
-  Span getPiece(const Index &number, int64_t length, const Index &size);
+  /// The `number`th chunk of `length` elements of a dimension.
+  Span getChunk(const Index &number, int64_t length, const Index &size);
 
   Values loop(const Span &span, ValueRange carried, Step step);
   void loop(const Span &span, Visit visit);

@@ -53,11 +53,11 @@ Value Elements::getNearby(Value tensor, ArrayRef<Index> index, double slope) {
     Value result;
     for (int64_t done = 0; done < length; done += width) {
       Index lane = code.indices.getLaneNumber(std::min(width, length - done));
-      Value piece = get(tensor, join(index.drop_back(), first + done + lane));
-      piece = PermuteOp::create(b, withLanes(b.getF32Type(), width),
-                                resize(b, piece, width), offsets);
-      result = result ? arith::SelectOp::create(b, isBelow(done), result, piece)
-                      : piece;
+      Value chunk = get(tensor, join(index.drop_back(), first + done + lane));
+      chunk = PermuteOp::create(b, withLanes(b.getF32Type(), width),
+                                resize(b, chunk, width), offsets);
+      result = result ? arith::SelectOp::create(b, isBelow(done), result, chunk)
+                      : chunk;
     }
     return {resize(b, result, lanes)};
   };

@@ -51,7 +51,8 @@ Value ScatterWindows::fits(ArrayRef<Index> start) {
 
 void ScatterWindows::visitAll(Visit visit) {
   code.loopNest(batch, {}, [&](ArrayRef<Index> number, ValueRange) {
-    pollIfLong(code, product(batch) * product(window), /*turnsPerPoll=*/256);
+    pollIfLong(code, product(batch) * product(window),
+               /*iterationsPerPoll=*/256);
     Indices start = readStart(number);
     code.when(fits(start), [&] { visit(number, start); });
     return Values();

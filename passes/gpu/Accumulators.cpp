@@ -19,7 +19,7 @@ constexpr int64_t kSide = 8;
 
 Accumulators::Accumulators(ThreadBlock &block, BlockScheduleAttr schedule,
                            Precision precision, const SharedTile &rhs)
-    : team(schedule.getTensorCores() ? 4 : 8), code(block.code),
+    : groupSize(schedule.getTensorCores() ? 4 : 8), code(block.code),
       precision(precision), usesMma(schedule.getTensorCores()) {
   block.preferRegisters();
   int64_t height = schedule.getRows() / schedule.getWarpsDown();
@@ -30,16 +30,17 @@ Accumulators::Accumulators(ThreadBlock &block, BlockScheduleAttr schedule,
   warpTop = warp[0] * height;
   warpLeft = warp[1] * width;
   warpLane = warp[2];
-  Indices place = splitNumber(code, warpLane, {kWarpSize / team, team});
+  Indices place =
+      splitNumber(code, warpLane, {kWarpSize / groupSize, groupSize});
   down = place[0];
   across = place[1];
 
   lanes = usesMma            ? 2
           : rhs.isTransposed ? 1
-                             : findLanes(width / team, kFmaStep);
-  for (int64_t row = 0; row < height; row += kWarpSize / team)
+                             : findLanes(width / groupSize, kFmaStep);
+  for (int64_t row = 0; row < height; row += kWarpSize / groupSize)
     rows.push_back(warpTop + row + down);
-  for (int64_t column = 0; column < width; column += team * lanes)
+  for (int64_t column = 0; column < width; column += groupSize * lanes)
     columns.push_back(warpLeft + column + across * lanes);
 }
 
@@ -54,7 +55,7 @@ Values Accumulators::accumulate(ValueRange sums, const SharedTile &lhs,
   constexpr int64_t kUnrolledTerms = 16;
   int64_t unrolled = usesMma ? lhs.columns : kUnrolledTerms;
   int64_t step = !usesMma ? kFmaStep : precision.half ? 2 * kSide : kSide;
-  auto turn = [&](const Index &number, ValueRange before) {
+  auto iteration = [&](const Index &number, ValueRange before) {
     Values next = before;
     for (int64_t k = 0; k < unrolled; k += step) {
       if (usesMma)
@@ -64,7 +65,7 @@ Values Accumulators::accumulate(ValueRange sums, const SharedTile &lhs,
     }
     return next;
   };
-  return code.loop(Span::whole(lhs.columns / unrolled), sums, turn);
+  return code.loop(Span::whole(lhs.columns / unrolled), sums, iteration);
 }
 
 void Accumulators::addByFma(Values &sums, const SharedTile &lhs,

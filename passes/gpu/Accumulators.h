@@ -29,7 +29,7 @@ public:
   Indices rows, columns;
   int64_t lanes;
   /// How many neighbouring threads have the same rows.
-  int64_t team;
+  int64_t groupSize;
 
 private:
   void addByFma(Values &sums, const SharedTile &lhs, const SharedTile &rhs,
@@ -48,7 +48,7 @@ private:
   bool usesMma;
   /// Where the warp's part begins, and the thread's number in the warp.
   Index warpTop, warpLeft, warpLane;
-  /// The thread's team in the warp, and its place in that.
+  /// The thread's group in the warp, and its place in that.
   Index down, across;
 };
 

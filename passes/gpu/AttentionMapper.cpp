@@ -6,7 +6,7 @@
 
 #include "emit/Rows.h"
 #include "gpu/Accumulators.h"
-#include "gpu/Team.h"
+#include "gpu/ThreadGroup.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "support/Builders.h"
 
@@ -49,7 +49,7 @@ public:
         valueTile(block, precision, schedule.getColumns(), depth),
         scores(block, schedule, precision, keyTile),
         results(block, schedule, precision, valueTile),
-        team(block, scores.team) {}
+        group(block, scores.groupSize) {}
 
   void emit() {
     if (steps == 1)
@@ -144,7 +144,7 @@ private:
         largest = arith::MaximumFOp::create(b, largest, own.back());
       }
     }
-    largest = team.reduce(largest, arith::AtomicRMWKind::maximumf);
+    largest = group.reduce(largest, arith::AtomicRMWKind::maximumf);
     Value shift =
         arith::SelectOp::create(b, isMasked(largest), number(0), largest);
     auto power = [&](Value score) -> Value {
@@ -181,7 +181,7 @@ private:
   void finish(Progress progress) {
     for (size_t row = 0; row < results.rows.size(); ++row) {
       Value total =
-          team.reduce(progress.totals[row], arith::AtomicRMWKind::addf);
+          group.reduce(progress.totals[row], arith::AtomicRMWKind::addf);
       Value inverse = invert(b, total);
       scaleRow(progress.sums, row,
                arith::SelectOp::create(b, isMasked(progress.largest[row]),
@@ -209,7 +209,7 @@ private:
   Index queries, keys, steps;
   SharedTile queryTile, keyTile, weightTile, valueTile;
   Accumulators scores, results;
-  Team team;
+  ThreadGroup group;
 };
 
 } // namespace

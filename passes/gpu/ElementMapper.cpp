@@ -15,34 +15,34 @@ void mapElements(Code &code, Elements &elements, Operation *root,
       [&](ArrayRef<Index> index) { elements.store(root, index); });
 }
 
-/// Each piece has blocks of its own, which compute it into its place.
+/// Each input has blocks of its own, which compute it into its place.
 void mapConcat(Code &code, Elements &elements, ConcatOp op,
                ThreadScheduleAttr schedule) {
   // A launch has room for only so many arguments.
-  constexpr size_t kPiecesPerLaunch = 32;
-  auto countBlocks = [&](Value piece) {
-    return code.indices.divideCeil(product(elements.getShape(piece)),
+  constexpr size_t kInputsPerLaunch = 32;
+  auto countBlocks = [&](Value input) {
+    return code.indices.divideCeil(product(elements.getShape(input)),
                                    schedule.getThreads() * schedule.getLanes());
   };
-  SmallVector<std::pair<Value, Index>, 0> pieces;
+  SmallVector<std::pair<Value, Index>, 0> inputs;
   Index start;
-  for (Value piece : op.getPieces()) {
-    if (countBlocks(piece) != 0)
-      pieces.emplace_back(piece, start);
-    start = start + elements.getShape(piece)[op.getAxis()];
+  for (Value input : op.getInputs()) {
+    if (countBlocks(input) != 0)
+      inputs.emplace_back(input, start);
+    start = start + elements.getShape(input)[op.getAxis()];
   }
 
-  auto copy = [&](ThreadBlock &block, const Index &number, Value piece,
+  auto copy = [&](ThreadBlock &block, const Index &number, Value input,
                   const Index &start) {
-    block.visitShare(number, elements.getShape(piece), schedule.getLanes(),
+    block.visitShare(number, elements.getShape(input), schedule.getLanes(),
                      [&](ArrayRef<Index> index) {
                        Indices placed(index);
                        placed[op.getAxis()] = placed[op.getAxis()] + start;
-                       elements.store(op, placed, elements.get(piece, index));
+                       elements.store(op, placed, elements.get(input, index));
                      });
   };
-  for (size_t done = 0; done < pieces.size(); done += kPiecesPerLaunch) {
-    auto group = ArrayRef(pieces).drop_front(done).take_front(kPiecesPerLaunch);
+  for (size_t done = 0; done < inputs.size(); done += kInputsPerLaunch) {
+    auto group = ArrayRef(inputs).drop_front(done).take_front(kInputsPerLaunch);
     Index blocks;
     for (const auto &member : group)
       blocks = blocks + countBlocks(member.first);

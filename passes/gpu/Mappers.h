@@ -17,7 +17,7 @@ void mapConcat(Code &code, Elements &elements, ConcatOp op,
 void mapSquares(Code &code, Elements &elements, Operation *root,
                 SquareScheduleAttr schedule);
 
-/// A reduction in teams or splits.
+/// A reduction in thread groups or splits.
 void mapReduction(Code &code, Elements &elements, linalg::GenericOp op,
                   ThreadScheduleAttr schedule);
 

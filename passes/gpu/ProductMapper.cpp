@@ -93,7 +93,7 @@ private:
         steps.getConstant().value_or(INT32_MAX) * depth > kLongestPlainSum;
     if (hasTotals)
       carried.append(accumulators.start());
-    auto turn = [&](const Index &step, ValueRange before) {
+    auto iteration = [&](const Index &step, ValueRange before) {
       Index copy = splitNumber(code, step, {steps, copies})[1];
       ValueRange shares = before.take_front(bothShares);
       lhsTile.getCopy(copy).put(shares.take_front(lhsShare));
@@ -116,7 +116,7 @@ private:
         sums = Guard(code).within(phase, 1).choose(
             [&] {
               Values emptied = accumulators.start();
-              emptied.append(addHalves(sums));
+              emptied.append(addToTotals(sums));
               return emptied;
             },
             sums);
@@ -124,11 +124,11 @@ private:
       next.append(sums);
       return next;
     };
-    carried = code.loop(Span::whole(steps), carried, turn);
+    carried = code.loop(Span::whole(steps), carried, iteration);
     Values results = ValueRange(carried).drop_front(bothShares);
 
     accumulators.drain(
-        hasTotals ? addHalves(results) : results, top, left, products.height,
+        hasTotals ? addToTotals(results) : results, top, left, products.height,
         products.width, [&](const Index &row, const Index &column, Value sum) {
           if (scratch.buffer)
             code.store(sum, locate(split, join(which, {row, column})));
@@ -137,7 +137,7 @@ private:
         });
   }
 
-  Values addHalves(ValueRange both) {
+  Values addToTotals(ValueRange both) {
     Values added;
     for (auto [x, y] : llvm::zip(both, both.drop_front(both.size() / 2)))
       added.push_back(arith::AddFOp::create(code.b, x, y));

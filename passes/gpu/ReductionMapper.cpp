@@ -1,9 +1,9 @@
-// Each thread reduces every so many terms, and its team combines those parts.
+// Each thread reduces every so many terms, and its group combines those parts.
 
 #include "gpu/Mappers.h"
 
 #include "emit/Reducer.h"
-#include "gpu/Team.h"
+#include "gpu/ThreadGroup.h"
 #include "support/Reductions.h"
 
 namespace mlir::lowering {
@@ -24,14 +24,14 @@ public:
     if (splits > 1)
       scratch = createScratch(code, b.getI32Type(),
                               product(shape) * splits * countWords(types));
-    launchTeams(
+    launchGroups(
         code, shape, schedule,
-        [&](ThreadBlock &block, Team &team, ArrayRef<Index> index,
+        [&](ThreadBlock &block, ThreadGroup &group, ArrayRef<Index> index,
             const Index &split, const Guard &isReal) {
-          Values parts = team.reduce(
-              reduceShare(block, index, split * team.size + team.member),
+          Values parts = group.reduce(
+              reduceShare(block, index, split * group.size + group.member),
               [&](ValueRange x, ValueRange y) { return combine(x, y); });
-          isReal.within(team.member, 1).run([&] {
+          isReal.within(group.member, 1).run([&] {
             if (splits == 1)
               return finish(index, parts);
             for (auto [i, word] : llvm::enumerate(toWords(b, parts)))

@@ -1,10 +1,10 @@
-// Softmax and the norms, with a team of threads for each row.
+// Softmax and the norms, with a thread group for each row.
 
 #include "gpu/Mappers.h"
 
 #include "emit/Reducer.h"
 #include "emit/Rows.h"
-#include "gpu/Team.h"
+#include "gpu/ThreadGroup.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "support/Builders.h"
 
@@ -20,18 +20,19 @@ class RowPart {
 public:
   using Map = function_ref<Value(Value)>;
 
-  RowPart(ThreadBlock &block, Team &team, Elements &elements, Operation *root,
-          ArrayRef<Index> outer, int64_t lanes, const Guard &isReal)
-      : b(block.code.b), code(block.code), block(block), team(team),
+  RowPart(ThreadBlock &block, ThreadGroup &group, Elements &elements,
+          Operation *root, ArrayRef<Index> outer, int64_t lanes,
+          const Guard &isReal)
+      : b(block.code.b), code(block.code), block(block), group(group),
         elements(elements), root(root), outer(outer), lanes(lanes),
         isReal(isReal), length(elements.getShape(root->getResult(0)).back()),
         vectors(code.indices.divide(length, lanes)) {
     std::optional<int64_t> count = vectors.getConstant();
-    if (!count || *count * lanes > kMostHeldElements * team.size)
+    if (!count || *count * lanes > kMostHeldElements * group.size)
       return;
-    for (int64_t first = 0; first < *count; first += team.size)
+    for (int64_t first = 0; first < *count; first += group.size)
       held.push_back(read(code.indices.pin(
-          code.indices.min(team.member + first, vectors - 1), vectors)));
+          code.indices.min(group.member + first, vectors - 1), vectors)));
   }
 
   Value reduce(Reducer::Kind kind, Map term) {
@@ -39,13 +40,13 @@ public:
     Reducer reducer(
         code, kind, f32, lanes,
         Reducer::needsMoreBits(kind, f32,
-                               code.indices.divideCeil(vectors, team.size)));
+                               code.indices.divideCeil(vectors, group.size)));
     Values part =
         visit(reducer.start(),
               [&](const Index &, Value x, ValueRange sofar) -> Values {
                 return {reducer.add(sofar[0], term(x), lanes)};
               });
-    return team.reduce(reducer.finish(part[0]), kind);
+    return group.reduce(reducer.finish(part[0]), kind);
   }
 
   Value mean(Map term) {
@@ -75,13 +76,13 @@ private:
   Values visit(ValueRange carried,
                function_ref<Values(const Index &, Value, ValueRange)> step) {
     if (held.empty())
-      return block.strideLoop(team.member, vectors, team.size, carried,
+      return block.strideLoop(group.member, vectors, group.size, carried,
                               [&](const Index &vector, ValueRange sofar) {
                                 return step(vector, read(vector), sofar);
                               });
     Values sofar = carried;
     for (size_t i = 0; i < held.size(); ++i) {
-      Index vector = team.member + int64_t(i) * team.size;
+      Index vector = group.member + int64_t(i) * group.size;
       sofar = Guard(code)
                   .within(vector, vectors)
                   .choose(
@@ -96,7 +97,7 @@ private:
 
   Code &code;
   ThreadBlock &block;
-  Team &team;
+  ThreadGroup &group;
   Elements &elements;
   Operation *root;
   ArrayRef<Index> outer;
@@ -147,16 +148,16 @@ static void mapNormalize(RowPart &row, NormalizeOp op) {
 void mapRows(Code &code, Elements &elements, Operation *root,
              ThreadScheduleAttr schedule) {
   Indices shape = elements.getShape(root->getResult(0));
-  launchTeams(code, ArrayRef(shape).drop_back(), schedule,
-              [&](ThreadBlock &block, Team &team, ArrayRef<Index> outer,
-                  const Index &, const Guard &isReal) {
-                RowPart row(block, team, elements, root, outer,
-                            schedule.getLanes(), isReal);
-                if (auto softmax = dyn_cast<SoftmaxOp>(root))
-                  mapSoftmax(row, softmax);
-                else
-                  mapNormalize(row, cast<NormalizeOp>(root));
-              });
+  launchGroups(code, ArrayRef(shape).drop_back(), schedule,
+               [&](ThreadBlock &block, ThreadGroup &group,
+                   ArrayRef<Index> outer, const Index &, const Guard &isReal) {
+                 RowPart row(block, group, elements, root, outer,
+                             schedule.getLanes(), isReal);
+                 if (auto softmax = dyn_cast<SoftmaxOp>(root))
+                   mapSoftmax(row, softmax);
+                 else
+                   mapNormalize(row, cast<NormalizeOp>(root));
+               });
 }
 
 } // namespace mlir::lowering

@@ -1,7 +1,7 @@
 #include "gpu/Mappers.h"
 
 #include "emit/Serial.h"
-#include "gpu/Team.h"
+#include "gpu/ThreadGroup.h"
 
 namespace mlir::lowering {
 
@@ -43,11 +43,11 @@ void mapScan(Code &code, Elements &elements, ScanOp op,
     return ThreadBlock::launchOver(
         code, rows, schedule.getThreads(), schedule.getLanes(),
         [&](ArrayRef<Index> row) { scanRow(code, elements, op, row); });
-  launchTeams(code, rows, schedule,
-              [&](ThreadBlock &, Team &team, ArrayRef<Index> row, const Index &,
-                  const Guard &isReal) {
-                scanInWarp(code, elements, op, team.member, row, isReal);
-              });
+  launchGroups(code, rows, schedule,
+               [&](ThreadBlock &, ThreadGroup &group, ArrayRef<Index> row,
+                   const Index &, const Guard &isReal) {
+                 scanInWarp(code, elements, op, group.member, row, isReal);
+               });
 }
 
 } // namespace mlir::lowering

@@ -13,13 +13,13 @@ namespace mlir::lowering {
 static void mapOverlapping(Code &code, ScatterWindows &windows,
                            ThreadScheduleAttr schedule) {
   int64_t threads = schedule.getThreads(), lanes = schedule.getLanes();
-  Index turns =
+  Index iterations =
       code.indices.divideCeil(product(windows.window), threads * lanes);
   ThreadBlock::launch(
       code, Index(1), threads, [&](ThreadBlock &block, ArrayRef<Index>) {
         windows.visitAll([&](ArrayRef<Index> number, ArrayRef<Index> start) {
-          code.loop(Span::whole(turns), [&](const Index &turn) {
-            block.visitShare(turn, windows.window, lanes,
+          code.loop(Span::whole(iterations), [&](const Index &iteration) {
+            block.visitShare(iteration, windows.window, lanes,
                              [&](ArrayRef<Index> index) {
                                windows.apply(number, start, index);
                              });
@@ -29,14 +29,14 @@ static void mapOverlapping(Code &code, ScatterWindows &windows,
       });
 }
 
-/// Which of a `team` applies the windows at `start`.
+/// Which thread of a group applies the windows at `start`.
 static Index findOwner(Code &code, const ScatterWindows &windows, ScatterOp op,
-                       ArrayRef<Index> start, int64_t team) {
+                       ArrayRef<Index> start, int64_t groupSize) {
   Index key;
   for (int64_t dim : op.getDims())
     key = key * windows.shape[dim] + start[dim];
   return code.indices.get(code.b.createOrFold<arith::AndIOp>(
-      code.indices.emit(key), code.indices.emit(team - 1)));
+      code.indices.emit(key), code.indices.emit(groupSize - 1)));
 }
 
 void mapScatter(Code &code, Elements &elements, ScatterOp op,
@@ -46,16 +46,16 @@ void mapScatter(Code &code, Elements &elements, ScatterOp op,
     return;
   if (needsOneTask(op))
     return mapOverlapping(code, windows, schedule);
-  int64_t team = schedule.getTeam();
+  int64_t groupSize = schedule.getTeam();
   auto inThread = [&](ArrayRef<Index> place) {
-    Index member = code.indices.pin(place.front(), team);
+    Index member = code.indices.pin(place.front(), groupSize);
     windows.visitAll([&](ArrayRef<Index> number, ArrayRef<Index> start) {
       Guard(code)
-          .within(findOwner(code, windows, op, start, team) - member, 1)
+          .within(findOwner(code, windows, op, start, groupSize) - member, 1)
           .run([&] { windows.apply(number, start, place.drop_front()); });
     });
   };
-  ThreadBlock::launchOver(code, join(Index(team), windows.window),
+  ThreadBlock::launchOver(code, join(Index(groupSize), windows.window),
                           schedule.getThreads(), schedule.getLanes(), inThread);
 }
 

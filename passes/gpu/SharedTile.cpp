@@ -3,7 +3,7 @@
 #include "emit/Buffers.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 #include "support/GpuSchedules.h"
-#include "support/Halves.h"
+#include "support/HalfPrecision.h"
 
 namespace mlir::lowering {
 
@@ -91,16 +91,18 @@ void SharedTile::visitShare(
   Code &code = block.code;
   int64_t lines = isTransposed ? columns : rows;
   int64_t perLine = (isTransposed ? rows : columns) / lanes;
-  // Where a turn covers whole lines, all turns share the thread's arithmetic.
-  int64_t linesPerTurn =
+  // Where an iteration covers whole lines, all iterations share the thread's
+  // arithmetic.
+  int64_t linesPerIteration =
       block.threads % perLine == 0 ? block.threads / perLine : 0;
-  Indices first = linesPerTurn
-                      ? splitNumber(code, block.thread, {linesPerTurn, perLine})
-                      : Indices();
+  Indices first = linesPerIteration ? splitNumber(code, block.thread,
+                                                  {linesPerIteration, perLine})
+                                    : Indices();
   for (int64_t done = 0; done < lines * perLine; done += block.threads) {
     Indices place =
-        linesPerTurn ? Indices{first[0] + done / perLine, first[1]}
-                     : splitNumber(code, block.thread + done, {lines, perLine});
+        linesPerIteration
+            ? Indices{first[0] + done / perLine, first[1]}
+            : splitNumber(code, block.thread + done, {lines, perLine});
     Index along = place[1] * lanes + code.indices.getLaneNumber(lanes);
     Guard isInTile = Guard(code).within(block.thread + done, lines * perLine);
     visit(isTransposed ? along : place[0], isTransposed ? place[0] : along,

@@ -15,7 +15,7 @@ struct Precision {
   /// f16 or bf16, or else null.
   Type half;
   bool isTf32;
-  /// i16 for halves, or else f32.
+  /// i16 for half precision, or else f32.
   Type stored;
 };
 

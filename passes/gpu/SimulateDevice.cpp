@@ -2,7 +2,7 @@
 
 #include "lowering_simulator.h"
 #include "mlir/IR/AttrTypeSubElements.h"
-#include "support/Halves.h"
+#include "support/HalfPrecision.h"
 
 namespace mlir::lowering {
 

@@ -42,7 +42,7 @@ static bool canFollow(Operation *op, ArrayRef<Operation *> members,
   if (!isOnlyUser || !map.isPermutation())
     return false;
   // Moving the last dimension would scatter each vector, and so would moving
-  // the short pieces that a reshape has cut it into.
+  // the short runs that a reshape has cut it into.
   int64_t row = typeOf(op->getResult(0)).getShape().back();
   ArrayRef<int64_t> original = typeOf(members.front()->getResult(0)).getShape();
   return map.getDimPosition(map.getNumResults() - 1) == map.getNumDims() - 1 &&

@@ -4,7 +4,7 @@
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/IR/IRMapping.h"
 #include "support/Builders.h"
-#include "support/Halves.h"
+#include "support/HalfPrecision.h"
 #include "llvm/ADT/StringSwitch.h"
 
 #include <cmath>
@@ -353,7 +353,7 @@ struct ExpandComposites : impl::ExpandCompositesBase<ExpandComposites> {
       CompositeOp op = pending.pop_back_val();
       ImplicitLocOpBuilder b(op.getLoc(), op);
       Value result = expand(b, op);
-      if (!result && halves)
+      if (!result && halfPrecision)
         result = expandInF32(b, op);
       if (result) {
         replaceOp(b, op, result);

@@ -10,11 +10,11 @@ namespace mlir::lowering {
 #include "graph/Passes.h.inc"
 
 static Value createAppend(ImplicitLocOpBuilder &b, ConcatOp op) {
-  Value earlier = op.getPieces()[0], piece = op.getPieces()[1];
+  Value earlier = op.getInputs()[0], added = op.getInputs()[1];
   Value rows = arith::IndexCastOp::create(b, b.getI64Type(),
                                           toValue(b, getSizes(b, earlier)[0]));
   auto append = ScatterOp::create(
-      b, op.getType(), earlier, piece, tensor::FromElementsOp::create(b, rows),
+      b, op.getType(), earlier, added, tensor::FromElementsOp::create(b, rows),
       ArrayRef<int64_t>{0}, /*grows=*/true, op.getSizes());
   addBinaryBody(append, op.getType().getElementType(),
                 [](ImplicitLocOpBuilder &, ValueRange x) { return x[1]; });
@@ -26,8 +26,8 @@ static void formAppends(LoopOp loop) {
   for (BlockArgument carry : loop.getBlock().getArguments()) {
     auto concat = getUnderlying(loop.getNext(carry.getArgNumber()))
                       .getDefiningOp<ConcatOp>();
-    if (!concat || concat.getAxis() != 0 || concat.getPieces().size() != 2 ||
-        getUnderlying(concat.getPieces().front()) != carry)
+    if (!concat || concat.getAxis() != 0 || concat.getInputs().size() != 2 ||
+        getUnderlying(concat.getInputs().front()) != carry)
       continue;
     ImplicitLocOpBuilder b(concat.getLoc(), concat);
     replaceOp(b, concat, createAppend(b, concat));

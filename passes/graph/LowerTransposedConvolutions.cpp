@@ -64,20 +64,20 @@ private:
       return convolve(chosen);
     int64_t stride = strides[dim], taps = window[dim] / stride,
             longer = window[dim] % stride;
-    SmallVector<Value> pieces;
+    SmallVector<Value> parts;
     for (Phases phases :
          {Phases{0, longer, taps + 1}, Phases{longer, stride - longer, taps}}) {
       SmallVector<Phases> next = chosen;
       next.push_back(phases);
       if (phases.count > 0)
-        pieces.push_back(computePhases(next));
+        parts.push_back(computePhases(next));
     }
-    if (pieces.size() == 1)
-      return pieces.front();
-    Sizes sizes = getSizes(b, pieces.front());
+    if (parts.size() == 1)
+      return parts.front();
+    Sizes sizes = getSizes(b, parts.front());
     sizes[1 + spatial + dim] = b.getIndexAttr(stride);
     RankedTensorType type = getTensorType(sizes, b.getF32Type());
-    return ConcatOp::create(b, type, pieces, 1 + spatial + dim,
+    return ConcatOp::create(b, type, parts, 1 + spatial + dim,
                             getDynamicSizes(b, type, sizes));
   }
 

@@ -4,7 +4,7 @@
 #include "mlir/IR/Matchers.h"
 #include "support/Builders.h"
 #include "support/ControlFlow.h"
-#include "support/Halves.h"
+#include "support/HalfPrecision.h"
 #include "support/Kernels.h"
 
 namespace mlir::lowering {
@@ -19,7 +19,7 @@ static bool onlyWidens(linalg::GenericOp op) {
          op.isAllParallelLoops() && widened.getIn() == body.getArgument(0);
 }
 
-/// The type of the halves that `tensor` only widens and rearranges, if it does.
+/// The 16-bit float type that `tensor` only widens and rearranges, if it does.
 static Type findHalf(Value tensor) {
   if (Type element = getElementTypeOrSelf(tensor); !element.isF32())
     return isHalf(element) ? element : Type();

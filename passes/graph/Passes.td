@@ -19,7 +19,7 @@ def ExpandComposites : GraphPass<"expand-composites", "::mlir::ModuleOp"> {
     version or dtype, say) is replaced by its body, which means the same.
   }];
   let options = [
-    Option<"halves", "halves", "bool", "false",
+    Option<"halfPrecision", "half-precision", "bool", "false",
            "Use the f32 kernels for f16 and bf16 too, between conversions">
   ];
 }
@@ -87,8 +87,8 @@ def ResolveSizes : GraphPass<"resolve-sizes"> {
 def NarrowProducts : GraphPass<"narrow-products"> {
   let summary = "Give products the f16 or bf16 tensors that their factors came from";
   let description = [{
-    The products of halves are exact in f32, so the result is the same. Tensor
-    cores can then take the factors as they are stored.
+    The products of 16-bit floats are exact in f32, so the result is the same.
+    Tensor cores can then take the factors as they are stored.
   }];
 }
 
@@ -131,7 +131,7 @@ def LowerGroupNorms : GraphPass<"lower-group-norms"> {
   }];
 }
 
-def EmulateHalves : GraphPass<"emulate-halves"> {
+def EmulateHalfPrecision : GraphPass<"emulate-half-precision"> {
   let summary = "Store f16 and bf16 as i16, and compute on them in f32";
   let description = [{
     Each op rounds its result, as eager does. No later pass sees these types,

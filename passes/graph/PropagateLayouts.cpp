@@ -102,7 +102,7 @@ static bool canPermute(linalg::GenericOp op) {
 /// The operands of a data-movement op that have its result's dimensions.
 static MutableArrayRef<OpOperand> getMovedOperands(Operation *op) {
   if (auto concat = dyn_cast<ConcatOp>(op))
-    return op->getOpOperands().take_front(concat.getPieces().size());
+    return op->getOpOperands().take_front(concat.getInputs().size());
   return op->getOpOperands().take_front(
       isa<SliceOp, PadOp, ResizeOp, GroupNormOp>(op));
 }

@@ -58,7 +58,7 @@ Value Scalars::compute(Operation *op, int64_t position) {
       .Case(
           [&](tensor::FromElementsOp op) { return op.getElements()[position]; })
       .Case([&](ReshapeOp op) { return getElement(op.getSource(), position); })
-      .Case([&](ConcatOp op) { return computePiece(op, position); })
+      .Case([&](ConcatOp op) { return computeConcat(op, position); })
       .Case([&](linalg::GenericOp op) { return computeMap(b, op, position); })
       .Case([&](arith::IndexCastOp op) {
         if (!getElementTypeOrSelf(op.getType()).isIndex())
@@ -69,13 +69,13 @@ Value Scalars::compute(Operation *op, int64_t position) {
       .Default([](Operation *) { return Value(); });
 }
 
-Value Scalars::computePiece(ConcatOp op, int64_t position) {
-  for (Value piece : op.getPieces()) {
-    int64_t length = typeOf(piece).getDimSize(0);
+Value Scalars::computeConcat(ConcatOp op, int64_t position) {
+  for (Value input : op.getInputs()) {
+    int64_t length = typeOf(input).getDimSize(0);
     if (ShapedType::isDynamic(length))
       break;
     if (position < length)
-      return getElement(piece, position);
+      return getElement(input, position);
     position -= length;
   }
   return {};

@@ -19,7 +19,7 @@ public:
 
 private:
   Value compute(Operation *op, int64_t position);
-  Value computePiece(ConcatOp op, int64_t position);
+  Value computeConcat(ConcatOp op, int64_t position);
   Value computeMap(ImplicitLocOpBuilder &b, linalg::GenericOp op,
                    int64_t position);
 

@@ -2,7 +2,7 @@
 
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "support/Builders.h"
-#include "support/Halves.h"
+#include "support/HalfPrecision.h"
 
 namespace mlir::lowering {
 
@@ -17,7 +17,7 @@ static bool isSupported(Type type) {
   return element.isF32() || element.isF64() || element.isIndex();
 }
 
-/// One of the two steps between f32 and the bits of a half, on a GPU.
+/// One of the two steps between f32 and the bits of a 16-bit float, on a GPU.
 static bool convertsHalf(Operation *op) {
   if (!isa<arith::BitcastOp, arith::ExtFOp, arith::TruncFOp>(op))
     return false;

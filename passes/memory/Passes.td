@@ -11,7 +11,7 @@ def PlanMemory : Pass<"lowering-plan-memory", "::mlir::ModuleOp"> {
     its dynamic sizes, and a kernel's results become its last arguments.
 
     Tensors whose sizes come from data get a further arena once those are known.
-    A loop keeps its blocks from turn to turn, and a kernel with an `init`
+    A loop keeps its blocks between iterations, and a kernel with an `init`
     overwrites it if nothing reads it later.
   }];
   let options = [

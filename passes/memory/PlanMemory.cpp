@@ -91,7 +91,8 @@ private:
     return Cell(top, getBufferType(elements));
   }
 
-  /// Nothing is freed before the call ends, so a loop's turns share a block.
+  /// Nothing is freed before the call ends, so a loop's iterations share a
+  /// block.
   Value allocate(Type elements, Size count) {
     if (loopDepth > 0)
       return createCell(elements).reserve(b, count);
@@ -249,7 +250,7 @@ private:
     values.map(op.getResults(), branch.getResults());
   }
 
-  /// Each carried tensor has a cell, which a turn may overwrite.
+  /// Each carried tensor has a cell, which an iteration may overwrite.
   void rewriteOp(LoopOp op) {
     SmallVector<Value> inits;
     ValueRange capacities = op.getCapacities();
@@ -281,7 +282,7 @@ private:
     Block *body = b.createBlock(&loop.getAfter(), {}, types, locations);
     values.map(op.getBlock().getArguments(), body->getArguments());
     ++loopDepth;
-    scf::YieldOp::create(b, rewriteTurn(op));
+    scf::YieldOp::create(b, rewriteIteration(op));
     --loopDepth;
     b.setInsertionPointAfter(loop);
     values.map(op.getResults(), loop.getResults());
@@ -289,7 +290,7 @@ private:
 
   /// A next value that is not in its carry's cell goes to a spare one, straight
   /// from its kernel if possible. The two are swapped once all is in place.
-  SmallVector<Value> rewriteTurn(LoopOp op) {
+  SmallVector<Value> rewriteIteration(LoopOp op) {
     struct Move {
       BlockArgument carry;
       Cell spare;

@@ -1,7 +1,7 @@
 #include "schedule/Defaults.h"
 
 #include "support/Builders.h"
-#include "support/Halves.h"
+#include "support/HalfPrecision.h"
 #include "support/Kernels.h"
 #include "support/Target.h"
 
@@ -22,7 +22,7 @@ struct Problem {
 
 /// How a block multiplies, and how it reads its right-hand sides.
 struct Method {
-  bool halves, tensorCores, packed, transposed;
+  bool halfPrecision, tensorCores, packed, transposed;
 };
 
 } // namespace
@@ -46,8 +46,8 @@ static Method selectMethod(Operation *root, Constants &constants,
                            TargetAttr target) {
   Block &body = *root->getBlock();
   Method method = {};
-  method.halves = bool(getHalf(root));
-  method.tensorCores = method.halves || hasFeature(target, "tf32");
+  method.halfPrecision = bool(getHalf(root));
+  method.tensorCores = method.halfPrecision || hasFeature(target, "tf32");
   // Each block of rows would repeat whatever is computed as it is read.
   for (PanelOperand panels : getPanelOperands(root))
     method.packed |= isa<ConvOp>(root) ||
@@ -76,7 +76,7 @@ static Problem describe(Operation *root) {
 static int64_t selectDepth(const Problem &problem, const Shape &shape,
                            const Method &method) {
   constexpr int64_t kSmallSides = 96, kShallowest = 16;
-  int64_t depth = kShallowest * (method.halves ? 2 : 1) *
+  int64_t depth = kShallowest * (method.halfPrecision ? 2 : 1) *
                   (shape.rows + shape.columns <= kSmallSides ? 2 : 1);
   return std::min<int64_t>(depth, llvm::alignTo(problem.depth, kShallowest));
 }
@@ -88,12 +88,12 @@ static double estimateCycles(const Problem &problem, BlockScheduleAttr schedule,
   constexpr double kSharedBytesPerCycle = 128, kGlobalBytesPerCycle = 32;
   constexpr double kLoadLatency = 600, kLaunchLatency = 4000;
   constexpr double kResidentThreads = 512;
-  auto pieces = [](int64_t size, int64_t piece) {
-    return double(llvm::divideCeilSigned(size, piece));
+  auto chunks = [](int64_t size, int64_t chunk) {
+    return double(llvm::divideCeilSigned(size, chunk));
   };
   auto rows = double(schedule.getRows()),
        columns = double(schedule.getColumns());
-  double bytes = method.halves ? 2 : 4;
+  double bytes = method.halfPrecision ? 2 : 4;
   double rate =
       method.tensorCores ? kHalfFmasPerCycle * 2 / bytes : kFmasPerCycle;
   double read = rows * double(schedule.getWarpsAcross()) +
@@ -104,13 +104,14 @@ static double estimateCycles(const Problem &problem, BlockScheduleAttr schedule,
 
   auto splits = double(schedule.getSplits());
   double tiles = double(problem.count) *
-                 pieces(problem.height, schedule.getRows()) *
-                 pieces(problem.width, schedule.getColumns());
-  double turns = std::ceil(tiles * splits / processors);
-  double waves = std::ceil(turns * schedule.getThreads() / kResidentThreads);
+                 chunks(problem.height, schedule.getRows()) *
+                 chunks(problem.width, schedule.getColumns());
+  double blocksEach = std::ceil(tiles * splits / processors);
+  double waves =
+      std::ceil(blocksEach * schedule.getThreads() / kResidentThreads);
   double cycles =
-      pieces(problem.depth, schedule.getDepth() * schedule.getSplits()) *
-      std::max(turns * step, waves * kLoadLatency);
+      chunks(problem.depth, schedule.getDepth() * schedule.getSplits()) *
+      std::max(blocksEach * step, waves * kLoadLatency);
   if (splits > 1)
     cycles += kLaunchLatency + 2 * tiles * splits * rows * columns *
                                    sizeof(float) /

@@ -42,13 +42,14 @@ public:
              generic && isRoot(root))
       shareReduction(generic);
     // Smaller blocks bring a small kernel to more multiprocessors.
-    int64_t teams = isa<SoftmaxOp, NormalizeOp>(root)
-                        ? estimateElements(ArrayRef(shape).drop_back())
-                        : results / lanes;
+    int64_t groups = isa<SoftmaxOp, NormalizeOp>(root)
+                         ? estimateElements(ArrayRef(shape).drop_back())
+                         : results / lanes;
     int64_t threads =
-        teams * team < wanted && !across ? kThreads / 2 : kThreads;
-    return ThreadScheduleAttr::get(root->getContext(), std::max(threads, team),
-                                   lanes, team, across, splits);
+        groups * groupSize < wanted && !across ? kThreads / 2 : kThreads;
+    return ThreadScheduleAttr::get(root->getContext(),
+                                   std::max(threads, groupSize), lanes,
+                                   groupSize, across, splits);
   }
 
 private:
@@ -69,17 +70,17 @@ private:
     int64_t length = std::max<int64_t>(estimateElements(shape.back()), 1);
     int64_t vectors = llvm::divideCeilSigned(length, lanes);
     int64_t perThread = results / lanes < 4 * wanted ? 1 : 4;
-    team = roundToPower(int64_t(llvm::PowerOf2Ceil(vectors)) / perThread,
-                        kMostThreads);
-    team = std::max(team, roundToPower(vectors, kWarpSize));
+    groupSize = roundToPower(int64_t(llvm::PowerOf2Ceil(vectors)) / perThread,
+                             kMostThreads);
+    groupSize = std::max(groupSize, roundToPower(vectors, kWarpSize));
   }
 
   void shareScan(ScanOp op) {
     ArrayRef<int64_t> whole = op.getType().getShape();
     if (estimateElements(whole.drop_front(op.getAxis() + 1)) < kWarpSize &&
         estimateElements(whole[op.getAxis()]) >= kWarpSize / 2)
-      team = kWarpSize;
-    if (team > 1 || results < lanes * wanted)
+      groupSize = kWarpSize;
+    if (groupSize > 1 || results < lanes * wanted)
       lanes = 1;
   }
 
@@ -87,7 +88,7 @@ private:
     int64_t windows =
         estimateElements(op.getStarts().getType().getShape().drop_back());
     if (!needsOneTask(op))
-      team =
+      groupSize =
           roundToPower(std::min(windows, wanted * lanes / results), kThreads);
   }
 
@@ -108,11 +109,12 @@ private:
         isAlongRows
             ? std::clamp(spare, kWarpSize, kMostThreads)
             : std::min(spare, kThreads / roundToPower(results, kWarpSize));
-    team = roundToPower(terms / kFewestTerms, most);
-    across = !isAlongRows && team > 1;
-    splits = roundToPower(std::min(spare / team, terms / team / kTermsOfSplit),
-                          kMostSplits);
-    if (team > 1 || splits > 1)
+    groupSize = roundToPower(terms / kFewestTerms, most);
+    across = !isAlongRows && groupSize > 1;
+    splits = roundToPower(
+        std::min(spare / groupSize, terms / groupSize / kTermsOfSplit),
+        kMostSplits);
+    if (groupSize > 1 || splits > 1)
       lanes = 1;
   }
 
@@ -120,7 +122,7 @@ private:
   SmallVector<int64_t> shape;
   /// `wanted` is how many threads keep every multiprocessor busy.
   int64_t results, wanted;
-  int64_t lanes = 1, team = 1, across = 0, splits = 1;
+  int64_t lanes = 1, groupSize = 1, across = 0, splits = 1;
 };
 
 } // namespace

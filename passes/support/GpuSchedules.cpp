@@ -1,6 +1,6 @@
 #include "support/GpuSchedules.h"
 
-#include "support/Halves.h"
+#include "support/HalfPrecision.h"
 #include "support/Kernels.h"
 #include "support/Reductions.h"
 #include "support/Sizes.h"
@@ -28,8 +28,8 @@ int64_t findLanes(Operation *root, int64_t dims) {
     return findIn(getLoopShape(root).back());
   int64_t lanes = findIn(getLoopShape(root));
   if (auto concat = dyn_cast<ConcatOp>(root))
-    for (Value piece : concat.getPieces())
-      lanes = std::min(lanes, findIn(typeOf(piece).getShape()));
+    for (Value input : concat.getInputs())
+      lanes = std::min(lanes, findIn(typeOf(input).getShape()));
   return lanes;
 }
 
@@ -49,13 +49,14 @@ std::string findThreadMisfit(Operation *root, ThreadScheduleAttr schedule) {
       (schedule.getTeam() == 1 && schedule.getSplits() == 1))
     return "";
   if (isa<ScatterOp>(root))
-    return needsOneTask(root) ? "windows that may overlap have no team" : "";
+    return needsOneTask(root) ? "windows that may overlap need team = 1" : "";
   if (!hasParts && !isa<ScanOp>(root))
-    return "a team needs rows, a scan, a scatter, or a reduction whose parts "
+    return "a thread group (team) needs rows, a scan, a scatter, or a "
+           "reduction whose parts "
            "can be combined";
   if (isa<ScanOp>(root) && schedule.getTeam() != kWarpSize)
-    return "the team of a scan is one thread or one warp";
-  return schedule.getLanes() > 1 ? "its teams have one lane" : "";
+    return "the thread group (team) of a scan is one thread or one warp";
+  return schedule.getLanes() > 1 ? "its thread groups have one lane" : "";
 }
 
 static int64_t countSharedBytes(Operation *root, BlockScheduleAttr schedule) {
@@ -76,7 +77,7 @@ static int64_t countSharedBytes(Operation *root, BlockScheduleAttr schedule) {
 std::string findBlockMisfit(Operation *root, BlockScheduleAttr schedule,
                             TargetAttr target) {
   if (getHalf(root) && !schedule.getTensorCores())
-    return "halves are multiplied on tensor cores";
+    return "16-bit floats are multiplied on tensor cores";
   if (!getHalf(root) && schedule.getTensorCores() &&
       !hasFeature(target, "tf32"))
     return "tensor cores round float32 to TF32, which needs allow_tf32";

@@ -1,7 +1,7 @@
 #include "support/Schedules.h"
 
 #include "support/GpuSchedules.h"
-#include "support/Halves.h"
+#include "support/HalfPrecision.h"
 #include "support/Kernels.h"
 #include "support/Sizes.h"
 #include "support/Target.h"
@@ -234,7 +234,8 @@ std::string findMisfit(Operation *root, Attribute schedule, TargetAttr target) {
   if (auto blocks = dyn_cast<BlockScheduleAttr>(schedule))
     return findBlockMisfit(root, blocks, target);
   if (getHalf(root))
-    return "only a GPU multiplies halves: run the graph pipeline without gpu";
+    return "only a GPU multiplies 16-bit floats: run the graph pipeline "
+           "without gpu";
   auto along = fields.getAs<IntegerAttr>("along");
   if (along && (along.getInt() < 0 ||
                 along.getInt() >= typeOf(root->getResult(0)).getRank() - 1))

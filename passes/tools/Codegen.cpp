@@ -8,9 +8,9 @@
 #include "mlir/Target/LLVMIR/Dialect/GPU/GPUToLLVMIRTranslation.h"
 #include "mlir/Target/LLVMIR/Dialect/LLVMIR/LLVMToLLVMIRTranslation.h"
 #include "mlir/Target/LLVMIR/Dialect/NVVM/NVVMToLLVMIRTranslation.h"
+#include "tools/CompilationUnits.h"
 #include "tools/Link.h"
 #include "tools/Manifest.h"
-#include "tools/Pieces.h"
 #include "tools/Pipelines.h"
 #include "llvm/Support/CommandLine.h"
 #include "llvm/Support/FileSystem.h"
@@ -28,8 +28,8 @@ namespace fs = llvm::sys::fs;
 /// the second as a fault of the tools or the machine.
 constexpr int kRefused = 1, kFailed = 2;
 
-static FailureOr<SmallVector<Piece>> compileWhole(ModuleOp module,
-                                                  const CodeOptions &options) {
+static FailureOr<SmallVector<CompilationUnit>>
+compileWhole(ModuleOp module, const CodeOptions &options) {
   if (needsSimulation(module, options.format)) {
     PassManager passes(module.getContext());
     buildSimulationPipeline(passes);
@@ -39,15 +39,15 @@ static FailureOr<SmallVector<Piece>> compileWhole(ModuleOp module,
   FailureOr<std::string> code = generateCode(module, options, Effort::Full);
   if (failed(code))
     return failure();
-  return SmallVector<Piece>{{nullptr, *code}};
+  return SmallVector<CompilationUnit>{{nullptr, *code}};
 }
 
 static DictionaryAttr completeManifest(ModuleOp module,
-                                       ArrayRef<Piece> pieces) {
+                                       ArrayRef<CompilationUnit> units) {
   SmallVector<Attribute> reused;
-  for (const Piece &piece : pieces)
-    if (piece.isReused)
-      reused.push_back(piece.name);
+  for (const CompilationUnit &unit : units)
+    if (unit.isReused)
+      reused.push_back(unit.name);
   NamedAttrList manifest = module->getAttrOfType<DictionaryAttr>(kManifestAttr);
   manifest.set("reused", ArrayAttr::get(module.getContext(), reused));
   return manifest.getDictionary(module.getContext());
@@ -106,21 +106,21 @@ int main(int argc, char **argv) {
       fs::getMainExecutable(argv[0], reinterpret_cast<void *>(&compileWhole));
   Cache cache(cacheFolder, tool);
   CodeOptions options = {format, separateBuffers, {ptxas, libdevice}};
-  FailureOr<SmallVector<Piece>> pieces =
+  FailureOr<SmallVector<CompilationUnit>> units =
       module.get()->hasAttr(kManifestAttr)
           ? compileWhole(*module, options)
-          : compilePieces(*module, options, cache);
-  if (failed(pieces))
+          : compileUnits(*module, options, cache);
+  if (failed(units))
     return kRefused;
   auto code = llvm::map_to_vector(
-      *pieces, [](const Piece &piece) { return StringRef(piece.code); });
+      *units, [](const CompilationUnit &unit) { return StringRef(unit.code); });
 
   llvm::Error error = format == CodeFormat::Object
                           ? link(code, linked, output, tool)
                           : writeFile(output, llvm::join(code, "\n"));
   if (!error && !manifest.empty())
     error =
-        writeFile(manifest, formatManifest(completeManifest(*module, *pieces)));
+        writeFile(manifest, formatManifest(completeManifest(*module, *units)));
   if (!error)
     return 0;
   llvm::WithColor::defaultErrorHandler(std::move(error));

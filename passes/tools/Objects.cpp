@@ -90,20 +90,20 @@ createHostMachine(Location loc, TargetAttr target) {
                              usesFma ? "+fma" : "");
 }
 
-FailureOr<std::string> generateCode(ModuleOp piece, const CodeOptions &options,
+FailureOr<std::string> generateCode(ModuleOp unit, const CodeOptions &options,
                                     Effort effort) {
-  TargetAttr target = getTarget(piece).value_or(nullptr);
+  TargetAttr target = getTarget(unit).value_or(nullptr);
   if (!target)
     return failure();
   if (isGpu(target) && options.format != CodeFormat::Object)
-    return generateDeviceText(piece, options);
-  if (failed(embedDeviceCode(piece, options)))
+    return generateDeviceText(unit, options);
+  if (failed(embedDeviceCode(unit, options)))
     return failure();
   std::unique_ptr<llvm::TargetMachine> machine =
-      createHostMachine(piece.getLoc(), target);
+      createHostMachine(unit.getLoc(), target);
   llvm::LLVMContext context;
   std::unique_ptr<llvm::Module> module =
-      machine ? translateFor(*machine, piece, context) : nullptr;
+      machine ? translateFor(*machine, unit, context) : nullptr;
   if (!module)
     return failure();
   // Chips with AVX-512 otherwise prefer half of each register.
@@ -111,7 +111,7 @@ FailureOr<std::string> generateCode(ModuleOp piece, const CodeOptions &options,
     if (!function.isDeclaration())
       function.addFnAttr("prefer-vector-width",
                          std::to_string(target.getVectorBits()));
-  return compile(*module, *machine, options.format, effort, piece.getLoc());
+  return compile(*module, *machine, options.format, effort, unit.getLoc());
 }
 
 } // namespace mlir::lowering

@@ -39,7 +39,7 @@ FailureOr<std::string> compile(llvm::Module &module,
 /// Optimises and compiles a module in the LLVM dialect for its target. For a
 /// GPU, an object is the host's and holds the device's code, and a text is the
 /// device's alone.
-FailureOr<std::string> generateCode(ModuleOp piece, const CodeOptions &options,
+FailureOr<std::string> generateCode(ModuleOp unit, const CodeOptions &options,
                                     Effort effort);
 
 } // namespace mlir::lowering

@@ -38,7 +38,7 @@ struct GraphFlags : PassPipelineOptions<GraphFlags> {
 } // namespace
 
 static void buildGraphPipeline(OpPassManager &module, const GraphFlags &flags) {
-  module.addPass(createExpandComposites({/*halves=*/flags.gpu}));
+  module.addPass(createExpandComposites({/*halfPrecision=*/flags.gpu}));
   module.addPass(createSymbolDCEPass());
   OpPassManager &function = module.nest<func::FuncOp>();
   function.addPass(createLowerControlFlow());
@@ -58,7 +58,7 @@ static void buildGraphPipeline(OpPassManager &module, const GraphFlags &flags) {
   // These take part in the layout only while they are one op.
   function.addPass(createLowerResizes({/*separate=*/!flags.gpu}));
   function.addPass(createLowerGroupNorms());
-  function.addPass(createEmulateHalves({/*native=*/flags.gpu}));
+  function.addPass(createEmulateHalfPrecision({/*native=*/flags.gpu}));
   function.addPass(createCSEPass());
   function.addPass(createVerifyGraph());
   function.addPass(createFormKernels());
@@ -134,8 +134,8 @@ static void buildLlvmPipeline(OpPassManager &module) {
   module.addPass(createReconcileUnrealizedCastsPass());
 }
 
-void buildPiecePipeline(OpPassManager &module, TargetAttr target,
-                        bool separateBuffers) {
+void buildUnitPipeline(OpPassManager &module, TargetAttr target,
+                       bool separateBuffers) {
   if (isGpu(target))
     buildGpuEmission(module, separateBuffers);
   else

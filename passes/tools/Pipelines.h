@@ -13,8 +13,8 @@ void registerPipelines();
 void registerDialects(DialectRegistry &registry);
 
 /// From scheduled kernels, once the manifest is recorded, to the LLVM dialect.
-void buildPiecePipeline(OpPassManager &module, TargetAttr target,
-                        bool separateBuffers);
+void buildUnitPipeline(OpPassManager &module, TargetAttr target,
+                       bool separateBuffers);
 
 /// From there to a module that is all host code, for the simulator.
 void buildSimulationPipeline(OpPassManager &module);

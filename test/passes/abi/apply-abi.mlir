@@ -60,11 +60,11 @@ module attributes {lowering.manifest = {checks = ["inner"]}} {
 
 // -----
 
-// Each 64th turn of the program's loops polls, by a parallel loop of no tasks.
+// Each 64th iteration of the program's loops polls, by a parallel loop of no tasks.
 // CHECK: llvm.func @lowering_main(
 // CHECK: llvm.mlir.constant(64 : i64)
-// CHECK: %[[TURN:.*]] = llvm.mul
-// CHECK: llvm.sub %{{.*}}, %[[TURN]]
+// CHECK: %[[ITERATION:.*]] = llvm.mul
+// CHECK: llvm.sub %{{.*}}, %[[ITERATION]]
 // CHECK: llvm.cond_br %{{.*}} weights
 // CHECK: %[[STATUS:.*]] = llvm.call %{{.*}}(%arg0,
 // CHECK: llvm.return %[[STATUS]]

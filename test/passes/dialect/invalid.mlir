@@ -100,7 +100,7 @@ func.func @short_strides(%x: tensor<2x3xf32>, %init: tensor<f32>) {
 
 // -----
 
-func.func @ragged_pieces(%x: tensor<2x3xf32>, %y: tensor<2x4xf32>) {
+func.func @ragged_inputs(%x: tensor<2x3xf32>, %y: tensor<2x4xf32>) {
   // expected-error @+1 {{differ only along the axis}}
   %0 = lowering.concat %x, %y along 0 : (tensor<2x3xf32>, tensor<2x4xf32>) -> tensor<4x3xf32>
   return

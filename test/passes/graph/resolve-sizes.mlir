@@ -75,11 +75,11 @@ func.func @narrow_arithmetic(%n: i32) -> index {
   return %size : index
 }
 
-// A size that no turn changes is not carried, so it stays equal to others.
-// CHECK-LABEL: func @same_size_each_turn
+// A size that no iteration changes is not carried, so it stays equal to others.
+// CHECK-LABEL: func @same_size_each_iteration
 // CHECK: lowering.loop %arg0(%{{[a-z0-9]*}}) : (tensor<?xf32>) -> tensor<?xf32>
 // CHECK: return %{{.*}}, %arg2
-func.func @same_size_each_turn(%go: i1, %x: tensor<?xf32>, %n: index) -> (tensor<?xf32>, index) {
+func.func @same_size_each_iteration(%go: i1, %x: tensor<?xf32>, %n: index) -> (tensor<?xf32>, index) {
   %0:2 = lowering.loop %go(%x, %n) : (tensor<?xf32>, index) -> (tensor<?xf32>, index) {
   ^bb0(%carry: tensor<?xf32>, %size: index):
     %y = lowering.bind_sizes %carry sizes[%size] : tensor<?xf32>

@@ -75,8 +75,8 @@ func.func @size_from_data(%x: tensor<8xf32>) -> tensor<8xf32> {
   return %2 : tensor<8xf32>
 }
 
-// A turn copies nothing, and allocates only if a block is too small.
-// CHECK-LABEL: func @turns
+// An iteration copies nothing, and allocates only if a block is too small.
+// CHECK-LABEL: func @iterations
 // CHECK: scf.while
 // CHECK-NOT: memref.copy
 // CHECK: scf.if
@@ -85,7 +85,7 @@ func.func @size_from_data(%x: tensor<8xf32>) -> tensor<8xf32> {
 // CHECK-NEXT: memref.alloc(
 // CHECK-NOT: {{memref.copy|memref.alloc\(}}
 // CHECK: return
-func.func @turns(%x: tensor<8xf32>) -> tensor<8xf32> {
+func.func @iterations(%x: tensor<8xf32>) -> tensor<8xf32> {
   %go = arith.constant true
   %0 = lowering.loop %go(%x) : (tensor<8xf32>) -> tensor<8xf32> {
   ^bb0(%carry: tensor<8xf32>):

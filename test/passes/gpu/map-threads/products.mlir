@@ -15,12 +15,12 @@ func.func private @matmul(%x: tensor<64x64xf32>, %w: tensor<64x64xf32>) -> tenso
   return %y : tensor<64x64xf32>
 }
 
-// CHECK-LABEL: func private @halves(
+// CHECK-LABEL: func private @half_precision(
 // CHECK: gpu.barrier
 // CHECK: nvgpu.ldmatrix {{.*}} transpose = true
 // CHECK: nvgpu.ldmatrix {{.*}} transpose = false
 // CHECK-COUNT-2: nvvm.mma.sync {{.*}}bf16{{.*}} shape = #nvvm.shape<m = 16, n = 8, k = 16>
-func.func private @halves(%x: tensor<64x64xi16>, %w: tensor<64x64xi16>) -> tensor<64x64xf32>
+func.func private @half_precision(%x: tensor<64x64xi16>, %w: tensor<64x64xi16>) -> tensor<64x64xf32>
     attributes {lowering.schedule = #lowering.blocks<rows = 32, columns = 32, depth = 16, warps_down = 2, warps_across = 2, tensor_cores = 1>} {
   %y = lowering.matmul %x, %w {batch_rank = 0, lowering.half = bf16} : (tensor<64x64xi16>, tensor<64x64xi16>) -> tensor<64x64xf32>
   return %y : tensor<64x64xf32>
@@ -52,8 +52,8 @@ func.func private @conv(%x: tensor<1x64x16xf32>, %w: tensor<1x1x3x16x32xf32>) ->
 
 // -----
 
-// expected-error @+1 {{halves are multiplied on tensor cores}}
-func.func private @halves_by_fma(%x: tensor<64x64xi16>, %w: tensor<64x64xi16>) -> tensor<64x64xf32>
+// expected-error @+1 {{16-bit floats are multiplied on tensor cores}}
+func.func private @half_precision_by_fma(%x: tensor<64x64xi16>, %w: tensor<64x64xi16>) -> tensor<64x64xf32>
     attributes {lowering.schedule = #lowering.blocks<rows = 32, columns = 32, depth = 16, warps_down = 2, warps_across = 2>} {
   %y = lowering.matmul %x, %w {batch_rank = 0, lowering.half = f16} : (tensor<64x64xi16>, tensor<64x64xi16>) -> tensor<64x64xf32>
   return %y : tensor<64x64xf32>

@@ -3,11 +3,11 @@
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/IR/AttrTypeSubElements.h"
 #include "support/Builders.h"
-#include "support/Halves.h"
+#include "support/HalfPrecision.h"
 
 namespace mlir::lowering {
 
-#define GEN_PASS_DEF_EMULATEHALVES
+#define GEN_PASS_DEF_EMULATEHALFPRECISION
 #include "graph/Passes.h.inc"
 
 namespace {
@@ -76,7 +76,8 @@ static void storeAsBits(func::FuncOp function) {
 }
 
 namespace {
-struct EmulateHalves : impl::EmulateHalvesBase<EmulateHalves> {
+struct EmulateHalfPrecision
+    : impl::EmulateHalfPrecisionBase<EmulateHalfPrecision> {
   using Base::Base;
 
   void runOnOperation() override {

@@ -1,5 +1,5 @@
-// RUN: lowering-opt %s --lowering-emulate-halves | FileCheck %s --implicit-check-not=f16
-// RUN: lowering-opt %s --lowering-emulate-halves=native=true | FileCheck %s --check-prefix=NATIVE
+// RUN: lowering-opt %s --lowering-emulate-half-precision | FileCheck %s --implicit-check-not=f16
+// RUN: lowering-opt %s --lowering-emulate-half-precision=native=true | FileCheck %s --check-prefix=NATIVE
 // NATIVE-LABEL: func @adds(%{{.*}}: tensor<4xi16>)
 // NATIVE: arith.extf {{.*}} : bf16 to f32
 // NATIVE: arith.truncf {{.*}} : f32 to bf16

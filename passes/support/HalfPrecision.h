@@ -1,7 +1,7 @@
 // f16 and bf16, which are stored as i16.
 
-#ifndef LOWERING_SUPPORT_HALVES_H
-#define LOWERING_SUPPORT_HALVES_H
+#ifndef LOWERING_SUPPORT_HALFPRECISION_H
+#define LOWERING_SUPPORT_HALFPRECISION_H
 
 #include "mlir/IR/Builders.h"
 
@@ -13,7 +13,7 @@ inline bool isHalf(Type type) { return type.isF16() || type.isBF16(); }
 Type withElement(Value like, Type element);
 
 /// The type of the factors of a matmul, a convolution or attention, if they are
-/// halves.
+/// 16-bit floats.
 Type getHalf(Operation *product);
 
 enum class HalfConversion : uint8_t { Integers, Native };

@@ -1,7 +1,7 @@
 // Compiles a program one function at a time, so that each can be cached.
 
-#ifndef LOWERING_TOOLS_PIECES_H
-#define LOWERING_TOOLS_PIECES_H
+#ifndef LOWERING_TOOLS_COMPILATIONUNITS_H
+#define LOWERING_TOOLS_COMPILATIONUNITS_H
 
 #include "tools/Cache.h"
 #include "tools/Objects.h"
@@ -9,7 +9,7 @@
 namespace mlir::lowering {
 
 /// The code of one kernel or entry point. It depends on no other's.
-struct Piece {
+struct CompilationUnit {
   StringAttr name;
   std::string code;
   bool isReused = false;
@@ -17,8 +17,8 @@ struct Piece {
 
 /// Takes the functions out of a scheduled `module`, and leaves its manifest.
 /// Only those that `cache` lacks are emitted, in parallel.
-FailureOr<SmallVector<Piece>>
-compilePieces(ModuleOp module, const CodeOptions &options, const Cache &cache);
+FailureOr<SmallVector<CompilationUnit>>
+compileUnits(ModuleOp module, const CodeOptions &options, const Cache &cache);
 
 } // namespace mlir::lowering
 

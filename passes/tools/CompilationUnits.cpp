@@ -1,4 +1,4 @@
-#include "tools/Pieces.h"
+#include "tools/CompilationUnits.h"
 
 #include "abi/Passes.h"
 #include "mlir/IR/Threading.h"
@@ -13,8 +13,8 @@ namespace mlir::lowering {
 /// A module that holds all that the code of `function` depends on, and no more.
 static ModuleOp isolate(OpBuilder &outer, func::FuncOp function, ModuleOp whole,
                         const SymbolTable &symbols) {
-  auto piece = ModuleOp::create(outer, function.getLoc());
-  auto b = OpBuilder::atBlockEnd(piece.getBody());
+  auto unit = ModuleOp::create(outer, function.getLoc());
+  auto b = OpBuilder::atBlockEnd(unit.getBody());
   SetVector<Operation *> callees;
   Attribute checks = b.getArrayAttr({});
   function.walk([&](Operation *op) {
@@ -26,16 +26,16 @@ static ModuleOp isolate(OpBuilder &outer, func::FuncOp function, ModuleOp whole,
       checks =
           whole->getAttrOfType<DictionaryAttr>(kManifestAttr).get("checks");
   });
-  piece->setAttr(kTargetAttr, whole->getAttr(kTargetAttr));
-  piece->setAttr(kManifestAttr, b.getDictionaryAttr({{"checks", checks}}));
+  unit->setAttr(kTargetAttr, whole->getAttr(kTargetAttr));
+  unit->setAttr(kManifestAttr, b.getDictionaryAttr({{"checks", checks}}));
   for (Operation *callee : callees)
     b.cloneWithoutRegions(*callee);
-  function->moveBefore(piece.getBody(), piece.getBody()->end());
-  return piece;
+  function->moveBefore(unit.getBody(), unit.getBody()->end());
+  return unit;
 }
 
-FailureOr<SmallVector<Piece>>
-compilePieces(ModuleOp module, const CodeOptions &options, const Cache &cache) {
+FailureOr<SmallVector<CompilationUnit>>
+compileUnits(ModuleOp module, const CodeOptions &options, const Cache &cache) {
   MLIRContext *context = module.getContext();
   PassManager recording(context);
   recording.addPass(createRecordManifest());
@@ -52,7 +52,7 @@ compilePieces(ModuleOp module, const CodeOptions &options, const Cache &cache) {
   auto b = OpBuilder::atBlockEnd(batch->getBody());
   SymbolTable symbols(module);
   std::string toolkit = describe(options.toolkit);
-  SmallVector<Piece> pieces;
+  SmallVector<CompilationUnit> units;
   SmallVector<Missing> missing;
   SmallVector<ModuleOp> found;
   for (auto function : llvm::to_vector(module.getOps<func::FuncOp>())) {
@@ -66,9 +66,9 @@ compilePieces(ModuleOp module, const CodeOptions &options, const Cache &cache) {
     if (code)
       found.push_back(alone);
     else
-      missing.push_back({pieces.size(), alone, recipe,
+      missing.push_back({units.size(), alone, recipe,
                          function.isPublic() ? Effort::Light : Effort::Full});
-    pieces.push_back(
+    units.push_back(
         {function.getNameAttr(), code.value_or(""), code.has_value()});
   }
   for (ModuleOp unneeded : found)
@@ -77,24 +77,24 @@ compilePieces(ModuleOp module, const CodeOptions &options, const Cache &cache) {
   PassManager passes(context);
   // Once at the end is enough to keep a faulty pass from making faulty code.
   passes.enableVerifier(false);
-  OpPassManager &eachPiece = passes.nest<ModuleOp>();
-  buildPiecePipeline(eachPiece, module->getAttrOfType<TargetAttr>(kTargetAttr),
-                     options.separateBuffers);
+  OpPassManager &eachUnit = passes.nest<ModuleOp>();
+  buildUnitPipeline(eachUnit, module->getAttrOfType<TargetAttr>(kTargetAttr),
+                    options.separateBuffers);
   if (needsSimulation(module, options.format))
-    buildSimulationPipeline(eachPiece);
-  auto generate = [&](const Missing &piece) {
-    if (failed(verify(piece.module)))
+    buildSimulationPipeline(eachUnit);
+  auto generate = [&](const Missing &unit) {
+    if (failed(verify(unit.module)))
       return failure();
     FailureOr<std::string> code =
-        generateCode(piece.module, options, piece.effort);
+        generateCode(unit.module, options, unit.effort);
     if (succeeded(code))
-      cache.store(piece.recipe, pieces[piece.position].code = *code);
+      cache.store(unit.recipe, units[unit.position].code = *code);
     return LogicalResult(code);
   };
   if (failed(passes.run(*batch)) ||
       failed(failableParallelForEach(context, missing, generate)))
     return failure();
-  return pieces;
+  return units;
 }
 
 } // namespace mlir::lowering

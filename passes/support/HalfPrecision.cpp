@@ -1,4 +1,4 @@
-#include "support/Halves.h"
+#include "support/HalfPrecision.h"
 
 #include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "support/Builders.h"
@@ -18,8 +18,8 @@ Type getHalf(Operation *product) {
 
 namespace {
 
-/// Converts between f32 and the bits of a half, in i32 arithmetic. LLVM would
-/// call helpers for this that the loading process may not have.
+/// Converts between f32 and the bits of a 16-bit float, in i32 arithmetic. LLVM
+/// would call helpers for this that the loading process may not have.
 class Converter {
 public:
   /// `like` is a scalar or a vector, of the shape of all values.

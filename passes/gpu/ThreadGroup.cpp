@@ -1,4 +1,4 @@
-#include "gpu/Team.h"
+#include "gpu/ThreadGroup.h"
 
 namespace mlir::lowering {
 
@@ -69,32 +69,32 @@ Values shuffle(ImplicitLocOpBuilder &b, ValueRange scalars,
   return fromWords(b, words, scalars.getTypes());
 }
 
-Team::Team(ThreadBlock &block, int64_t size, bool across)
+ThreadGroup::ThreadGroup(ThreadBlock &block, int64_t size, bool across)
     : size(size), block(block), stride(across ? block.threads / size : 1) {
-  int64_t teams = block.threads / size;
+  int64_t groups = block.threads / size;
   Indices place = splitNumber(block.code, block.thread,
-                              {across ? size : teams, across ? teams : size});
+                              {across ? size : groups, across ? groups : size});
   number = place[across];
   member = place[!across];
 }
 
-Values Team::reduce(ValueRange parts, Combine combine) {
+Values ThreadGroup::reduce(ValueRange parts, Combine combine) {
   Values totals =
       reduceLanes(parts, stride, std::min(stride * size, kWarpSize), combine);
   return size > 1 && stride * size > kWarpSize ? reduceWarps(totals, combine)
                                                : totals;
 }
 
-Value Team::reduce(Value part, arith::AtomicRMWKind kind) {
+Value ThreadGroup::reduce(Value part, arith::AtomicRMWKind kind) {
   ImplicitLocOpBuilder &b = block.code.b;
   return reduce(part, [&](ValueRange mine, ValueRange theirs) -> Values {
     return {arith::getReductionOp(kind, b, b.getLoc(), mine[0], theirs[0])};
   })[0];
 }
 
-/// Combines the lanes that are `first` apart, in each group of `width`.
-Values Team::reduceLanes(Values parts, int64_t first, int64_t width,
-                         Combine combine) {
+/// Combines the lanes that are `first` apart, in each run of `width`.
+Values ThreadGroup::reduceLanes(Values parts, int64_t first, int64_t width,
+                                Combine combine) {
   for (int64_t distance = first; distance < width; distance *= 2)
     parts = combine(
         parts, shuffle(block.code.b, parts, gpu::ShuffleMode::XOR, distance));
@@ -102,9 +102,9 @@ Values Team::reduceLanes(Values parts, int64_t first, int64_t width,
 }
 
 /// Every thread leaves its part in shared memory, where one from each warp of
-/// its team is read: by a lane each, from a bank each, if the team has the
+/// its group is read: by a lane each, from a bank each, if the group has the
 /// whole warp.
-Values Team::reduceWarps(ValueRange parts, Combine combine) {
+Values ThreadGroup::reduceWarps(ValueRange parts, Combine combine) {
   Code &code = block.code;
   Values words = toWords(code.b, parts);
   Address shared = block.allocate(code.b.getI32Type(),
@@ -133,24 +133,25 @@ Values Team::reduceWarps(ValueRange parts, Combine combine) {
   return totals;
 }
 
-void launchTeams(Code &code, ArrayRef<Index> shape, ThreadScheduleAttr schedule,
-                 function_ref<void(ThreadBlock &, Team &, ArrayRef<Index>,
-                                   const Index &, const Guard &)>
-                     body) {
-  int64_t teams = schedule.getThreads() / schedule.getTeam();
+void launchGroups(
+    Code &code, ArrayRef<Index> shape, ThreadScheduleAttr schedule,
+    function_ref<void(ThreadBlock &, ThreadGroup &, ArrayRef<Index>,
+                      const Index &, const Guard &)>
+        body) {
+  int64_t groups = schedule.getThreads() / schedule.getTeam();
   Index count = product(shape);
   if (count == 0)
     return;
   auto inBlock = [&](ThreadBlock &block, ArrayRef<Index> point) {
-    Team team(block, schedule.getTeam(), schedule.getAcross());
-    Index number = point[0] * teams + team.number;
+    ThreadGroup group(block, schedule.getTeam(), schedule.getAcross());
+    Index number = point[0] * groups + group.number;
     Index repeated =
         code.indices.pin(code.indices.min(number, count - 1), count);
-    body(block, team, code.indices.delinearize(repeated, shape), point[1],
+    body(block, group, code.indices.delinearize(repeated, shape), point[1],
          Guard(code).within(number, count));
   };
   ThreadBlock::launch(
-      code, {code.indices.divideCeil(count, teams), schedule.getSplits()},
+      code, {code.indices.divideCeil(count, groups), schedule.getSplits()},
       schedule.getThreads(), inBlock);
 }
 

@@ -1,5 +1,5 @@
-#ifndef LOWERING_GPU_TEAM_H
-#define LOWERING_GPU_TEAM_H
+#ifndef LOWERING_GPU_THREADGROUP_H
+#define LOWERING_GPU_THREADGROUP_H
 
 #include "dialect/Dialect.h"
 #include "gpu/ThreadBlock.h"
@@ -17,20 +17,20 @@ Values shuffle(ImplicitLocOpBuilder &b, ValueRange scalars,
                gpu::ShuffleMode mode, int64_t offset);
 
 /// The threads of a block that work on one result.
-class Team {
+class ThreadGroup {
 public:
   using Combine = function_ref<Values(ValueRange, ValueRange)>;
 
-  /// With `across`, neighbouring threads belong to neighbouring teams.
-  Team(ThreadBlock &block, int64_t size, bool across = false);
+  /// With `across`, neighbouring threads belong to neighbouring groups.
+  ThreadGroup(ThreadBlock &block, int64_t size, bool across = false);
 
   /// Combines the members' `parts`, for all of them. The whole block must take
-  /// part, and a team that spans warps only once.
+  /// part, and a group that spans warps only once.
   Values reduce(ValueRange parts, Combine combine);
   Value reduce(Value part, arith::AtomicRMWKind kind);
 
   const int64_t size;
-  /// The team's place in its block, and the thread's place in its team.
+  /// The group's place in its block, and the thread's place in its group.
   Index number, member;
 
 private:
@@ -43,13 +43,14 @@ private:
   int64_t stride;
 };
 
-/// Runs `body` in a team of `schedule` for each index of `shape`, and for each
-/// split. Surplus teams repeat the last index, since no thread may skip a
+/// Runs `body` in a group of `schedule` for each index of `shape`, and for each
+/// split. Surplus groups repeat the last index, since no thread may skip a
 /// barrier: `isReal` leaves those out.
-void launchTeams(Code &code, ArrayRef<Index> shape, ThreadScheduleAttr schedule,
-                 function_ref<void(ThreadBlock &, Team &, ArrayRef<Index> index,
-                                   const Index &split, const Guard &isReal)>
-                     body);
+void launchGroups(
+    Code &code, ArrayRef<Index> shape, ThreadScheduleAttr schedule,
+    function_ref<void(ThreadBlock &, ThreadGroup &, ArrayRef<Index> index,
+                      const Index &split, const Guard &isReal)>
+        body);
 
 } // namespace mlir::lowering
 
