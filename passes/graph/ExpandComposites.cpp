@@ -4,8 +4,11 @@
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/IR/IRMapping.h"
 #include "support/Builders.h"
+#include "support/Declines.h"
 #include "support/HalfPrecision.h"
 #include "llvm/ADT/StringSwitch.h"
+#include "llvm/Support/Format.h"
+#include "llvm/Support/FormatVariadic.h"
 
 #include <cmath>
 
@@ -19,7 +22,8 @@ namespace {
 /// Reads a composite's operands and attributes by their schema names.
 class Composite {
 public:
-  explicit Composite(CompositeOp op) : op(op), settings(op.getSettings()) {}
+  Composite(CompositeOp op, Declines &declines)
+      : op(op), settings(op.getSettings()), declines(declines) {}
 
   RankedTensorType type() { return typeOf(op.getResult(0)); }
   StringRef name() { return op.getName(); }
@@ -48,15 +52,31 @@ public:
     return value && value.getValue();
   }
 
+  /// Records why the kernel does not cover this composite, and returns null.
+  template <typename... Values>
+  Value decline(const char *format, const Values &...values) {
+    declines.add(op.getLoc(), name(), llvm::formatv(format, values...).str());
+    return {};
+  }
+
+  Value declineWithout(StringRef name) {
+    return decline("the kernel needs `{0}`, which this lacks", name);
+  }
+
 private:
   CompositeOp op;
   DictionaryAttr settings;
+  Declines &declines;
 };
 
-/// Returns null where the kernel does not cover the composite.
+/// Returns null if it declines.
 using Expansion = Value (*)(ImplicitLocOpBuilder &, Composite);
 
 } // namespace
+
+static std::string describeShape(Value tensor) {
+  return describeSizes(typeOf(tensor).getShape());
+}
 
 static Value expandGelu(ImplicitLocOpBuilder &b, Composite gelu) {
   auto approximate = gelu.get<StringAttr>("approximate");
@@ -73,8 +93,12 @@ static Value expandSoftmax(ImplicitLocOpBuilder &b, Composite softmax) {
   // Along another axis the body's reductions are the ones that vectorise.
   auto dim = softmax.get<IntegerAttr>("dim");
   RankedTensorType type = typeOf(softmax.input());
-  if (!dim || dim.getInt() < 0 || dim.getInt() != type.getRank() - 1)
-    return {};
+  if (!dim)
+    return softmax.declineWithout("dim");
+  if (dim.getInt() < 0 || dim.getInt() != type.getRank() - 1)
+    return softmax.decline("the kernel works along the last dimension, and "
+                           "this has dim={0} for the shape {1}",
+                           dim.getInt(), describeSizes(type.getShape()));
   return SoftmaxOp::create(
       b, type, softmax.input(), softmax.name().contains("log_softmax"),
       getDynamicSizes(b, type, getSizes(b, softmax.input())));
@@ -98,7 +122,7 @@ static Value expandLayerNorm(ImplicitLocOpBuilder &b, Composite norm) {
   auto shape = norm.get<ElementsAttr>("normalized_shape");
   auto epsilon = norm.get<FloatAttr>("eps");
   if (!shape || !epsilon)
-    return {};
+    return norm.declineWithout(shape ? "eps" : "normalized_shape");
   int64_t first = norm.type().getRank() - shape.getNumElements();
   Sizes rows = getSizes(b, norm.input());
   Size length = product(b, ArrayRef(rows).drop_front(first));
@@ -114,8 +138,16 @@ static Value normalizeGroups(ImplicitLocOpBuilder &b, Composite norm,
                              int64_t groups) {
   auto epsilon = norm.get<FloatAttr>("eps");
   RankedTensorType type = typeOf(norm.input());
-  if (!epsilon || type.getRank() < 3 || type.getDimSize(1) <= 0)
-    return {};
+  if (!epsilon)
+    return norm.declineWithout("eps");
+  if (type.getRank() < 3)
+    return norm.decline(
+        "the kernel takes 3 or more dimensions, and this has the shape {0}",
+        describeSizes(type.getShape()));
+  if (type.getDimSize(1) <= 0)
+    return norm.decline("the kernel needs a static, nonzero number of "
+                        "channels, and this has the shape {0}",
+                        describeSizes(type.getShape()));
   Value result = GroupNormOp::create(
       b, type, norm.input(), groups, APFloat(epsilon.getValueAsDouble()),
       /*channels_last=*/false,
@@ -125,19 +157,23 @@ static Value normalizeGroups(ImplicitLocOpBuilder &b, Composite norm,
 
 static Value expandGroupNorm(ImplicitLocOpBuilder &b, Composite norm) {
   auto groups = norm.get<IntegerAttr>("num_groups");
-  return groups ? normalizeGroups(b, norm, groups.getInt()) : Value();
+  return groups ? normalizeGroups(b, norm, groups.getInt())
+                : norm.declineWithout("num_groups");
 }
 
 static Value expandInstanceNorm(ImplicitLocOpBuilder &b, Composite norm) {
   if (!norm.flag("use_input_stats"))
-    return {};
+    return norm.decline("the kernel computes its input's statistics, and this "
+                        "uses running ones");
   return normalizeGroups(b, norm, typeOf(norm.input()).getDimSize(1));
 }
 
-/// Gives `matrices` the leading sizes `batch`, repeating each matrix as
+/// Gives the operand `name` the leading sizes `batch`, repeating each matrix as
 /// broadcasting and grouped queries ask, and transposing it on request.
-static Value spreadOverBatch(ImplicitLocOpBuilder &b, Value matrices,
-                             ArrayRef<Size> batch, bool transpose) {
+static Value spreadOverBatch(ImplicitLocOpBuilder &b, Composite attention,
+                             StringRef name, ArrayRef<Size> batch,
+                             bool transpose) {
+  Value matrices = attention.operand(name);
   int64_t rank = batch.size() + 2;
   Input input = broadcastInput(matrices, rank);
   Sizes own = getSizes(b, matrices);
@@ -146,7 +182,11 @@ static Value spreadOverBatch(ImplicitLocOpBuilder &b, Value matrices,
     std::optional<int64_t> have = getConstantIntValue(own[dim - missing]);
     std::optional<int64_t> want = getConstantIntValue(batch[dim]);
     if (have != 1 && have.has_value() != want.has_value())
-      return {};
+      return attention.decline(
+          "the kernel needs a batch size to be static in both the query and "
+          "the {0}, or in neither, and these have the shapes {1} and {2}",
+          name, describeShape(attention.operand("query")),
+          describeShape(matrices));
     if (have > 1 && want > have)
       input.index[dim - missing] =
           b.getAffineDimExpr(dim).floorDiv(*want / *have);
@@ -176,26 +216,39 @@ static Value toAdditiveMask(ImplicitLocOpBuilder &b, Value mask) {
 }
 
 static Value expandAttention(ImplicitLocOpBuilder &b, Composite attention) {
-  Value query = attention.operand("query"), key = attention.operand("key");
-  Value value = attention.operand("value");
-  if (!query || !key || !value ||
-      typeOf(query).getShape().drop_back() !=
-          attention.type().getShape().drop_back())
-    return {};
+  for (StringRef name : {"query", "key", "value"})
+    if (!attention.operand(name))
+      return attention.declineWithout(name);
+  Value query = attention.operand("query");
+  if (typeOf(query).getShape().drop_back() !=
+      attention.type().getShape().drop_back())
+    return attention.decline("the kernel does not broadcast the query, and "
+                             "this has the shape {0} for a result of {1}",
+                             describeShape(query),
+                             describeSizes(attention.type().getShape()));
   int64_t width = typeOf(query).getShape().back();
+  if (width <= 0)
+    return attention.decline("the kernel needs a static, nonzero head size, "
+                             "and the query has the shape {0}",
+                             describeShape(query));
   // Grouping by a ratio that is only known at run time has no affine map.
   auto hasDynamicHeads = [](Value tensor) {
     RankedTensorType type = typeOf(tensor);
     return type.getRank() > 2 && type.isDynamicDim(type.getRank() - 3);
   };
-  if (width <= 0 || (attention.flag("enable_gqa") && hasDynamicHeads(query)))
-    return {};
+  if (attention.flag("enable_gqa") && hasDynamicHeads(query))
+    return attention.decline("with enable_gqa the kernel needs a static number "
+                             "of heads, and the query has the shape {0}",
+                             describeShape(query));
 
   Sizes sizes = getSizes(b, query);
   ArrayRef<Size> batch = ArrayRef(sizes).drop_back(2);
-  key = spreadOverBatch(b, key, batch, /*transpose=*/true);
-  value = spreadOverBatch(b, value, batch, /*transpose=*/false);
-  if (!key || !value)
+  Value key = spreadOverBatch(b, attention, "key", batch, /*transpose=*/true);
+  if (!key)
+    return {};
+  Value value =
+      spreadOverBatch(b, attention, "value", batch, /*transpose=*/false);
+  if (!value)
     return {};
   Value mask = attention.operand("attn_mask");
   if (mask) {
@@ -227,10 +280,15 @@ static Value expandResize(ImplicitLocOpBuilder &b, Composite resize) {
   if (auto given = resize.get<DenseFPElementsAttr>("scale_factors"))
     scales = llvm::to_vector(given.getValues<double>());
   else if (!resize.operands("scale_factors").empty())
-    return {};
-  if (mode == Interpolation::Nearest && axes.size() > 1 &&
-      llvm::any_of(scales, mayIgnoreScale))
-    return {};
+    return resize.decline("the kernel needs a constant scale_factor, and this "
+                          "one is known only at run time");
+  if (auto *scale = llvm::find_if(scales, mayIgnoreScale);
+      mode == Interpolation::Nearest && axes.size() > 1 &&
+      scale != scales.end())
+    return resize.decline(
+        "between 1 and 3 the kernel takes only a scale_factor of 2, and this "
+        "is {0}: give size instead",
+        llvm::format("%g", *scale));
 
   Sizes sizes = getSizes(b, resize.input());
   SmallVector<Value> runTimeSizes = resize.operands("output_size");
@@ -240,7 +298,9 @@ static Value expandResize(ImplicitLocOpBuilder &b, Composite resize) {
       continue;
     }
     if (runTimeSizes.size() != axes.size())
-      return {};
+      return resize.decline("for a dynamic result the kernel needs {0} "
+                            "`output_size` operands, and this has {1}",
+                            axes.size(), runTimeSizes.size());
     Value size = tensor::ExtractOp::create(b, runTimeSizes[i], ValueRange());
     sizes[axis] =
         arith::IndexCastOp::create(b, b.getIndexType(), size).getResult();
@@ -250,17 +310,8 @@ static Value expandResize(ImplicitLocOpBuilder &b, Composite resize) {
                           getDynamicSizes(b, type, sizes));
 }
 
-static Expansion findExpansion(CompositeOp op) {
-  auto isCovered = [](Type type) {
-    Type element = getElementTypeOrSelf(type);
-    return element.isF32() || !isa<FloatType>(element);
-  };
-  if (op.getVersion() != 1 || op.getNumResults() != 1 ||
-      op.getInputs().empty() ||
-      !getElementTypeOrSelf(op.getResult(0)).isF32() ||
-      !llvm::all_of(op.getOperandTypes(), isCovered))
-    return nullptr;
-  return llvm::StringSwitch<Expansion>(op.getName())
+static Expansion findExpansion(StringRef name) {
+  return llvm::StringSwitch<Expansion>(name)
       .Case("aten.gelu.default", expandGelu)
       .Cases({"aten.softmax.int", "aten.log_softmax.int"}, expandSoftmax)
       .Cases({"aten.layer_norm.default", "aten.rms_norm.default"},
@@ -292,25 +343,45 @@ static Value convert(ImplicitLocOpBuilder &b, Value tensor, Type element) {
       .getResult(0);
 }
 
-/// Null where no kernel covers `op`.
-static Value expand(ImplicitLocOpBuilder &b, CompositeOp op) {
-  Expansion expansion = findExpansion(op);
-  return expansion ? expansion(b, Composite(op)) : Value();
+/// Checks what all the kernels ask of a composite.
+static Value expand(ImplicitLocOpBuilder &b, CompositeOp op,
+                    Expansion expansion, Declines &declines) {
+  Composite composite(op, declines);
+  if (op.getVersion() != 1)
+    return composite.decline(
+        "the kernel is for version 1, and this is version {0}",
+        op.getVersion());
+  if (op.getNumResults() != 1 || op.getInputs().empty())
+    return composite.decline(
+        "the kernel has operands and 1 result, and this has {0} and {1}",
+        op.getInputs().size(), op.getNumResults());
+  SmallVector<Type> types = {composite.type()};
+  llvm::copy_if(op.getOperandTypes(), std::back_inserter(types), [](Type type) {
+    return isa<FloatType>(getElementTypeOrSelf(type));
+  });
+  for (Type type : types)
+    if (std::string misfit = findTypeMisfit("the kernel", type);
+        !misfit.empty())
+      return composite.decline("{0}", misfit);
+  return expansion(b, composite);
+}
+
+static bool givesHalfPrecision(CompositeOp op) {
+  return op.getNumResults() == 1 &&
+         isHalf(getElementTypeOrSelf(op.getResult(0)));
 }
 
 /// The bodies of these composites compute in f32 too, and round once.
-static Value expandInF32(ImplicitLocOpBuilder &b, CompositeOp op) {
-  Type half =
-      op.getNumResults() == 1 ? getElementTypeOrSelf(op.getResult(0)) : Type();
-  if (!half || !isHalf(half))
-    return {};
+static Value expandInF32(ImplicitLocOpBuilder &b, CompositeOp op,
+                         Expansion expansion, Declines &declines) {
+  Type half = getElementTypeOrSelf(op.getResult(0));
   IRMapping widened;
   for (Value input : op.getInputs())
     if (isHalf(getElementTypeOrSelf(input)))
       widened.map(input, convert<arith::ExtFOp>(b, input, b.getF32Type()));
   auto wide = cast<CompositeOp>(b.clone(*op, widened));
   wide->getResult(0).setType(withElement(op.getResult(0), b.getF32Type()));
-  Value result = expand(b, wide);
+  Value result = expand(b, wide, expansion, declines);
   wide.erase();
   return result ? convert<arith::TruncFOp>(b, result, half) : Value();
 }
@@ -344,6 +415,7 @@ struct ExpandComposites : impl::ExpandCompositesBase<ExpandComposites> {
 
   void runOnOperation() override {
     SymbolTable symbols(getOperation());
+    Declines declines(getOperation());
     SmallVector<CompositeOp> pending;
     for (auto function : getOperation().getOps<func::FuncOp>())
       if (function.isPublic())
@@ -352,9 +424,11 @@ struct ExpandComposites : impl::ExpandCompositesBase<ExpandComposites> {
     while (!pending.empty()) {
       CompositeOp op = pending.pop_back_val();
       ImplicitLocOpBuilder b(op.getLoc(), op);
-      Value result = expand(b, op);
-      if (!result && halfPrecision)
-        result = expandInF32(b, op);
+      Value result;
+      if (Expansion expansion = findExpansion(op.getName()))
+        result = halfPrecision && givesHalfPrecision(op)
+                     ? expandInF32(b, op, expansion, declines)
+                     : expand(b, op, expansion, declines);
       if (result) {
         replaceOp(b, op, result);
         continue;

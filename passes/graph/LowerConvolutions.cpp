@@ -4,7 +4,9 @@
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 #include "mlir/IR/Matchers.h"
 #include "support/Builders.h"
+#include "support/Declines.h"
 #include "support/Windows.h"
+#include "llvm/Support/FormatVariadic.h"
 
 namespace mlir::lowering {
 
@@ -125,7 +127,21 @@ static Value createWindowed(ImplicitLocOpBuilder &b, ConvolutionOp op,
   return sum.getResult(0);
 }
 
-static Value lowerConvolution(ImplicitLocOpBuilder &b, ConvolutionOp op) {
+/// Why `createTiled` does not suit `op`, or nothing if it does.
+static std::string findTileMisfit(ConvolutionOp op) {
+  int64_t groups = op.getGroups();
+  int64_t channels =
+      op.getFilter().getType().getDimSize(op.getFilterOrder().back());
+  // With one output channel in each group, a tile would be mostly padding.
+  if (groups != 1 && channels <= groups)
+    return llvm::formatv("the tiled kernel needs several output channels in "
+                         "each group, and this has {0} in {1} groups",
+                         channels, groups);
+  return findTypeMisfit("the tiled kernel", op.getInput().getType());
+}
+
+static Value lowerConvolution(ImplicitLocOpBuilder &b, ConvolutionOp op,
+                              Declines &declines) {
   absorbZeroPad(op);
   Value input = createTranspose(b, op.getInput(), op.getInputOrder());
   Value filter = createTranspose(b, op.getFilter(), op.getFilterOrder());
@@ -137,12 +153,11 @@ static Value lowerConvolution(ImplicitLocOpBuilder &b, ConvolutionOp op) {
                                 filterShape[i], stride, op.getDilations()[i]);
   sizes.back() = b.getIndexAttr(filterShape.back());
 
-  int64_t groups = op.getGroups();
-  // With one output channel in each group, a tile would be mostly padding.
-  bool fillsTile = groups == 1 || filterShape.back() > groups;
-  Value result = getElementTypeOrSelf(input).isF32() && fillsTile
-                     ? createTiled(b, op, input, filter, sizes)
-                     : createWindowed(b, op, input, filter, sizes);
+  std::string misfit = findTileMisfit(op);
+  if (!misfit.empty())
+    declines.add(op.getLoc(), "convolution", misfit);
+  Value result = misfit.empty() ? createTiled(b, op, input, filter, sizes)
+                                : createWindowed(b, op, input, filter, sizes);
   return createTranspose(b, result,
                          invertPermutationVector(op.getResultOrder()));
 }
@@ -160,7 +175,8 @@ struct LowerConvolutions : impl::LowerConvolutionsBase<LowerConvolutions> {
     });
     if (refused)
       return signalPassFailure();
-    lowerEach(getOperation(), lowerConvolution);
+    Declines declines(getOperation());
+    lowerEach(getOperation(), lowerConvolution, declines);
   }
 };
 } // namespace

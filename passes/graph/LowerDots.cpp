@@ -3,6 +3,7 @@
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 #include "support/Builders.h"
+#include "support/Declines.h"
 
 namespace mlir::lowering {
 
@@ -25,16 +26,18 @@ static SmallVector<int64_t> join(ArrayRef<int64_t> first,
 }
 
 static Value createMatmul(ImplicitLocOpBuilder &b, Value lhs, Value rhs,
-                          int64_t batchRank) {
+                          int64_t batchRank, Declines &declines) {
   Sizes sizes = getSizes(b, lhs);
   sizes.back() = getSizes(b, rhs).back();
   Type element = getElementTypeOrSelf(lhs);
-  if (element.isF32()) {
+  std::string misfit = findTypeMisfit("the tiled kernel", element);
+  if (misfit.empty()) {
     RankedTensorType type = getTensorType(sizes, element);
     return MatmulOp::create(b, type, lhs, rhs, batchRank, /*packed=*/false,
                             getDynamicSizes(b, type, sizes));
   }
 
+  declines.add(b.getLoc(), "matmul", misfit);
   int64_t rank = sizes.size();
   AffineExpr n = b.getAffineDimExpr(rank - 1), k = b.getAffineDimExpr(rank);
   Input left = {lhs, getLoops(b.getContext(), rank - 1)};
@@ -51,7 +54,7 @@ static Value createMatmul(ImplicitLocOpBuilder &b, Value lhs, Value rhs,
   return sum.getResult(0);
 }
 
-static Value lowerDot(ImplicitLocOpBuilder &b, DotOp op) {
+static Value lowerDot(ImplicitLocOpBuilder &b, DotOp op, Declines &declines) {
   SmallVector<int64_t> rows =
       getFreeDims(op.getLhs(), op.getLhsBatch(), op.getLhsContracted());
   SmallVector<int64_t> columns =
@@ -77,12 +80,16 @@ static Value lowerDot(ImplicitLocOpBuilder &b, DotOp op) {
   rhs = createReshape(b, rhs, rhsSizes);
 
   resultSizes.append(columnSizes);
-  return createReshape(b, createMatmul(b, lhs, rhs, batchRank), resultSizes);
+  return createReshape(b, createMatmul(b, lhs, rhs, batchRank, declines),
+                       resultSizes);
 }
 
 namespace {
 struct LowerDots : impl::LowerDotsBase<LowerDots> {
-  void runOnOperation() override { lowerEach(getOperation(), lowerDot); }
+  void runOnOperation() override {
+    Declines declines(getOperation());
+    lowerEach(getOperation(), lowerDot, declines);
+  }
 };
 } // namespace
 

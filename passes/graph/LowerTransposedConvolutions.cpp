@@ -7,27 +7,50 @@
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 #include "support/Builders.h"
+#include "support/Declines.h"
+#include "llvm/Support/FormatVariadic.h"
 
 namespace mlir::lowering {
 
 #define GEN_PASS_DEF_LOWERTRANSPOSEDCONVOLUTIONS
 #include "graph/Passes.h.inc"
 
-static bool canSplit(ConvolutionOp op) {
-  auto isOne = [](int64_t step) { return step == 1; };
+static bool areOnes(ArrayRef<int64_t> steps) {
+  return llvm::all_of(steps, [](int64_t step) { return step == 1; });
+}
+
+/// Why `op` cannot be split into phases, or nothing if it can. What PyTorch
+/// calls its stride is the input's dilation.
+static std::string findSplitMisfit(ConvolutionOp op) {
+  constexpr StringLiteral kKernel = "the kernel that skips the stride's zeros";
   RankedTensorType filter = op.getFilter().getType();
-  if (op.getGroups() != 1 || !filter.hasStaticShape() ||
-      filter.getNumElements() == 0 || !filter.getElementType().isF32() ||
-      llvm::all_of(op.getInputDilations(), isOne) ||
-      !llvm::all_of(op.getStrides(), isOne) ||
-      !llvm::all_of(op.getDilations(), isOne))
-    return false;
+  if (op.getGroups() != 1)
+    return llvm::formatv("{0} takes groups=1, and this has groups={1}", kKernel,
+                         op.getGroups());
+  if (!filter.hasStaticShape() || filter.getNumElements() == 0)
+    return llvm::formatv(
+        "{0} needs a static, nonempty weight, and this has the shape {1}",
+        kKernel, describeSizes(filter.getShape()));
+  if (!areOnes(op.getStrides()))
+    return llvm::formatv(
+        "{0} computes every window, and this has the window strides {1}",
+        kKernel, describeSizes(op.getStrides()));
+  if (!areOnes(op.getDilations()))
+    return llvm::formatv("{0} takes dilation=1, and this has dilation={1}",
+                         kKernel, describeSizes(op.getDilations()));
   for (auto [i, stride] : llvm::enumerate(op.getInputDilations())) {
     int64_t taps = filter.getDimSize(op.getFilterOrder()[i]);
-    if (taps < stride || op.getLow()[i] >= taps || op.getHigh()[i] < 0)
-      return false;
+    if (taps < stride)
+      return llvm::formatv(
+          "{0} needs kernel_size >= stride, and this has {1} and {2}", kKernel,
+          taps, stride);
+    if (op.getLow()[i] >= taps || op.getHigh()[i] < 0)
+      return llvm::formatv("{0} needs padding from 0 to kernel_size - 1 = {1}, "
+                           "and this crops {2} before and {3} after",
+                           kKernel, taps - 1, taps - 1 - op.getLow()[i],
+                           taps - 1 - op.getHigh()[i]);
   }
-  return true;
+  return findTypeMisfit(kKernel, filter);
 }
 
 namespace {
@@ -157,10 +180,14 @@ private:
 struct LowerTransposedConvolutions
     : impl::LowerTransposedConvolutionsBase<LowerTransposedConvolutions> {
   void runOnOperation() override {
-    getOperation().walk([](ConvolutionOp op) {
+    Declines declines(getOperation());
+    getOperation().walk([&](ConvolutionOp op) {
+      if (areOnes(op.getInputDilations()))
+        return;
+      if (std::string misfit = findSplitMisfit(op); !misfit.empty())
+        return declines.add(op.getLoc(), "transposed convolution", misfit);
       ImplicitLocOpBuilder b(op.getLoc(), op);
-      if (canSplit(op))
-        replaceOp(b, op, Splitter(b, op).split());
+      replaceOp(b, op, Splitter(b, op).split());
     });
   }
 };

@@ -1,4 +1,5 @@
-// From the handed-over program to fused kernels. Nothing here knows the target.
+// From the handed-over program to fused kernels. These passes know no chip, but
+// the pipeline's option `gpu` adds one of them and sets options of three.
 
 include "mlir/Pass/PassBase.td"
 
@@ -33,7 +34,7 @@ def LowerControlFlow : GraphPass<"lower-control-flow"> {
   }];
 }
 
-def LowerDots : GraphPass<"lower-dots"> {
+def LowerDots : GraphPass<"lower-dots", "::mlir::ModuleOp"> {
   let summary = "Turn dots into matmuls, or reductions where not f32";
   let description = [{
     Transposes and reshapes bring the operands to `[b.., m.., k]` and
@@ -41,7 +42,8 @@ def LowerDots : GraphPass<"lower-dots"> {
   }];
 }
 
-def LowerTransposedConvolutions : GraphPass<"lower-transposed-convolutions"> {
+def LowerTransposedConvolutions
+    : GraphPass<"lower-transposed-convolutions", "::mlir::ModuleOp"> {
   let summary = "Compute strided transposed convolutions without their zeros";
   let description = [{
     Output pixels that are equal modulo the stride use the same taps. Each such
@@ -50,7 +52,7 @@ def LowerTransposedConvolutions : GraphPass<"lower-transposed-convolutions"> {
   }];
 }
 
-def LowerConvolutions : GraphPass<"lower-convolutions"> {
+def LowerConvolutions : GraphPass<"lower-convolutions", "::mlir::ModuleOp"> {
   let summary = "Turn convolutions into channels-last ones between transposes";
   let description = [{
     A zero pad of the input joins the convolution's own padding. Convolutions
@@ -68,10 +70,16 @@ def LowerPools : GraphPass<"lower-pools"> {
 
 def LowerGathers : GraphPass<"lower-gathers"> {
   let summary = "Turn gathers into maps that read at a clamped index";
+  let description = [{
+    StableHLO clamps each start, so that the slice lies inside its source.
+  }];
 }
 
 def LowerSorts : GraphPass<"lower-sorts"> {
   let summary = "Turn sorts into an argsort and maps that read in its order";
+  let description = [{
+    Only the inputs that the comparison reads are the argsort's keys.
+  }];
 }
 
 def ResolveSizes : GraphPass<"resolve-sizes"> {
@@ -145,6 +153,9 @@ def EmulateHalfPrecision : GraphPass<"emulate-half-precision"> {
 
 def VerifyGraph : GraphPass<"verify-graph"> {
   let summary = "Report every op and type that kernels cannot be made of";
+  let description = [{
+    Ops that come from one op of the model give one error, which names it.
+  }];
 }
 
 def FormKernels : GraphPass<"form-kernels"> {

@@ -20,8 +20,9 @@ TileScheduleAttr selectTiles(Operation *root, TargetAttr target);
 
 WinogradScheduleAttr selectWinograd(ConvOp op, TargetAttr target);
 
-/// True if `selectWinograd` should be clearly faster than `selectTiles`.
-bool prefersWinograd(ConvOp op, TargetAttr target);
+/// Nothing if `selectWinograd` should be clearly faster than `selectTiles`, and
+/// else the estimate that says otherwise.
+std::string findWinogradLoss(ConvOp op, TargetAttr target);
 
 RowScheduleAttr selectRows(Operation *root, TargetAttr target);
 

@@ -12,6 +12,9 @@ class SchedulePass<string flag> : Pass<"lowering-" # flag, "::mlir::ModuleOp"> {
 
 def AttachTarget : SchedulePass<"attach-target"> {
   let summary = "Record the target and its vector registers on the module";
+  let description = [{
+    The passes that choose schedules and emit code read it from there.
+  }];
   let options = [
     Option<"triple", "triple", "std::string", "",
            "The target triple; with none, the target is this machine">,
@@ -43,6 +46,10 @@ def PackPanels : SchedulePass<"pack-panels"> {
 
 def OutlineKernels : SchedulePass<"outline-kernels"> {
   let summary = "Turn kernels into calls of functions, shared where equal";
+  let description = [{
+    A function's name ends in a hash of its body and its schedule. A
+    `lowering.external` becomes a call of a declaration.
+  }];
 }
 
 def HoistConstants : SchedulePass<"hoist-constants"> {
@@ -58,5 +65,14 @@ def PredictCapacities : SchedulePass<"predict-capacities"> {
   let description = [{
     Where the trip count and the sizes follow from scalars alone, a copy of the
     loop without its kernels runs first. The real one then never moves a buffer.
+  }];
+}
+
+def ReportDeclines : SchedulePass<"report-declines"> {
+  let summary = "Say in remarks why ops did not get a fast kernel";
+  let description = [{
+    A pass that declines such a kernel adds the op's location, its name and the
+    reason to the module's `lowering.declined`, which `lowering explain` reads.
+    This pass shows that list, and is in no pipeline.
   }];
 }

@@ -3,6 +3,7 @@
 #include "schedule/Defaults.h"
 #include "schedule/Overrides.h"
 #include "support/Constants.h"
+#include "support/Declines.h"
 #include "support/Kernels.h"
 #include "support/Schedules.h"
 #include "support/Target.h"
@@ -13,23 +14,38 @@ namespace mlir::lowering {
 #define GEN_PASS_DEF_SELECTSCHEDULES
 #include "schedule/Passes.h.inc"
 
-static StringRef selectAlgorithm(Operation *root, Constants &constants,
-                                 TargetAttr target) {
-  SmallVector<StringRef> algorithms = getAlgorithms(root, isGpu(target));
-  StringRef transpose = isGpu(target)
-                            ? StringRef(SquareScheduleAttr::getMnemonic())
-                            : TransposeScheduleAttr::getMnemonic();
-  if (llvm::is_contained(algorithms, transpose) &&
-      prefersTranspose(root, target))
-    return transpose;
-  StringRef winograd = WinogradScheduleAttr::getMnemonic();
-  if (llvm::is_contained(algorithms, winograd)) {
-    // A filter that changes would have to be transformed at every call.
-    auto conv = cast<ConvOp>(root);
-    if (constants.contains(conv.getFilter()) && prefersWinograd(conv, target))
-      return winograd;
+/// Why a 3 by 3 convolution is better computed directly, or nothing.
+static std::string findWinogradObstacle(ConvOp op, Constants &constants,
+                                        TargetAttr target) {
+  if (std::string misfit = findWinogradMisfit(op); !misfit.empty())
+    return misfit;
+  // A filter that changes would have to be transformed at every call.
+  if (!constants.contains(op.getFilter()))
+    return "Winograd's method needs a constant weight, and this one depends on "
+           "an input";
+  return findWinogradLoss(op, target);
+}
+
+static StringRef selectAlgorithm(KernelOp kernel, Operation *root,
+                                 Constants &constants, TargetAttr target,
+                                 Declines &declines) {
+  if (isMapOfMatrices(root) && prefersTranspose(root, target)) {
+    std::string misfit = findTransposeMisfit(root);
+    if (misfit.empty())
+      return isGpu(target) ? StringRef(SquareScheduleAttr::getMnemonic())
+                           : TransposeScheduleAttr::getMnemonic();
+    // Work on weights runs once, so its speed is of no interest.
+    if (!constants.contains(kernel.getResult(0)))
+      declines.add(root->getLoc(), "transpose", misfit);
   }
-  return algorithms.front();
+  if (!isGpu(target) && isThreeByThree(root)) {
+    std::string obstacle =
+        findWinogradObstacle(cast<ConvOp>(root), constants, target);
+    if (obstacle.empty())
+      return WinogradScheduleAttr::getMnemonic();
+    declines.add(root->getLoc(), "convolution", obstacle);
+  }
+  return getAlgorithms(root, isGpu(target)).front();
 }
 
 static Attribute selectDefault(Operation *root, StringRef algorithm,
@@ -53,10 +69,16 @@ static Attribute selectDefault(Operation *root, StringRef algorithm,
 
 /// Null after an error.
 static Attribute selectSchedule(KernelOp kernel, DictionaryAttr changes,
-                                Constants &constants, TargetAttr target) {
+                                Constants &constants, TargetAttr target,
+                                Declines &declines) {
   Operation *root = getRoot(kernel.getBody().front());
   SmallVector<StringRef> algorithms = getAlgorithms(root, isGpu(target));
-  StringRef algorithm = selectAlgorithm(root, constants, target);
+  Attribute chosen = changes ? changes.get(kAlgorithmField) : Attribute();
+  StringRef algorithm;
+  if (!chosen)
+    algorithm = selectAlgorithm(kernel, root, constants, target, declines);
+  else if (auto name = dyn_cast<StringAttr>(chosen))
+    algorithm = name.strref();
   if (!changes)
     return selectDefault(root, algorithm, constants, target);
 
@@ -64,9 +86,6 @@ static Attribute selectSchedule(KernelOp kernel, DictionaryAttr changes,
     return emitError(kernel.getLoc()) << "the schedule for the kernel "
                                       << kernel.getName() << " is illegal: ";
   };
-  if (Attribute chosen = changes.get(kAlgorithmField))
-    algorithm =
-        isa<StringAttr>(chosen) ? cast<StringAttr>(chosen).strref() : "";
   if (!llvm::is_contained(algorithms, algorithm)) {
     refuse() << "its algorithm must be " << llvm::join(algorithms, " or ");
     return {};
@@ -92,20 +111,21 @@ struct SelectSchedules : impl::SelectSchedulesBase<SelectSchedules> {
         overrides.empty() ? Overrides() : readOverrides(overrides, *target);
     if (failed(chosen))
       return signalPassFailure();
+    Declines declines(getOperation());
     for (auto function : getOperation().getOps<func::FuncOp>())
       if (!function.isExternal())
-        scheduleKernels(function, *chosen, *target);
+        scheduleKernels(function, *chosen, *target, declines);
   }
 
   void scheduleKernels(func::FuncOp function, const Overrides &chosen,
-                       TargetAttr target) {
+                       TargetAttr target, Declines &declines) {
     Constants constants(function);
     function.walk([&](KernelOp kernel) {
       if (kernel.getSchedule())
         return;
       DictionaryAttr changes = chosen.lookup(kernel.getStructure());
       if (Attribute schedule =
-              selectSchedule(kernel, changes, constants, target))
+              selectSchedule(kernel, changes, constants, target, declines))
         kernel.setScheduleAttr(schedule);
       else
         signalPassFailure();

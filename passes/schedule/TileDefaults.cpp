@@ -6,6 +6,7 @@
 #include "support/Kernels.h"
 #include "support/Sizes.h"
 #include "support/Target.h"
+#include "llvm/Support/FormatVariadic.h"
 
 namespace mlir::lowering {
 
@@ -216,13 +217,19 @@ WinogradScheduleAttr selectWinograd(ConvOp op, TargetAttr target) {
   return estimateWinograd(op, target).schedule;
 }
 
-bool prefersWinograd(ConvOp op, TargetAttr target) {
+std::string findWinogradLoss(ConvOp op, TargetAttr target) {
+  constexpr double kLargestShare = 0.8;
   Product product = describeProduct(op);
   if (op.getType().isDynamicDim(0))
     product.rows = countElements(op.getType().getShape().slice(1, 2));
   double direct = addStreaming(
       estimateCycles(product, selectShape(product, target), target), product);
-  return estimateWinograd(op, target).cycles < 0.8 * direct;
+  double cycles = estimateWinograd(op, target).cycles;
+  if (cycles < kLargestShare * direct)
+    return "";
+  return llvm::formatv("Winograd's method must take under {0:P0} of the direct "
+                       "method's time, and here is estimated at {1:P0}",
+                       kLargestShare, cycles / direct);
 }
 
 } // namespace mlir::lowering

@@ -91,11 +91,13 @@ Value createCast(ImplicitLocOpBuilder &b, Value tensor, RankedTensorType type);
 void replaceOp(ImplicitLocOpBuilder &b, Operation *op, Value value);
 
 /// Replaces each `Op` in `root`, in order, by the value that `lower` builds.
-template <typename Op>
-void lowerEach(Operation *root, Value (*lower)(ImplicitLocOpBuilder &, Op)) {
+template <typename Op, typename... Context>
+void lowerEach(Operation *root,
+               Value (*lower)(ImplicitLocOpBuilder &, Op, Context &...),
+               Context &...context) {
   root->walk([&](Op op) {
     ImplicitLocOpBuilder b(op.getLoc(), op);
-    replaceOp(b, op, lower(b, op));
+    replaceOp(b, op, lower(b, op, context...));
   });
 }
 

@@ -1,5 +1,6 @@
 #include "support/Schedules.h"
 
+#include "support/Declines.h"
 #include "support/GpuSchedules.h"
 #include "support/HalfPrecision.h"
 #include "support/Kernels.h"
@@ -10,20 +11,41 @@
 
 namespace mlir::lowering {
 
-static bool fitsWinograd(Operation *root) {
+bool isThreeByThree(Operation *root) {
   auto conv = dyn_cast<ConvOp>(root);
-  if (!conv || conv.getStrides() != ArrayRef<int64_t>{1, 1} ||
-      conv.getDilations() != conv.getStrides())
-    return false;
-  ArrayRef<int64_t> filter = conv.getFilter().getType().getShape();
-  return filter.front() == 1 &&
-         filter.drop_back(2).take_back(2) == ArrayRef<int64_t>{3, 3};
+  return conv && conv.getStrides().size() == 2 &&
+         conv.getFilter().getType().getShape().drop_back(2).take_back(2) ==
+             ArrayRef<int64_t>{3, 3};
+}
+
+std::string findWinogradMisfit(ConvOp op) {
+  auto refuse = [](StringRef name, const std::string &value) -> std::string {
+    return llvm::formatv("Winograd's method takes {0}=1, and this has {0}={1}",
+                         name, value);
+  };
+  if (op.getStrides() != ArrayRef<int64_t>{1, 1})
+    return refuse("stride", describeSizes(op.getStrides()));
+  if (op.getDilations() != ArrayRef<int64_t>{1, 1})
+    return refuse("dilation", describeSizes(op.getDilations()));
+  int64_t groups = op.getFilter().getType().getDimSize(0);
+  return groups == 1 ? "" : refuse("groups", std::to_string(groups));
+}
+
+static bool fitsWinograd(Operation *root) {
+  return isThreeByThree(root) && findWinogradMisfit(cast<ConvOp>(root)).empty();
+}
+
+bool isMapOfMatrices(Operation *root) {
+  return !isRoot(root) && root->getNumResults() == 1 &&
+         typeOf(root->getResult(0)).getRank() > 1;
+}
+
+std::string findTransposeMisfit(Operation *map) {
+  return findTypeMisfit("the transposing kernel", map->getResult(0).getType());
 }
 
 static bool fitsTranspose(Operation *root) {
-  RankedTensorType type = typeOf(root->getResult(0));
-  return !isRoot(root) && root->getNumResults() == 1 && type.getRank() > 1 &&
-         type.getElementType().isF32();
+  return isMapOfMatrices(root) && findTransposeMisfit(root).empty();
 }
 
 static SmallVector<StringRef> getGpuAlgorithms(Operation *root) {

@@ -13,6 +13,18 @@ constexpr llvm::StringLiteral kAlgorithmField = "algorithm";
 /// The algorithms that can compute `root`, the most general first.
 SmallVector<StringRef> getAlgorithms(Operation *root, bool onGpu);
 
+/// True for a convolution with a window of 3 by 3.
+bool isThreeByThree(Operation *root);
+
+/// Why Winograd's method cannot compute such a convolution, or nothing.
+std::string findWinogradMisfit(ConvOp op);
+
+/// True for a map to one tensor that has two or more dimensions.
+bool isMapOfMatrices(Operation *root);
+
+/// Why such a map cannot be transposed in squares, or nothing.
+std::string findTransposeMisfit(Operation *map);
+
 /// The register tile of `schedule`, or null if it has none.
 TileScheduleAttr getTiles(Attribute schedule);
 

@@ -40,11 +40,11 @@ struct GraphFlags : PassPipelineOptions<GraphFlags> {
 static void buildGraphPipeline(OpPassManager &module, const GraphFlags &flags) {
   module.addPass(createExpandComposites({/*halfPrecision=*/flags.gpu}));
   module.addPass(createSymbolDCEPass());
+  module.addNestedPass<func::FuncOp>(createLowerControlFlow());
+  module.addPass(createLowerDots());
+  module.addPass(createLowerTransposedConvolutions());
+  module.addPass(createLowerConvolutions());
   OpPassManager &function = module.nest<func::FuncOp>();
-  function.addPass(createLowerControlFlow());
-  function.addPass(createLowerDots());
-  function.addPass(createLowerTransposedConvolutions());
-  function.addPass(createLowerConvolutions());
   function.addPass(createLowerPools());
   function.addPass(createLowerGathers());
   function.addPass(createLowerSorts());
