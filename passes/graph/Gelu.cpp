@@ -41,7 +41,8 @@ static Value createShallowPolynomial(ImplicitLocOpBuilder &b, Value x,
   return terms.front();
 }
 
-/// For exponents whose power is a normal number.
+/// For exponents whose power is a normal number. That spares the clamps, the
+/// two-step reduction and the two-step scaling of `exp` in cpu/LowerMath.cpp.
 static Value createPowerOfTwo(ImplicitLocOpBuilder &b, Value exponent) {
   // Adding this rounds to a whole number, and leaves it in the low bits.
   Value shifter = createFloat(b, b.getF32Type(), 0x1.8p23);
