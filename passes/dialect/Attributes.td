@@ -1,3 +1,5 @@
+// The target, and the schedules that say how a kernel runs on it.
+
 #ifndef LOWERING_ATTRIBUTES_TD
 #define LOWERING_ATTRIBUTES_TD
 
@@ -51,6 +53,10 @@ def Lowering_LoopScheduleAttr : Lowering_Attr<"LoopSchedule", "loops"> {
 
 def Lowering_RowScheduleAttr : Lowering_Attr<"RowSchedule", "rows"> {
   let summary = "Several passes over each row, for softmax and the norms";
+  let description = [{
+    A task covers `rows_per_task` rows, and each pass handles `lanes` elements
+    at a time.
+  }];
   let parameters = (ins "int64_t":$rows_per_task, "int64_t":$lanes);
   let genVerifyDecl = 1;
 }
@@ -167,9 +173,10 @@ def Lowering_AnySchedule : AnyAttrOf<[
   Lowering_TileScheduleAttr, Lowering_WinogradScheduleAttr,
   Lowering_TransposeScheduleAttr, Lowering_ThreadScheduleAttr,
   Lowering_BlockScheduleAttr, Lowering_SquareScheduleAttr
-]>;
+], "a schedule">;
 
-def Lowering_Interpolation : I32EnumAttr<"Interpolation", "how to resize", [
+def Lowering_Interpolation : I32EnumAttr<"Interpolation",
+    "`nearest`, `nearest_exact`, `linear` or `cubic`", [
   I32EnumAttrCase<"Nearest", 0, "nearest">,
   I32EnumAttrCase<"NearestExact", 1, "nearest_exact">,
   I32EnumAttrCase<"Linear", 2, "linear">,

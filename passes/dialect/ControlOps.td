@@ -7,6 +7,10 @@ include "dialect/Dialect.td"
 
 def Lowering_YieldOp : Lowering_Op<"yield", [Pure, Terminator]> {
   let summary = "Ends a region of this dialect";
+  let description = [{
+    Its operands are what the enclosing op asks of its body: the results of a
+    kernel, the next values of a loop, or the value of a function of scalars.
+  }];
   let arguments = (ins Variadic<AnyType>:$values);
   let assemblyFormat = "attr-dict ($values^ `:` type($values))?";
 }

@@ -27,6 +27,9 @@ def Lowering_LaunchOp : Lowering_Op<"launch"> {
 
 def Lowering_ScratchOp : Lowering_Op<"scratch"> {
   let summary = "Device memory that passes from one launch of a kernel to the next";
+  let description = [{
+    It has `count` elements, such as the partial sums of a split reduction.
+  }];
   let arguments = (ins Index:$count);
   let results = (outs AnyMemRef:$buffer);
   let assemblyFormat = "$count attr-dict `:` type($buffer)";
@@ -34,12 +37,19 @@ def Lowering_ScratchOp : Lowering_Op<"scratch"> {
 
 def Lowering_LimitOp : Lowering_Op<"limit"> {
   let summary = "Ends the call unless a device function can hold `index`";
+  let description = [{
+    A device's indices have 32 bits, and the host's have 64.
+  }];
   let arguments = (ins Index:$index);
   let assemblyFormat = "$index attr-dict";
 }
 
 def Lowering_ExpectOp : Lowering_Op<"expect"> {
   let summary = "A `lowering.assert` of a byte on the device, which does not wait";
+  let description = [{
+    The call ends with `message` if the byte at `offset` is zero. The runtime
+    reads it later, so that launches go on meanwhile.
+  }];
   let arguments = (ins MemRefOf<[I8]>:$buffer, Index:$offset, StrAttr:$message);
   let assemblyFormat =
       "$buffer `[` $offset `]` `,` $message attr-dict `:` type($buffer)";

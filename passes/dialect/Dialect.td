@@ -8,18 +8,35 @@ def Lowering_Dialect : Dialect {
   let name = "lowering";
   let cppNamespace = "::mlir::lowering";
   let summary = "What `linalg.generic` cannot say, from hand-over to kernels";
+  let description = [{
+    The graph is made of these ops and of upstream's `linalg.generic`, `scf.if`,
+    `arith` and `tensor`. An op with `sizes` takes one index for each dynamic
+    dimension of its result, so that no pass has to infer a shape.
+
+    These attributes annotate other ops:
+
+    | Attribute | On | Says |
+    |---|---|---|
+    | `lowering.constant` | An argument | It is a weight, whose value is known before the first call. |
+    | `lowering.shape` | An argument | Its sizes, in terms of symbols that all arguments share. |
+    | `lowering.label` | `linalg.generic` | What to call a kernel that is built around it. |
+    | `lowering.half` | A matmul, convolution or attention | The 16-bit float type of its factors, which may be stored as i16. |
+    | `lowering.slope` | `tensor.extract` | Its last index rises by about this much with each step of the last loop, and its others do not change. It is only a hint. |
+    | `lowering.declined` | The module | Why ops did not get a fast kernel: a `location`, an `op` and a `reason` for each. |
+    | `lowering.target` | The module | The `#lowering.target` that it is scheduled for. |
+    | `lowering.manifest` | The module | What a caller of the library must know. |
+    | `lowering.schedule` | A kernel's function | Its schedule. |
+    | `lowering.structure` | A kernel's function | The hash by which a schedule file names it. |
+    | `lowering.symbol`, `lowering.failure` | The declaration of a linked kernel | The same as in `lowering.external`. |
+    | `lowering.site` | `lowering.call` | Its position among the manifest's calls. |
+    | `lowering.poll` | `scf.for` | After how many iterations it asks whether the call has been interrupted. |
+  }];
   let useDefaultAttributePrinterParser = 1;
   let discardableAttrs = (ins
-    // On an argument: a weight, whose value is known before the first call.
     "::mlir::UnitAttr":$constant,
-    // On an argument: its sizes in terms of symbols that all arguments share.
     "::mlir::AffineMapAttr":$shape,
-    // On a `linalg.generic`: what to call a kernel that is built around it.
     "::mlir::StringAttr":$label,
-    // On a product: the type of its factors, which may be stored as i16.
     "::mlir::TypeAttr":$half,
-    // On a `tensor.extract`: a hint that its last index rises by about this much
-    // with each step of the last loop, and that its others do not change.
     "::mlir::FloatAttr":$slope
   );
 }

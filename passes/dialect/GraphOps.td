@@ -14,6 +14,10 @@ def Lowering_BindSizesOp : Lowering_SizedOp<"bind_sizes",
     [AllTypesMatch<["source", "result"]>]> {
   let summary = "Names the dynamic sizes of an argument, or of what a loop or a "
                 "branch gives";
+  let description = [{
+    It computes nothing. Later ops find the sizes here, and need not ask the
+    tensor.
+  }];
   let assemblyFormat = "$source" # sizesSyntax # "type($result)";
   let hasVerifier = 0;
   let hasFolder = 1;
@@ -23,6 +27,9 @@ def Lowering_BarrierOp : Lowering_SizedOp<"barrier",
     (ins AnyRankedTensor:$source), "$source",
     [AllTypesMatch<["source", "result"]>]> {
   let summary = "Has a tensor stored as it is: no layout or fusion passes this";
+  let description = [{
+    It is removed once the kernels are formed.
+  }];
   let hasVerifier = 0;
 }
 
@@ -30,6 +37,9 @@ def Lowering_ReshapeOp : Lowering_SizedOp<"reshape",
     (ins AnyRankedTensor:$source), "$source",
     [AllElementTypesMatch<["source", "result"]>]> {
   let summary = "The same elements in the same order, with another shape";
+  let description = [{
+    A reshape of a tensor that is in memory copies nothing.
+  }];
   let hasFolder = 1;
 }
 
@@ -39,6 +49,9 @@ def Lowering_SliceOp : Lowering_SizedOp<"slice",
     "$source `from` `[` $offsets `]` `by` `[` $strides `]`",
     [AttrSizedOperandSegments, AllRanksMatch<["source", "result"]>]> {
   let summary = "`result[i] = source[offset + i * stride]` in each dimension";
+  let description = [{
+    The result's type and `sizes` say how many elements it takes.
+  }];
   let assemblyFormat = "$source `from` `[` $offsets `]` `by` `[` $strides `]`"
       # sizesSyntax # "type($source) `->` type($result)";
 }
@@ -60,6 +73,10 @@ def Lowering_ConcatOp : Lowering_SizedOp<"concat",
     (ins Variadic<AnyRankedTensor>:$inputs, I64Attr:$axis),
     "$inputs `along` $axis", [AttrSizedOperandSegments]> {
   let summary = "Joins tensors along one dimension";
+  let description = [{
+    The inputs agree in every other dimension. Its kernel computes each straight
+    into its place.
+  }];
 }
 
 def Lowering_ResizeOp : Lowering_SizedOp<"resize",
@@ -138,6 +155,9 @@ def Lowering_SoftmaxOp : Lowering_SizedOp<"softmax",
     (ins F32RankedTensor:$source, UnitAttr:$log), "$source",
     [AllRanksMatch<["source", "result"]>]> {
   let summary = "Softmax, or its logarithm, along the last dimension";
+  let description = [{
+    Each row's maximum is subtracted first, so that `exp` cannot overflow.
+  }];
 }
 
 def Lowering_NormalizeOp : Lowering_SizedOp<"normalize",
@@ -185,6 +205,10 @@ def Lowering_ArgsortOp : Lowering_ScalarRegionOp<"argsort",
 
 def Lowering_AssertOp : Lowering_Op<"assert", [MemoryEffects<[MemWrite]>]> {
   let summary = "Ends the call with `message` unless `condition` holds";
+  let description = [{
+    The manifest lists the messages, and the status that the call returns
+    selects one.
+  }];
   let arguments = (ins I1:$condition, StrAttr:$message);
   let assemblyFormat = "$condition `,` $message attr-dict";
 }

@@ -15,6 +15,10 @@ class Lowering_HandoverOp<string mnemonic> : Lowering_Op<mnemonic, [Pure]> {
 
 def Lowering_CompositeOp : Lowering_Op<"composite"> {
   let summary = "A `stablehlo.composite` that the target claims";
+  let description = [{
+    `settings` are its `composite_attributes`, and `decomposition` is the
+    function that computes it with other ops.
+  }];
   let arguments = (ins
     Variadic<AnyRankedTensor>:$inputs,
     StrAttr:$name,
@@ -31,6 +35,10 @@ def Lowering_CompositeOp : Lowering_Op<"composite"> {
 
 def Lowering_DotOp : Lowering_HandoverOp<"dot"> {
   let summary = "`stablehlo.dot_general`";
+  let description = [{
+    The result has the batch dimensions, then the free ones of `lhs`, then those
+    of `rhs`. All three tensors have one element type.
+  }];
   let arguments = (ins
     AnyRankedTensor:$lhs,
     AnyRankedTensor:$rhs,
@@ -82,6 +90,10 @@ def Lowering_PoolOp : Lowering_HandoverOp<"pool"> {
 
 def Lowering_GatherOp : Lowering_HandoverOp<"gather"> {
   let summary = "`stablehlo.dynamic_gather` with signed indices";
+  let description = [{
+    The attributes are StableHLO's dimension numbers. A start is clamped so that
+    its slice lies inside `source`.
+  }];
   let arguments = (ins
     AnyRankedTensor:$source,
     AnyRankedTensor:$indices,
@@ -95,6 +107,10 @@ def Lowering_GatherOp : Lowering_HandoverOp<"gather"> {
 
 def Lowering_SortOp : Lowering_Op<"sort", [Pure]> {
   let summary = "`stablehlo.sort`, with a body that takes scalars";
+  let description = [{
+    The body takes two elements of each input, and says whether the first ones
+    come before the second ones. Equal elements keep their order.
+  }];
   let arguments = (ins Variadic<AnyRankedTensor>:$inputs, I64Attr:$axis);
   let results = (outs Variadic<AnyRankedTensor>:$outputs);
   let regions = (region SizedRegion<1>:$body);

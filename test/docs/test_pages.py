@@ -4,12 +4,24 @@ import subprocess
 import pytest
 from docs.pages import PAGES, ROOT
 
-from docs import pass_reference
+from docs import dialect_reference, pass_reference, tablegen
 from lowering.codegen.toolchain import find_tool
 
 
-def test_the_pass_reference_is_current():
-    assert pass_reference.PAGE.read_text() == pass_reference.render(), pass_reference.__doc__
+@pytest.mark.parametrize(
+    "reference", [pass_reference, dialect_reference], ids=["passes", "dialect"]
+)
+def test_the_generated_page_is_current(reference):
+    assert reference.PAGE.read_text() == reference.render(), "run `.venv/bin/python test/docs`"
+
+
+@pytest.mark.parametrize("phase", pass_reference.PHASES)
+def test_a_pass_has_one_name_for_its_file_and_its_flag(phase):
+    folder = tablegen.PASSES / phase
+    for record in tablegen.instances(tablegen.read_records(folder / "Passes.td"), "PassBase"):
+        name = record["!name"]
+        assert (folder / f"{name}.cpp").exists()
+        assert record["argument"] == "lowering" + re.sub(r"(?=[A-Z])", "-", name).lower()
 
 
 def test_the_pass_reference_has_every_pass():

@@ -100,3 +100,20 @@ module attributes {lowering.manifest = {checks = []}} {
 
 // expected-error @+1 {{the module has no manifest}}
 module {}
+
+// -----
+
+// EXAMPLE: --lowering-apply-abi --canonicalize --cse
+// A failed check returns its message's number, counted from 1.
+// CHECK: llvm.func @lowering_main(
+// CHECK: %[[STATUS:.*]] = llvm.mlir.constant(1 : i32)
+// CHECK: llvm.return %[[STATUS]]
+module attributes {lowering.manifest = {checks = ["n must be positive"]}} {
+  func.func @main(%n: index) {
+    %zero = arith.constant 0 : index
+    %ok = arith.cmpi sgt, %n, %zero : index
+    lowering.assert %ok, "n must be positive"
+    return
+  }
+}
+// EXAMPLE-END

@@ -1,5 +1,6 @@
 // RUN: lowering-opt %s --lowering-record-manifest --split-input-file --verify-diagnostics | FileCheck %s
 
+// EXAMPLE: --lowering-record-manifest
 // A repeated message is listed once, and a kernel that nothing calls is not listed.
 // CHECK: lowering.manifest = {checks = ["first", "second"], constants = [64, 3],
 // CHECK-SAME: kernels = [{calls = 2 : i64, function = "main", name = "step", target = "x86_64 x86-64-v3 256-bit"}],
@@ -19,6 +20,7 @@ module attributes {lowering.target = #lowering.target<triple = "x86_64-linux-gnu
   func.func private @step(tensor<2x8xf32>) -> tensor<2x8xf32>
   func.func private @unused(tensor<2x8xf32>) -> tensor<2x8xf32>
 }
+// EXAMPLE-END
 
 // -----
 

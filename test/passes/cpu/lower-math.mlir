@@ -10,6 +10,7 @@ func.func @polynomials(%x: vector<8xf32>) -> vector<8xf32> {
   return %2 : vector<8xf32>
 }
 
+// EXAMPLE: --lowering-lower-math
 // CHECK-LABEL: func @library_and_instructions
 func.func @library_and_instructions(%x: f32, %y: f64) -> (f32, f64) {
   // CHECK: call @sinf(
@@ -20,6 +21,7 @@ func.func @library_and_instructions(%x: f32, %y: f64) -> (f32, f64) {
   %2 = math.exp %y : f64
   return %1, %2 : f32, f64
 }
+// EXAMPLE-END
 
 // CHECK-LABEL: func @only_a_literal_bound_is_compared
 func.func @only_a_literal_bound_is_compared(%x: f32, %y: f32) -> f32 {

@@ -56,6 +56,7 @@ func.func @main(%x: !matrix) -> !matrix {
 
 !matrix = tensor<256x256xf32>
 
+// EXAMPLE: --lowering-attach-target='triple=x86_64-linux-gnu chip=x86-64-v3' --lowering-select-schedules --lowering-outline-kernels --lowering-cpu-pipeline --lowering-verify-performance
 func.func @main(%x: !matrix) -> (!matrix, tensor<65536xf32>) {
   // expected-error @+2 {{main copies a whole tensor}}
   // expected-error-re @+1 {{the kernel same_{{.*}} only copies a tensor}}
@@ -65,6 +66,7 @@ func.func @main(%x: !matrix) -> (!matrix, tensor<65536xf32>) {
   }
   return %x, %0 : !matrix, tensor<65536xf32>
 }
+// EXAMPLE-END
 
 // -----
 

@@ -1,5 +1,6 @@
 // RUN: lowering-opt %s --lowering-defer-checks | FileCheck %s
 
+// EXAMPLE: --lowering-defer-checks
 // CHECK-LABEL: func @only_checked
 // CHECK-NOT: memref.load
 // CHECK: lowering.expect %arg0[%arg1], "out of range"
@@ -11,6 +12,7 @@ func.func @only_checked(%flags: memref<?xi8>, %at: index) {
   lowering.assert %holds, "out of range"
   return
 }
+// EXAMPLE-END
 
 // The host waits for this one anyway.
 // CHECK-LABEL: func @also_used

@@ -1,4 +1,4 @@
-// RUN: lowering-opt %s --lowering-lower-to-nvvm | FileCheck %s --implicit-check-not=llvm.struct
+// RUN: lowering-opt %s --lowering-lower-to-nvvm --split-input-file | FileCheck %s --implicit-check-not=llvm.struct
 
 gpu.module @device {
   // CHECK: llvm.mlir.global external @{{.*}} {addr_space = 3 : i32, alignment = 16 : i64}
@@ -38,3 +38,21 @@ func.func @host(%x: f32) -> f32 {
   %y = math.tanh %x : f32
   return %y : f32
 }
+
+// -----
+
+// EXAMPLE: --lowering-lower-to-nvvm
+// CHECK-LABEL: llvm.func @in_place(%{{.*}}: !llvm.ptr)
+// CHECK: %[[VALUE:.*]] = llvm.load
+// CHECK: %[[TANH:.*]] = llvm.call @__nv_tanhf(%[[VALUE]])
+// CHECK: llvm.store %[[TANH]]
+gpu.module @device {
+  gpu.func @in_place(%x: memref<64xf32>) kernel {
+    %thread = gpu.thread_id x
+    %value = memref.load %x[%thread] : memref<64xf32>
+    %tanh = math.tanh %value : f32
+    memref.store %tanh, %x[%thread] : memref<64xf32>
+    gpu.return
+  }
+}
+// EXAMPLE-END

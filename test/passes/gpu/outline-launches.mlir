@@ -6,6 +6,7 @@
 // CHECK: arith.addi %[[N]], %[[N]]
 // CHECK: gpu.func @copy_1(%{{.*}} {llvm.noalias}) kernel
 
+// EXAMPLE: --lowering-outline-launches --cse
 // CHECK: func @copy(%[[X:[^:]*]]: {{.*}}, %[[Y:[^:]*]]: {{.*}}, %[[UNUSED:[^:]*]]: {{.*}}, %[[COUNT:[^:]*]]: index)
 // CHECK: lowering.launch "copy" blocks %[[COUNT]] threads 64 shared 256 "srw"(%[[COUNT]], %[[X]], %[[Y]])
 // CHECK: lowering.launch "copy_1" blocks %{{.*}} threads 64 shared 0 "w"(%[[Y]])
@@ -29,3 +30,4 @@ func.func @copy(%x: memref<?xf32>, %y: memref<?xf32>, %unused: memref<?xf32>, %n
   }
   return
 }
+// EXAMPLE-END

@@ -31,3 +31,18 @@ gpu.module @device {
     llvm.return
   }
 }
+
+// -----
+
+// EXAMPLE: --lowering-simulate-device --cse
+// CHECK: llvm.func internal @clears.code(%[[THREAD:.*]]: !llvm.ptr, %{{.*}}: !llvm.ptr)
+// CHECK: llvm.call %{{.*}}(%[[THREAD]], %[[AT:[0-9]+]],
+// CHECK-NEXT: llvm.store %{{.*}}, %[[AT]]
+gpu.module @device {
+  llvm.func @clears(%x: !llvm.ptr) attributes {nvvm.kernel} {
+    %zero = llvm.mlir.constant(0.0 : f32) : f32
+    llvm.store %zero, %x : f32, !llvm.ptr
+    llvm.return
+  }
+}
+// EXAMPLE-END

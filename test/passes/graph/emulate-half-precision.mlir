@@ -6,6 +6,7 @@
 
 #all = affine_map<(i) -> (i)>
 
+// EXAMPLE: --lowering-emulate-half-precision=native
 // CHECK-LABEL: func @adds(%{{.*}}: tensor<4xi16>) -> tensor<4xi16>
 func.func @adds(%x: tensor<4xbf16>) -> tensor<4xbf16> {
   // CHECK: arith.constant dense<16256> : tensor<4xi16>
@@ -24,6 +25,7 @@ func.func @adds(%x: tensor<4xbf16>) -> tensor<4xbf16> {
   } -> tensor<4xbf16>
   return %sum : tensor<4xbf16>
 }
+// EXAMPLE-END
 
 // Choosing between two values converts neither.
 // CHECK-LABEL: func @selects

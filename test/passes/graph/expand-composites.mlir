@@ -12,6 +12,7 @@ func.func @gelu(%x: tensor<8xf32>) -> tensor<8xf32> {
   return %1 : tensor<8xf32>
 }
 
+// EXAMPLE: --lowering-expand-composites
 // CHECK-LABEL: func @softmax
 func.func @softmax(%x: tensor<2x8xf32>) -> tensor<2x8xf32> {
   // CHECK: %[[PLAIN:.*]] = lowering.softmax %arg0 :
@@ -20,6 +21,7 @@ func.func @softmax(%x: tensor<2x8xf32>) -> tensor<2x8xf32> {
   %1 = lowering.composite "aten.log_softmax.int"(%0) body @absent {version = 1 : i32, settings = {dim = 1}} : (tensor<2x8xf32>) -> tensor<2x8xf32>
   return %1 : tensor<2x8xf32>
 }
+// EXAMPLE-END
 
 // CHECK-LABEL: func @layer_norm
 // CHECK: lowering.normalize {{.*}} {center, epsilon = 2.500000e-01 : f64} : (tensor<2x12xf32>)

@@ -1,5 +1,6 @@
 // RUN: lowering-opt %s --lowering-form-appends | FileCheck %s
 
+// EXAMPLE: --lowering-form-appends
 // CHECK-LABEL: func @appends
 // CHECK: %[[ROWS:.*]] = lowering.bind_sizes
 // CHECK: %[[END:.*]] = arith.index_cast %arg3
@@ -15,6 +16,7 @@ func.func @appends(%go: i1, %x: tensor<?x4xf32>, %added: tensor<4x4xf32>, %n: in
   }
   return %0 : tensor<?x4xf32>
 }
+// EXAMPLE-END
 
 // In both of these, the earlier elements move.
 // CHECK-LABEL: func @prepends

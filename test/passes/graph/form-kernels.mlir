@@ -7,6 +7,7 @@
 #by_column = {indexing_maps = [#id, affine_map<(i, j) -> (j)>, #id], iterator_types = ["parallel", "parallel"]}
 #vector = {indexing_maps = [affine_map<(i) -> (i)>, affine_map<(i) -> (i)>], iterator_types = ["parallel"]}
 
+// EXAMPLE: --lowering-form-kernels
 // The product is read twice, but both paths meet again.
 // CHECK-LABEL: func @epilogue
 // CHECK-NEXT: lowering.kernel "matmul_2x8"
@@ -30,6 +31,7 @@ func.func @epilogue(%x: tensor<2x4xf32>, %w: tensor<4x8xf32>) -> tensor<2x8xf32>
   } -> tensor<2x8xf32>
   return %z : tensor<2x8xf32>
 }
+// EXAMPLE-END
 
 // CHECK-LABEL: func @returned_product_has_no_epilogue
 // CHECK: lowering.kernel "matmul_2x8"

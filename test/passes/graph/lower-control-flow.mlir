@@ -1,5 +1,6 @@
 // RUN: lowering-opt %s --lowering-lower-control-flow | FileCheck %s
 
+// EXAMPLE: --lowering-lower-control-flow --cse
 // The condition is computed before the loop, and again on the next values.
 // CHECK-LABEL: func @loop
 // CHECK: %[[ENTERS:.*]] = arith.cmpi slt
@@ -24,6 +25,7 @@ func.func @loop(%start: tensor<i64>, %x: tensor<?xf32>, %end: i64, %n: index) ->
   }
   return %0#1 : tensor<?xf32>
 }
+// EXAMPLE-END
 
 // A 0-d tensor of floats is data, and stays a tensor.
 // CHECK-LABEL: func @branch

@@ -1,5 +1,6 @@
 // RUN: lowering-opt %s --lowering-lower-convolutions --split-input-file --verify-diagnostics --mlir-print-local-scope | FileCheck %s
 
+// EXAMPLE: --lowering-lower-convolutions
 // CHECK-LABEL: func @channels_last_between_transposes
 // CHECK: %[[X:.*]] = linalg.generic {{.*}} ins(%arg0 : tensor<1x4x10xf32>) outs(%{{.*}} : tensor<1x10x4xf32>)
 // CHECK-NOT: lowering.pad
@@ -11,6 +12,7 @@ func.func @channels_last_between_transposes(%x: tensor<1x4x10xf32>, %w: tensor<6
       : (tensor<1x4x10xf32>, tensor<6x4x3xf32>) -> tensor<1x6x5xf32>
   return %0 : tensor<1x6x5xf32>
 }
+// EXAMPLE-END
 
 // CHECK-LABEL: func @groups_lead_the_filter
 // CHECK: lowering.conv {{.*}} (tensor<1x10x8xf32>, tensor<2x3x4x5xf32>) -> tensor<1x8x10xf32>

@@ -10,6 +10,7 @@ func.func @batched(%a: tensor<2x3x4xf32>, %b: tensor<2x4x5xf32>) -> tensor<2x3x5
   return %0 : tensor<2x3x5xf32>
 }
 
+// EXAMPLE: --lowering-lower-dots
 // CHECK-LABEL: func @linear_transposes_its_weight
 // CHECK: %[[W:.*]] = linalg.generic {{.*}} ins(%arg1 : tensor<5x4xf32>) outs(%{{.*}} : tensor<4x5xf32>)
 // CHECK: lowering.matmul %arg0, %[[W]] {batch_rank = 0 : i64} {{.*}} -> tensor<2x3x5xf32>
@@ -18,6 +19,7 @@ func.func @linear_transposes_its_weight(%x: tensor<2x3x4xf32>, %w: tensor<5x4xf3
       : (tensor<2x3x4xf32>, tensor<5x4xf32>) -> tensor<2x3x5xf32>
   return %0 : tensor<2x3x5xf32>
 }
+// EXAMPLE-END
 
 // CHECK-LABEL: func @depths_and_columns_are_merged
 // CHECK: %[[PRODUCT:.*]] = lowering.matmul {{.*}} (tensor<2x12xf32>, tensor<12x30xf32>)

@@ -1,5 +1,6 @@
 // RUN: lowering-opt %s --lowering-lower-gathers --cse --mlir-print-local-scope | FileCheck %s
 
+// EXAMPLE: --lowering-lower-gathers --cse
 // The row is clamped to [0, 9]. The column, which no index moves, is not.
 // CHECK-LABEL: func @embedding
 // CHECK: linalg.generic {{.*}} ins(%arg1 : tensor<3xi64>) outs(%{{.*}} : tensor<3x8xf32>)
@@ -15,6 +16,7 @@ func.func @embedding(%table: tensor<10x8xf32>, %ids: tensor<3xi64>) -> tensor<3x
       : (tensor<10x8xf32>, tensor<3xi64>, index, index) -> tensor<3x8xf32>
   return %0 : tensor<3x8xf32>
 }
+// EXAMPLE-END
 
 // Each index is a pair, and a slice of 4 columns starts at column 4 at most.
 // CHECK-LABEL: func @slices

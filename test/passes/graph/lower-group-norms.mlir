@@ -1,5 +1,6 @@
 // RUN: lowering-opt %s --lowering-lower-group-norms | FileCheck %s --implicit-check-not=lowering.group_norm
 
+// EXAMPLE: --lowering-lower-group-norms
 // CHECK-LABEL: func @channels_first
 // CHECK: lowering.normalize {{.*}} -> tensor<1x2x60xf32>
 // CHECK-NOT: linalg.generic
@@ -7,6 +8,7 @@ func.func @channels_first(%x: tensor<1x6x4x5xf32>) -> tensor<1x6x4x5xf32> {
   %0 = lowering.group_norm %x {groups = 2, epsilon = 0.25} : (tensor<1x6x4x5xf32>) -> tensor<1x6x4x5xf32>
   return %0 : tensor<1x6x4x5xf32>
 }
+// EXAMPLE-END
 
 // Lines, then groups, for the mean and again for the variance.
 // CHECK-LABEL: func @channels_last

@@ -13,6 +13,7 @@ func.func @padded_max(%x: tensor<4x10xf32>, %init: tensor<f32>) -> tensor<4x5xf3
   return %0 : tensor<4x5xf32>
 }
 
+// EXAMPLE: --lowering-lower-pools
 // CHECK-LABEL: func @dilated_sum
 // CHECK-NOT: lowering.pad
 // CHECK: linalg.generic {{.*}} -> (d0 + d1 * 3)>
@@ -22,6 +23,7 @@ func.func @dilated_sum(%x: tensor<10xi32>, %init: tensor<i32>) -> tensor<7xi32> 
       low = array<i64: 0>, high = array<i64: 0>, dilations = array<i64: 3>} : (tensor<10xi32>, tensor<i32>) -> tensor<7xi32>
   return %0 : tensor<7xi32>
 }
+// EXAMPLE-END
 
 // An input that is shorter than the window has no windows, and not fewer than none.
 // CHECK-LABEL: func @dynamic

@@ -38,6 +38,7 @@ func.func @separated(%x: tensor<3x6x3xf32>) -> tensor<7x9x3xf32> {
   return %0 : tensor<7x9x3xf32>
 }
 
+// EXAMPLE: --lowering-lower-resizes --canonicalize
 // CHECK-LABEL: func @nearest_has_no_weights
 // CHECK-NOT: tensor<1x9xf32>
 // CHECK: "resize"
@@ -47,6 +48,7 @@ func.func @nearest_has_no_weights(%x: tensor<3x4xf32>) -> tensor<3x9xf32> {
   %0 = lowering.resize nearest %x {axes = array<i64: 1>, scales = array<f64: 0.0>} : (tensor<3x4xf32>) -> tensor<3x9xf32>
   return %0 : tensor<3x9xf32>
 }
+// EXAMPLE-END
 
 // CHECK-LABEL: func @dynamic
 // CHECK: tensor.empty(%arg1) : tensor<2x?xi32>

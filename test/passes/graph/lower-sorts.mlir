@@ -1,5 +1,6 @@
 // RUN: lowering-opt %s --lowering-lower-sorts | FileCheck %s --implicit-check-not=lowering.sort
 
+// EXAMPLE: --lowering-lower-sorts --cse
 // An input that the comparison does not read is no key.
 // CHECK-LABEL: func @by_first
 // CHECK: %[[ORDER:.*]] = lowering.argsort %arg0 along 1 : (tensor<2x9xf32>) -> tensor<2x9xi64>
@@ -16,3 +17,4 @@ func.func @by_first(%x: tensor<2x9xf32>, %y: tensor<2x9xi32>) -> (tensor<2x9xf32
   }
   return %0#0, %0#1 : tensor<2x9xf32>, tensor<2x9xi32>
 }
+// EXAMPLE-END

@@ -1,5 +1,6 @@
 // RUN: lowering-opt %s --lowering-lower-transposed-convolutions | FileCheck %s
 
+// EXAMPLE: --lowering-lower-transposed-convolutions --cse
 // Both phases have two taps, so one convolution has twice the channels.
 // CHECK-LABEL: func @equal_phases
 // CHECK: lowering.convolution {{.*}}input_dilations = array<i64: 1>{{.*}} tensor<2x4x12xf32>) -> tensor<1x6x12xf32>
@@ -12,6 +13,7 @@ func.func @equal_phases(%x: tensor<1x5x4xf32>, %w: tensor<4x4x6xf32>) -> tensor<
       : (tensor<1x5x4xf32>, tensor<4x4x6xf32>) -> tensor<1x10x6xf32>
   return %0 : tensor<1x10x6xf32>
 }
+// EXAMPLE-END
 
 // A tap of zero would turn an infinite input into NaN.
 // CHECK-LABEL: func @unequal_phases

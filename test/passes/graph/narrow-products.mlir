@@ -3,6 +3,7 @@
 #id = affine_map<(i, j) -> (i, j)>
 #map = {indexing_maps = [#id, #id], iterator_types = ["parallel", "parallel"]}
 
+// EXAMPLE: --lowering-narrow-products
 // CHECK-LABEL: func @widened
 // CHECK-NEXT: %[[FLAT:.*]] = lowering.reshape %arg0 {{.*}} -> tensor<8x2xf16>
 // CHECK-NEXT: lowering.matmul %arg0, %[[FLAT]] {{.*}}lowering.half = f16} {{.*}} -> tensor<2x2xf32>
@@ -17,6 +18,7 @@ func.func @widened(%x: tensor<2x8xf16>) -> tensor<2x2xf32> {
   %y = lowering.matmul %wide, %other {batch_rank = 0} : (tensor<2x8xf32>, tensor<8x2xf32>) -> tensor<2x2xf32>
   return %y : tensor<2x2xf32>
 }
+// EXAMPLE-END
 
 // Narrowing would round the other factor.
 // CHECK-LABEL: func @mixed

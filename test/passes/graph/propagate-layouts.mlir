@@ -6,6 +6,7 @@
 #transpose = {indexing_maps = [affine_map<(i, j) -> (j, i)>, #id], iterator_types = ["parallel", "parallel"]}
 #broadcast = {indexing_maps = [affine_map<(i, j) -> (j)>, #id], iterator_types = ["parallel", "parallel"]}
 
+// EXAMPLE: --lowering-propagate-layouts
 // CHECK-LABEL: func @transposes_cancel
 // CHECK-NOT: tensor<8x4xf32>
 // CHECK: %[[Y:.*]] = linalg.generic {{.*}} ins(%arg0 : tensor<4x8xf32>) outs(%{{.*}} : tensor<4x8xf32>)
@@ -31,6 +32,7 @@ func.func @transposes_cancel(%x: tensor<4x8xf32>) -> tensor<4x8xf32> {
   } -> tensor<4x8xf32>
   return %back : tensor<4x8xf32>
 }
+// EXAMPLE-END
 
 // CHECK-LABEL: func @broadcast_joins_its_user
 // CHECK-NOT: linalg.generic

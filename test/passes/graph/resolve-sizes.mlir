@@ -20,6 +20,7 @@ func.func @separate_symbols(%a: tensor<?xf32> {lowering.shape = affine_map<()[n,
   return %b : tensor<?xf32>
 }
 
+// EXAMPLE: --lowering-resolve-sizes
 // CHECK-LABEL: func @size_leaves_its_tensor
 // CHECK: %[[N:.*]] = tensor.dim %arg0
 // CHECK-NOT: tensor.
@@ -42,6 +43,7 @@ func.func @size_leaves_its_tensor(%x: tensor<?x4xf32>) -> tensor<?xf32> {
   %0 = lowering.reshape %x sizes[%size] : (tensor<?x4xf32>, index) -> tensor<?xf32>
   return %0 : tensor<?xf32>
 }
+// EXAMPLE-END
 
 // CHECK-LABEL: func @size_of_a_result
 // CHECK-NEXT: return %arg1

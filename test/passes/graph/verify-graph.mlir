@@ -10,6 +10,7 @@ func.func @accepted(%x: tensor<2x4xf32>, %bytes: tensor<4xi8>, %ok: tensor<i1>) 
 
 // -----
 
+// EXAMPLE: --lowering-verify-graph
 func.func @every_op_is_reported(%x: tensor<4xf32>, %half: tensor<4xf16>, %nibbles: tensor<4xi4>) {
   // expected-error @+1 {{no code for 'f16' values: convert them to float32}}
   %0 = lowering.reshape %half : (tensor<4xf16>) -> tensor<2x2xf16>
@@ -21,6 +22,7 @@ func.func @every_op_is_reported(%x: tensor<4xf32>, %half: tensor<4xf16>, %nibble
   %3 = lowering.resize nearest %x {axes = array<i64: 0>, scales = array<f64: 0.0>} : (tensor<4xf32>) -> tensor<8xf32>
   return
 }
+// EXAMPLE-END
 
 // -----
 

@@ -1,8 +1,10 @@
 // RUN: lowering-opt %s --lowering-plan-memory --cse | FileCheck %s
 // RUN: lowering-opt %s --lowering-plan-memory=separate-buffers | FileCheck %s --check-prefix=SEPARATE --implicit-check-not=memref.view
 
-func.func private @step(memref<?xf32>, memref<?xf32>)
 func.func private @count(memref<?xindex>)
+
+// EXAMPLE: --lowering-plan-memory --cse
+func.func private @step(memref<?xf32>, memref<?xf32>)
 
 // Of three tensors of 64 bytes, the first and the last are never live together.
 // CHECK-LABEL: func @reuses
@@ -24,6 +26,7 @@ func.func @reuses(%x: tensor<2x8xf32>) -> tensor<2x8xf32> {
   %3 = lowering.call @step(%2) : (tensor<2x8xf32>) -> tensor<2x8xf32>
   return %3 : tensor<2x8xf32>
 }
+// EXAMPLE-END
 
 // The caller owns each result, so none is in an arena or is an argument.
 // CHECK-LABEL: func @results

@@ -26,3 +26,7 @@ module {}
 
 // RUN: not lowering-opt %s --lowering-attach-target='triple=nvptx64-nvidia-cuda chip=sm_75' 2>&1 | FileCheck %s --check-prefix=OLD
 // OLD: error: no code can be generated for the GPU 'sm_75': use sm_80 or a later one
+
+// EXAMPLE: --lowering-attach-target='triple=x86_64-linux-gnu chip=x86-64-v3'
+module {}
+// EXAMPLE-END

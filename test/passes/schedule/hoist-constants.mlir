@@ -1,5 +1,6 @@
 // RUN: lowering-opt %s --lowering-hoist-constants --split-input-file --verify-diagnostics | FileCheck %s
 
+// EXAMPLE: --lowering-hoist-constants
 // A weight that main reads as it is passes through, and an unused one is dropped.
 // CHECK-LABEL: func @prepare
 // CHECK-NEXT: %[[A:.*]] = lowering.call @step(%arg0)
@@ -16,6 +17,7 @@ func.func @main(%w: tensor<2x8xf32> {lowering.constant}, %plain: tensor<2x8xf32>
   return %1, %plain, %2 : tensor<2x8xf32>, tensor<2x8xf32>, tensor<2x8xf32>
 }
 func.func private @step(tensor<2x8xf32>) -> tensor<2x8xf32>
+// EXAMPLE-END
 
 // -----
 

@@ -1,5 +1,6 @@
 // RUN: lowering-opt %s --lowering-outline-kernels | FileCheck %s --implicit-check-not=lowering.kernel
 
+// EXAMPLE: --lowering-outline-kernels
 func.func @main(%x: tensor<2x8xf32>) -> tensor<2x8xf32> {
   // CHECK: %[[A:.*]] = lowering.call @[[SHARED:softmax_[0-9a-f]+]](%arg0)
   %0 = lowering.kernel "softmax" : tensor<2x8xf32> {
@@ -19,6 +20,7 @@ func.func @main(%x: tensor<2x8xf32>) -> tensor<2x8xf32> {
   }
   return %2 : tensor<2x8xf32>
 }
+// EXAMPLE-END
 
 // CHECK: func private @[[SHARED]](
 // CHECK: lowering.softmax %arg0

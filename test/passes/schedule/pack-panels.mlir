@@ -2,6 +2,7 @@
 
 #tiles = #lowering.tiles<rows = 2, vectors = 2, lanes = 8, unroll = 1, tiles_per_task = 1>
 
+// EXAMPLE: --lowering-pack-panels
 // 20 columns fill two panels of 16, with zeros.
 // CHECK-LABEL: func @padded_panels
 // CHECK: %[[PANELS:.*]] = lowering.kernel "pack_2x64x16"
@@ -14,6 +15,7 @@ func.func @padded_panels(%x: tensor<4x64xf32>, %w: tensor<64x20xf32>) -> tensor<
   }
   return %0 : tensor<4x20xf32>
 }
+// EXAMPLE-END
 
 // CHECK-LABEL: func @already_packed
 // CHECK: lowering.matmul %arg0, %arg1

@@ -1,7 +1,9 @@
 // RUN: lowering-opt %s --lowering-predict-capacities | FileCheck %s
 
-func.func private @append() -> tensor<?xf32>
 func.func private @count() -> tensor<index>
+
+// EXAMPLE: --lowering-predict-capacities
+func.func private @append() -> tensor<?xf32>
 
 // CHECK-LABEL: func @foreseen
 // CHECK: %[[LAST:.*]] = lowering.loop %arg0(%c0) : (index) -> index
@@ -22,6 +24,7 @@ func.func @foreseen(%go: i1, %x: tensor<0xf32>, %end: index) -> tensor<?xf32> {
   }
   return %0#0 : tensor<?xf32>
 }
+// EXAMPLE-END
 
 // CHECK-LABEL: func @from_a_kernel
 // CHECK-NOT: capacities

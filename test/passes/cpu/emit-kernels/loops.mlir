@@ -3,6 +3,7 @@
 #id = affine_map<(i, j) -> (i, j)>
 #map = {indexing_maps = [#id, #id], iterator_types = ["parallel", "parallel"]}
 
+// EXAMPLE: --lowering-emit-kernels --canonicalize
 // CHECK-LABEL: func private @loops(
 // CHECK: lowering.parallel
 // CHECK: scf.for
@@ -20,6 +21,7 @@ func.func private @loops(%x: tensor<2x9xf32>) -> tensor<2x9xf32>
   } -> tensor<2x9xf32>
   return %y : tensor<2x9xf32>
 }
+// EXAMPLE-END
 
 // -----
 

@@ -2,6 +2,7 @@
 
 #id = affine_map<(i, j) -> (i, j)>
 
+// EXAMPLE: --lowering-attach-target='triple=nvptx64-nvidia-cuda chip=sm_80' --lowering-map-threads --cse
 // Thread t of block b takes the four elements from 4 * (128 * b + t).
 // CHECK-LABEL: func private @map(
 // CHECK: gpu.launch blocks({{.*}}) in (%{{.*}} = %c8{{.*}}) threads({{.*}}) in (%{{.*}} = %c128
@@ -20,6 +21,7 @@ func.func private @map(%x: tensor<64x64xf32>) -> tensor<64x64xf32>
   } -> tensor<64x64xf32>
   return %y : tensor<64x64xf32>
 }
+// EXAMPLE-END
 
 // The last block has threads to spare.
 // CHECK-LABEL: func private @ragged(

@@ -7,6 +7,7 @@
 #row_sums = {indexing_maps = [#id, affine_map<(i, j) -> (i)>], iterator_types = ["parallel", "reduction"]}
 #column_sums = {indexing_maps = [affine_map<(i, j) -> (j, i)>, affine_map<(i, j) -> (i)>], iterator_types = ["parallel", "reduction"]}
 
+// EXAMPLE: --lowering-attach-target='triple=x86_64-linux-gnu chip=x86-64-v3' --lowering-select-schedules
 // CHECK-LABEL: func @one_row
 // CHECK: #lowering.tiles<rows = 1, vectors = {{[0-9]+}}, lanes = [[LANES]],
 func.func @one_row(%x: tensor<1x64xf32>, %w: tensor<64x64xf32>) -> tensor<1x64xf32> {
@@ -16,6 +17,7 @@ func.func @one_row(%x: tensor<1x64xf32>, %w: tensor<64x64xf32>) -> tensor<1x64xf
   }
   return %0 : tensor<1x64xf32>
 }
+// EXAMPLE-END
 
 // CHECK-LABEL: func @given_schedule_stays
 // CHECK: #lowering.tiles<rows = 2, vectors = 2, lanes = 8, unroll = 1, tiles_per_task = 1>
