@@ -10,7 +10,7 @@ import textwrap
 
 from docs.pages import ROOT
 
-from lowering.toolchain import find_tool
+from lowering.codegen.toolchain import find_tool
 
 MOST_LINES = 45
 MARKED = re.compile(r"^// EXAMPLE: (.*)\n((?s:.*?))^// EXAMPLE-END\n", re.MULTILINE)
