@@ -5,31 +5,31 @@ TOO_LARGE = "cannot allocate memory for 2**31 elements along one dimension, or 2
 
 
 class Error(Exception):
-    """Base class of every failure that `lowering` reports."""
+    """Base class of every failure that `lowering` reports, but for a call's `MemoryError`."""
 
 
 class ExportError(Error):
-    """The model could not be captured, or is in a state that cannot be exported."""
+    """The model cannot be captured, needs `.eval()`, or has state that cannot be kept."""
 
 
 class UnsupportedError(Error):
-    """The program holds ops or types that cannot be lowered."""
+    """Ops or types cannot be lowered, or code cannot run on this machine. Ops are named by line."""
 
     # Each refused op of the `torch.export` graph, as (node name, op name, reason).
     ops: tuple[tuple[str, str, str], ...] = ()
 
 
 class ArgumentError(Error, ValueError):
-    """An argument does not fit what the function or the compiled model expects."""
+    """An argument, an option or a weight is wrong. This is also a `ValueError`."""
 
 
 class CheckError(Error):
-    """A run-time check in compiled code failed, such as an index out of bounds."""
+    """A check in compiled code failed, such as an index out of bounds. The next call works."""
 
 
 class FormatError(Error):
-    """A saved program or artifact cannot be opened."""
+    """A saved program, artifact or schedule file is damaged, too new, or built for another CPU."""
 
 
 class ToolError(Error):
-    """A native tool is missing, failed or crashed."""
+    """A native tool is missing or failed. A crash names a reproducer and the command to run it."""

@@ -1,4 +1,4 @@
-"""The back ends that users extend or configure. docs/backends.md is the guide."""
+"""The back ends that users extend or configure. docs/backends.md is the reference."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any, final
@@ -15,14 +15,34 @@ from lowering.program.data import ProgramData
 
 
 class Backend(BackendCore):
-    """Subclass this, and register it as an entry point in the group `lowering.targets`."""
+    """The base class of a target of your own. See docs/building-a-backend.md.
+
+    Attributes:
+        claims: A `Claim` for each composite or custom call to keep. Other composites are inlined,
+            at any depth, and other custom calls are refused.
+        takes_dynamic_shapes: If false, the default, `compile` gets only static programs.
+
+    Example:
+        >>> class Chip(lowering.Backend):
+        ...     claims = [lowering.Claim("aten.softmax.int")]
+        >>> program.for_target(Chip()).composites
+        []
+    """
 
     def rewrite(self, program: Program) -> Program:
-        """An equivalent program. This runs before the unclaimed composites are inlined."""
+        """Override this to return an equivalent program, with the same weights and signature.
+
+        Args:
+            program: The exported program, before any composite is inlined.
+        """
         return program
 
     def compile(self, program: Program) -> Runner:
-        """A function from `main`'s inputs to its results, with `program.weights` bound."""
+        """Override this to return a function from `main`'s inputs to a tensor or a list of them.
+
+        Args:
+            program: It has only claimed composites. The function binds its `weights`.
+        """
         return super().make_runner(program)
 
     @final
@@ -47,9 +67,15 @@ class _BuiltInBackend(NativeBackend, Backend):
 
 
 class CpuBackend(_BuiltInBackend):
-    """Generated code for `machine`, by default this one, that calls `kernels` where they apply.
+    """The `cpu` target, with C kernels and MLIR passes of your own. See docs/backends.md.
 
-    `passes` maps the library of each pass plug-in to a pipeline that runs on the `linalg` stage.
+    Args:
+        kernels: A `CKernel` for each composite or custom call that your code serves.
+        passes: For each pass plug-in's library, the pipeline to run on the `linalg` stage.
+        machine: The `Target` to build for. By default this machine.
+
+    Example:
+        >>> target = lowering.CpuBackend(passes={"libacme_passes.so": "acme-fold-clips"})
     """
 
     def __init__(
@@ -76,10 +102,16 @@ class CpuBackend(_BuiltInBackend):
 
 
 class CudaBackend(_BuiltInBackend):
-    """Generated code for the GPU `chip` and later ones.
+    """The `cuda` target, with its options. See docs/cuda.md.
 
-    `allow_tf32` lets float32 products round their operands to 10 bits, for the tensor cores.
-    `simulated` code runs the same kernels on this machine's CPU, and takes CPU tensors.
+    Args:
+        chip: The oldest GPU to run on, and the one that schedules are chosen for.
+        allow_tf32: Lets float32 products round their factors to 10 bits, and use tensor cores.
+            PyTorch's own flags are not read.
+        simulated: Builds the same kernels for the simulator, which takes CPU tensors.
+
+    Example:
+        >>> target = lowering.CudaBackend(chip="sm_90", allow_tf32=True)
     """
 
     def __init__(

@@ -16,38 +16,74 @@ from lowering.support.imports import large_imports
 
 
 class Program(ProgramData):
-    """What `lowering.export` returns. `str(program)` is its StableHLO."""
+    """An exported model. `str(program)` is StableHLO whose `main` takes weights, then inputs.
+
+    Attributes:
+        composites: Each use of a composite, with its `name`, `version` and `attributes`.
+        weights: A tensor for each name, in `main`'s order. They share the model's memory.
+
+    Example:
+        >>> list(program.weights), program.composites[0].name
+        (['0.weight', '0.bias'], 'aten.gelu.default')
+    """
 
     @classmethod
     def of(cls, data: ProgramData) -> "Program":
         return data if isinstance(data, cls) else cls(**vars(data))
 
     def explain(self, format: str = "table") -> str:
-        """What became of each op and which CPU kernel holds it, as "table", "json" or "html"."""
+        """Says what became of each op, and which CPU kernel holds it. See docs/explain.md.
+
+        Args:
+            format: `"table"`, `"json"` or `"html"`. Each gives a string.
+
+        Example:
+            >>> "aten.gelu.default" in program.explain("json")
+            True
+        """
         with large_imports():
             from lowering.tools.explanation import explain
         return explain(Compilation.of(self), format)
 
     def specialize(self, shapes: Mapping[str, Any] | Sequence[Any]) -> "Program":
-        """The static program for inputs of these shapes, with the same composites.
+        """Gives the static program for inputs of these shapes, with the same composites.
 
-        `shapes` has a shape for each tensor input in order, or for each dynamic one by name. A
-        tensor stands for its shape.
+        Args:
+            shapes: A list with a shape for each tensor input, or a dict with one for each dynamic
+                input, by the names that `repr(program)` shows. A tensor stands for its shape.
+
+        Example:
+            >>> batched = lowering.export(model, (x,), dynamic_shapes=({0: torch.export.Dim("n")},))
+            >>> batched.specialize({"input": (7, 4)})
+            <Program(input: float32[7, 4]), 2 weights, 1 composites>
         """
         with large_imports():
             from lowering.rewrites.programs import specialize
         return Program.of(specialize(self, shapes))
 
     def inline(self, keep: Iterable[Any] = ()) -> "Program":
-        """The program with every composite replaced by its body, but for those named in `keep`."""
+        """Gives the program with each composite replaced by its body, at any depth.
+
+        Args:
+            keep: The composites that stay: their names, or ops and classes as in `preserve`.
+
+        Example:
+            >>> program.inline().composites
+            []
+        """
         with large_imports():
             from lowering.rewrites.programs import inline
         return Program.of(inline(self, keep))
 
     def for_target(self, target: Any) -> "Program":
-        """The program with the composites that `target` takes, and every other one inlined.
+        """Gives the program with the composites that a back end claims, and the others inlined.
 
-        A vendor profile first rewrites ours into its own. `explain` says why it declines any.
+        Args:
+            target: A `Backend` or its name. A vendor's profile also renames the composites.
+
+        Example:
+            >>> program.for_target("tenstorrent").composites[0].name
+            'tenstorrent.gelu'
         """
         with large_imports():
             from lowering.backends.claiming import adapt
@@ -60,20 +96,29 @@ class Program(ProgramData):
         *,
         embed_weights: bool = False,
     ) -> bytes:
-        """The program as a portable artifact for the given StableHLO version, such as "1.15.0".
+        """Gives the program as the bytes of a portable StableHLO artifact. See docs/portable.md.
 
-        With `embed_weights`, the weights are constants and `main` takes only the state and the
-        inputs. With `path`, it is also written to that folder, beside its weights and signature.
+        Args:
+            version: A StableHLO version that the consumer reads. Composites need 0.19.0 or later.
+            path: A folder to write it to as well, beside its weights and its signature.
+            embed_weights: Makes the weights constants, so `main` takes only state and inputs.
 
-        With static inputs, a result whose size depends on data is a static buffer, and `main`
-        returns each such size after the results.
+        Example:
+            >>> artifact = program.portable("1.15.0", "for-xla")
         """
         with large_imports():
             from lowering.rewrites.programs import portable
         return portable(self, version, path, embed_weights)
 
     def save_test(self, path: str | os.PathLike[str]) -> None:
-        """Writes a lit test: one `.mlir` file with the program, its example and their results."""
+        """Writes the program, its example and results as a lit test: see docs/regression-tests.md.
+
+        Args:
+            path: A file whose name ends in `.mlir`.
+
+        Example:
+            >>> program.save_test("gelu.mlir")
+        """
         with large_imports():
             from lowering.tools.verification.verifier import save_test
         save_test(self, Path(path))
@@ -87,13 +132,21 @@ def export(
     dynamic_shapes: Any = None,
     preserve: Iterable[Any] = DEFAULT_PRESERVE,
 ) -> Program:
-    """Exports a model as StableHLO, with the ops in `preserve` kept whole as composites.
+    """Exports a model as a `Program`: StableHLO, with chosen ops kept whole as composites.
 
-    `model` is a module, a function, an `ExportedProgram` or the path of a `.pt2` file. `args`,
-    `kwargs` and `dynamic_shapes` are those of `torch.export.export`; the last two kinds of model
-    need none of them. `preserve` lists ops, their names, module classes or module paths, and
-    replaces the defaults. The program shares the model's weights. `model` may also be StableHLO
-    from another producer, as text, bytes or a path.
+    Args:
+        model: A module in eval mode, a function, an `ExportedProgram` or a `.pt2` file's path.
+            Or another producer's StableHLO, as text, bytes or a path: see docs/stablehlo.md.
+        args: The arguments of an example call, which a module or a function needs. Their shapes,
+            dtypes and non-tensor values are fixed, except as `dynamic_shapes` says.
+        kwargs: That call's keyword arguments.
+        dynamic_shapes: The sizes that may vary, as for `torch.export`: see docs/dynamic-shapes.md.
+        preserve: The ops, module classes and module paths to keep whole: see docs/preserving.md.
+            It replaces the defaults, so `[]` keeps nothing.
+
+    Example:
+        >>> lowering.export(model, (x,), dynamic_shapes=({0: torch.export.Dim("batch")},))
+        <Program(input: float32[s0, 4]), 2 weights, 1 composites>
     """
     source = Source(model, args, kwargs, dynamic_shapes)
     return Program.of(Compilation(source, Options(preserve)).program())
@@ -110,14 +163,24 @@ def extract(
     occurrence: int | None = None,
     record: bool | Sequence[Any] | Mapping[str, Any] = False,
 ) -> Program:
-    """Cuts a smaller program out of `program`: a `Program`, an `ExportedProgram` or a path.
+    """Cuts a subprogram out of a program, as a `Program`. See docs/extract.md.
 
-    Choose it in one way: by the values at its edge (`inputs` and `outputs`, named as `explain`
-    shows them), by `module` path, by `composite`, or by `kernel`. `occurrence` picks among several
-    uses, from 0. What enters the cut becomes an argument, and the weights it needs are shared.
+    Choose it in one way: by `inputs` and `outputs`, by `module`, by `composite` or by `kernel`.
 
-    `record` runs the model up to the cut, and keeps what enters as the subprogram's example. It is
-    True for the model's own example, or else a tuple of arguments or a dict of keywords.
+    Args:
+        program: A `Program`, an `ExportedProgram` or a path.
+        inputs: The values that enter, named as `explain` shows them. By default the model's own.
+        outputs: The values that leave, likewise.
+        module: The path of a module, which stands for its ops and those of the modules inside it.
+        composite: A composite's name, an op or a preserved class, for one use of it.
+        kernel: A kernel's name, its `structure`, or an entry of `Executable.kernels`.
+        occurrence: Which call or use, from 0. By default all calls of a module, else the first use.
+        record: Runs the model up to the cut, and keeps what enters as the subprogram's example.
+            `True` runs the model's own example; a tuple or a dict gives other arguments.
+
+    Example:
+        >>> lowering.extract(program, module="0")
+        <Program(input: float32[2, 4]), 2 weights, 0 composites>
     """
     with large_imports():
         from lowering.tools.extraction.extractor import Choice, cut_out

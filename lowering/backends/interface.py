@@ -1,4 +1,4 @@
-"""What a back end declares and implements. docs/backends.md is the guide."""
+"""What a back end declares and implements. docs/backends.md is the reference."""
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -34,9 +34,17 @@ class Use:
 
 @dataclass(frozen=True)
 class Claim:
-    """The composites or custom calls of one name that a back end takes whole. `"*"` is any name.
+    """Says that a back end takes the composites or custom calls of one name whole.
 
-    `versions=None` is any version. `when` takes a `Use` and says whether to take it.
+    Args:
+        name: The composite's name, or `"*"` for any.
+        versions: The versions to take, or `None` for any.
+        when: Says whether to take one use. That has a `name`, a `version`, `attributes`, `operands`
+            and `results`. Each of the last two has a `name`, a `dtype` and a `shape`, in which
+            `None` is a dynamic size.
+
+    Example:
+        >>> claim = lowering.Claim("aten.softmax.int", when=lambda use: use.attributes["dim"] == 1)
     """
 
     name: str
@@ -81,7 +89,7 @@ class BackendCore:
         )
 
     def samples(self) -> Iterable[ProgramData]:
-        """Programs with example inputs, whose composites `lowering.check_backend` also tries."""
+        """Override this to give programs with example inputs, which `check_backend` also tries."""
         return ()
 
     def __str__(self) -> str:

@@ -12,9 +12,17 @@ from lowering.machine.target import Target, is_cuda, is_simulated
 
 @dataclass(frozen=True, kw_only=True)
 class CKernel(Claim):
-    """A claim that the function `symbol` in the `.c` or `.o` file `source` serves.
+    """A `Claim` that a C function serves, for `CpuBackend`. See docs/backends.md.
 
-    It gets the named `attributes` as tensors, in that order. See `lowering_kernel.h`.
+    Args:
+        name: As for `Claim`, like `versions` and `when`.
+        source: A `.c` file, which `$CC` or `cc` compiles for the target's CPU, or a
+            position-independent `.o` file.
+        symbol: The name that the source gives to `LOWERING_KERNEL`.
+        attributes: The names of the composite's attributes that the function gets, in order.
+
+    Example:
+        >>> kernel = lowering.CKernel("acme.negate", source="negate.c", symbol="acme_negate")
     """
 
     source: str | os.PathLike[str]

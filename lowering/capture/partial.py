@@ -28,10 +28,16 @@ from lowering.support.notices import warn
 def decompose(
     exported_program: ExportedProgram, preserve: Iterable[Any] = DEFAULT_PRESERVE
 ) -> ExportedProgram:
-    """A new program in Core ATen, except that the ops in `preserve` stay whole.
+    """Gives a new `ExportedProgram` in Core ATen, in which the preserved ops stay whole.
 
-    `preserve` lists ops as for `export`. The new program shares the weights of the given one,
-    which is left as it was.
+    Args:
+        exported_program: It is left as it was, and shares its weights with the result.
+        preserve: Ops, as for `export`, with or without conditions. No modules and no bodies.
+
+    Example:
+        >>> core = lowering.decompose(torch.export.export(model, (x,)), preserve=["aten.linear"])
+        >>> [str(node.target) for node in core.graph.nodes if node.op == "call_function"]
+        ['aten.linear.default', 'aten.gelu.default']
     """
     if not isinstance(exported_program, ExportedProgram):
         raise ArgumentError(

@@ -18,7 +18,17 @@ _NAMES_LISTED = 5
 
 
 class Executable(ABC):
-    """What `lowering.compile` and `lowering.load` return. Many threads may call it at once."""
+    """A compiled model, which is called like the original. See docs/usage.md.
+
+    `lowering.compile` and `lowering.load` return one. Many threads may call it at once.
+
+    Attributes:
+        cache_report: The names of the kernels that were `built`, and of those `reused`.
+
+    Example:
+        >>> fast(x).shape
+        torch.Size([2, 4])
+    """
 
     device = CPU  # Where the arguments, the results and the state are.
 
@@ -36,7 +46,11 @@ class Executable(ABC):
 
     @property
     def kernels(self) -> list[Kernel]:
-        """The kernels that a call runs, each with `name`, `structure`, `schedule` and `calls`."""
+        """The kernels that a call runs.
+
+        Each has a `name`, a hash of its `structure`, its `schedule`, its `target` and its number
+        of `calls`.
+        """
         return []
 
     @property
@@ -66,10 +80,16 @@ class Executable(ABC):
     def update_weights(self, state_dict: Mapping[str, torch.Tensor]) -> None:
         """Takes new values for the weights, without compiling. A failure changes nothing.
 
-        Only the prepared form of the old values is held, so `state_dict` must be complete. Keys
-        that the compiled model does not use are ignored. Weights that the model's own
-        `state_dict()` lacks, such as non-persistent buffers, stay as they are unless given. So
-        does the state, for which a given value is also the one that `state.reset()` goes back to.
+        Weights that the model's own `state_dict()` lacks, such as non-persistent buffers, stay as
+        they are unless given. So does the state, for which a given value is also the one that
+        `state.reset()` goes back to.
+
+        Args:
+            state_dict: It must be complete, since only the prepared form of the old values is
+                held. Keys that the compiled model does not use are ignored.
+
+        Example:
+            >>> fast.update_weights(model.state_dict())
         """
         if not isinstance(state_dict, Mapping):
             raise ArgumentError(f"expected a state_dict, got {type(state_dict).__name__}")
@@ -92,7 +112,11 @@ class Executable(ABC):
         self.state.restart_from(state)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes a folder for `lowering.load`, replacing an artifact saved there before."""
+        """Writes the code, weights and state, for `lowering.load`. See docs/artifacts.md.
+
+        Args:
+            path: A folder. An artifact that was saved there before is replaced.
+        """
         raise UnsupportedError(
             f"{self!r} cannot be saved, since only the CPU and CUDA targets have artifacts; save "
             "its program"

@@ -94,7 +94,17 @@ def _open_library(artifact: Artifact, threads: int | None) -> Library:
 
 
 def load(path: str | os.PathLike[str], *, threads: int | None = None) -> Executable:
-    """Opens what `Executable.save` wrote. An artifact is native code: load only what you trust."""
+    """Opens what `Executable.save` wrote. An artifact is native code: load only what you trust.
+
+    Args:
+        path: The artifact's folder.
+        threads: As for `compile`. An artifact does not record it.
+
+    Example:
+        >>> fast.save("artifact")
+        >>> torch.equal(lowering.load("artifact")(x), fast(x))
+        True
+    """
     check_threads(threads)
     artifact = read_artifact(path)
     try:

@@ -11,7 +11,7 @@ from lowering.support import forks
 
 
 class State(Mapping[str, torch.Tensor]):
-    """The current value of each buffer that the model writes to, by name.
+    """The current value of each buffer that the model writes to, by name. See docs/state.md.
 
     A call returns each new value in memory of its own, which then replaces the old one. So nothing
     is copied back, a failed call changes nothing, and a tensor read earlier stays as it was.
@@ -41,7 +41,11 @@ class State(Mapping[str, torch.Tensor]):
         return {f"{part}.{name}": x for part in parts for name, x in parts[part].items()}
 
     def update(self, values: Mapping[str, torch.Tensor | float]) -> None:
-        """Copies in new values for some or all of the names. A failure changes nothing."""
+        """Copies in new values. A failure changes nothing.
+
+        Args:
+            values: A tensor for some or all of the names. A Python number serves for a 0-d tensor.
+        """
         tensors: dict[str, Any] = {}
         for name, value in values.items():
             if name not in self._initial:

@@ -20,12 +20,20 @@ def loop_for(
     *,
     max_sizes: int | Sequence[int] | None = None,
 ) -> Any:
-    """Concatenates what `body_fn(i, *args)` returns for each `i` in `range(n_iter)`.
+    """Concatenates the chunks that `body_fn(i, *args)` returns. See docs/loops.md.
 
-    `i` is a 0-d int64 tensor. The body returns a tensor or a tuple of them, and so does the loop.
-    Each output grows along its entry of `reduction_dim`, 0 by default, by an amount that may depend
-    on data. `max_sizes` bounds those lengths, which gives the exported loop static buffers. One
-    int serves every output.
+    Args:
+        n_iter: The number of iterations: an int, a `SymInt` or a 0-d integer tensor.
+        body_fn: Takes `i` as a 0-d int64 tensor. It returns a tensor or a flat tuple of tensors,
+            none of them 0-d, and so does the loop. Their sizes may depend on data.
+        args: A tuple of further arguments for the body, which may be empty.
+        reduction_dim: For each output, the dimension along which it grows. It may be negative, and
+            is 0 by default. One int serves every output.
+        max_sizes: Likewise, the most that this dimension may reach. It gives static buffers.
+
+    Example:
+        >>> lowering.loop_for(3, lambda i, x: x[: i + 1], (torch.arange(5),))
+        tensor([0, 0, 1, 0, 1, 2])
     """
     if not isinstance(args, tuple | list):
         raise contract.misuse(f"args is a {type(args).__name__}; pass a tuple such as (x,)")

@@ -16,10 +16,20 @@ _FORMAT_VERSION = 1
 
 
 class Schedules:
-    """An immutable set of schedules, each for the kernels of one structure on one target."""
+    """An immutable set of schedules for `compile`, by kernel. See docs/schedules.md.
+
+    `kernel in s`, `s[kernel]` and `len(s)` give whether a kernel has one, its fields, and how many
+    there are. `s | t` has both sets, with `t`'s where they overlap.
+
+    Args:
+        kernels: Kernels whose present schedules to hold, such as `fast.kernels`.
+
+    Example:
+        >>> fast.kernels[0] in lowering.Schedules(fast.kernels)
+        True
+    """
 
     def __init__(self, kernels: Iterable[Kernel] = ()) -> None:
-        """Holds the schedules that `kernels` have now, such as those of `fast.kernels`."""
         self._entries = {_key(kernel): _entry(kernel, kernel.schedule) for kernel in kernels}
 
     def __len__(self) -> int:
@@ -46,9 +56,14 @@ class Schedules:
         return f"<Schedules for {len(self)} kernels>"
 
     def changed(self, kernel: Kernel, **fields: Any) -> "Schedules":
-        """A copy in which these fields of `kernel`'s schedule have new values.
+        """Gives a copy with one kernel's schedule changed. Compiling checks that it is legal.
 
-        Another `algorithm` starts from its own defaults. The rules are checked when compiling.
+        Args:
+            kernel: An entry of `Executable.kernels`.
+            fields: The new values. Another `algorithm` starts from its own defaults.
+
+        Example:
+            >>> schedules = lowering.Schedules().changed(fast.kernels[0], algorithm="loops")
         """
         schedule = self[kernel] if kernel in self else dict(kernel.schedule)
         algorithm = schedule.get("algorithm", kernel.schedule["algorithm"])
@@ -61,11 +76,12 @@ class Schedules:
         return self | _from_entries([_entry(kernel, schedule | fields)])
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes JSON for people to edit. A failure leaves the file as it was."""
+        """Writes the file `path`, as JSON for people to edit. A failure leaves it as it was."""
         write_atomically(Path(path), self.to_text())
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Schedules":
+        """Reads the file `path`, which `save` or `tune` wrote."""
         return read_file(Path(path))[0]
 
     def without(self, kernels: Iterable[Kernel]) -> "Schedules":

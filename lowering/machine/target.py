@@ -12,8 +12,16 @@ _ARCHITECTURE_ALIASES = {"amd64": "x86_64", "arm64": "aarch64"}
 
 @dataclass(frozen=True)
 class Target:
-    """A machine in LLVM's terms, such as `Target("x86_64-linux-gnu", "x86-64", "+avx2,+fma")`
-    or `Target("nvptx64-nvidia-cuda", "sm_90")`."""
+    """A machine to build for, in LLVM's terms. See docs/artifacts.md.
+
+    Args:
+        triple: Such as `"x86_64-linux-gnu"`, `"aarch64-linux-gnu"` or `"nvptx64-nvidia-cuda"`.
+        chip: Such as `"znver3"`, `"neoverse-n1"` or `"sm_90"`.
+        features: Those to add to the chip's or take from them, such as `"+avx2,+fma"`.
+
+    Example:
+        >>> target = lowering.Target("x86_64-linux-gnu", "x86-64", "+avx2,+fma")
+    """
 
     triple: str
     chip: str = "generic"

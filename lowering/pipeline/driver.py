@@ -39,12 +39,20 @@ def compile(
     threads: int | None = None,
     schedules: Schedules | str | os.PathLike[str] | None = None,
 ) -> Executable:
-    """Compiles `model` to native code, to be called with the model's own signature.
+    """Compiles a model to an `Executable`, which is called with the model's own signature.
 
-    `model` is a `Program` or anything that `lowering.export` takes, with the same `args`,
-    `kwargs`, `dynamic_shapes` and `preserve`. The weights are read now: later changes to the model
-    take effect only through `update_weights`. `threads` defaults to the CPUs this process may use.
-    `schedules`, or the file that holds them, take the place of the compiler's own.
+    The weights are read now. Later changes to the model take effect only through `update_weights`.
+
+    Args:
+        model: A `Program`, the folder that one was saved to, or anything that `export` takes.
+        args: As for `export`, like `kwargs`, `dynamic_shapes` and `preserve`.
+        target: `"cpu"` for this machine, `"cuda"` for a GPU, a `Target` for another machine, or a
+            `Backend` or its name: see docs/backends.md.
+        threads: From 1 to 256. By default, the CPUs that affinity and the cgroup's quota allow.
+        schedules: `Schedules`, or their file, in place of the compiler's own.
+
+    Example:
+        >>> torch.testing.assert_close(lowering.compile(model, (x,))(x), model(x))
     """
     options = Options(preserve, find_backend(target), threads, as_schedules(schedules))
     source = Source(model, args, kwargs, dynamic_shapes)

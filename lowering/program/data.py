@@ -66,7 +66,14 @@ class ProgramData:
         )
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes the program as a folder, replacing a program saved there before."""
+        """Writes the program, for `lowering.compile` and the commands to read.
+
+        Args:
+            path: A folder. A program that was saved there before is replaced.
+
+        Example:
+            >>> program.save("saved")
+        """
         ops = [dataclasses.replace(op, file=os.path.basename(op.file)) for op in self.source_ops]
         fields = {
             "weights": list(self.weights),

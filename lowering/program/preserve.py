@@ -7,10 +7,15 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Preserve:
-    """An entry of a `preserve` list: an op overload, a packet or a name, with choices.
+    """An entry of a `preserve` list that keeps only some calls of an op, or gives it a body.
 
-    `when` takes the op's `torch.fx.Node` and says whether to preserve that call. `body` takes the
-    op's own arguments and computes its results with other ops.
+    Args:
+        op: An overload, a packet of overloads, or the name of either.
+        when: Takes a call's `torch.fx.Node`, and says whether to preserve it.
+        body: Takes the op's own arguments, and computes its results with other ops.
+
+    Example:
+        >>> entry = lowering.Preserve("aten.softmax", when=lambda node: node.args[1] == -1)
     """
 
     op: Any

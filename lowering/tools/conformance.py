@@ -47,10 +47,19 @@ def check_backend(
     *,
     tolerance: float | None = None,
 ) -> Conformance:
-    """Runs each claimed composite alone, on generated inputs, and compares it with its body.
+    """Compares a back end's kernels with the bodies of its composites. See docs/backends.md.
 
-    The uses come from built-in calls of the default composites, from the back end's own `samples()`
-    and from `samples`, which are programs with example inputs. `tolerance` is as for `verify`.
+    Args:
+        target: A `Backend` or its name.
+        samples: Programs with example inputs, whose composites are tried too.
+        tolerance: As for `verify`.
+
+    Returns:
+        A report that is true if every claim was tried and none differs. It prints what was found.
+
+    Example:
+        >>> print(lowering.check_backend(lowering.Backend()))
+        the target claims no composite
     """
     backend = find_backend(target)
     if tolerance is not None:

@@ -16,10 +16,19 @@ _T = TypeVar("_T")
 
 
 def composite(name: str, version: int = 1) -> Callable[[_T], _T]:
-    """Makes each call of a function, a module class or a module one `stablehlo.composite`.
+    """Gives a decorator that exports each call of a function, class or module as one composite.
 
-    Tensor arguments become operands, and plain arguments attributes. Outside export the marked
-    code runs as it did.
+    Tensor arguments become operands, and others attributes. Eager is as before.
+
+    Args:
+        name: Two or more words joined by dots, outside the namespaces `aten`, `lowering` and
+            `quantized_decomposed`.
+        version: The composite's version, which a back end's `Claim` matches.
+
+    Example:
+        >>> scale = lowering.composite("acme.scale")(lambda x, by: x * by)
+        >>> lowering.export(lambda x: scale(x, 2.0), (x,)).composites[0].attributes["by"]
+        2.0
     """
     if problem := contract.fault_in_name(name) or contract.fault_in_version(version):
         raise ArgumentError(f"lowering.composite{current_place()}: {problem}")

@@ -26,9 +26,13 @@ def to_onnx(
     *,
     dynamic_shapes: Any = None,
 ) -> "ONNXProgram":
-    """Exports a model to ONNX, with each `loop_for` as a `Loop`. The arguments are `export`'s.
+    """Exports a model as PyTorch's `ONNXProgram`, in which each `loop_for` is a `Loop`.
 
-    The result has `save(path)` and `model_proto`.
+    Args:
+        model: As for `export`, like `args`, `kwargs` and `dynamic_shapes`.
+
+    Example:
+        >>> lowering.to_onnx(model, (x,)).save("model.onnx")
     """
     if importlib.util.find_spec("onnxscript") is None:
         raise ToolError("to_onnx needs onnx and onnxscript; install 'torch-lowering[onnx]'")

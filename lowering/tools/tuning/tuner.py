@@ -78,11 +78,22 @@ def tune(
     jobs: int = 1,
     progress: bool = True,
 ) -> Tuning:
-    """Searches for about `seconds` for schedules that make this call of `model` faster.
+    """Searches for schedules that make the example call faster. See docs/schedules.md.
 
-    The first arguments are those of `lowering.compile`; a `Program` brings its own example. What is
-    found goes to the file `path` after each round, or else to the cache, and a later search resumes
-    from there. `executor` runs the trials, `jobs` at a time, and its workers' CPU is the target.
+    Args:
+        model: As for `compile`, like the arguments up to `schedules`. A `Program` has its example.
+        seconds: About how long to search.
+        path: The file that gets the findings after each round, and that a later search resumes
+            from. By default they go to the cache.
+        executor: A `concurrent.futures.Executor` to run the trials. Its workers' CPU is the target.
+        jobs: How many trials the executor runs at a time.
+        progress: Whether to show a progress bar.
+
+    Returns:
+        The `schedules`, their `speedup` over those given, and the number of `candidates` tried.
+
+    Example:
+        >>> fast = lowering.compile(program, schedules=lowering.tune(program, seconds=5).schedules)
     """
     plan = Plan(seconds, path, executor, jobs, progress)
     options = Options(preserve, threads=threads, schedules=as_schedules(schedules))

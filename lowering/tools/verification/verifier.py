@@ -48,14 +48,21 @@ def verify(
     tolerance: float | None = None,
     interpreter_seconds: float = INTERPRETER_SECONDS,
 ) -> Report:
-    """Compares `model` with eager, as StableHLO and as compiled code. The report is true if they
-    agree, and otherwise names the first op that diverges.
+    """Compares a model with eager, and finds the first op that diverges. See docs/verify.md.
 
-    The arguments are those of `lowering.compile`. The example is tried, then each of `more_calls`:
-    a tuple of arguments or a dict of keywords. `tolerance` is relative, and by default follows the
-    dtypes. The StableHLO stage is left unchecked if it needs more than `interpreter_seconds`.
+    Args:
+        model: As for `compile`, like the arguments up to `schedules`. A `Program` has no model, so
+            its compiled code is compared with its own StableHLO.
+        more_calls: Calls to try after the example, each a tuple of arguments or a dict of keywords.
+        tolerance: A relative tolerance, in place of those that follow from the dtypes.
+        interpreter_seconds: The limit for each run of StableHLO's interpreter. 0 skips it.
 
-    A `Program` has no model, so its compiled code is compared with its own StableHLO.
+    Returns:
+        A report that is true unless a stage differs. It prints what was found.
+
+    Example:
+        >>> lowering.verify(program).stages
+        {'compiled': 'matches'}
     """
     if not isinstance(more_calls, tuple | list) or not all(
         isinstance(call, tuple | list | Mapping) for call in more_calls
