@@ -1,11 +1,11 @@
-"""Writes the pages that are generated from the native sources."""
+"""Writes the pages that are generated from the sources."""
 
 import sys
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
 
-from docs import dialect_reference, pass_reference
+from docs import api_reference, dialect_reference, pass_reference
 
-for reference in (pass_reference, dialect_reference):
+for reference in (api_reference, pass_reference, dialect_reference):
     reference.PAGE.write_text(reference.render())

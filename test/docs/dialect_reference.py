@@ -3,8 +3,9 @@
 import re
 from pathlib import Path
 
-from docs import tablegen
 from docs.pages import ROOT
+
+from docs import tablegen
 
 PAGE = ROOT / "docs" / "dialect.md"
 FOLDER = tablegen.PASSES / "dialect"

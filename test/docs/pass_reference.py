@@ -1,8 +1,9 @@
 """docs/passes.md, from the passes' TableGen records and the examples in their tests."""
 
-from docs import tablegen
 from docs.pages import ROOT
 from docs.pass_examples import describe_example
+
+from docs import tablegen
 
 PAGE = ROOT / "docs" / "passes.md"
 PHASES = ("graph", "schedule", "cpu", "gpu", "memory", "abi")
@@ -11,7 +12,7 @@ INTRODUCTION = """\
 
 These are the flags of `lowering-opt`, by [phase](architecture.md). `passes/tools/Pipelines.cpp` has
 their order, and [the dialect](dialect.md) has their ops. `.venv/bin/python test/docs` writes this
-page from each phase's `Passes.td`, and runs the case that each pass's test marks with `// EXAMPLE`."""
+page from each phase's `Passes.td`, and runs the case that each test marks with `// EXAMPLE`."""
 
 
 def describe_pass(phase, record, records):

@@ -1,99 +1,71 @@
-"""Runs the manual's examples as they are written. This file supplies what they take as given."""
+"""Follows each page of the manual. This file supplies what the pages take as given."""
 
 import dataclasses
-import shlex
-from collections import OrderedDict
-from types import SimpleNamespace
+import os
+import sys
+from pathlib import Path
 
-import distributed
 import pytest
 import torch
-import transformers
-from docs.pages import PAGES, ROOT, examples
-from torch import nn
+from docs.pages import PAGES, ROOT, Block, blocks
+from docs.session import Session, commands, shows
 
 import lowering
-from lowering import cli
 from lowering.tools.tuning import tuner
 
 
-class Block(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.linear = nn.Linear(64, 64)
-
-    def forward(self, x):
-        x = x.clone().relu_()
-        return self.linear(x).relu_().add_(x)
-
-
-class Network(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.blocks = nn.Sequential(Block(), Block(), Block())
-        self.head = nn.Sequential(OrderedDict(norm=nn.LayerNorm(64), gelu=nn.GELU()))
-
-    def forward(self, x):
-        return torch.einsum("ij,ij->i", self.head(self.blocks(x)), x)
-
-
-@torch.library.custom_op("acme::soft_clip", mutates_args=())
-def soft_clip(x: torch.Tensor, limit: float) -> torch.Tensor:
-    return (x / limit).tanh() * limit
-
-
-def network():
-    model, x = Network().eval(), torch.randn(8, 64)
-    return {"model": model, "x": x, "image": x, "args": (x,), "Block": Block}
-
-
-def text_model():
-    ids = torch.randint(9, (2, 5))
-    return {"model": lambda ids, mask: ids * mask, "ids": ids, "mask": ids > 2}
-
-
-TINY = {"vocab_size": 50, "hidden_size": 16, "intermediate_size": 24, "num_hidden_layers": 1}
-
-
-def hugging_face():
-    bert = transformers.BertModel(transformers.BertConfig(**TINY, num_attention_heads=2)).eval()
-    tokens = {"input_ids": torch.randint(50, (2, 5)), "attention_mask": torch.ones(2, 5).long()}
-    offline = SimpleNamespace(
-        AutoModel=SimpleNamespace(from_pretrained=lambda name: bert),
-        StaticCache=transformers.StaticCache,
-    )
-    return {"transformers": offline, "tokenizer": lambda *texts, **options: tokens}
-
-
-def language_model():
-    llama = transformers.LlamaForCausalLM(transformers.LlamaConfig(**TINY, num_attention_heads=2))
-    return {"model": llama.eval(), "prompt": torch.randint(50, (1, 4))}
-
-
-def program():
-    return {"program": lowering.export(Network().eval(), (torch.randn(8, 64),))}
-
-
-def exported_program():
-    return {"exported_program": torch.export.export(Network().eval(), (torch.randn(8, 64),))}
-
-
-# By page and example: the names that it uses without making them. The first default to `network`.
-GIVEN = {
-    ("README", 0): dict,
-    ("usage", 0): dict,
-    ("dynamic-shapes", 0): text_model,
-    ("explain", 0): program,
-    ("models", 0): hugging_face,
-    ("models", 1): language_model,
-    ("preserving", 4): exported_program,
-}
-
-
-@pytest.fixture(autouse=True)
+@pytest.fixture
 def folder(tmp_path, monkeypatch):
+    """Where the reader is: beside `examples`, with the tools at hand and an empty cache."""
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("LOWERING_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.syspath_prepend(tmp_path)
+    for tools in (Path(sys.executable).parent, ROOT / "build/dev/bin"):
+        monkeypatch.setenv("PATH", str(tools), prepend=os.pathsep)
+
+
+@pytest.fixture
+def network():
+    """What a page means by `model`, `x` and `program` if it does not say."""
+    model, x = torch.nn.Sequential(torch.nn.Linear(64, 64), torch.nn.GELU()), torch.randn(8, 64)
+    program = lowering.export(model.eval(), (x,))
+    return {"torch": torch, "lowering": lowering, "model": model, "x": x, "program": program}
+
+
+@pytest.fixture
+def tiny_downloads(monkeypatch):
+    """Models with random weights, in place of those that the page downloads."""
+    import transformers
+
+    tiny = {"vocab_size": 50, "hidden_size": 16, "intermediate_size": 24}
+    tiny |= {"num_hidden_layers": 1, "num_attention_heads": 2}
+
+    def tokenize(texts, **options):
+        ids = torch.randint(50, (len(texts), 5))
+        return {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
+
+    for loader, loaded in {
+        "AutoModel": transformers.BertModel(transformers.BertConfig(**tiny)).eval(),
+        "AutoModelForCausalLM": transformers.LlamaForCausalLM(
+            transformers.LlamaConfig(**tiny)
+        ).eval(),
+        "AutoTokenizer": tokenize,
+    }.items():
+        monkeypatch.setattr(
+            getattr(transformers, loader), "from_pretrained", lambda name, x=loaded, **options: x
+        )
+    return {}
+
+
+@pytest.fixture
+def cluster():
+    """It is in this process. test/tools/test_tune.py has workers of their own."""
+    import distributed
+
+    options = {"n_workers": 1, "threads_per_worker": 1, "dashboard_address": None}
+    with distributed.LocalCluster(processes=False, protocol="inproc://", **options) as local:
+        yield {"address": local}
 
 
 @pytest.fixture
@@ -101,39 +73,61 @@ def brief_tuning(monkeypatch):
     search = tuner.run_search
 
     def search_briefly(compilation, inputs, plan):
-        return search(compilation, inputs, dataclasses.replace(plan, seconds=1))
+        return search(compilation, inputs, dataclasses.replace(plan, seconds=0.01))
 
     monkeypatch.setattr(tuner, "run_search", search_briefly)
 
 
-@pytest.mark.usefixtures("brief_tuning")
-@pytest.mark.parametrize("page", [page for page in PAGES if examples(page, "python")])
-def test_python_examples_run(page, request):
-    names = {"torch": torch, "lowering": lowering, "__name__": "example"}
-    for number, code in enumerate(examples(page, "python")):
-        names |= GIVEN.get((page, number), dict if number else network)()
-        if "distributed" in code:
-            cluster = distributed.LocalCluster(
-                n_workers=1, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
-            )
-            request.addfinalizer(cluster.close)
-            names["address"] = cluster
-        exec(compile(code, str(PAGES[page]), "exec"), names)
+# The fixture with the names that a page uses without making them.
+GIVEN = {
+    "artifacts": "network",
+    "explain": "network",
+    "models": "tiny_downloads",
+    "schedules": "cluster",
+}
+# The generator of `passes` runs its examples, and those of `development` run the tests themselves.
+INTERNALS = {"architecture", "passes", "dialect", "development"}
 
 
-def commands(page):
-    """The page's plain calls of `lowering`. Other tests have the pipes and the `acme` package."""
-    lines = [line for block in examples(page, "sh") for line in block.splitlines()]
-    calls = [shlex.split(line, comments=True) for line in lines if line.startswith("lowering ")]
-    return [words[1:] for words in calls if not {"|", "acme"} & set(words)]
+def has_examples(page):
+    return any(block.language != "sh" or commands(block) for block in blocks(page))
 
 
-@pytest.mark.usefixtures("brief_tuning")
-@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)])
-def test_commands_run(page):
-    shapes = ({0: torch.export.Dim("batch")},) if page == "portable" else None
-    exported = torch.export.export(Network().eval(), (torch.randn(8, 64),), dynamic_shapes=shapes)
-    torch.export.save(exported, "model.pt2")
-    lowering.export(exported).save("program")
-    for words in commands(page):
-        assert cli.main(words) == 0, shlex.join(words)
+@pytest.mark.parametrize("page", [p for p in PAGES if p not in INTERNALS and has_examples(p)])
+@pytest.mark.usefixtures("folder", "brief_tuning")
+@pytest.mark.filterwarnings("ignore:tune had no time", "ignore:.*for want of a body")
+@pytest.mark.filterwarnings("ignore:(overflow|invalid value) encountered")
+def test_a_reader_sees_what_the_page_shows(page, capfd, request):
+    given = request.getfixturevalue(GIVEN[page]) if page in GIVEN else {}
+    Session(page, {"__name__": "example", **given}, capfd).follow()
+
+
+@pytest.mark.parametrize(
+    ("language", "text", "is_shown"),
+    [
+        ("mlir", "func @f(%x: f32) {\n  ...\n  return %y", True),
+        ("mlir", "%y = negf ... : f32", True),
+        ("mlir", "%y = negf %x : f64", False),
+        ("mlir", "%0 = negf %x : f32", True),
+        ("mlir", "%y = negf %arg0 : f32", False),
+        ("mlir", "return %y ... negf", False),
+        ("mlir", 'loc("neg"(""("model.py":3:0)))', True),
+        ("mlir", 'loc("neg"(""("model.py":4:0)))', False),
+        ("text", "func ... }", True),
+        ("text", "%y = negf %x : f32", False),
+    ],
+)
+def test_what_counts_as_shown(language, text, is_shown):
+    printed = """func @f(%x: f32 loc("x)"(""))) {
+      %y = negf %x : f32 loc("neg"(""("model.py":3:0)))
+      return %y
+    }"""
+    assert shows(Block(language, None, None, text, 1), printed) == is_shown
+
+
+@pytest.mark.parametrize("numbers_vary", [None, " numbers-vary"])
+def test_numbers_count_unless_they_vary(numbers_vary):
+    block = Block("text", None, numbers_vary, "0.5 ms in map_4_00ab12", 1)
+    assert shows(block, "0.5 ms in map_4_ffee99")
+    assert shows(block, "12.25 ms in map_4_ffee99") == bool(numbers_vary)
+    assert not shows(block, "0.5 ms in scan_4_00ab12")

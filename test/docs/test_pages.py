@@ -4,15 +4,21 @@ import subprocess
 import pytest
 from docs.pages import PAGES, ROOT
 
-from docs import dialect_reference, pass_reference, tablegen
+import lowering
+from docs import api_reference, dialect_reference, pass_reference, tablegen
 from lowering.codegen.toolchain import find_tool
 
 
 @pytest.mark.parametrize(
-    "reference", [pass_reference, dialect_reference], ids=["passes", "dialect"]
+    "reference", [api_reference, pass_reference, dialect_reference], ids=lambda r: r.PAGE.stem
 )
 def test_the_generated_page_is_current(reference):
     assert reference.PAGE.read_text() == reference.render(), "run `.venv/bin/python test/docs`"
+
+
+def test_the_api_reference_has_every_public_name():
+    listed = {name for part in api_reference.SECTIONS for name in api_reference.names_in(part)}
+    assert listed == {*lowering.__all__, "State"}
 
 
 @pytest.mark.parametrize("phase", pass_reference.PHASES)
