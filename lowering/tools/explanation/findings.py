@@ -7,7 +7,13 @@ from dataclasses import asdict, dataclass
 from lowering.errors import ToolError, UnsupportedError
 from lowering.pipeline.stages import Compilation
 from lowering.program.source_ops import SourceOp
-from lowering.tools.explanation.locations import KernelCall, read_kernel_calls, read_stablehlo
+from lowering.tools.explanation.locations import (
+    Decline,
+    KernelCall,
+    Scheduled,
+    read_scheduled,
+    read_stablehlo,
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -15,6 +21,7 @@ class ExplainedOp(SourceOp):
     stablehlo: dict[str, int]  # How many ops of each kind it became.
     kernels: tuple[str, ...] | None  # Those that every call runs. None if they are not known.
     prepare_kernels: tuple[str, ...] | None  # Those that run once, on the weights.
+    declined: tuple[str, ...]  # Why it did not get a faster kernel.
 
 
 @dataclass(frozen=True)
@@ -25,8 +32,10 @@ class Findings:
     backend_error: str | None  # Why the kernels are not known.
 
 
-def calls_by_node(ops: Sequence[SourceOp], calls: Sequence[KernelCall]) -> dict[str, list[int]]:
-    """For each op, the positions of the calls that hold it."""
+def calls_by_node(
+    ops: Sequence[SourceOp], calls: Sequence[KernelCall | Decline]
+) -> dict[str, list[int]]:
+    """For each op, the positions of the calls that hold it, or of the declines that name it."""
     marked = defaultdict(list)
     for position, call in enumerate(calls):
         for mark in call.marks:
@@ -42,16 +51,16 @@ def calls_by_node(ops: Sequence[SourceOp], calls: Sequence[KernelCall]) -> dict[
 def gather(compilation: Compilation) -> Findings:
     program = compilation.program()
     arguments, counts = read_stablehlo(str(program))
-    calls: list[KernelCall] = []
-    error = None
+    scheduled, error = Scheduled([], []), None
     try:
-        calls = read_kernel_calls(compilation.text("scheduled"))
+        scheduled = read_scheduled(compilation.text("scheduled"))
     except (ToolError, UnsupportedError) as refusal:
         error = str(refusal)
-    positions = calls_by_node(program.source_ops, calls)
+    calls = calls_by_node(program.source_ops, scheduled.calls)
+    declines = calls_by_node(program.source_ops, scheduled.declines)
 
     def kernels(op: SourceOp, function: str) -> tuple[str, ...] | None:
-        found = [calls[position] for position in positions[op.node]]
+        found = [scheduled.calls[position] for position in calls[op.node]]
         names = dict.fromkeys(call.kernel for call in found if call.function == function)
         return tuple(names) if error is None else None
 
@@ -61,6 +70,9 @@ def gather(compilation: Compilation) -> Findings:
             stablehlo=dict(sum((counts[node] for node in op.nodes), Counter())),
             kernels=kernels(op, "main"),
             prepare_kernels=kernels(op, "prepare"),
+            declined=tuple(
+                dict.fromkeys(scheduled.declines[at].reason for at in declines[op.node])
+            ),
         )
         for op in program.source_ops
     ]

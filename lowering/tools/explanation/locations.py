@@ -11,6 +11,8 @@ from lowering.errors import ToolError
 from lowering.stablehlo import blocks, printing
 from lowering.stablehlo.bindings import new_context
 
+_DECLINED = "lowering.declined"
+
 
 @dataclass(frozen=True)
 class Mark:
@@ -30,6 +32,20 @@ class KernelCall:
     structure: str
     function: str  # "main" or "prepare".
     marks: tuple[Mark, ...]  # The root's comes first.
+
+
+@dataclass(frozen=True)
+class Decline:
+    """Why a pass did not give an op a fast kernel."""
+
+    reason: str
+    marks: tuple[Mark, ...]
+
+
+@dataclass(frozen=True)
+class Scheduled:
+    calls: list[KernelCall]
+    declines: list[Decline]
 
 
 def read_stablehlo(text: str) -> tuple[list[str], dict[str, Counter[str]]]:
@@ -52,10 +68,10 @@ def read_stablehlo(text: str) -> tuple[list[str], dict[str, Counter[str]]]:
         return [argument.location.name_str for argument in arguments], counts
 
 
-def read_kernel_calls(scheduled: str) -> list[KernelCall]:
+def read_scheduled(text: str) -> Scheduled:
     # This process has no `lowering` dialect, so it can read only the generic form.
     flags = ["--mlir-print-op-generic", "--mlir-print-debuginfo"]
-    (generic,) = run_tool("lowering-opt", scheduled, flags, {"-o": "generic.mlir"})
+    (generic,) = run_tool("lowering-opt", text, flags, {"-o": "generic.mlir"})
     with new_context() as context:
         context.allow_unregistered_dialects = True
         try:
@@ -63,7 +79,7 @@ def read_kernel_calls(scheduled: str) -> list[KernelCall]:
         except ir.MLIRError as error:
             raise ToolError(f"the scheduled stage cannot be read: {error}") from error
         functions = blocks.functions_of(module)
-        return [
+        calls = [
             KernelCall(
                 kernel := op.attributes["callee"].value,
                 functions[kernel].attributes["lowering.structure"].value,
@@ -75,6 +91,16 @@ def read_kernel_calls(scheduled: str) -> list[KernelCall]:
             for op in blocks.nested_operations(function)
             if op.name == "lowering.call"
         ]
+        attributes = module.operation.attributes
+        entries = attributes[_DECLINED] if _DECLINED in attributes else ()  # noqa: SIM401
+        return Scheduled(calls, [*map(_read_decline, entries)])
+
+
+def _read_decline(entry: ir.DictAttr) -> Decline:
+    # The bindings raise on taking a location out of an attribute, so it goes through text.
+    location = str(entry).removeprefix("{location = ").rpartition(f", op = {entry['op']}")[0]
+    marks = marks_in(ir.Module.parse(f"module {{}} {location}").operation.location)
+    return Decline(entry["reason"].value, tuple(dict.fromkeys(marks)))
 
 
 def marks_in(location: ir.Location, caller: str = "") -> Iterator[Mark]:

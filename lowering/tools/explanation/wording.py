@@ -54,6 +54,12 @@ def kernels(op: ExplainedOp) -> list[str]:
     return [*(op.kernels or ()), *once] or [_NO_KERNEL]
 
 
+def reason_numbers(findings: Findings) -> dict[str, int]:
+    """Equal layers share a reason, which the table then gives once."""
+    reasons = dict.fromkeys(reason for op in findings.ops for reason in op.declined)
+    return {reason: number for number, reason in enumerate(reasons, 1)}
+
+
 def kernels_in_brief(op: ExplainedOp) -> str:
     """Several kernels go by their kinds alone, which their names start with."""
     if op.kernels and len(op.kernels) > 1:

@@ -10,7 +10,7 @@ from lowering.errors import UnsupportedError
 from lowering.pipeline.stages import Compilation
 from lowering.program.data import ProgramData
 from lowering.tools.explanation.findings import calls_by_node
-from lowering.tools.explanation.locations import KernelCall, read_kernel_calls
+from lowering.tools.explanation.locations import KernelCall, read_scheduled
 from lowering.tools.extraction import selection
 from lowering.tools.extraction.graph import Graph
 from lowering.tools.extraction.selection import Cut
@@ -58,7 +58,7 @@ def _guesses(graph: Graph, calls: Sequence[KernelCall], position: int) -> list[s
 
 
 def _kernel_calls(program: ProgramData) -> list[KernelCall]:
-    return read_kernel_calls(Compilation.of(program).text("scheduled"))
+    return read_scheduled(Compilation.of(program).text("scheduled")).calls
 
 
 def _widening(graph: Graph, guesses: Sequence[set[str]]) -> Iterator[Cut]:

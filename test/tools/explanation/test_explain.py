@@ -12,7 +12,6 @@ from op_cases import rand
 from torch import nn
 
 import lowering
-from lowering.program.data import load_program
 
 
 class Model(nn.Module):
@@ -83,7 +82,7 @@ def test_the_table_has_a_row_for_each_op(program, ops):
 def test_a_saved_program_explains_the_same(program, tmp_path):
     program.save(tmp_path)
     without_folders = program.explain("html").replace(__file__, "test_explain.py")
-    assert load_program(tmp_path).explain("html") == without_folders
+    assert lowering.export(tmp_path).explain("html") == without_folders
 
 
 def test_an_inlined_op_is_no_longer_preserved(program):
@@ -114,6 +113,34 @@ def test_ops_in_repeated_modules_have_their_own_kernels():
     assert named == {kernel.name for kernel in lowering.compile(program).kernels}
     assert "inside module.Block" in program.explain()
     assert ops_of(program.inline())["linear_1"]["stablehlo"] == ops["linear"]["stablehlo"]
+
+
+class Declined(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.blocks = nn.Sequential(Block(), Block())
+        self.conv = nn.Conv2d(4, 4, 3, stride=2)
+
+    def forward(self, x, image):
+        wide = x.double()
+        return self.blocks(x), x.softmax(1), wide @ wide.T, self.conv(image)
+
+
+def test_an_op_that_gets_no_fast_kernel_has_the_reason():
+    preserve = [*lowering.DEFAULT_PRESERVE, Block]
+    program = lowering.export(Declined(), (rand(4, 8), rand(1, 4, 9, 9)), preserve=preserve)
+    axis = "the kernel works along the last dimension, and this has dim=0 for the shape (4, 8)"
+    reasons = {node: op["declined"] for node, op in ops_of(program).items() if op["declined"]}
+    assert reasons == {
+        "softmax": [axis],
+        "softmax_1": [axis],
+        "matmul": ["the tiled kernel computes in float32, and this is float64"],
+        "conv2d": ["Winograd's method takes stride=1, and this has stride=(2, 2)"],
+    }
+    table = program.explain()
+    assert table.count("declined [1]") == 2 and table.count(axis) == 1
+    assert f"[1] A faster kernel was declined: {axis}." in table
+    assert sum(axis in text for _, text in Page(program.explain("html")).texts) == 2
 
 
 @torch.library.custom_op("explained::in_numpy", mutates_args=())

@@ -15,13 +15,13 @@ from extract_models import (
 
 import lowering
 from lowering.pipeline.stages import Compilation
-from lowering.tools.explanation.locations import read_kernel_calls
+from lowering.tools.explanation.locations import read_scheduled
 from lowering.tools.extraction import kernels
 
 
 @functools.cache
 def calls_of(program):
-    return read_kernel_calls(Compilation.of(program).text("scheduled"))
+    return read_scheduled(Compilation.of(program).text("scheduled")).calls
 
 
 def structures(program):
