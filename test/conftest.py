@@ -1,4 +1,5 @@
 import gc
+import logging
 import os
 from pathlib import Path
 
@@ -11,6 +12,9 @@ from lowering.pipeline import stages
 
 # onnxruntime reads this when it is imported.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+# pytest gives this logger a handler unless it propagates, and torch then prints every graph.
+logging.getLogger("torch.__trace").propagate = True
 
 collect_ignore = [str(config.parent) for config in Path(__file__).parent.glob("**/lit.local.cfg")]
 

@@ -18,7 +18,6 @@ import lowering
 from lowering.cli import main
 from lowering.execution.artifact import read_artifact
 from lowering.machine.target import why_not_runnable
-from lowering.program.data import load_program
 from lowering.stablehlo.bindings import new_context, stablehlo
 
 SAVED = Path(__file__).parent / "Inputs/0.1.0"
@@ -88,7 +87,7 @@ def test_the_artifacts_header(as_saved, tmp_path):
 
 
 def test_the_program(tmp_path):
-    program = load_program(SAVED / "program")
+    program = lowering.export(SAVED / "program")
     assert {"released.gate", "aten.gelu.default"} <= {x.name for x in program.composites}
     assert "model.py:25" in program.explain()
     assert_close(program.example_inputs, arguments(6))
