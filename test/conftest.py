@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 import pytest
+import sampling
 from guarded import can_guard
 
 from lowering.backends import registry
@@ -32,6 +33,13 @@ def pytest_addoption(parser):
 def pytest_runtest_setup(item):
     if item.config.getoption("--target") and item.get_closest_marker("cpu_only"):
         pytest.skip("it is about the CPU")
+
+
+def pytest_collection_modifyitems(config, items):
+    if sampling.is_wanted(config):
+        taken = sampling.take(items)
+        config.hook.pytest_deselected(items=[*set(items) - set(taken)])
+        items[:] = taken
 
 
 def pytest_collection_finish():

@@ -7,7 +7,6 @@ from types import SimpleNamespace
 from typing import Any
 
 import torch
-from extent import EVERY_CASE
 from torch import nn
 from torch.export import Dim
 
@@ -176,8 +175,3 @@ FUNCTIONS = [
 ]
 CASES = {function.__name__: Case(Function(function)) for function in FUNCTIONS}
 CASES["layers"] = Case(Layers().eval())
-
-
-def sample(*names):
-    """The cases that a slow path runs by default."""
-    return list(CASES if EVERY_CASE else names)

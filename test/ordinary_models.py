@@ -2,14 +2,10 @@
 
 import copy
 
-import pytest
 import torch
-from extent import EVERY_CASE
 from torch import nn
 
 import lowering
-
-longer = pytest.mark.skipif(not EVERY_CASE, reason="LOWERING_EVERY_CASE is not set")
 
 
 def model_of(**parts):

@@ -85,7 +85,7 @@ class BackendCore:
     def make_runner(self, program: ProgramData) -> Runner:
         raise UnsupportedError(
             f"the target '{self}' does not run programs; write what its tools read with "
-            f"`lowering export --target {self} --portable VERSION`, or program.for_target"
+            "program.for_target, or `lowering export` with --target and --portable"
         )
 
     def samples(self) -> Iterable[ProgramData]:

@@ -11,7 +11,6 @@ import signal
 import pytest
 import torch
 import torch.nn.functional as F
-from extent import EVERY_CASE
 from torch import nn
 from torch.export import Dim
 from torch.testing import assert_close
@@ -100,12 +99,14 @@ def resident_bytes():
         return int(file.read().split()[1]) * resource.getpagesize()
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize(
     ("function", "options"),
     [
         (all_pairs, {}),
         (attend, {"threads": 1}),
-        *[(attend, {"threads": 3}), (attend, {"target": "cuda-sim"})] * EVERY_CASE,
+        (attend, {"threads": 3}),
+        (attend, {"target": "cuda-sim"}),
     ],
     ids=lambda x: getattr(x, "__name__", None),
 )

@@ -1,6 +1,4 @@
-"""Every case of the table, exported and run on StableHLO's interpreter, against eager."""
-
-import re
+"""The bodies of composites, on StableHLO's interpreter, against eager."""
 
 import pytest
 import torch
@@ -15,16 +13,6 @@ from lowering import export
 
 def assert_matches_eager(program, model, args):
     torch.testing.assert_close(interpret(program, *args), model(*args), equal_nan=True)
-
-
-@pytest.mark.parametrize("name", CASES)
-def test_case_matches_eager(name):
-    case = CASES[name]
-    program = export(case.model, case.args, dynamic_shapes=case.dynamic_shapes)
-    assert set(re.findall(r"%\S+ = \"?(\w+)\.", str(program))) <= {"stablehlo"}
-    assert program.portable("1.15.0")
-    for args in (case.args, *case.other_args):
-        assert_matches_eager(program, case.model, args)
 
 
 @pytest.mark.parametrize(

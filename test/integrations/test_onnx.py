@@ -8,16 +8,15 @@ import onnx
 import onnxruntime
 import pytest
 import torch
-from loop_cases import CASES, inputs, prefixes, sample
+from loop_cases import CASES, inputs, prefixes
 from torch.testing import assert_close
 from torch.utils._pytree import tree_leaves
 
 import lowering
 
 
-@pytest.mark.parametrize(
-    "name", sample("prefixes", "two_columns", "column_and_row", "returns_its_operand")
-)
+@pytest.mark.one_in(len(CASES) // 2)
+@pytest.mark.parametrize("name", CASES)
 def test_one_model_serves_every_count_and_length(name, tmp_path):
     case, path = CASES[name], tmp_path / "model.onnx"
     lowering.to_onnx(case.model, case.example, dynamic_shapes=case.dynamic_shapes).save(path)

@@ -7,7 +7,6 @@ import loop_cases
 import pytest
 import torch
 import torch.nn.functional as F
-from extent import EVERY_CASE
 from loop_cases import Function, example, inputs
 from rewrites.consumers import on_iree, on_xla
 from torch.export import Dim
@@ -19,12 +18,10 @@ from lowering import loop_for
 
 VERSION = "1.15.0"
 BOTH = (on_xla, on_iree)
-# IREE takes seconds to compile each program.
-CONSUMERS = BOTH if EVERY_CASE else (on_xla,)
-on_request = pytest.mark.skipif(not EVERY_CASE, reason="needs LOWERING_EVERY_CASE=1")
+pytestmark = [pytest.mark.outside, pytest.mark.one_in(4)]
 
 
-def check(program, model, runs, folder, consumers=CONSUMERS):
+def check(program, model, runs, folder, consumers=BOTH):
     """Reads the results as the manual tells a consumer to."""
     artifact = program.portable(VERSION, folder, embed_weights=True)
     signature = json.loads((folder / "signature.json").read_text())
@@ -40,7 +37,7 @@ def check(program, model, runs, folder, consumers=CONSUMERS):
     return signature["lengths"]
 
 
-@pytest.mark.parametrize("function", loop_cases.EXAMPLES[0 if EVERY_CASE else -1 :])
+@pytest.mark.parametrize("function", loop_cases.EXAMPLES)
 def test_one_artifact_serves_every_count(function, tmp_path):
     model = Function(functools.partial(function, max_sizes=15))
     program = lowering.export(model, inputs(4, 10), dynamic_shapes=(None, {0: Dim.DYNAMIC}))
@@ -61,7 +58,6 @@ def test_a_length_beyond_its_buffer_shows_an_overflow():
     assert (len(buffer), length) == (9, 10)
 
 
-@on_request
 def test_packed_attention(tmp_path):
     module = example("packed_attention")
     model = module.PackedAttention(max_tokens=12).eval()
@@ -69,7 +65,6 @@ def test_packed_attention(tmp_path):
     check(lowering.export(model, runs[0]), model, runs, tmp_path)
 
 
-@on_request
 def test_mixture_of_experts(tmp_path):
     model = example("mixture_of_experts").MixtureOfExperts(max_tokens=5).eval()
     runs = [(torch.randn(5, 32),)]

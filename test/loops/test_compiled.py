@@ -3,7 +3,7 @@
 import loop_cases
 import pytest
 import torch
-from loop_cases import CASES, example, inputs, sample
+from loop_cases import CASES, example, inputs
 from torch.export import Dim
 from torch.testing import assert_close
 
@@ -15,7 +15,8 @@ def build(model):
     return lowering.compile(model, inputs(4, 10), dynamic_shapes=(None, {0: Dim.DYNAMIC}))
 
 
-@pytest.mark.parametrize("name", sample("column_and_row", "nested", "layers"))
+@pytest.mark.one_in(len(CASES) // 3)
+@pytest.mark.parametrize("name", CASES)
 def test_case(name):
     case = CASES[name]
     fast = build(case.model)

@@ -6,7 +6,7 @@ import sys
 import loop_cases
 import pytest
 import torch
-from loop_cases import CASES, inputs, sample
+from loop_cases import CASES, inputs
 from torch.export import Dim
 from torch.testing import assert_close
 
@@ -21,7 +21,8 @@ def export(case, **options):
 
 
 @pytest.mark.parametrize("strict", [False, True])
-@pytest.mark.parametrize("name", sample("column_and_row"))
+@pytest.mark.one_in(len(CASES))
+@pytest.mark.parametrize("name", CASES)
 def test_the_exported_program_runs(name, strict):
     case = CASES[name]
     module = export(case, strict=strict).module()

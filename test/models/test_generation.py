@@ -4,7 +4,6 @@ import pytest
 import torch
 import transformers
 from docs.pages import examples
-from extent import EVERY_CASE
 from models import architectures, generation
 from torch.export import Dim
 from torch.testing import assert_close
@@ -46,7 +45,8 @@ FAMILIES = {
 }
 
 
-@pytest.mark.parametrize("name", list(FAMILIES)[: None if EVERY_CASE else 1])
+@pytest.mark.one_in(len(FAMILIES))
+@pytest.mark.parametrize("name", FAMILIES)
 def test_the_manual_generates_as_eager_does(name):
     settings = architectures.TEXT | {"pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
     model = architectures.build(name, initializer_range=0.5, **settings | FAMILIES[name])

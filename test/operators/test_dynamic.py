@@ -3,7 +3,6 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from extent import EVERY_CASE
 from operators import dynamic, resizing
 from operators.results import PASS, REFUSED, WRONG
 from operators.samples import Sample
@@ -46,22 +45,20 @@ SIZES_AS_INTS = {
 }
 
 
-def some(cases, count):
-    return list(cases)[: None if EVERY_CASE else count]
-
-
 def outcomes(function, *tensors):
     sample = Sample("example", 0, function, (tensors, {}))
     return dynamic.judge(sample, *resizing.other_calls(sample))
 
 
-@pytest.mark.parametrize("name", some(OPERATORS, 4))
+@pytest.mark.one_in(len(OPERATORS) // 3)
+@pytest.mark.parametrize("name", OPERATORS)
 def test_an_operator_serves_every_size_that_eager_does(name):
     (result,) = dynamic.run(name, ["float32"])
     assert (result.outcome, result.detail) == (PASS, "")
 
 
-@pytest.mark.parametrize("name", some(SIZES_AS_INTS, 3))
+@pytest.mark.one_in(len(SIZES_AS_INTS) // 2)
+@pytest.mark.parametrize("name", SIZES_AS_INTS)
 def test_a_dynamic_size_may_be_passed_as_an_int(name):
     x = torch.randn(3, 4, 7, generator=torch.Generator().manual_seed(0))
     found = outcomes(SIZES_AS_INTS[name], x)

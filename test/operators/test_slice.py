@@ -1,4 +1,4 @@
-"""A seeded part of what `python test/operators` runs."""
+"""A part of what `python test/operators` runs, and another at each commit."""
 
 import random
 
@@ -6,6 +6,7 @@ import pytest
 from operators import samples, table
 from operators.results import DTYPES, NOT_COUNTED, PASS
 from operators.trial import Trial
+from sampling import ROTATION
 
 OPERATORS_FOR_EACH_DTYPE = 6
 # Each of these has a formula of its own, or a special case at zero, infinity or NaN.
@@ -29,7 +30,7 @@ def assert_all_pass(groups):
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_operators_that_the_manual_lists_pass(dtype):
     listed = [name for name in table.passing() if samples.supported(name, [dtype])]
-    names = random.Random(dtype).sample(listed, OPERATORS_FOR_EACH_DTYPE)
+    names = random.Random(f"{dtype} {ROTATION}").sample(listed, OPERATORS_FOR_EACH_DTYPE)
     assert_all_pass([samples.choose(name, dtype)[-2:] for name in names])
 
 

@@ -12,7 +12,7 @@ import pytest
 import safetensors.torch
 import torch
 from execution.c_libraries import lookup, lookup_weights
-from extent import EVERY_CASE
+from sampling import EVERY_CASE, ROTATION
 
 import lowering
 from lowering.cli import main
@@ -125,9 +125,10 @@ def hidden(folder):
 
 
 CASES = [(Programs, plain), (Programs, shared), (Artifacts, plain), (ScheduleFiles, plain)]
-CASES += [(PortableModels, plain), (Artifacts, without_exchange_or_links)] * EVERY_CASE
+CASES += [(PortableModels, plain), (Artifacts, without_exchange_or_links)]
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize(("kind", "setting"), CASES)
 def test_a_kill_at_any_step_leaves_a_whole_save(kinds, kind, setting, tmp_path, monkeypatch):
     thing, path, seen = kinds[kind], tmp_path / "saved", []
@@ -176,8 +177,8 @@ def test_no_flipped_bit_changes_a_program(kinds, tmp_path):
     files = sorted(tmp_path.iterdir())
     assert len(files) == 5
     for file in files:
-        whole = file.read_bytes()
-        for bit in range(0, 8 * len(whole), 1 if EVERY_CASE else 61):
+        whole, stride = file.read_bytes(), 1 if EVERY_CASE else 61
+        for bit in range(ROTATION % stride, 8 * len(whole), stride):
             damaged = bytearray(whole)
             damaged[bit // 8] ^= 1 << bit % 8
             file.write_bytes(damaged)

@@ -2,7 +2,6 @@ import re
 
 import pytest
 import torch
-from extent import EVERY_CASE
 
 import lowering
 from lowering.program.preserve import DEFAULT_PRESERVE
@@ -28,12 +27,10 @@ def test_generated_inputs_find_what_the_example_does_not():
     )
 
 
-def test_each_default_composite_has_samples():
-    wanted = {name for name in DEFAULT_PRESERVE if name.startswith("aten.")}
-    if not EVERY_CASE:  # The recurrent layers are alike, and slow to trace.
-        wanted -= {name for name in wanted if name.endswith((".input", ".data"))} - {
-            "aten.gru.input"
-        }
+@pytest.mark.one_in(4)
+@pytest.mark.parametrize("part", range(4))
+def test_each_default_composite_has_samples(part):
+    wanted = set([name for name in DEFAULT_PRESERVE if name.startswith("aten.")][part::4])
     programs = default_samples(wanted.__contains__)
     assert {x.name for program in programs for x in program.composites} == wanted
 

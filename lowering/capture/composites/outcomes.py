@@ -169,7 +169,7 @@ def custom_calls(
 ) -> list[str]:
     return [
         f"{op.op}{_place(op)} has a {CUSTOM_CALL} for want of a body, since "
-        f"{reasons.get(op.node, 'it calls a custom op')}; to compile it, add "
+        f"{reasons.get(op.node, 'it calls a custom op').rstrip('.')}; to compile it, add "
         "lowering.Preserve(op, body=...) to preserve"
         for op in ops
         if op.node in provenance.custom_calls and op.outcome != "removed"

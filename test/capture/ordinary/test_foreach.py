@@ -1,6 +1,5 @@
 import pytest
 import torch
-from extent import EVERY_CASE
 from ordinary_models import follows_eager
 from torch import randn
 from torch.export import Dim
@@ -8,7 +7,7 @@ from torch.export import Dim
 from lowering.capture.decompositions import DECOMPOSITIONS
 
 OPS = sorted((op for op in DECOMPOSITIONS if "_foreach_" in str(op)), key=str)
-GROUPS = [OPS[start::37] for start in range(37 if EVERY_CASE else 1)]
+GROUPS = [OPS[start::37] for start in range(37)]
 
 
 def arguments(op, xs, ys):
@@ -23,6 +22,7 @@ def arguments(op, xs, ys):
             yield 1.5 if kind == "number" else [2, 0.5]
 
 
+@pytest.mark.one_in(len(GROUPS))
 @pytest.mark.parametrize("ops", GROUPS)
 def test_each_op(ops):
     def model(xs, ys):

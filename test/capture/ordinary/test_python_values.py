@@ -1,6 +1,6 @@
 import pytest
 import torch
-from ordinary_models import follows_eager, longer, model_of
+from ordinary_models import follows_eager, model_of
 from torch import nn, randn
 from torch.export import Dim
 from torch.nn import functional
@@ -54,7 +54,7 @@ def test_a_number_stays_free_if_python_does_not_need_it():
     assert fast(torch.ones(2)).tolist() == [3, 3]
 
 
-@longer
+@pytest.mark.one_in(12)
 def test_state_is_never_fixed():
     @model_of(position=torch.tensor(0), is_on=torch.tensor(True), totals=torch.zeros(4))
     def model(self, x):
@@ -94,7 +94,7 @@ def test_padding_from_buffers_and_a_dynamic_length():
     follows_eager(model, *[(randn(n),) for n in (10, 9, 20)], shapes=({0: Dim("n", min=6)},))
 
 
-@longer
+@pytest.mark.one_in(12)
 @pytest.mark.parametrize("lengths", [(101,), (101, 96, 200, 63)])
 def test_encodec(lengths):
     transformers = pytest.importorskip("transformers")

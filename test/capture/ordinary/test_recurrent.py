@@ -1,7 +1,7 @@
 import pytest
 import torch
 from interpreter import interpret
-from ordinary_models import follows_eager, longer, model_of
+from ordinary_models import follows_eager, model_of
 from torch import nn, randn
 from torch.export import Dim
 from torch.nn.utils import rnn
@@ -54,7 +54,7 @@ def test_an_exported_program_is_one_loop_too():
     torch.testing.assert_close(interpret(program, x), layer(x))
 
 
-@longer
+@pytest.mark.one_in(12)
 def test_state_is_carried_in_buffers():
     @model_of(layer=nn.LSTM(3, 4), h=torch.zeros(1, 2, 4), c=torch.zeros(1, 2, 4))
     def model(self, x):
@@ -74,7 +74,7 @@ def tagger(layer, **options):
     return model
 
 
-@longer
+@pytest.mark.one_in(12)
 def test_packed_batches_of_any_size():
     model = tagger(nn.LSTM(3, 4, bidirectional=True), enforce_sorted=False)
     calls = [(randn(6, len(n), 3), torch.tensor(n)) for n in ([4, 5, 2], [1, 3, 3, 1], [1, 1], [2])]
@@ -96,7 +96,7 @@ def test_lengths_change_and_bad_ones_raise(guarded):
             fast(x, torch.tensor(lengths))
 
 
-@longer
+@pytest.mark.one_in(12)
 def test_bad_batch_sizes_raise(guarded):
     def packed(counts):
         return rnn.PackedSequence(randn(6, 3), torch.tensor(counts))
@@ -111,7 +111,7 @@ def test_bad_batch_sizes_raise(guarded):
             fast(packed(counts))
 
 
-@longer
+@pytest.mark.one_in(12)
 def test_pack_sequence_of_dynamic_lengths():
     @model_of(layer=nn.RNN(3, 4))
     def model(self, a, b):
@@ -122,7 +122,7 @@ def test_pack_sequence_of_dynamic_lengths():
     follows_eager(model, *calls, shapes=({0: Dim.DYNAMIC},) * 2)
 
 
-@longer
+@pytest.mark.one_in(12)
 def test_cells_take_any_batch():
     @model_of(lstm=nn.LSTMCell(3, 4), gru=nn.GRUCell(4, 5), plain=nn.RNNCell(5, 2))
     def model(self, x):
@@ -131,7 +131,7 @@ def test_cells_take_any_batch():
     follows_eager(model, *[(randn(n, 3),) for n in (3, 1, 6)], shapes=({0: Dim("batch")},))
 
 
-@longer
+@pytest.mark.one_in(12)
 @pytest.mark.parametrize("layer", [nn.RNN(3, 4), nn.GRU(3, 4), nn.LSTM(3, 4, proj_size=2)], ids=str)
 def test_types_under_autocast(layer):
     @model_of(layer=layer)
@@ -142,7 +142,7 @@ def test_types_under_autocast(layer):
     follows_eager(model, (randn(5, 2, 3),), within=0.03)
 
 
-@longer
+@pytest.mark.one_in(12)
 def test_the_tools_and_the_simulated_gpu():
     model = tagger(nn.LSTM(3, 4, bidirectional=True))
     args = randn(6, 2, 3), torch.tensor([4, 2])

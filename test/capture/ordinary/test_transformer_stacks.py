@@ -1,7 +1,6 @@
 import pytest
 import torch
-from extent import EVERY_CASE
-from ordinary_models import follows_eager, longer, model_of
+from ordinary_models import follows_eager, model_of
 from torch import nn, randn
 from torch.export import Dim
 
@@ -31,7 +30,8 @@ def test_a_mask_that_is_causal_only_in_the_example():
     follows_eager(model, *[(randn(2, 5, 8), mask) for mask in masks])
 
 
-@pytest.mark.parametrize("is_checked", [True, False] if EVERY_CASE else [True])
+@pytest.mark.one_in(2)
+@pytest.mark.parametrize("is_checked", [True, False])
 def test_padded_positions_are_as_in_inference(is_checked):
     @model_of(encoder=encoder(mask_check=is_checked))
     def model(self, x, padding):
@@ -40,7 +40,7 @@ def test_padded_positions_are_as_in_inference(is_checked):
     follows_eager(model, *[(randn(3, 5, 8), padding) for padding in PADDINGS])
 
 
-@longer
+@pytest.mark.one_in(12)
 def test_a_whole_transformer_with_dynamic_lengths():
     @model_of(stack=nn.Transformer(8, 2, 1, 1, 16, batch_first=True))
     def model(self, source, target, padding):

@@ -10,7 +10,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-from extent import EVERY_CASE
 from meanwhile import elsewhere
 from torch import nn
 from torch.testing import assert_close
@@ -88,7 +87,6 @@ MODELS = {
     "compiled": lambda: Net(lambda self: torch.compile(self.second, backend="eager")),
     "fx": lambda: torch.fx.symbolic_trace(Net()),
 }
-QUICK = ("hook", "global", "parametrized")
 
 
 def assert_named(program, model):
@@ -99,7 +97,8 @@ def assert_named(program, model):
 
 
 @pytest.mark.filterwarnings("ignore::FutureWarning")
-@pytest.mark.parametrize("name", MODELS if EVERY_CASE else QUICK)
+@pytest.mark.one_in(len(MODELS) // 3)
+@pytest.mark.parametrize("name", MODELS)
 def test_calls_during_an_export(name):
     model = MODELS[name]()
     expected, results = model(X), []

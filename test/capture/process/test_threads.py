@@ -4,6 +4,7 @@ import builtins
 import logging
 import math
 import os
+import random
 import subprocess
 import sys
 import threading
@@ -12,8 +13,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-from extent import EVERY_CASE
 from meanwhile import during_export
+from sampling import EVERY_CASE, ROTATION
 from torch import nn
 from torch.testing import assert_close
 
@@ -56,7 +57,9 @@ JOBS = {
 
 @pytest.mark.filterwarnings("ignore:preserve")
 def test_threads_compile_at_once():
-    jobs = [*JOBS.values()] * 2 if EVERY_CASE else [*JOBS.values()][:3]
+    jobs = (
+        [*JOBS.values()] * 2 if EVERY_CASE else random.Random(ROTATION).sample([*JOBS.values()], 3)
+    )
     model = nn.Sequential(nn.Linear(4, 4), nn.ReLU())
     torch.compiler.reset()
     torch.compile(backend="lowering")(model)  # PyTorch's first look-up of a name is not locked.
@@ -121,7 +124,8 @@ def test_a_child_that_is_forked_during_an_export_can_export():
     assert os.waitpid(child, 0)[1] == 0
 
 
-@pytest.mark.parametrize("order", ["lowering, torch", "torch, lowering"][: 1 + EVERY_CASE])
+@pytest.mark.one_in(2)
+@pytest.mark.parametrize("order", ["lowering, torch", "torch, lowering"])
 def test_importing_defines_our_ops_and_does_no_more(order):
     script = f"""
 import importlib.util, sys

@@ -14,7 +14,6 @@ import types
 import numpy as np
 import pytest
 import torch
-from extent import EVERY_CASE
 from torch import nn
 from torch.export import Dim
 from torch.testing import assert_close
@@ -384,12 +383,9 @@ def compiled(model, is_dynamic):
     return lowering.compile(model, (torch.randn(2, 3),), dynamic_shapes=shapes)
 
 
-def some(cases, *few):
-    """Names, each with whether the length is dynamic."""
-    return itertools.product(cases, (False, True)) if EVERY_CASE else [(x, False) for x in few]
-
-
-@pytest.mark.parametrize(("name", "is_dynamic"), [*some(KEPT, "position", "counted")])
+@pytest.mark.one_in(len(KEPT) | 1)
+@pytest.mark.parametrize("name", KEPT)
+@pytest.mark.parametrize("is_dynamic", [False, True])
 def test_state_in_python_is_kept(name, is_dynamic):
     model = KEPT[name]()
     fast = compiled(model, is_dynamic)
@@ -399,9 +395,9 @@ def test_state_in_python_is_kept(name, is_dynamic):
     assert_same_calls(fast, KEPT[name](), lengths[:2])
 
 
-@pytest.mark.parametrize(
-    ("name", "is_dynamic"), [*some(UNSEEN, "notes", "lazy_table", "bounded_log")]
-)
+@pytest.mark.one_in(len(UNSEEN) | 1)
+@pytest.mark.parametrize("name", UNSEEN)
+@pytest.mark.parametrize("is_dynamic", [False, True])
 def test_changes_that_no_call_sees_leave_no_state(name, is_dynamic):
     model = UNSEEN[name]()
     fast = compiled(model, is_dynamic)
@@ -409,9 +405,8 @@ def test_changes_that_no_call_sees_leave_no_state(name, is_dynamic):
     assert_same_calls(fast, model, (3, 2, 2) if is_dynamic else (2, 2))
 
 
-@pytest.mark.parametrize(
-    "name", REFUSED if EVERY_CASE else ["loop_count", "array", "python_random"]
-)
+@pytest.mark.one_in(len(REFUSED) // 3)
+@pytest.mark.parametrize("name", REFUSED)
 def test_a_refusal_has_the_name_and_the_line(name):
     model = REFUSED[name]()
     lines, first = inspect.getsourcelines(model.step)
@@ -469,7 +464,7 @@ def test_variables_and_class_attributes_are_state():
     assert_close([fast(x) for _ in range(3)], [model(x) for _ in range(3)])
 
 
-@pytest.mark.skipif(not EVERY_CASE, reason="slow")
+@pytest.mark.one_in(12)
 def test_a_table_that_is_rebuilt_for_longer_inputs_follows_earlier_calls():
     def step(self, x):
         if x.shape[0] > self.length:
@@ -495,9 +490,8 @@ def prompt_length(self, x):
     return x if x.shape[0] > 1 else x + self.position
 
 
-@pytest.mark.parametrize(
-    "step", [prompt_length, prompt_then_tokens, position][: 1 + 2 * EVERY_CASE]
-)
+@pytest.mark.one_in(3)
+@pytest.mark.parametrize("step", [prompt_length, prompt_then_tokens, position])
 def test_a_call_sees_what_one_of_another_size_left(step):
     attributes = {"position": 0, "offset": 0, "summary": None, "peak": torch.zeros(3)}
     model, shapes = Model(step, attributes), ({0: Dim("n", max=9)},)
@@ -510,7 +504,8 @@ def assert_room(rows):
         raise ValueError("full")
 
 
-@pytest.mark.parametrize("is_at_once", [False, True] if EVERY_CASE else [False])
+@pytest.mark.one_in(2)
+@pytest.mark.parametrize("is_at_once", [False, True])
 def test_a_call_fails_where_the_model_would_raise(is_at_once):
     def step(self, x):
         if is_at_once:
@@ -528,7 +523,7 @@ def test_a_call_fails_where_the_model_would_raise(is_at_once):
     assert fast.state["used"] == 4
 
 
-@pytest.mark.skipif(not EVERY_CASE, reason="slow")
+@pytest.mark.one_in(12)
 def test_a_call_fails_where_an_int_outgrows_64_bits():
     def step(self, x):
         self.seed = self.seed * 6364136223846793005 % 1000000007
@@ -576,14 +571,14 @@ def test_changes_to_arguments_reach_the_caller(tmp_path):
         lowering.export(lambda x, seen: seen.append(object()), (torch.ones(2), []))
 
 
-@pytest.mark.skipif(not EVERY_CASE, reason="slow")
+@pytest.mark.one_in(12)
 def test_verify_compares_a_model_with_python_state_and_changed_arguments():
     model = KEPT["position"]()
     report = lowering.verify(lambda x, seen: seen.append(x * 2) or model(x), (torch.ones(2, 3), []))
     assert str(report).count("matches eager") == 2
 
 
-@pytest.mark.skipif(not EVERY_CASE, reason="slow")
+@pytest.mark.one_in(12)
 def test_a_cache_with_sliding_windows_is_refused_as_an_argument():
     transformers = pytest.importorskip("transformers")
     config = transformers.MistralConfig(num_hidden_layers=1, sliding_window=4)

@@ -3,7 +3,6 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from extent import EVERY_CASE
 from torch.export import Dim
 from torch.testing import assert_close
 
@@ -49,7 +48,8 @@ DECIDED = {
 }
 
 
-@pytest.mark.parametrize("name", DECIDED if EVERY_CASE else ["is_contiguous", "requires_grad"])
+@pytest.mark.one_in(4)
+@pytest.mark.parametrize("name", DECIDED)
 def test_an_answer_that_decides_the_result_is_checked(name):
     model, example, other = DECIDED[name]
     fast = lowering.compile(model, (example,))
@@ -107,7 +107,7 @@ def test_identity_is_free_where_it_only_saves_work():
         assert_close(fast(*pair), mix(*pair))
 
 
-@pytest.mark.parametrize(("scale", "is_free"), [(2.01, False), (1.5, True)][: 1 + EVERY_CASE])
+@pytest.mark.parametrize(("scale", "is_free"), [(2.01, False), (1.5, True)])
 def test_nearest_resize_checks_the_layout_only_where_eager_depends_on_it(scale, is_free):
     def model(x):
         return F.interpolate(x + 1, scale_factor=scale)

@@ -13,7 +13,6 @@ from time import perf_counter
 import numpy as np
 import pytest
 import torch
-from extent import EVERY_CASE
 from numpy.random import RandomState, default_rng
 from torch.testing import assert_close
 
@@ -39,7 +38,8 @@ REFUSED = {
 }
 
 
-@pytest.mark.parametrize("name", REFUSED if EVERY_CASE else [*REFUSED][:4])
+@pytest.mark.one_in(len(REFUSED) // 4)
+@pytest.mark.parametrize("name", REFUSED)
 def test_a_result_that_depends_on_one_is_refused_by_line(name):
     line = REFUSED[name].__code__.co_firstlineno
     with pytest.raises(lowering.ExportError, match=f"depends on .*test_readings.py:{line},"):

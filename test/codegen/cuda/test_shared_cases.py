@@ -5,7 +5,6 @@ import op_cases
 import pytest
 import torch
 from codegen.results import test_cases, test_kernels, test_resize
-from extent import EVERY_CASE
 from importer.flow import test_flow_cases
 from loops import test_compiled
 from operators import test_slice
@@ -13,8 +12,7 @@ from operators import test_slice
 import lowering
 from lowering.backends import registry
 
-OP_CASES = list(op_cases.CASES)[:: 1 if EVERY_CASE else 12]
-FLOW_CASES = list(flow_cases.CASES)[:: 1 if EVERY_CASE else 7]
+pytestmark = [pytest.mark.outside, pytest.mark.one_in(4)]
 
 
 @pytest.fixture(autouse=True)
@@ -39,12 +37,14 @@ def test_these_do_run_in_the_simulator():
     assert lowering.compile(torch.sin, (torch.ones(2),))._library.is_simulated
 
 
-@pytest.mark.parametrize("name", OP_CASES)
+@pytest.mark.one_in(24)
+@pytest.mark.parametrize("name", op_cases.CASES)
 def test_op(name):
     test_cases.test_case_matches_eager(name)
 
 
-@pytest.mark.parametrize("name", FLOW_CASES)
+@pytest.mark.one_in(14)
+@pytest.mark.parametrize("name", flow_cases.CASES)
 def test_control_flow(name):
     test_flow_cases.test_compiled_case_matches_eager(name)
 

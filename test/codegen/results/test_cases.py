@@ -1,7 +1,10 @@
-"""Every case of the table, compiled, against eager."""
+"""Every case of the table, on StableHLO's interpreter and compiled, against eager."""
+
+import re
 
 import pytest
 import torch
+from interpreter import interpret
 from op_cases import CASES
 
 import lowering
@@ -12,9 +15,14 @@ pytestmark = pytest.mark.usefixtures("guarded")
 @pytest.mark.parametrize("name", CASES)
 def test_case_matches_eager(name):
     case = CASES[name]
-    fast = lowering.compile(case.model, case.args, dynamic_shapes=case.dynamic_shapes)
+    program = lowering.export(case.model, case.args, dynamic_shapes=case.dynamic_shapes)
+    assert set(re.findall(r"%\S+ = \"?(\w+)\.", str(program))) <= {"stablehlo"}
+    assert program.portable("1.15.0")
+    fast = lowering.compile(program)
     for args in (case.args, *case.other_args):
-        torch.testing.assert_close(fast(*args), case.model(*args), equal_nan=True)
+        expected = case.model(*args)
+        torch.testing.assert_close(interpret(program, *args), expected, equal_nan=True)
+        torch.testing.assert_close(fast(*args), expected, equal_nan=True)
 
 
 @pytest.mark.parametrize("half", [torch.float16, torch.bfloat16])

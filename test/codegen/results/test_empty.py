@@ -3,7 +3,6 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from extent import EVERY_CASE
 from torch.export import Dim
 from torch.testing import assert_close
 
@@ -30,7 +29,8 @@ def movements(rows, _):
     return [rows.T.softmax(1), rows.cumsum(0), rows.sort(0).values, F.pad(rows, (0, 0, 1, 1))]
 
 
-@pytest.mark.parametrize("function", [sums, *[movements] * EVERY_CASE])
+@pytest.mark.one_in(2)
+@pytest.mark.parametrize("function", [sums, movements])
 def test_no_rows(function, checked_target):
     rows, queries = torch.randn(2, 9, 8)
     fast = lowering.compile(function, (rows, queries), dynamic_shapes=SHAPES, target=checked_target)

@@ -7,7 +7,6 @@ import json
 import pytest
 import torch
 import torch.nn.functional as F
-from extent import EVERY_CASE
 from flow_cases import CASES, Layers, eager
 from interpreter import interpret, step_through
 from op_cases import case, rand
@@ -28,19 +27,8 @@ def assert_matches(run, name):
         torch.testing.assert_close(run(*args), eager(found.model, *args), equal_nan=True)
 
 
-# These vary what other cases cover.
-VARIANTS = (
-    ()
-    if EVERY_CASE
-    else (
-        *("cond_with_mask", "while_halving", "while_swaps", "while_around_cond", "scan_options"),
-        *("map_in_map", "masks_dynamic", "mask_and_index", "item_as_step", "item_equals_size"),
-        *("repeat_interleave_sized", "unique_floats"),
-    )
-)
-
-
-@pytest.mark.parametrize("name", [name for name in CASES if name not in VARIANTS])
+@pytest.mark.one_in(3)
+@pytest.mark.parametrize("name", CASES)
 def test_compiled_case_matches_eager(name):
     assert_matches(lowering.compile(exported(name)), name)
 

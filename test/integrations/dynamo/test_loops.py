@@ -4,7 +4,7 @@ import importlib
 
 import pytest
 import torch
-from loop_cases import CASES, inputs, prefixes, sample
+from loop_cases import CASES, inputs, prefixes
 from torch._higher_order_ops import scan
 from torch.testing import assert_close
 
@@ -15,7 +15,8 @@ def compiled(model, **options):
     return torch.compile(model, backend="lowering", **{"fullgraph": True, **options})
 
 
-@pytest.mark.parametrize("name", sample("column_and_row"))
+@pytest.mark.one_in(len(CASES))
+@pytest.mark.parametrize("name", CASES)
 def test_case(spy, name):
     case = CASES[name]
     fast = compiled(case.model, dynamic=True)

@@ -10,16 +10,18 @@ from lowering.tools.verification.evaluator import evaluate
 from lowering.tools.verification.interpreter import NotInterpreted
 
 CASES = op_cases.CASES
-QUICK = ("dynamic_index", "dynamic_pad", "dynamic_pools")
+NEVER_SKIPPED = ("dynamic_index", "dynamic_pad", "dynamic_pools")
 
 
-def test_against_eager(case_name):
-    case = CASES[case_name]
+@pytest.mark.one_in(len(CASES) // 3)
+@pytest.mark.parametrize("name", CASES)
+def test_against_eager(name):
+    case = CASES[name]
     program = lowering.export(case.model, case.args, dynamic_shapes=case.dynamic_shapes)
     try:
         results = evaluate(program, program.signature.flatten(case.args))
     except NotInterpreted as reason:
-        assert case_name not in QUICK
+        assert name not in NEVER_SKIPPED
         pytest.skip(str(reason))
     actual = pytree.tree_leaves(program.signature.unflatten(results))
     expected = eager.expectations(

@@ -3,6 +3,7 @@
 import flow_cases
 import movement_cases
 import op_cases
+import pytest
 import torch
 from torch_mlir import ir
 
@@ -17,7 +18,6 @@ from lowering.tools.verification.programs import reference_results
 CASES = op_cases.DYNAMIC | movement_cases.DYNAMIC | flow_cases.CASES
 # A slice between two bounds from the data has a size that no argument's size can be solved for.
 del CASES["item_in_slice"]
-QUICK = ("dynamic_conv", "cond_with_mask")
 
 
 def run(program, inputs):
@@ -41,8 +41,10 @@ def values_in_model(graph, values, inputs):
     return run(subprogram.program(), [given[value] for value in subprogram.inputs])
 
 
-def test_each_node_alone(case_name):
-    case = CASES[case_name]
+@pytest.mark.one_in(len(CASES) // 2)
+@pytest.mark.parametrize("name", CASES)
+def test_each_node_alone(name):
+    case = CASES[name]
     program = lowering.export(case.model, case.args, dynamic_shapes=case.dynamic_shapes)
     with new_context(), ir.Location.unknown():
         graph = Graph(program)
