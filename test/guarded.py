@@ -9,6 +9,7 @@ import signal
 import torch
 
 import lowering
+from lowering.backends.native import is_for_gpu
 from lowering.backends.registry import find_backend
 from lowering.machine import guard_pages
 
@@ -19,7 +20,7 @@ class Crash(Exception):
 
 def can_guard():
     """Not under `--target cuda-sim`, which checks each access itself."""
-    return isinstance(find_backend("cpu"), lowering.CpuBackend)
+    return not is_for_gpu(find_backend("cpu"))
 
 
 def in_child(mode, function):
