@@ -11,6 +11,7 @@ from lowering.api.program import Program
 from lowering.backends.registry import find_backend
 from lowering.calling.signature import Signature
 from lowering.cli import tensors
+from lowering.cli.parser import is_for_text
 from lowering.cli.sources import read_preserve, read_source
 from lowering.codegen import toolchain
 from lowering.errors import ArgumentError
@@ -41,7 +42,7 @@ def export(arguments: Namespace) -> None:
         program = program.for_target(compilation.options.backend)
     if arguments.portable is not None:
         program.portable(arguments.portable, output, embed_weights=arguments.embed_weights)
-    elif arguments.to or output in (None, "-") or output.endswith(".mlir"):
+    elif arguments.to or is_for_text(output):
         _write_text(str(program), output)
     else:
         program.save(output)
@@ -176,7 +177,7 @@ def extract(arguments: Namespace) -> None:
     )
     if arguments.test is not None:
         subprogram.save_test(arguments.test)
-    if output not in (None, "-") and not output.endswith(".mlir"):
+    if not is_for_text(output):
         subprogram.save(output)
     elif output is not None or arguments.test is None:
         _write_text(str(subprogram), output)

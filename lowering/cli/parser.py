@@ -96,7 +96,7 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
 
     summary = "compare a target's kernels with the bodies of the composites that it claims"
     check = commands.add_parser("check-backend", help=summary, description=summary)
-    check.add_argument("target", help="its entry point's name")
+    check.add_argument("target", help="its entry point's name, or file.py:name")
     check.add_argument("samples", nargs="*", help="models whose composites are tried too")
     check.add_argument("--tolerance", type=float, metavar="T", help="as for verify")
     _add_common_options(check, dumps=False)
@@ -119,6 +119,11 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     if arguments.output == "-" and (arguments.command, arguments.to) == ("compile", "library"):
         parser.error("an artifact is a folder; only a stage's text can go to standard output")
     return arguments
+
+
+def is_for_text(output: str | None) -> bool:
+    """Whether `-o` asks for StableHLO's text, and not for a folder."""
+    return output in (None, "-") or str(output).lower().endswith(".mlir")
 
 
 def _add_verify_options(verify: argparse.ArgumentParser) -> None:
@@ -199,7 +204,7 @@ def _check_export(parser: argparse.ArgumentParser, arguments: argparse.Namespace
     if arguments.portable is None:
         if arguments.embed_weights:
             parser.error("--embed-weights needs --portable")
-    elif arguments.to or arguments.output in (None, "-") or arguments.output.endswith(".mlir"):
+    elif arguments.to or is_for_text(arguments.output):
         parser.error("--portable writes a folder, not text: give -o FOLDER and no --to")
     if arguments.shape and arguments.to == "torch":
         parser.error("--shape applies after the torch stage")
@@ -236,7 +241,10 @@ def _add_common_options(command: argparse.ArgumentParser, dumps: bool = True) ->
 def _add_machine_options(command: argparse.ArgumentParser) -> None:
     machine = command.add_mutually_exclusive_group()
     machine.add_argument(
-        "--target", default="cpu", help="cpu (the default), cuda, cuda-sim, iree, xla or a plug-in"
+        "--target",
+        default="cpu",
+        help="cpu (this machine, the default), a family of CPUs such as x86-64-v3, cuda, cuda-sim, "
+        "iree, xla, a plug-in or file.py:name",
     )
     machine.add_argument(
         "--triple",

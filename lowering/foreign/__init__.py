@@ -13,7 +13,7 @@ def is_stablehlo(model: Any) -> bool:
     """Whether `model` is a module's text, the bytes of a module, or the path of one."""
     if isinstance(model, bytes | bytearray) or _is_text(model):
         return True
-    return isinstance(model, str | os.PathLike) and Path(model).suffix in _SUFFIXES
+    return isinstance(model, str | os.PathLike) and Path(model).suffix.lower() in _SUFFIXES
 
 
 def read_contents(model: Any) -> tuple[bytes, str]:

@@ -40,6 +40,13 @@ class Target:
                 )
 
 
+# The names that stand for a whole family of CPUs, to build once for a fleet.
+LEVELS = {
+    **{name: Target("x86_64-linux-gnu", name) for name in ("x86-64-v2", "x86-64-v3", "x86-64-v4")},
+    "armv8-a": Target("aarch64-linux-gnu", "generic", "+neon"),
+}
+
+
 def architecture_of(target: Target) -> str:
     name = target.triple.partition("-")[0]
     return _ARCHITECTURE_ALIASES.get(name, name)

@@ -252,3 +252,46 @@ def test_a_dash_is_a_standard_stream(lowering, monkeypatch, tmp_path):
 
 def test_the_stablehlo_stage_is_the_targets(lowering):
     assert "odml.upsample" in lowering("compile", MODEL, "--target=litert", "--to=stablehlo").out
+
+
+def test_a_suffix_counts_in_any_case(lowering):
+    Path("model.PT2").write_bytes(b"")
+    assert "not a readable .pt2 file" in lowering("export", "model.PT2", status=1).err
+    lowering("export", MODEL, "-o", "model.MLIR")
+    assert "stablehlo.composite" in Path("model.MLIR").read_text()
+    assert "stablehlo.composite" in lowering("export", "model.MLIR").out
+    assert "not text" in lowering("export", MODEL, "--portable=1.15.0", "-oa.MLIR", status=2).err
+
+
+BACK_ENDS = """
+import lowering
+
+class Only(lowering.Backend):
+    claims = [lowering.Claim("aten.upsample_bilinear2d.vec")]
+
+made, number = Only(), 3
+
+def make():
+    return Only()
+"""
+
+
+def test_a_back_end_is_found_by_its_file_or_its_module(lowering):
+    Path("my_back_ends.py").write_text(BACK_ENDS)
+    lowering("export", MODEL, "-o", "program")
+    for name in (".py:Only", ".py:made", ".py:make", ":Only"):
+        text = lowering("export", "program", "--target", f"my_back_ends{name}").out
+        assert set(re.findall(r'composite "(.*?)"', text)) == {"aten.upsample_bilinear2d.vec"}
+    for name, words in [
+        (".py:other", "does not define 'other'"),
+        (".py:number", "to give a lowering.Backend"),
+        (".py", "file.py:name"),
+        ("_absent:Only", "cannot import"),
+    ]:
+        assert words in lowering("check-backend", f"my_back_ends{name}", status=1).err
+
+
+def test_a_family_of_cpus_is_a_target(lowering):
+    lowering("compile", MODEL, "--target", "x86-64-v3", "-o", "fleet")
+    target = json.loads(Path("fleet/manifest.json").read_text())["model"]["library"]["target"]
+    assert target["chip"] == "x86-64-v3"

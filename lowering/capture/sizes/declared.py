@@ -123,13 +123,24 @@ def _fit_example(declared: Declared, entry: Entry, actual: int) -> None:
         )
 
 
+def spelt_out(module: torch.nn.Module, example: Any, shapes: Any) -> Any:
+    """With an entry for each argument. True lets each size vary that the model does not fix."""
+    if shapes is True:
+        shapes = torch.export.ShapesCollection()
+        for leaf in pytree.tree_leaves(example):
+            if isinstance(leaf, torch.Tensor):
+                shapes[leaf] = [Dim.AUTO] * leaf.dim()
+    if isinstance(shapes, torch.export.ShapesCollection | torch.export.AdditionalInputs):
+        return shapes.dynamic_shapes(module, *example)
+    return shapes
+
+
 def _requests(
     module: torch.nn.Module, example: Any, shapes: Any
 ) -> Iterator[tuple[int, str, int, Any]]:
     """Each entry of `shapes`, after the number and the name of its leaf and its axis."""
     leaves, structure = pytree.tree_flatten(example)
-    if isinstance(shapes, torch.export.ShapesCollection | torch.export.AdditionalInputs):
-        shapes = shapes.dynamic_shapes(module, *example)
+    shapes = spelt_out(module, example, shapes)
     if not shapes:
         return
     wrapped = pytree.tree_map_only(int, dynamic_shapes._IntWrapper, example)
@@ -143,7 +154,10 @@ def _requests(
         inputs = numbered if isinstance(shapes, dict) else type(shapes)(numbered.values())
         dynamic_shapes._tree_map_with_path(lambda _, *pair: found.append(pair), inputs, shapes)
     except Exception as error:  # PyTorch has five kinds for this.
-        raise ExportError(f"dynamic_shapes does not fit the example: {error}") from error
+        raise ExportError(
+            f"dynamic_shapes does not fit the example: {error}\nPass True, or an entry for each "
+            'argument, such as ({0: torch.export.Dim("batch")}, None)'
+        ) from error
     names = {
         leaf: name + pytree.keystr(path)
         for name, value in numbered.items()

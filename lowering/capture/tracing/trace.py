@@ -108,7 +108,10 @@ def _load(path: str | os.PathLike[str]) -> ExportedProgram:
     try:
         return torch.export.load(path)
     except Exception as error:
-        raise FormatError(f"{os.fspath(path)} is not a readable .pt2 file: {error}") from error
+        raise FormatError(
+            f"{os.fspath(path)} is not a readable .pt2 file, nor is it named like StableHLO (.mlir "
+            f"or .mlirbc): {error}"
+        ) from error
 
 
 def _export(
@@ -134,7 +137,19 @@ def _export(
     except Error:
         raise
     except Exception as error:
-        raise failure("torch.export could not capture the model", error) from error
+        problem = failure("torch.export could not capture the model", error)
+        raise ExportError(f"{problem}{_advice_on_example(module, args, kwargs)}") from error
+
+
+def _advice_on_example(module: torch.nn.Module, args: Any, kwargs: Any) -> str:
+    parameters = inspect.signature(module.forward).parameters
+    if any(isinstance(x, Mapping) and not parameters.keys().isdisjoint(x) for x in args):
+        return "\nTo pass the entries of a mapping as keywords, give it as `args`, in no tuple."
+    leaves = pytree.tree_leaves((args, kwargs))
+    kinds = {isinstance(x, torch.Tensor) for x in leaves if hasattr(x, "__dlpack__")}
+    if leaves and kinds != {True}:
+        return '\nAn example needs torch tensors, which a tokenizer gives with return_tensors="pt".'
+    return ""
 
 
 def failure(what: str, error: Exception) -> ExportError:

@@ -10,9 +10,10 @@ from lowering.capture.composites import markers
 from lowering.capture.graphs import editing
 from lowering.capture.graphs.training import check_inference_mode
 from lowering.capture.sizes import declared, exploration
-from lowering.capture.tracing.trace import failure, opened, quietly, trace
+from lowering.capture.tracing.trace import as_module, failure, opened, quietly, trace
 from lowering.errors import ToolError, UnsupportedError
 from lowering.loops.op import LOOP_FOR
+from lowering.program.source import as_call
 from lowering.support.imports import large_imports
 
 if TYPE_CHECKING:
@@ -41,8 +42,12 @@ def to_onnx(
 
     with quietly():
         model = opened(model)
+        args, kwargs = as_call(model, args, kwargs)
+        if dynamic_shapes is True and declared.read(model, args, kwargs, True):
+            example = tuple(args or ()), dict(kwargs or {})
+            dynamic_shapes = declared.spelt_out(as_module(model), example, True)
         _refuse_branches_on_sizes(model, args, kwargs, dynamic_shapes)
-        program = editing.flat_copy(trace(model, args, kwargs, dynamic_shapes).program)
+        program = editing.flat_copy(trace(model, args, kwargs, dynamic_shapes or None).program)
         check_inference_mode(program.graph_module)
         for node in filter(markers.is_marker, list(editing.all_nodes(program.graph_module))):
             node.graph.erase_node(node)

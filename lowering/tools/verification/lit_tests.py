@@ -59,7 +59,7 @@ def write_test(program: ProgramData, expected: Sequence[torch.Tensor], path: Pat
 
 def is_test(model: Any) -> bool:
     """Any other `.mlir` file is plain StableHLO."""
-    if not (isinstance(model, str | os.PathLike) and os.fspath(model).endswith(".mlir")):
+    if not (isinstance(model, str | os.PathLike) and Path(model).suffix.lower() == ".mlir"):
         return False
     contents = read_contents(model)[0]
     return any(mark.encode() in contents for mark in (f"\n{_MANIFEST}", _HEADER.split("\n")[0]))
