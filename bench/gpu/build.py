@@ -8,7 +8,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import safetensors
 import torch
 from torch.export import Dim
 
@@ -94,8 +93,7 @@ def write_case(name: str, folder: Path, simulated: bool) -> None:
 def copy_code(folder: Path) -> None:
     """What loading an artifact needs, beside PyTorch and NumPy."""
     skipped = shutil.ignore_patterns("__pycache__", "bin", "runtime")
-    for package in (lowering, safetensors):
-        shutil.copytree(Path(package.__file__).parent, folder / package.__name__, ignore=skipped)
+    shutil.copytree(Path(lowering.__file__).parent, folder / "lowering", ignore=skipped)
     shutil.copy(runtime.__file__, folder / "lowering")
     for name in ("eager.py", "programs.py", "seeding.py", "check.py"):
         shutil.copy(Path(__file__).with_name(name), folder)

@@ -5,8 +5,7 @@ from collections.abc import Mapping, MutableMapping, MutableSequence, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from torch.utils import _pytree as pytree
-
+from lowering.calling import structure
 from lowering.errors import ArgumentError
 
 
@@ -28,9 +27,13 @@ class Edit:
     def container(self, arguments: Mapping[str, Any]) -> Any:
         return functools.reduce(_entry, self.steps, arguments[self.argument])
 
-    def check(self, arguments: Mapping[str, Any]) -> None:
+    def check(self, arguments: Mapping[str, Any], specs: Mapping[str, structure.Structure]) -> None:
         container = self.container(arguments)
-        parts = pytree.tree_leaves(arguments, is_leaf=lambda x: x is container)
+        parts = (
+            part
+            for name, spec in specs.items()
+            for _, part in structure.leaves(arguments[name], spec, name, lambda x: x is container)
+        )
         if _is_indexed(container) and not isinstance(container, MutableMapping | MutableSequence):
             problem = f"so it cannot be a {type(container).__name__}"
         elif sum(part is container for part in parts) > 1:

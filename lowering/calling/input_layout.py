@@ -1,20 +1,23 @@
 """What a program assumes about an input beyond its shape and dtype, where that matters."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-import torch
+import numpy as np
 
+from lowering.calling import frameworks
+from lowering.calling.frameworks import Tensor
 from lowering.errors import ArgumentError
 
-PROPERTIES: dict[str, Callable[[torch.Tensor], bool]] = {
+PROPERTIES: dict[str, Callable[[Tensor], bool]] = {
     "requires_grad": lambda x: x.requires_grad,
     "is_leaf": lambda x: x.is_leaf,
-    "is_conj": torch.Tensor.is_conj,
-    "is_neg": torch.Tensor.is_neg,
-    "is_inference": torch.Tensor.is_inference,
-    "is_pinned": torch.Tensor.is_pinned,
-    "_is_view": torch.Tensor._is_view,
+    "is_conj": lambda x: x.is_conj(),
+    "is_neg": lambda x: x.is_neg(),
+    "is_inference": lambda x: x.is_inference(),
+    "is_pinned": lambda x: x.is_pinned(),
+    "_is_view": lambda x: x._is_view(),
 }
 _SEEN_BY_OPS = "as_strided or resize_, or a write to what reshape or contiguous may have copied"
 
@@ -32,7 +35,7 @@ class InputLayout:
     apart_from: Sequence[int] = ()
     cause: str = _SEEN_BY_OPS
 
-    def check(self, tensors: Sequence[torch.Tensor], names: Sequence[str]) -> None:
+    def check(self, tensors: Sequence[Tensor], names: Sequence[str]) -> None:
         if problem := self._problem(tensors, names):
             raise ArgumentError(
                 f"argument '{names[self.position]}': expected {problem}; the model's result "
@@ -40,17 +43,21 @@ class InputLayout:
                 "compile with one like this"
             )
 
-    def _problem(self, tensors: Sequence[torch.Tensor], names: Sequence[str]) -> str | None:
+    def _problem(self, tensors: Sequence[Tensor], names: Sequence[str]) -> str | None:
         tensor = tensors[self.position]
-        if self.order is not None and not self._is_in_order(tensor.permute(self.order)):
+        strides = frameworks.strides(tensor)
+        # An array counts as the tensor that `torch.from_numpy` makes of it.
+        is_array = isinstance(tensor, np.ndarray)
+        offset = 0 if is_array else tensor.storage_offset()
+        if self.order is not None and not self._is_in_order(self.order, tensor.shape, strides):
             expected = f"its dimensions in memory order {self.order}{', dense' * self.is_dense}"
-            return f"{expected}, got strides {tensor.stride()}"
-        if self.strides is not None and list(tensor.stride()) != self.strides:
-            return f"strides {tuple(self.strides)}, got {tensor.stride()}"
-        if self.offset not in (None, tensor.storage_offset()):
-            return f"storage offset {self.offset}, got {tensor.storage_offset()}"
+            return f"{expected}, got strides {strides}"
+        if self.strides is not None and list(strides) != self.strides:
+            return f"strides {tuple(self.strides)}, got {strides}"
+        if self.offset not in (None, offset):
+            return f"storage offset {self.offset}, got {offset}"
         for name, value in self.properties.items():
-            if PROPERTIES[name](tensor) != value:
+            if (name == "is_leaf" if is_array else PROPERTIES[name](tensor)) != value:
                 return f"{name} to be {value}"
         for other in (*self.same_as, *self.apart_from):
             if (is_same := tensors[other] is tensor) != (other in self.same_as):
@@ -58,6 +65,10 @@ class InputLayout:
                 return f"{words} '{names[other]}'"
         return None
 
-    def _is_in_order(self, ordered: torch.Tensor) -> bool:
-        steps = [s for n, s in zip(ordered.shape, ordered.stride(), strict=True) if n > 1 and s]
-        return ordered.is_contiguous() if self.is_dense else steps == sorted(steps, reverse=True)
+    def _is_in_order(self, order: list[int], shape: Sequence[int], strides: Sequence[int]) -> bool:
+        dims = [dim for dim in order if shape[dim] > 1]
+        steps, sizes = [strides[dim] for dim in dims], [shape[dim] for dim in dims]
+        if self.is_dense:
+            return 0 in shape or steps == [math.prod(sizes[i + 1 :]) for i in range(len(dims))]
+        steps = [step for step in steps if step]
+        return steps == sorted(steps, reverse=True)

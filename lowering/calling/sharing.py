@@ -1,12 +1,13 @@
 """Which inputs of a model that writes to them may share memory, and which must."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch
 
+from lowering.calling.frameworks import Tensor, address, is_contiguous, strides
 from lowering.errors import ArgumentError
 
 
@@ -21,7 +22,7 @@ class Sharing:
     # Groups of inputs that the graph treats as one memory, each with its `placement`.
     ties: Sequence[tuple[Sequence[int], Any]] = ()
 
-    def check(self, tensors: Sequence[torch.Tensor], names: Sequence[str]) -> None:
+    def check(self, tensors: Sequence[Tensor], names: Sequence[str]) -> None:
         for index in self.first_writes:
             if _repeats_elements(tensors[index]):
                 raise ArgumentError(
@@ -43,7 +44,7 @@ class Sharing:
                     "an example that shares memory in the same way"
                 )
 
-    def conflicts(self, tensors: Sequence[torch.Tensor]) -> Iterator[tuple[int, int]]:
+    def conflicts(self, tensors: Sequence[Tensor]) -> Iterator[tuple[int, int]]:
         """Each (a, b) where a write to a would be seen through b."""
         for pair in neighbours(tensors):
             for a, b in (pair, pair[::-1]):
@@ -66,24 +67,24 @@ class Sharing:
         return cls(dict(data["first_writes"]), tuple(data["last_reads"]), ties)
 
 
-def placement(tensors: Sequence[torch.Tensor]) -> list[list[int]] | None:
+def placement(tensors: Sequence[Tensor]) -> list[list[int]] | None:
     """Each one's distance in bytes from the lowest, then its strides. None if all are one view."""
-    if len({(x.data_ptr(), x.dtype, x.shape, x.stride()) for x in tensors}) == 1:
+    if len({(address(x), x.dtype, x.shape, strides(x)) for x in tensors}) == 1:
         return None
-    lowest = min(x.data_ptr() for x in tensors)
-    return [[x.data_ptr() - lowest, *x.stride()] for x in tensors]
+    lowest = min(address(x) for x in tensors)
+    return [[address(x) - lowest, *strides(x)] for x in tensors]
 
 
-def span(tensor: torch.Tensor) -> int:
+def span(tensor: Tensor) -> int:
     """The number of elements from its first to its last."""
-    if tensor.is_contiguous():
-        return tensor.numel()
-    return 1 + sum((n - 1) * step for n, step in zip(tensor.shape, tensor.stride(), strict=True))
+    if is_contiguous(tensor):
+        return math.prod(tensor.shape)
+    return 1 + sum((n - 1) * step for n, step in zip(tensor.shape, strides(tensor), strict=True))
 
 
-def neighbours(tensors: Sequence[torch.Tensor]) -> Iterator[tuple[int, int]]:
+def neighbours(tensors: Sequence[Tensor]) -> Iterator[tuple[int, int]]:
     """The pairs whose spans meet. They may still be interleaved, as two columns are."""
-    starts = sorted((x.data_ptr(), index) for index, x in enumerate(tensors) if x.numel())
+    starts = sorted((address(x), index) for index, x in enumerate(tensors) if all(x.shape))
     open_spans: list[tuple[int, int]] = []
     for start, index in starts:
         open_spans = [(end, other) for end, other in open_spans if end > start]
@@ -91,32 +92,33 @@ def neighbours(tensors: Sequence[torch.Tensor]) -> Iterator[tuple[int, int]]:
         open_spans.append((start + span(tensors[index]) * tensors[index].itemsize, index))
 
 
-def _overlap(a: torch.Tensor, b: torch.Tensor) -> bool:
+def _overlap(a: Tensor, b: Tensor) -> bool:
     return np.shares_memory(_addresses(a), _addresses(b))
 
 
-def _addresses(tensor: torch.Tensor) -> np.ndarray:
+def _addresses(tensor: Tensor) -> np.ndarray:
     """An array over the same bytes, whatever the dtype and lazy negation."""
 
     class Memory:
         __array_interface__ = {  # noqa: RUF012
             "version": 3,
-            "data": (tensor.data_ptr(), True),
+            "data": (address(tensor), True),
             "typestr": f"|V{tensor.itemsize}",
             "shape": tuple(tensor.shape),
-            "strides": tuple(step * tensor.itemsize for step in tensor.stride()),
+            "strides": tuple(step * tensor.itemsize for step in strides(tensor)),
         }
 
     return np.asarray(Memory())
 
 
-def _repeats_elements(tensor: torch.Tensor) -> bool:
-    if tensor.is_contiguous():
+def _repeats_elements(tensor: Tensor) -> bool:
+    if is_contiguous(tensor):
         return False
     reach = 1
-    for step, size in sorted(zip(tensor.stride(), tensor.shape, strict=True)):
+    for step, size in sorted(zip(strides(tensor), tensor.shape, strict=True)):
         if size > 1 and step < reach:
-            offsets = torch.arange(span(tensor)).as_strided(tensor.shape, tensor.stride())
-            return offsets.unique().numel() < tensor.numel()
+            steps = zip(tensor.shape, strides(tensor), strict=True)
+            offsets: Any = sum(np.ix_(*(np.arange(n) * each for n, each in steps)))
+            return np.unique(offsets).size < offsets.size
         reach += (size - 1) * step
     return False

@@ -1,23 +1,25 @@
 """How a model is called: from Python arguments to `main`'s tensors, and back."""
 
 import dataclasses
+import functools
 import numbers
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Any
 
-import torch
-from torch.utils import _pytree as pytree
-
-from lowering.calling import argument_edits, hf_caches, structure
-from lowering.calling.dlpack import as_tensor
+from lowering.calling import argument_edits, frameworks, structure
+from lowering.calling.frameworks import Device, DType, Tensor
 from lowering.calling.input_layout import InputLayout
 from lowering.calling.sharing import Sharing
+from lowering.calling.structure import LEAF, Structure
 from lowering.errors import ArgumentError, FormatError
 from lowering.support import formula, local_paths
 
 LARGEST_SIZE = 2**31 - 1  # StableHLO reads a size as an i32.
-CPU = torch.device("cpu")
+# For each kind of leaf, how the names of its results end.
+_ENDINGS = {"tensor": [""], "number": [""], "ranked": ["", ".ndim"]}
+_AS_KEYWORDS = "; to pass the entries of a dict as keywords, put ** before it"
 
 
 @dataclass(frozen=True)
@@ -34,11 +36,11 @@ class SymbolicSize:
 @dataclass(frozen=True)
 class TensorSpec:
     name: str
-    dtype: torch.dtype
+    dtype: DType
     shape: tuple[int | SymbolicSize, ...]
 
     def __str__(self) -> str:
-        return f"{str(self.dtype).removeprefix('torch.')}[{', '.join(map(str, self.shape))}]"
+        return f"{frameworks.dtype_name(self.dtype)}[{', '.join(map(str, self.shape))}]"
 
     @property
     def real_shape(self) -> tuple[int | SymbolicSize, ...]:
@@ -47,7 +49,7 @@ class TensorSpec:
 
     def to_json(self) -> dict[str, Any]:
         shape = [size if isinstance(size, int) else dataclasses.asdict(size) for size in self.shape]
-        return {"name": self.name, "dtype": str(self.dtype).removeprefix("torch."), "shape": shape}
+        return {"name": self.name, "dtype": frameworks.dtype_name(self.dtype), "shape": shape}
 
 
 @dataclass(frozen=True)
@@ -67,41 +69,55 @@ class Signature:
     inputs: tuple[TensorSpec, ...]
     outputs: tuple[TensorSpec, ...]
     positional: tuple[str, ...]  # The parameters that may be passed by position.
-    arguments: Mapping[str, pytree.TreeSpec]  # Those given at export, in `main`'s order.
+    arguments: Mapping[str, Structure]  # Those given at export, in `main`'s order.
     defaults: Mapping[str, Any]
     input_leaves: tuple[Leaf, ...]
-    output_structure: pytree.TreeSpec
+    output_structure: Structure
     output_leaves: tuple[Leaf, ...]
     ranges: Mapping[str, tuple[int, int | None]]  # Inclusive bounds of each symbol.
     guards: tuple[str, ...]  # Formulas over the symbols that must hold.
     written: tuple[int, ...] = ()  # The positions of the inputs that the model writes to.
     state: tuple[TensorSpec, ...] = ()  # The weights that it writes to, which are the last ones.
     sharing: Sharing | None = None
-    # For each argument that is a cache which the model returns, its key for `hf_caches.carry_over`.
+    # For each argument that is a cache which the model returns, its key for `structure.carry_over`.
     returned_caches: Mapping[str, int] = dataclasses.field(default_factory=dict)
     layouts: tuple[InputLayout, ...] = ()
     # Why a guard, a part of one, or the end of a range such as `s0 >= 1` must hold.
     reasons: Mapping[str, str] = dataclasses.field(default_factory=dict)
     edits: tuple[argument_edits.Edit, ...] = ()
+    framework: str = "torch"  # Whose tensors and dtypes these are. It is not saved.
 
     @classmethod
     def of_tensors(cls, inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec]) -> "Signature":
         """That of a function which takes tensors, and returns one or a tuple. It names those."""
-        leaf = pytree.tree_structure(0)
-        returned = leaf if len(outputs) == 1 else pytree.tree_structure((0,) * len(outputs))
-        named = zip(outputs, structure.leaf_names(returned, "output"), strict=True)
         return cls(
             inputs=tuple(inputs),
-            outputs=tuple(dataclasses.replace(spec, name=name) for spec, name in named),
+            outputs=tuple(outputs),
             positional=tuple(spec.name for spec in inputs),
-            arguments={spec.name: leaf for spec in inputs},
+            arguments={spec.name: LEAF for spec in inputs},
             defaults={},
             input_leaves=(Leaf("tensor"),) * len(inputs),
-            output_structure=returned,
+            output_structure=LEAF if len(outputs) == 1 else structure.flat(len(outputs)),
             output_leaves=(Leaf("tensor"),) * len(outputs),
             ranges={},
             guards=(),
-        )
+        ).with_named_outputs()
+
+    def with_named_outputs(self) -> "Signature":
+        """Each is called what the model calls it, with "_" added while another result is."""
+        own, *assigned = self.output_structure.children if self.edits else [self.output_structure]
+        leaves = structure.result_names(own)
+        leaves += [name for part in assigned for name in structure.leaf_names(part, "assigned")]
+        pairs = zip(leaves, self.output_leaves, strict=True)
+        names = [name + end for name, leaf in pairs for end in _ENDINGS.get(leaf.kind, ())]
+        taken = {spec.name for spec in self.results[len(self.outputs) :]}
+        outputs = []
+        for spec, name in zip(self.outputs, names, strict=True):
+            while name in taken:
+                name += "_"
+            taken.add(name)
+            outputs.append(dataclasses.replace(spec, name=name))
+        return dataclasses.replace(self, outputs=tuple(outputs))
 
     @property
     def results(self) -> tuple[TensorSpec, ...]:
@@ -112,36 +128,38 @@ class Signature:
         self,
         args: Sequence[Any],
         kwargs: Mapping[str, Any] | None = None,
-        device: torch.device = CPU,
-    ) -> list[torch.Tensor]:
+        device: Device | None = None,
+    ) -> list[Tensor]:
         """The tensors that `main` takes for this call. Raises ArgumentError if it does not fit."""
+        framework = frameworks.named(self.framework)
+        device = device or framework.CPU
         bound = self._bind(args, kwargs or {})
         given = [
             leaf
             for name, spec in self.arguments.items()
             for leaf in structure.leaves(bound[name], spec, name)
         ]
-        tensors: list[torch.Tensor] = []
+        tensors: list[Tensor] = []
         for (name, value), leaf in zip(given, self.input_leaves, strict=True):
             if leaf.kind == "tensor":
-                tensors.append(as_tensor(value, name, len(tensors) in self.written))
+                tensors.append(framework.as_tensor(value, name, len(tensors) in self.written))
             elif leaf.kind == "number":
-                tensors.append(_from_int(name, value, device))
+                tensors.append(framework.from_number(_as_int(name, value), device=device))
             else:
                 _check_constant(name, value, leaf.value)
         for spec, tensor in zip(self.inputs, tensors, strict=True):
-            _check_tensor(spec, tensor, device)
+            _check_tensor(spec, tensor, framework, device)
         if self.ranges:
             self._check_dynamic_sizes([tensor.shape for tensor in tensors])
         for layout in self.layouts:
             layout.check(tensors, [spec.name for spec in self.inputs])
         for edit in self.edits:
-            edit.check(bound)
+            edit.check(bound, self.arguments)
         if self.sharing:
             self.sharing.check(tensors, [spec.name for spec in self.inputs])
         return tensors
 
-    def unflatten(self, tensors: Sequence[torch.Tensor]) -> Any:
+    def unflatten(self, tensors: Sequence[Tensor]) -> Any:
         """What the model returns, given `main`'s results."""
         results = iter(tensors)
         values = []
@@ -151,27 +169,27 @@ class Signature:
             else:
                 value = leaf.value if leaf.kind == "constant" else next(results)
             if leaf.kind == "ranked":
-                value = value.reshape(value.shape[value.dim() - int(next(results)) :])
+                value = value.reshape(value.shape[value.ndim - int(next(results)) :])
             values.append(value.item() if leaf.kind == "number" else value)
-        return self.output_structure.unflatten(values)
+        return self.output_structure.build(iter(values))
 
     def finish_call(
         self,
         args: Sequence[Any],
         kwargs: Mapping[str, Any],
-        inputs: Sequence[torch.Tensor],
-        results: list[torch.Tensor],
+        inputs: Sequence[Tensor],
+        results: list[Tensor],
     ) -> Any:
         """Does to the caller's arguments what the model does, and gives what it returns."""
         for position, index in enumerate(self.written, len(self.outputs)):
-            inputs[index].detach().copy_(results[position])
+            frameworks.named(self.framework).copy_into(inputs[index], results[position])
             results[position] = inputs[index]
         output = self.unflatten(results)
         if not (self.returned_caches or self.edits):
             return output
         bound = self._bind(args, kwargs)
-        caches = {index: bound[name] for name, index in self.returned_caches.items()}
-        output = hf_caches.carry_over(output, caches)
+        if caches := {index: bound[name] for name, index in self.returned_caches.items()}:
+            output = structure.carry_over(output, self.output_structure, caches)
         return argument_edits.apply(self.edits, bound, output) if self.edits else output
 
     def resolve_shapes(self, given: Any) -> list[tuple[int, ...]]:
@@ -240,8 +258,10 @@ class Signature:
             if name in bound:
                 continue
             if name not in self.defaults:
+                is_packed = any(isinstance(x, Mapping) and name in x for x in args)
                 raise ArgumentError(
                     f"missing argument '{name}'; expected {self._describe_arguments()}"
+                    + _AS_KEYWORDS * is_packed
                 )
             bound[name] = self.defaults[name]
         return bound
@@ -320,27 +340,33 @@ class Signature:
         }
 
     @classmethod
-    def from_json(cls, data: Mapping[str, Any]) -> "Signature":
+    def from_json(cls, data: Mapping[str, Any], framework: str = "torch") -> "Signature":
+        tensors = frameworks.named(framework)
+        decode = functools.partial(structure.decode, find_container=tensors.find_container)
         try:
             signature = cls(
-                inputs=tuple(_decode_spec(spec) for spec in data["inputs"]),
-                outputs=tuple(_decode_spec(spec) for spec in data["outputs"]),
+                inputs=tuple(_decode_spec(spec, tensors) for spec in data["inputs"]),
+                outputs=tuple(_decode_spec(spec, tensors) for spec in data["outputs"]),
                 positional=tuple(data["positional"]),
-                arguments={name: structure.decode(spec) for name, spec in data["arguments"]},
+                arguments={name: decode(spec) for name, spec in data["arguments"]},
                 defaults=dict(data["defaults"]),
                 input_leaves=tuple(Leaf(**leaf) for leaf in data["input_leaves"]),
-                output_structure=structure.decode(data["output_structure"]),
+                output_structure=decode(data["output_structure"]),
                 output_leaves=tuple(Leaf(**leaf) for leaf in data["output_leaves"]),
                 ranges={symbol: (low, high) for symbol, (low, high) in data["ranges"].items()},
                 guards=tuple(data["guards"]),
                 written=tuple(data["written"]),
-                state=tuple(_decode_spec(spec) for spec in data["state"]),
+                state=tuple(_decode_spec(spec, tensors) for spec in data["state"]),
                 sharing=data["sharing"] and Sharing.from_json(data["sharing"]),
                 returned_caches=dict(data["returned_caches"]),
                 layouts=tuple(InputLayout(**layout) for layout in data["layouts"]),
                 reasons=dict(data.get("reasons", {})),
                 edits=tuple(argument_edits.Edit(**edit) for edit in data.get("edits", ())),
+                framework=framework,
             )
+            for name in signature.returned_caches:
+                if not (cache := signature.arguments[name]).is_cache:
+                    raise structure.no_stand_in(cache.stands_for["type"])
             sizes = [str(size) for spec in signature.inputs for size in spec.shape]
             for text in (*signature.guards, *sizes):
                 if not signature.ranges.keys() >= set(formula.symbols(text)):
@@ -356,28 +382,29 @@ def _check_constant(name: str, value: Any, expected: Any) -> None:
         value == expected or (value != value and expected != expected)
     ):
         return
-    found = "a tensor" if isinstance(value, torch.Tensor) else repr(value)
+    found = "a tensor" if hasattr(value, "__dlpack__") else repr(value)
     raise ArgumentError(
         f"argument '{name}': expected {expected!r}, the value fixed at export, got {found}"
     )
 
 
-def _from_int(name: str, value: Any, device: torch.device) -> torch.Tensor:
+def _as_int(name: str, value: Any) -> int:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral):
         raise ArgumentError(f"argument '{name}': expected an int, got {type(value).__name__}")
     if int(value).bit_length() > 63:
         raise ArgumentError(f"argument '{name}': expected an int that fits in 64 bits, got {value}")
-    return torch.tensor(int(value), device=device)
+    return int(value)
 
 
-def _check_tensor(spec: TensorSpec, value: Any, device: torch.device) -> None:
-    if not isinstance(value, torch.Tensor):
+def _check_tensor(spec: TensorSpec, value: Any, framework: ModuleType, device: object) -> None:
+    if not isinstance(value, framework.Tensor):
         problem = f"a tensor {spec}, got {type(value).__name__}"
+        problem += _AS_KEYWORDS * isinstance(value, Mapping)
     elif value.dtype != spec.dtype:
         problem = f"dtype {spec.dtype}, got {value.dtype}"
     elif value.device != device:
         problem = f"a tensor on device {device}, got {value.device}; move it with .to('{device}')"
-    elif value.layout != torch.strided or value.is_nested:
+    elif not framework.is_strided(value):
         problem = "a dense tensor, got a sparse or nested one"
     else:
         return _check_static_sizes(spec, value.shape)
@@ -399,7 +426,7 @@ def _check_static_sizes(spec: TensorSpec, shape: Sequence[int]) -> None:
 
 
 def _read_shape(spec: TensorSpec, given: Any) -> tuple[int, ...]:
-    shape = given.shape if isinstance(given, torch.Tensor) else given
+    shape = getattr(given, "shape", given)
     if not isinstance(shape, tuple | list) or not all(
         isinstance(size, numbers.Integral) and 0 <= int(size) <= LARGEST_SIZE for size in shape
     ):
@@ -435,10 +462,8 @@ def _in_terms_of_shape(spec: TensorSpec, dim: int) -> str:
     return text if scale == 1 else f"({text} // {scale})"
 
 
-def _decode_spec(data: Mapping[str, Any]) -> TensorSpec:
-    dtype = getattr(torch, data["dtype"])
-    if not isinstance(dtype, torch.dtype):
-        raise ValueError(f"{data['dtype']!r} is not a dtype")
+def _decode_spec(data: Mapping[str, Any], framework: ModuleType) -> TensorSpec:
+    dtype = framework.dtype_named(data["dtype"])
     return TensorSpec(data["name"], dtype, tuple(_decode_size(size) for size in data["shape"]))
 
 

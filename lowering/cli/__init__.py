@@ -31,7 +31,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         # Python would fail again when it flushes the stream at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE
-    except (Error, OSError, MemoryError) as error:
+    except (Error, OSError, MemoryError, ModuleNotFoundError) as error:
         print(f"lowering: error: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:

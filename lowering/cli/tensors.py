@@ -5,14 +5,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import safetensors
-import safetensors.torch
 import torch
 
 from lowering.calling.signature import Signature
 from lowering.errors import ArgumentError, FormatError
 from lowering.support.drafts import replacing_file
-from lowering.support.tensor_files import as_bytes
+from lowering.support.tensor_files import as_bytes, read_file
 
 _VALUES_SHOWN = 6
 
@@ -27,8 +25,8 @@ def read_inputs(
             raise ArgumentError(f"there is no example to run: give --inputs a file of {expected}")
         return _checked(signature, example or ())
     try:
-        stored = safetensors.torch.load_file(path)
-    except (OSError, safetensors.SafetensorError) as error:
+        stored = read_file(path)
+    except OSError as error:
         raise FormatError(f"cannot read {path} as safetensors: {error}") from error
     names = [spec.name for spec in signature.inputs]
     if set(stored) != set(names):
@@ -40,7 +38,7 @@ def write_outputs(path: str, outputs: dict[str, torch.Tensor]) -> None:
     try:
         with replacing_file(path) as new:
             new.write_bytes(as_bytes(outputs))
-    except (OSError, safetensors.SafetensorError) as error:
+    except OSError as error:
         raise ArgumentError(f"cannot write {path}: {error}") from error
 
 
@@ -59,10 +57,7 @@ def as_call(
     remaining = iter(tensors)
     taken = {"tensor": lambda: next(remaining), "number": lambda: int(next(remaining))}
     leaves = (taken[x.kind]() if x.kind in taken else x.value for x in signature.input_leaves)
-    kwargs = {
-        name: spec.unflatten([next(leaves) for _ in range(spec.num_leaves)])
-        for name, spec in signature.arguments.items()
-    }
+    kwargs = {name: spec.build(leaves) for name, spec in signature.arguments.items()}
     by_position = list(itertools.takewhile(kwargs.__contains__, signature.positional))
     return [kwargs.pop(name) for name in by_position], kwargs
 

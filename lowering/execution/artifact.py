@@ -1,21 +1,20 @@
 """A compiled model as plain data, and the folder that stores it."""
 
 import dataclasses
+import functools
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import safetensors
-import torch
-
+from lowering.calling import frameworks
+from lowering.calling.frameworks import Tensor
 from lowering.calling.signature import Signature
-from lowering.execution.c_header import render_header
 from lowering.execution.state import State
 from lowering.machine.manifest import Manifest
 from lowering.support import folders, local_paths
-from lowering.support.tensor_files import read_bytes, write_file
+from lowering.support.tensor_bytes import read_bytes
 
 _MANIFEST = "manifest.json"
 _LIBRARY = "model.so"
@@ -49,8 +48,8 @@ class Artifact:
     manifest: Manifest
     signature: Signature
     weight_specs: Sequence[WeightSpec]
-    weights: Mapping[str, torch.Tensor]
-    constants: Sequence[torch.Tensor] | None
+    weights: Mapping[str, Tensor]
+    constants: Sequence[Tensor] | None
     state: State = dataclasses.field(default_factory=lambda: State({}))  # Not among the weights.
 
 
@@ -65,11 +64,14 @@ def write_artifact(artifact: Artifact, path: str | os.PathLike[str]) -> None:
         _write_files(dataclasses.replace(artifact, manifest=manifest), new)
 
 
-def read_artifact(path: str | os.PathLike[str]) -> Artifact:
-    return _FORMAT.read(path, _read_files)
+def read_artifact(path: str | os.PathLike[str], framework: str = "torch") -> Artifact:
+    return _FORMAT.read(path, functools.partial(_read_files, framework))
 
 
 def _write_files(artifact: Artifact, folder: Path) -> None:
+    from lowering.execution.c_header import render_header
+    from lowering.support.tensor_files import write_file
+
     tensors = {f"constant.{index}": x for index, x in enumerate(artifact.constants or ())}
     tensors |= {f"weight.{name}": x for name, x in artifact.weights.items()}
     tensors |= artifact.state.to_tensors()
@@ -85,7 +87,7 @@ def _write_files(artifact: Artifact, folder: Path) -> None:
     _FORMAT.write_manifest(folder, {"sha256": _digests(folder, model), "model": model})
 
 
-def _read_files(folder: Path, manifest: dict[str, Any]) -> Artifact:
+def _read_files(framework: str, folder: Path, manifest: dict[str, Any]) -> Artifact:
     model = manifest["model"]
     # Native code trusts all three files, so a mismatch would otherwise show as a crash.
     folders.check_digests(_digests(folder, model), manifest["sha256"])
@@ -93,21 +95,25 @@ def _read_files(folder: Path, manifest: dict[str, Any]) -> Artifact:
     library_manifest = Manifest.from_json(model["library"])
     specs = [WeightSpec(**spec) for spec in model["weights"]]
     is_prepared = model["is_prepared"]
-    signature = Signature.from_json(model["signature"])
-    with safetensors.safe_open(folder / _TENSORS, framework="pt") as stored:
-        # A copy is aligned as the ABI requires, and does not change with the file.
-        weights = {
-            spec.name: stored.get_tensor(f"weight.{spec.name}").clone()
-            for spec in specs
-            if spec.is_kept or not is_prepared
-        }
-        state = State({s.name: stored.get_tensor(f"initial.{s.name}") for s in signature.state})
-        state.update({name: stored.get_tensor(f"state.{name}") for name in state})
+    signature = Signature.from_json(model["signature"], framework)
+    on_demand = {f"constant.{index}" for index in library_manifest.seldom_read}
+    stored = read_bytes(folder / _TENSORS, on_demand)
+
+    def read(name: str, dtype: object, shape: Sequence[Any]) -> Tensor:
+        from_bytes = frameworks.named(framework).from_bytes
+        return from_bytes(stored[name], frameworks.dtype_name(dtype), shape)
+
+    weights = {
+        spec.name: read(f"weight.{spec.name}", spec.dtype, spec.shape)
+        for spec in specs
+        if spec.is_kept or not is_prepared
+    }
+    state = State({s.name: read(f"initial.{s.name}", s.dtype, s.shape) for s in signature.state})
+    state.update({s.name: read(f"state.{s.name}", s.dtype, s.shape) for s in signature.state})
     constants = None
     if is_prepared:
-        names = [f"constant.{index}" for index in range(len(library_manifest.constants))]
-        on_demand = {names[index] for index in library_manifest.seldom_read}
-        constants = read_bytes(folder / _TENSORS, names, on_demand)
+        sizes = enumerate(library_manifest.constants)
+        constants = [read(f"constant.{index}", "uint8", [size]) for index, size in sizes]
     return Artifact(
         library=(folder / _LIBRARY).read_bytes(),
         manifest=library_manifest,

@@ -5,11 +5,13 @@ import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import jinja2
+
 from lowering.calling.signature import TensorSpec
 from lowering.execution import postfix
 from lowering.machine import target
 from lowering.machine.c_types import C_TYPES
-from lowering.support.tensor_files import read_layout
+from lowering.support.tensor_bytes import read_layout
 
 if TYPE_CHECKING:
     from lowering.execution.artifact import Artifact
@@ -18,8 +20,6 @@ _TEMPLATE = Path(__file__).with_name("model_header.h.j2")
 
 
 def render_header(artifact: "Artifact", tensors: Path) -> str:
-    import jinja2
-
     signature, manifest = artifact.signature, artifact.manifest
     with open(tensors, "rb") as file:
         layout, spans = read_layout(file)

@@ -5,9 +5,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import torch
-
-from lowering.calling.signature import CPU, Signature
+from lowering.calling import frameworks
+from lowering.calling.frameworks import Tensor
+from lowering.calling.signature import Signature
 from lowering.errors import ArgumentError, UnsupportedError
 from lowering.execution.artifact import WeightSpec
 from lowering.execution.state import State, check_weight
@@ -30,11 +30,11 @@ class Executable(ABC):
         torch.Size([2, 4])
     """
 
-    device = CPU  # Where the arguments, the results and the state are.
-
     def __init__(self, signature: Signature, specs: Sequence[WeightSpec], state: State) -> None:
         self.cache_report = CacheReport()
         self.signature, self._weight_specs, self._state = signature, specs, state
+        self._framework = frameworks.named(signature.framework)
+        self.device = self._framework.CPU  # Where the arguments, the results and the state are.
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         inputs = self.signature.flatten(args, kwargs, self.device)
@@ -69,15 +69,15 @@ class Executable(ABC):
             if spec.name not in state:
                 raise ArgumentError(f"the state lacks '{spec.name}'; it has {list(state)}")
             like, value = self.state[spec.name], state[spec.name]
-            if value.device != like.device:
+            if type(value) is type(like) and value.device != like.device:
                 raise ArgumentError(
                     f"the state is on {value.device} and this model runs on {like.device}; to "
                     "copy values in, call state.update"
                 )
-            check_weight(spec.name, str(spec.dtype), like.shape, value, self.device)
+            self._check_weight(spec.name, str(spec.dtype), like.shape, value)
         self._state = state
 
-    def update_weights(self, state_dict: Mapping[str, torch.Tensor]) -> None:
+    def update_weights(self, state_dict: Mapping[str, Tensor]) -> None:
         """Takes new values for the weights, without compiling. A failure changes nothing.
 
         Weights that the model's own `state_dict()` lacks, such as non-persistent buffers, stay as
@@ -103,11 +103,11 @@ class Executable(ABC):
                 "needed, named as in Program.weights, since only their prepared form is held"
             )
         for spec in specs:
-            check_weight(spec.name, spec.dtype, spec.shape, weights[spec.name], self.device)
+            self._check_weight(spec.name, spec.dtype, spec.shape, weights[spec.name])
         state = {name: weights[name] for name in self.state if name in weights}
         for name, value in state.items():
             like = self.state[name]
-            check_weight(name, str(like.dtype), like.shape, value, self.device)
+            self._check_weight(name, str(like.dtype), like.shape, value)
         self._set_weights(weights)
         self.state.restart_from(state)
 
@@ -122,25 +122,28 @@ class Executable(ABC):
             "its program"
         )
 
-    def run_main(self, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+    def run_main(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         """All of `main`'s results. It advances the state, and leaves the inputs as they are."""
         if names := [spec.name for spec in self.signature.state]:
             return self.state.step(names, lambda state: self._call_main([*state, *inputs]))
         return self._call_main(inputs)
 
-    def run_from_cpu(self, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+    def run_from_cpu(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         """`run_main` for the tools, whose tensors are on the CPU whatever the target."""
         return [result.cpu() for result in self.run_main([x.to(self.device) for x in inputs])]
 
+    def _check_weight(self, name: str, dtype: str, shape: Sequence[int], value: object) -> None:
+        check_weight(name, dtype, shape, value, self._framework, self.device)
+
     @abstractmethod
-    def _call_main(self, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+    def _call_main(self, tensors: Sequence[Tensor]) -> list[Tensor]:
         """Takes the state, then the inputs."""
 
     @abstractmethod
-    def _set_weights(self, weights: Mapping[str, torch.Tensor]) -> None: ...
+    def _set_weights(self, weights: Mapping[str, Tensor]) -> None: ...
 
     @abstractmethod
-    def _kept_weights(self) -> Mapping[str, torch.Tensor]: ...
+    def _kept_weights(self) -> Mapping[str, Tensor]: ...
 
     @abstractmethod
     def _describe_code(self) -> str: ...

@@ -5,14 +5,13 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import torch
+import numpy as np
 
-from lowering.calling.signature import CPU
-from lowering.errors import FormatError, ToolError, UnsupportedError
+from lowering.calling import frameworks
+from lowering.calling.frameworks import Tensor
+from lowering.errors import ArgumentError, FormatError, ToolError, UnsupportedError
 from lowering.execution.artifact import Artifact, read_artifact, write_artifact
 from lowering.execution.executable import Executable
-from lowering.execution.gpu import find_gpu
-from lowering.execution.gpu_library import GpuLibrary
 from lowering.execution.library import Library, Main
 from lowering.execution.shortcut import Shortcut
 from lowering.execution.state import State, snapshot
@@ -23,6 +22,7 @@ from lowering.machine.threads import check_threads
 
 class NativeExecutable(Executable):
     def __init__(self, artifact: Artifact, threads: int | None) -> None:
+        super().__init__(artifact.signature, artifact.weight_specs, artifact.state)
         self._library: Library | None = None
         self._main: Main | None = None
         self.obstacle: str | None = None
@@ -31,8 +31,7 @@ class NativeExecutable(Executable):
             self.device = self._library.device
         except UnsupportedError as error:
             self.obstacle = str(error)
-        state = artifact.state.moved_to(self.device)
-        super().__init__(artifact.signature, artifact.weight_specs, state)
+        self._state = artifact.state.moved_to(self.device)
         self.artifact = dataclasses.replace(artifact, state=State({}))
         self._shortcut = Shortcut(artifact.signature, self.device)
         if artifact.constants is None:
@@ -52,12 +51,14 @@ class NativeExecutable(Executable):
         return [kernel for kernel in self.artifact.manifest.kernels if kernel.function == "main"]
 
     def save(self, path: str | os.PathLike[str]) -> None:
+        if self.signature.framework != "torch":
+            raise UnsupportedError("saving needs torch; load the model with it, or copy its folder")
         write_artifact(dataclasses.replace(self.artifact, state=self.state), path)
 
-    def _call_main(self, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+    def _call_main(self, tensors: Sequence[Tensor]) -> list[Tensor]:
         return self.runnable_main()(tensors)
 
-    def _kept_weights(self) -> Mapping[str, torch.Tensor]:
+    def _kept_weights(self) -> Mapping[str, Tensor]:
         return self.artifact.weights
 
     def _describe_code(self) -> str:
@@ -68,10 +69,10 @@ class NativeExecutable(Executable):
             raise UnsupportedError(f"this model cannot run here: {self.obstacle}")
         return self._main
 
-    def _set_weights(self, weights: Mapping[str, torch.Tensor]) -> None:
+    def _set_weights(self, weights: Mapping[str, Tensor]) -> None:
         specs = self.artifact.weight_specs
         copies = {
-            spec.name: snapshot(weights[spec.name], CPU)
+            spec.name: snapshot(weights[spec.name], self._framework.CPU)
             for spec in specs
             if spec.is_kept or self._library is None
         }
@@ -85,20 +86,29 @@ class NativeExecutable(Executable):
 
 def _open_library(artifact: Artifact, threads: int | None) -> Library:
     """Raises UnsupportedError with the reason that it cannot run here."""
-    target = artifact.manifest.target
+    target, framework = artifact.manifest.target, artifact.signature.framework
     if is_cuda(target) and not is_simulated(target):
+        if framework != "torch":
+            raise UnsupportedError("it is for a GPU, whose memory and streams come from torch")
+        from lowering.execution.gpu import find_gpu
+        from lowering.execution.gpu_library import GpuLibrary
+
         return GpuLibrary(artifact.library, artifact.manifest, find_gpu(target))
     if obstacle := why_not_runnable(target):
         raise UnsupportedError(obstacle)
-    return Library(artifact.library, artifact.manifest, threads)
+    return Library(artifact.library, artifact.manifest, threads, framework)
 
 
-def load(path: str | os.PathLike[str], *, threads: int | None = None) -> Executable:
+def load(
+    path: str | os.PathLike[str], *, threads: int | None = None, framework: str | None = None
+) -> Executable:
     """Opens what `Executable.save` wrote. An artifact is native code: load only what you trust.
 
     Args:
         path: The artifact's folder.
         threads: As for `compile`. An artifact does not record it.
+        framework: With `"numpy"`, calls give NumPy arrays and nothing imports torch. The default
+            is `"torch"` where that is installed, and otherwise `"numpy"`.
 
     Example:
         >>> fast.save("artifact")
@@ -106,7 +116,7 @@ def load(path: str | os.PathLike[str], *, threads: int | None = None) -> Executa
         True
     """
     check_threads(threads)
-    artifact = read_artifact(path)
+    artifact = read_artifact(path, _choose_framework(framework))
     try:
         executable = NativeExecutable(artifact, threads)
     except ToolError as error:
@@ -114,3 +124,18 @@ def load(path: str | os.PathLike[str], *, threads: int | None = None) -> Executa
     if executable.obstacle:
         raise FormatError(f"the artifact {path} cannot run here: {executable.obstacle}")
     return executable
+
+
+def _choose_framework(name: str | None) -> str:
+    if name not in (None, "torch", "numpy"):
+        raise ArgumentError(f"argument 'framework': expected 'torch' or 'numpy', got {name!r}")
+    if name != "numpy":
+        try:
+            frameworks.named("torch")
+            return "torch"
+        except ImportError as error:
+            if name == "torch":
+                raise ToolError(f"torch cannot be imported: {error}") from error
+    if not hasattr(np.ndarray, "device"):
+        raise ToolError(f"running without torch needs NumPy 2, and this is {np.__version__}")
+    return "numpy"

@@ -1,30 +1,31 @@
 """The buffers that a compiled model writes to."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from types import ModuleType
 from typing import Any
 
-import torch
-
-from lowering.calling.signature import CPU
+from lowering.calling import frameworks
+from lowering.calling.frameworks import Device, Tensor, dtype_name
 from lowering.errors import ArgumentError
 from lowering.support import forks
 
 
-class State(Mapping[str, torch.Tensor]):
+class State(Mapping[str, Tensor]):
     """The current value of each buffer that the model writes to, by name. See docs/state.md.
 
     A call returns each new value in memory of its own, which then replaces the old one. So nothing
     is copied back, a failed call changes nothing, and a tensor read earlier stays as it was.
     """
 
-    def __init__(self, initial: Mapping[str, torch.Tensor]) -> None:
+    def __init__(self, initial: Mapping[str, Tensor]) -> None:
         self._initial = {name: snapshot(value) for name, value in initial.items()}
         self._values = {name: snapshot(value) for name, value in initial.items()}
         self._lock = forks.Lock()
 
-    def __getitem__(self, name: str) -> torch.Tensor:
+    def __getitem__(self, name: str) -> Tensor:
         # An alias, so that reshaping it in place cannot change what native code is given.
-        return self._values[name].detach()
+        value = self._values[name]
+        return frameworks.of(value).alias(value)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._initial)
@@ -35,12 +36,12 @@ class State(Mapping[str, torch.Tensor]):
     def __repr__(self) -> str:
         return f"<State({', '.join(self)})>"
 
-    def to_tensors(self) -> dict[str, torch.Tensor]:
+    def to_tensors(self) -> dict[str, Tensor]:
         """The initial and the current values, by the names that an artifact gives them."""
         parts = {"initial": self._initial, "state": self._values}
         return {f"{part}.{name}": x for part in parts for name, x in parts[part].items()}
 
-    def update(self, values: Mapping[str, torch.Tensor | float]) -> None:
+    def update(self, values: Mapping[str, Tensor | float]) -> None:
         """Copies in new values. A failure changes nothing.
 
         Args:
@@ -51,9 +52,10 @@ class State(Mapping[str, torch.Tensor]):
             if name not in self._initial:
                 raise ArgumentError(f"'{name}' is not state; the model writes to {list(self)}")
             like = self._initial[name]
-            is_number = type(value) is int or (type(value) is float and like.is_floating_point())
-            tensors[name] = torch.tensor(value, dtype=like.dtype) if is_number else value
-            check_weight(name, str(like.dtype), like.shape, tensors[name], like.device)
+            framework, is_float = frameworks.of(like), "float" in str(like.dtype)
+            is_number = type(value) is int or (type(value) is float and is_float)
+            tensors[name] = framework.from_number(value, dtype=like.dtype) if is_number else value
+            check_weight(name, str(like.dtype), like.shape, tensors[name], framework, like.device)
         copies = self._copy(tensors)
         with self._lock:
             self._values = self._values | copies
@@ -62,14 +64,14 @@ class State(Mapping[str, torch.Tensor]):
         """Goes back to the values that the model had when it was compiled."""
         self.update(self._initial)
 
-    def restart_from(self, values: Mapping[str, torch.Tensor]) -> None:
+    def restart_from(self, values: Mapping[str, Tensor]) -> None:
         self.update(values)
         self._initial = self._initial | self._copy(values)
 
-    def _copy(self, values: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    def _copy(self, values: Mapping[str, Tensor]) -> dict[str, Tensor]:
         return {name: snapshot(x, self._initial[name].device) for name, x in values.items()}
 
-    def moved_to(self, device: torch.device) -> "State":
+    def moved_to(self, device: Device) -> "State":
         if all(value.device == device for value in self._initial.values()):
             return self
         moved = State({name: value.to(device) for name, value in self._initial.items()})
@@ -79,8 +81,8 @@ class State(Mapping[str, torch.Tensor]):
     def step(
         self,
         names: Sequence[str],
-        function: Callable[[Sequence[torch.Tensor]], list[torch.Tensor]],
-    ) -> list[torch.Tensor]:
+        function: Callable[[Sequence[Tensor]], list[Tensor]],
+    ) -> list[Tensor]:
         """Calls `function` with these values. Its last results are the new ones."""
         with self._lock:
             results = function([self._values[name] for name in names])
@@ -88,24 +90,23 @@ class State(Mapping[str, torch.Tensor]):
         return results
 
 
-def snapshot(tensor: torch.Tensor, device: torch.device | None = None) -> torch.Tensor:
-    with torch.inference_mode(False):
-        return tensor.detach().to(device, memory_format=torch.contiguous_format, copy=True)
+def snapshot(tensor: Tensor, device: Device | None = None) -> Tensor:
+    return frameworks.of(tensor).snapshot(tensor, device)
 
 
 def check_weight(
-    name: str, dtype: str, shape: Sequence[int], value: object, device: torch.device
+    name: str, dtype: str, shape: Sequence[int], value: Any, framework: ModuleType, device: object
 ) -> None:
     """The value may be on the CPU or on `device`."""
-    if not isinstance(value, torch.Tensor):
+    if not isinstance(value, framework.Tensor):
         found = type(value).__name__
-    elif value.device not in (CPU, device) or value.layout != torch.strided or value.is_nested:
+    elif value.device not in (framework.CPU, device) or not framework.is_strided(value):
         found = f"a {value.layout} tensor on {value.device}"
-    elif str(value.dtype) != dtype or list(value.shape) != list(shape):
+    elif dtype_name(value.dtype) != dtype_name(dtype) or list(value.shape) != list(shape):
         found = f"{value.dtype}{list(value.shape)}"
     else:
         return
-    place = "CPU" if device == CPU else f"CPU or {device}"
+    place = "CPU" if device == framework.CPU else f"CPU or {device}"
     raise ArgumentError(
         f"weight '{name}': expected a dense {place} tensor {dtype}{list(shape)}, got {found}"
     )

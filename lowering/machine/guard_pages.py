@@ -5,11 +5,10 @@ It is slow, and a fault ends the process, so it is for tests.
 
 import ctypes
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
-import torch
-
+from lowering.calling.frameworks import address
 from lowering.errors import ArgumentError, ToolError, UnsupportedError
 from lowering.machine.target import Target, is_cuda
 
@@ -31,18 +30,14 @@ def mode(target: Target | None = None) -> str | None:
 
 
 def call(
-    function: Callable[[list[tuple[int, int]], bool], list[Any] | int],
-    arguments: Iterable[torch.Tensor],
-) -> list[torch.Tensor] | int:
-    """The results or a check's status. `function` is `call_guarded`, given its first arguments.
+    function: Callable[[bool], list[Any] | int], unpack: Callable[[Any], Any]
+) -> list[Any] | int:
+    """The results or a check's status. `function` is `call_guarded`, but for its last argument.
 
     A buffer can touch a guard page at only one end, so the function runs once for each.
     """
-    buffers = [(tensor.data_ptr(), tensor.nbytes) for tensor in arguments if tensor.numel()]
-    runs = [function(buffers, guards_end) for guards_end in (True, False)]
-    at_end, at_start = (
-        run if isinstance(run, int) else [*map(torch.from_dlpack, run)] for run in runs
-    )
+    runs = [function(guards_end) for guards_end in (True, False)]
+    at_end, at_start = (run if isinstance(run, int) else [*map(unpack, run)] for run in runs)
     if _contents(at_end) != _contents(at_start):
         raise ToolError(
             "compiled code read or returned memory that it had not written: the outcome of a call "
@@ -51,7 +46,7 @@ def call(
     return at_start
 
 
-def _contents(outcome: list[torch.Tensor] | int) -> object:
+def _contents(outcome: list[Any] | int) -> object:
     if isinstance(outcome, int):
         return outcome
-    return [(x.shape, ctypes.string_at(x.data_ptr(), x.nbytes)) for x in outcome]
+    return [(x.shape, ctypes.string_at(address(x), x.nbytes)) for x in outcome]

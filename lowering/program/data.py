@@ -7,13 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-import safetensors.torch
 import torch
 
 from lowering.calling.signature import Signature
 from lowering.program.source_ops import SourceOp
 from lowering.support import folders, local_paths
-from lowering.support.tensor_files import save_tensors
+from lowering.support.tensor_files import read_file, save_tensors
 
 _MANIFEST = "program.json"
 _TEXT = "program.mlir"
@@ -122,10 +121,10 @@ def _read(folder: Path, manifest: dict[str, Any]) -> ProgramData:
     else:
         folders.check_digests(_digests(folder, manifest), saved)
     signature = Signature.from_json(manifest["signature"])
-    weights = safetensors.torch.load_file(folder / _WEIGHTS)
+    weights = read_file(folder / _WEIGHTS)
     examples = None
     if manifest["has_example_inputs"]:
-        stored = safetensors.torch.load_file(folder / _EXAMPLE_INPUTS)
+        stored = read_file(folder / _EXAMPLE_INPUTS)
         examples = [stored[str(index)] for index in range(len(signature.inputs))]
     return ProgramData(
         text=(folder / _TEXT).read_bytes().decode(),

@@ -11,6 +11,7 @@ import errno
 import hashlib
 import json
 import os
+import re
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -18,13 +19,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-import safetensors
-
 from lowering.errors import ArgumentError, FormatError
 from lowering.support import drafts
 
 _CURRENT_FOLDER, _EXCHANGE = -100, 2  # AT_FDCWD and RENAME_EXCHANGE.
 _READS_TRIED = 100
+# What a file manager leaves in a folder that it shows, and would write again.
+_LITTER = re.compile(r"\.DS_Store|\._.*|\.directory|(eh)?thumbs\.db|desktop\.ini|Icon\r", re.I)
+# What a tool or a file system keeps in a folder, such as `.git`. It stays, and bars no save.
+_KEPT_BY_TOOLS = re.compile(r"\..*|lost\+found|__MACOSX|__pycache__|@eaDir")
 _Contents = TypeVar("_Contents")
 
 
@@ -62,7 +65,7 @@ class FolderFormat:
                     drafts.flush(written)
                 if not self._swap(new, folder):
                     self._move_in(new.parent, folder)
-        except (OSError, safetensors.SafetensorError) as error:
+        except OSError as error:
             raise ArgumentError(f"cannot save the {self.noun} to {path}: {error}") from error
 
     def write_manifest(self, folder: Path, fields: Mapping[str, Any]) -> None:
@@ -98,7 +101,7 @@ class FolderFormat:
             raise OSError("another process keeps replacing it")
         except _Changed as error:
             raise FormatError(f"the {self.noun} {folder} is damaged: {error} has changed") from None
-        except (OSError, KeyError, TypeError, ValueError, safetensors.SafetensorError) as error:
+        except (OSError, KeyError, TypeError, ValueError) as error:
             raise FormatError(f"the {self.noun} {folder} is damaged: {error!r}") from error
 
     def _parse(self, text: bytes, folder: Path) -> dict[str, Any]:
@@ -118,14 +121,15 @@ class FolderFormat:
         return folder / f".{self.name}-pending"
 
     def obstacle(self, folder: Path) -> str | None:
-        names = {x for x in os.listdir(folder) if not x.startswith(drafts.PREFIX)}
+        names = _names_in(folder)
         pending, files = self._pending(folder).name, {self.manifest, *self.files}
         is_ours = not names.isdisjoint((pending, *self.marks))
         for name in sorted(names & files):
             if not is_ours or (folder / name).is_dir():
                 return f"that would replace {name}, which is no {self.noun}'s; name another folder"
-        if self.is_exclusive and not names <= {pending, *files}:
-            return f"it holds files that are no {self.noun}'s"
+        others = sorted(name for name in names - files if not _KEPT_BY_TOOLS.fullmatch(name))
+        if self.is_exclusive and others:
+            return f"it holds {others[0]}, which is no {self.noun}'s; name another folder"
         if self.is_exclusive and folder.samefile(os.curdir):
             return "saving replaces the folder, which is the current one; name a folder inside it"
         return None
@@ -136,7 +140,7 @@ class FolderFormat:
         # A folder of another owner or group was set up for sharing, which a new one is not.
         is_own = (folder.stat().st_uid, folder.stat().st_gid) == (os.geteuid(), os.getegid())
         return (
-            set(os.listdir(folder)) <= {self.manifest, *self.files}
+            _names_in(folder) <= {self.manifest, *self.files}
             and not folder.samefile(os.curdir)
             and not _is_mount(folder)
             and os.access(folder.parent, os.W_OK)
@@ -156,7 +160,7 @@ class FolderFormat:
         shutil.copymode(folder, new)
         if not _exchange(new, folder):
             return False
-        # Whatever arrived since the last look.
+        # The litter, and whatever arrived since the last look.
         for name in set(os.listdir(new)) - {self.manifest, *self.files}:
             (new / name).rename(folder / name)
         return True
@@ -215,6 +219,10 @@ def check_digests(found: Mapping[str, str], saved: Mapping[str, str]) -> None:
     for name, digest in found.items():
         if digest != saved[name]:
             raise _Changed(name)
+
+
+def _names_in(folder: Path) -> set[str]:
+    return {name for name in os.listdir(folder) if not _LITTER.fullmatch(name)}
 
 
 def _is_still_at(descriptor: int, path: Path) -> bool:

@@ -1,14 +1,12 @@
 """What lets a forked child go on calling, though it has none of its parent's other threads."""
 
 import ctypes
-import functools
 import os
 import threading
 import weakref
 
-import torch  # noqa: F401  It loads the OpenMP runtime.
-
 _OMP_PAUSE_SOFT = 1
+_PROCESS = ctypes.CDLL(None)
 
 
 class Lock:
@@ -30,10 +28,12 @@ def _free_locks() -> None:
         lock._lock = threading.Lock()
 
 
-_LOCKS: "weakref.WeakSet[Lock]" = weakref.WeakSet()
-os.register_at_fork(after_in_child=_free_locks)
+def _dismiss_openmp() -> None:
+    """PyTorch copies large tensors on OpenMP's threads, for which a child would wait for ever.
+    Once they are dismissed, parent and child each start new ones."""
+    if pause := getattr(_PROCESS, "omp_pause_resource_all", None):
+        pause(_OMP_PAUSE_SOFT)
 
-# PyTorch copies large tensors on OpenMP's threads, for which a child would wait for ever. Once
-# they are dismissed, parent and child each start new ones.
-if _pause := getattr(ctypes.CDLL(None), "omp_pause_resource_all", None):
-    os.register_at_fork(before=functools.partial(_pause, _OMP_PAUSE_SOFT))
+
+_LOCKS: "weakref.WeakSet[Lock]" = weakref.WeakSet()
+os.register_at_fork(before=_dismiss_openmp, after_in_child=_free_locks)

@@ -33,7 +33,7 @@ def large_imports() -> Iterator[None]:
 
 def import_with(leader: str, followers: Sequence[str]) -> None:
     """Imports `followers` now if `leader` is imported, and otherwise as soon as that is."""
-    if leader in sys.modules:
+    if sys.modules.get(leader):
         for follower in followers:
             importlib.import_module(follower)
     else:

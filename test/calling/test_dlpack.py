@@ -8,7 +8,7 @@ import torch
 from execution.c_libraries import copy
 
 import lowering
-from lowering.calling.dlpack import as_tensor
+from lowering.calling.torch_tensors import as_tensor
 
 ARRAY = np.arange(6, dtype=np.float32)
 

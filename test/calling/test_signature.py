@@ -136,3 +136,22 @@ def test_size_one_is_accepted_for_sizes_tied_only_by_indexing():
 def test_a_registered_container_survives_json():
     signature = through_json(export(lambda x: x.max(0), (X,)).signature)
     assert signature.unflatten([A, B]).indices is B
+
+
+def adds_to_its_argument(x):
+    return {"x": x.add_(1) * 2, "x_": x * 3}
+
+
+@pytest.mark.parametrize(
+    ("model", "names"),
+    [
+        (lambda x: x + 1, ["output"]),
+        (lambda x: (x + 1, None, {"a": x * 2}), ["output[0]", "output[2]['a']"]),
+        (lambda x: {"a": x + 1, "b": [x * 2]}, ["a", "b[0]"]),
+        (lambda x: {1: x + 1}, ["output[1]"]),
+        (lambda x: Pair(x + 1, x.max(0)), ["total", "rest.values", "rest.indices"]),
+        (adds_to_its_argument, ["x_", "x__", "x"]),
+    ],
+)
+def test_results_have_the_models_own_names(model, names):
+    assert [spec.name for spec in export(model, (X.clone(),)).signature.results] == names

@@ -8,8 +8,8 @@ import tempfile
 from pathlib import Path
 
 import torch
-from torch.utils import _pytree as pytree
 
+from lowering.calling import structure
 from lowering.calling.signature import Leaf, Signature, SymbolicSize, TensorSpec
 from lowering.execution.artifact import Artifact, WeightSpec
 from lowering.execution.loaded import NativeExecutable
@@ -39,10 +39,10 @@ def signature_of(argument, outputs):
         inputs=(argument,),
         outputs=tuple(outputs),
         positional=(argument.name,),
-        arguments={argument.name: pytree.tree_structure(0)},
+        arguments={argument.name: structure.LEAF},
         defaults={},
         input_leaves=(Leaf("tensor"),),
-        output_structure=pytree.tree_structure((0,) * len(outputs)),
+        output_structure=structure.flat(len(outputs)),
         output_leaves=(Leaf("tensor"),) * len(outputs),
         ranges={"n": (0, None)} if N in argument.shape else {},
         guards=(),

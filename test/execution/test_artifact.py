@@ -131,3 +131,15 @@ def test_a_load_during_a_save_gets_the_new_artifact(saved, weights, monkeypatch)
 
     monkeypatch.setattr(artifact, "_digests", save_first)
     assert_close(lowering.load(saved)(IDS)[0], lookup_reference(new, IDS))
+
+
+@pytest.mark.parametrize("name", [".DS_Store", "._model.so", "Thumbs.db", ".git/x", "lost+found/x"])
+@pytest.mark.parametrize("is_first", [True, False])
+def test_what_file_managers_and_tools_leave_bars_no_save(tmp_path, weights, name, is_first):
+    if not is_first:
+        lookup(lookup_weights()).save(tmp_path)
+    (tmp_path / name).parent.mkdir(exist_ok=True)
+    (tmp_path / name).write_text("theirs")
+    lookup(weights).save(tmp_path)
+    assert_close(lowering.load(tmp_path)(IDS)[0], lookup_reference(weights, IDS))
+    assert (tmp_path / name).read_text() == "theirs"

@@ -107,6 +107,18 @@ def test_a_program_runs_checks_and_takes_new_weights(tmp_path):
         (folder / name).write_bytes(whole)
 
 
+def test_inputs_have_pythons_order_and_results_the_models_names(tmp_path):
+    def model(ids, mask, kinds):
+        return {"hidden": ids * mask, "pooled": ids - kinds}
+
+    ids, mask, kinds = torch.arange(9).view(3, 3)
+    keywords = {"kinds": kinds.clone(), "ids": ids.clone(), "mask": mask.clone()}
+    lowering.compile(model, (), keywords).save(folder := tmp_path / "artifact")
+    process = run([build(folder, tmp_path / "program")], folder, ids, mask, kinds)
+    assert_results(process, list(model(ids, mask, kinds).values()))
+    assert process.stderr.splitlines() == [b"hidden: 3", b"pooled: 3"]
+
+
 @pytest.mark.skipif(not shutil.which("qemu-aarch64"), reason="needs qemu-user")
 @torch.no_grad()
 def test_aarch64_code_matches_eager(tmp_path):

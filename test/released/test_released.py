@@ -8,6 +8,7 @@ import pytest
 import safetensors.torch
 import torch
 from execution.test_from_c import assert_refused, build, run
+from execution.test_numpy import arrays, call_in_child
 from interpreter import evaluate
 from released.model import Model, arguments
 from torch.testing import assert_close
@@ -70,6 +71,17 @@ def test_the_artifact(as_saved, tmp_path):
     model.linear.weight.neg_()
     fast.update_weights(model.state_dict())
     assert_acts_as(fast, model)
+
+
+def test_the_artifact_with_numpy_alone(as_saved):
+    theirs = arguments(6)
+    ids, seen, grid = arrays(theirs)
+    actual = call_in_child(SAVED / "artifact", (ids, seen, grid))
+    assert_close(actual, arrays((as_saved(*theirs), theirs)), rtol=1e-4, atol=1e-4)
+    fast = lowering.load(SAVED / "artifact", framework="numpy")
+    for wrong, words in [((seen, grid.copy()), "memory order"), ((grid[:3, 0], grid), "share")]:
+        with pytest.raises(lowering.ArgumentError, match=words):
+            fast(ids, *wrong)
 
 
 def test_the_artifacts_header(as_saved, tmp_path):

@@ -10,7 +10,7 @@ from torch import fx
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 
-from lowering.calling import hf_caches, structure, symbolic
+from lowering.calling import containers, structure, symbolic
 from lowering.calling.sharing import Sharing
 from lowering.calling.signature import Leaf, Signature, SymbolicSize, TensorSpec
 from lowering.capture.functional.writes import MUTATIONS, Writes
@@ -163,15 +163,15 @@ def describe(traced: Traced, interface: Interface) -> Signature:
     """All but the ranges and guards."""
     call = traced.program.module_call_graph[0].signature
     assert call is not None
-    by_position, by_keyword = hf_caches.lasting(call.in_spec).children()
-    positional, defaults = _parameters(traced, by_position.num_children)
+    by_position, by_keyword = containers.structure_of(call.in_spec).children
+    positional, defaults = _parameters(traced, len(by_position.children))
     arguments = {
-        **dict(zip(positional, by_position.children(), strict=False)),
-        **dict(zip(by_keyword.context, by_keyword.children(), strict=True)),
+        **dict(zip(positional, by_position.children, strict=False)),
+        **dict(zip(by_keyword.context, by_keyword.children, strict=True)),
     }
     names = [leaf for name, spec in arguments.items() for leaf in structure.leaf_names(spec, name)]
     leaves = dict(zip(names, interface.inputs, strict=True))
-    returned = hf_caches.lasting(call.out_spec)
+    returned = containers.structure_of(call.out_spec)
     state = [interface.weights[name] for name in interface.state]
     return Signature(
         inputs=_specs(names, interface.inputs),

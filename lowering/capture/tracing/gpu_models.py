@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
-from lowering.calling.signature import CPU
+from lowering.calling.torch_tensors import CPU
 from lowering.capture.patches.containers import seeing_into_caches
 from lowering.capture.tracing.trace import as_module
 from lowering.errors import ArgumentError

@@ -6,7 +6,6 @@ from typing import Any
 import sympy
 import torch
 
-from lowering.calling import structure
 from lowering.calling.signature import Leaf, TensorSpec
 from lowering.capture.functional import interface
 from lowering.importer.cases import Argument, Result
@@ -26,18 +25,17 @@ class Outputs:
         self.results: list[list[Result]] = [[] for _ in parts]
         self._facts, self._whole, self._taken = each, whole, [0] * len(parts)
         first = parts[0].signature
-        names = structure.leaf_names(first.output_structure, "output")
         outputs = zip(*map(outputs_of, parts), strict=True)
-        for name, leaf, values in zip(names, first.output_leaves, outputs, strict=True):
+        for leaf, values in zip(first.output_leaves, outputs, strict=True):
             if leaf.kind == "tensor":
-                self._add_tensor(name, values)
+                self._add_tensor(values)
             elif leaf.kind == "written":
                 self.leaves.append(Leaf(leaf.kind, written.index(values[0].value)))
             elif all(repr(x) == repr(values[0]) and not _is_symbolic(x) for x in values):
                 self.leaves.append(leaf)
             else:
                 self.leaves.append(Leaf("number"))
-                self._add_number(name, values)
+                self._add_number(values)
 
     def add_new_values(self, updated: Mapping[int, Argument], own: Sequence[list[int]]) -> None:
         """Of these arguments. Each part returns those of its `own`, and leaves the others alone."""
@@ -53,16 +51,16 @@ class Outputs:
         self.results[index].append(Result(self._taken[index], shape))
         self._taken[index] += 1
 
-    def _add_number(self, name: str, values: Sequence[Any]) -> None:
+    def _add_number(self, values: Sequence[Any]) -> None:
         dtype = NUMBER_DTYPES[kind_of(values[0])]
-        self.specs.append(TensorSpec(name, dtype, ()))
+        self.specs.append(TensorSpec("", dtype, ()))
         for index, value in enumerate(values):
             if _is_symbolic(value):
                 self._take(index, ())
             else:
                 self.results[index].append(Result(None, number=value, dtype=dtype))
 
-    def _add_tensor(self, name: str, fakes: Sequence[torch.Tensor]) -> None:
+    def _add_tensor(self, fakes: Sequence[torch.Tensor]) -> None:
         ranks = [fake.dim() for fake in fakes]
         shapes = [(1,) * (max(ranks) - x.dim()) + sizes.shape_of(x.shape) for x in fakes]
         shape = [self._shared_size(each) for each in zip(*shapes, strict=True)]
@@ -70,12 +68,12 @@ class Outputs:
         shown = [
             other if size is None else size for size, other in zip(shape, unknown, strict=True)
         ]
-        self.specs.append(TensorSpec(name, fakes[0].dtype, interface.described(shown)))
+        self.specs.append(TensorSpec("", fakes[0].dtype, interface.described(shown)))
         for index in range(len(fakes)):
             self._take(index, [size if self._whole.knows(size) else None for size in shape])
         self.leaves.append(Leaf("tensor" if len(set(ranks)) == 1 else "ranked"))
         if len(set(ranks)) > 1:
-            self._add_number(f"{name}.ndim", ranks)
+            self._add_number(ranks)
 
     def _shared_size(self, each: Sequence[Any]) -> Any:
         """A formula that is right for every part, if one of theirs is."""

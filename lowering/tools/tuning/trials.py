@@ -12,9 +12,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import torch
-from torch.utils import _pytree as pytree
 
 from lowering.calling.signature import Signature
+from lowering.calling.structure import flat
 from lowering.codegen import steps
 from lowering.errors import Error, UnsupportedError
 from lowering.execution import profiling
@@ -72,7 +72,7 @@ class Subject:
             defaults={},
             input_leaves=(),
             output_leaves=(),
-            output_structure=pytree.tree_structure(()),
+            output_structure=flat(0),
         )
         count, data = len(weights) - len(signature.state), [*map(Data.of, (*weights, *inputs))]
         return cls(fused, bare, data[:count], data[count:], threads)

@@ -10,7 +10,7 @@ import torch
 from torch.export import ExportedProgram
 
 from lowering.calling import structure
-from lowering.calling.signature import CPU
+from lowering.calling.torch_tensors import CPU
 from lowering.capture.objects.snapshot import Snapshot
 from lowering.capture.patches.containers import seeing_into_caches
 from lowering.capture.sizes import declared, exploration
@@ -92,7 +92,7 @@ class Trial:
         output, state = run(*copy.deepcopy((call.args, call.kwargs), memo))
         form = signature.output_structure
         values = dict(
-            structure.leaves(output, form.child(0) if signature.edits else form, "output")
+            structure.leaves(output, form.children[0] if signature.edits else form, "output")
         )
         for spec, tensor in zip(signature.inputs, inputs, strict=True):
             values[f"argument '{spec.name}'"] = tensor
