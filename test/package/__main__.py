@@ -11,6 +11,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 SYSTEM_LIBRARY = re.compile(r"(ld-linux.*|lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+))\.so")
 FIRST_EXAMPLE = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
+CALL = "import lowering, numpy; y = lowering.load('artifact')(numpy.ones((1, 3, 16, 16), 'f'))"
 
 
 def run(*command, **options):
@@ -25,8 +26,8 @@ def make_environment(folder, torch_version):
 
 
 def install_wheel(commands, folder):
-    run(commands / "pip", "wheel", "--quiet", "--no-deps", "--wheel-dir", folder, ROOT)
-    (wheel,) = folder.glob("*.whl")
+    run(ROOT / ".ci/wheel", folder)
+    (wheel,) = folder.glob("*-manylinux_*.whl")
     print(f"{wheel.name}: {wheel.stat().st_size / 2**20:.0f} MiB")
     run(commands / "pip", "install", "--quiet", wheel)
 
@@ -54,9 +55,16 @@ def run_main_job(commands, folder):
     model = f"{ROOT / 'examples/upsampler.py'}:make"
     run(commands / "lowering", "verify", "-q", model, **options)
     run(commands / "lowering", "compile", "-q", model, "-o", "artifact", **options)
-    call = "import lowering, numpy; lowering.load('artifact')(numpy.ones((1, 3, 16, 16), 'f'))"
-    run(commands / "python", "-c", call, **options)
+    run(commands / "python", "-c", CALL + "; numpy.save('y.npy', y.numpy())", **options)
     run(commands / "lowering-opt", "--version", **options)
+
+
+def serve_with_numpy(folder):
+    """The main job's artifact, where nothing else is installed."""
+    run(sys.executable, "-m", "venv", server := folder / "server")
+    run(server / "bin/pip", "install", "--quiet", "--no-deps", *folder.glob("*.whl"), "numpy")
+    call = CALL + "; numpy.testing.assert_array_equal(y, numpy.load('y.npy'), strict=True)"
+    run(server / "bin/python", "-c", call, cwd=folder, env={"PATH": ""})
 
 
 def main():
@@ -71,6 +79,8 @@ def main():
         routes[arguments.route](commands, folder)
         check_contents(next(folder.glob("venv/lib/*/site-packages/lowering")))
         run_main_job(commands, folder)
+        if arguments.route == "wheel":
+            serve_with_numpy(folder)
     print("passed")
 
 
