@@ -13,7 +13,7 @@ from lowering.program.portable_folder import PaddedSize
 from lowering.rewrites import programs
 from lowering.rewrites.padding.functions import has_dynamic_sizes, pad_module
 from lowering.stablehlo import blocks, printing
-from lowering.stablehlo.attributes import DTYPES
+from lowering.stablehlo.attributes import dtype_of
 
 
 def flatten(program: ProgramData) -> ProgramData:
@@ -80,4 +80,4 @@ def _real(spec: TensorSpec) -> TensorSpec:
 
 
 def _spec_of(value: ir.Value) -> TensorSpec:
-    return TensorSpec("", DTYPES[str(value.type.element_type)], tuple(value.type.shape))
+    return TensorSpec("", dtype_of(value), tuple(value.type.shape))

@@ -9,17 +9,16 @@ from lowering.backends.interface import Claim, Operand, Use
 from lowering.foreign.admission import place
 from lowering.program.contract import OPERAND_NAMES
 from lowering.program.source_ops import CUSTOM_CALL
-from lowering.stablehlo import blocks, printing
-from lowering.stablehlo.attributes import DTYPES
-
-COMPOSITE = "stablehlo.composite"
+from lowering.stablehlo import blocks, kinds, printing
+from lowering.stablehlo.attributes import dtype_of
+from lowering.stablehlo.kinds import COMPOSITE
 
 _Claim = TypeVar("_Claim", bound=Claim)
 
 
 def claimable_ops(parent: ir.Operation) -> Iterator[ir.Operation]:
     for op in blocks.nested_operations(parent):
-        if op.name in (COMPOSITE, CUSTOM_CALL) and not printing.is_check(op):
+        if op.name in (COMPOSITE, CUSTOM_CALL) and not kinds.is_check(op):
             yield op
 
 
@@ -60,4 +59,4 @@ def node_of(op: ir.Operation) -> str:
 
 def _operand(name: str, value: ir.Value) -> Operand:
     shape = tuple(size if size >= 0 else None for size in value.type.shape)
-    return Operand(name, DTYPES[str(value.type.element_type)], shape)
+    return Operand(name, dtype_of(value), shape)

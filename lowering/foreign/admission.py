@@ -5,20 +5,16 @@ from collections.abc import Iterator
 from torch_mlir import ir
 
 from lowering.errors import UnsupportedError
-from lowering.stablehlo import blocks
+from lowering.stablehlo import blocks, kinds
 
 _INTEGERS = {f"{kind}{bits}" for kind in ("i", "ui") for bits in (8, 16, 32, 64)}
 ELEMENT_TYPES = {"i1", *_INTEGERS, "f16", "bf16", "f32", "f64"}
 
-_ON_ELEMENTS = """abs add and atan2 bitcast_convert cbrt ceil clamp compare constant convert cosine
-count_leading_zeros divide exponential exponential_minus_one floor is_finite log log_plus_one
-logistic maximum minimum multiply negate not or popcnt power reduce_precision remainder return
-round_nearest_afz round_nearest_even rsqrt select shift_left shift_right_arithmetic
-shift_right_logical sign sine sqrt subtract tan tanh xor"""
+_ON_ELEMENTS = (*kinds.ELEMENTWISE, "clamp", "constant", "return")
 _ON_TENSORS = """broadcast_in_dim case composite concatenate convolution dot_general dynamic_slice
 dynamic_update_slice gather get_dimension_size if iota optimization_barrier pad reduce
 reduce_window reshape reverse scatter slice sort transpose while"""
-_SCALAR_OPS = {f"stablehlo.{name}" for name in _ON_ELEMENTS.split()}
+_SCALAR_OPS = {f"stablehlo.{name}" for name in _ON_ELEMENTS}
 _OPS = {"func.return", *_SCALAR_OPS, *(f"stablehlo.{name}" for name in _ON_TENSORS.split())}
 _LARGEST_SIZE, _MOST_ELEMENTS = 2**31 - 1, 2**48
 _PROBLEMS_LISTED = 20

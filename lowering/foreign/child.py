@@ -10,7 +10,6 @@ import sys
 from pathlib import Path
 
 from torch_mlir import ir
-from torch_mlir._mlir_libs import _stablehlo as stablehlo
 from torch_mlir.passmanager import PassManager
 
 from lowering import errors
@@ -18,6 +17,7 @@ from lowering.errors import FormatError
 from lowering.foreign import admission, normal_form, resources, shardy
 from lowering.rewrites import simpler_ops
 from lowering.stablehlo import blocks
+from lowering.stablehlo.bindings import new_context, stablehlo
 
 # The files of the folder. The answer is the module or else a refusal.
 CONTENTS, REQUEST, MODULE, REFUSAL = "contents", "request.json", "module", "refusal.json"
@@ -61,12 +61,9 @@ def _parse(contents: bytes, name: str) -> ir.Module:
 
 def _serve(folder: Path) -> None:
     request = json.loads((folder / REQUEST).read_text())
-    with ir.Context() as context, ir.Location.unknown():
-        context.enable_multithreading(False)
+    with new_context() as context, ir.Location.unknown():
         # So that an op of another dialect is refused by its name.
         context.allow_unregistered_dialects = True
-        stablehlo.register_dialect(context)
-        stablehlo.register_stablehlo_passes()
         # The bindings cannot load CHLO, but a pass that depends on it does.
         loader = PassManager.parse("builtin.module(stablehlo-compatibility-expander)")
         loader.run(ir.Module.create().operation)

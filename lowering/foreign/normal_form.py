@@ -8,7 +8,7 @@ from torch_mlir.passmanager import PassManager
 from lowering.errors import ArgumentError, FormatError
 from lowering.foreign import admission, input_name
 from lowering.foreign.admission import place, refusal
-from lowering.stablehlo import blocks, inlining
+from lowering.stablehlo import blocks, inlining, kinds
 
 Shapes = Mapping[str, Sequence[int]]
 
@@ -101,7 +101,7 @@ def _remove_annotations(module: ir.Module) -> None:
 
 
 def _can_stay(call: ir.Operation) -> bool:
-    if call.name != "stablehlo.composite" or len(call.regions) or blocks.is_on_scalars(call):
+    if call.name != kinds.COMPOSITE or len(call.regions) or blocks.is_on_scalars(call):
         return False
     types = [x.type for x in (*call.operands, *call.results)]
     # Upstream's refinement of shapes does not enter a composite.

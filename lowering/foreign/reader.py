@@ -21,8 +21,8 @@ from lowering.program.data import ProgramData
 from lowering.program.origin import Origin
 from lowering.program.source_ops import SourceOp
 from lowering.rewrites import programs
-from lowering.stablehlo import blocks, printing
-from lowering.stablehlo.attributes import DTYPES
+from lowering.stablehlo import blocks, kinds, printing
+from lowering.stablehlo.attributes import dtype_of
 from lowering.stablehlo.bindings import location, new_context
 from lowering.stablehlo.weights import to_tensor
 
@@ -81,7 +81,7 @@ def _normalize_in_child(contents: bytes, name: str, shapes: Shapes) -> bytes:
 
 
 def _spec(name: str, value: ir.Value) -> TensorSpec:
-    return TensorSpec(name, DTYPES[str(value.type.element_type)], tuple(value.type.shape))
+    return TensorSpec(name, dtype_of(value), tuple(value.type.shape))
 
 
 def _lift_constants(main: ir.Operation) -> dict[str, torch.Tensor]:
@@ -126,7 +126,7 @@ def _name_ops(module: ir.Module, name: str) -> list[SourceOp]:
 
 def _source_op(op: ir.Operation, file: str, line: int) -> SourceOp:
     node = op.location.name_str
-    composite = op.attributes["name"].value if op.name == "stablehlo.composite" else None
+    composite = op.attributes["name"].value if op.name == kinds.COMPOSITE else None
     return SourceOp(
         node=node,
         op=composite or op.name,

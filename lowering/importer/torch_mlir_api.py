@@ -9,6 +9,7 @@ import torch
 from torch import fx
 from torch.utils import _pytree as pytree
 from torch_mlir import ir
+from torch_mlir.dialects import torch as torch_dialect
 from torch_mlir.extras import fx_importer
 
 from lowering.program.origin import Origin
@@ -44,6 +45,7 @@ class TorchModule:
 def import_graph(graph: fx.Graph, context: ir.Context | None = None) -> TorchModule:
     """Imports a functional graph whose placeholders are its weights and inputs."""
     context = context or new_context()
+    torch_dialect.register_dialect(context)
     imported = TorchModule(ir.Module.create(ir.Location.unknown(context)))
 
     class NodeImporter(_NodeImporter):

@@ -18,7 +18,7 @@ from lowering.program.contract import OPERAND_NAMES
 from lowering.rewrites import partly_static, torch_ops
 from lowering.rewrites.partly_static import is_static, restore_operands
 from lowering.stablehlo import attributes, blocks, printing
-from lowering.stablehlo.builder import CHECK_TARGET
+from lowering.stablehlo.kinds import CHECK_TARGET
 from lowering.stablehlo.trial import Trials
 
 

@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 from torch_mlir import ir
-from torch_mlir._mlir_libs import _stablehlo as stablehlo
 
-from lowering.stablehlo import blocks
+from lowering.stablehlo import blocks, kinds
+from lowering.stablehlo.bindings import stablehlo
 
 # It builds the op's replacement beside it, or returns None to keep the op, perhaps edited.
 Rewrite = Callable[[ir.Operation], Sequence[ir.Value] | None]
@@ -15,7 +15,7 @@ Rewrite = Callable[[ir.Operation], Sequence[ir.Value] | None]
 def simplify(module: ir.Module) -> None:
     # Backwards, so that a region is done before its op is erased.
     for op in reversed(list(blocks.nested_operations(module.operation))):
-        rewrite = _REWRITES.get(op.name.removeprefix("stablehlo."))
+        rewrite = _REWRITES.get(kinds.of(op))
         if rewrite := _skip_empty if _computes_nothing(op) else rewrite:
             with ir.InsertionPoint(op), op.location:
                 results = rewrite(op)
@@ -35,7 +35,7 @@ def _is_empty(value: ir.Value) -> bool:
 
 
 def _computes_nothing(op: ir.Operation) -> bool:
-    is_plain = op.name not in ("stablehlo.constant", *blocks.CONTROL_FLOW)
+    is_plain = op.name not in ("stablehlo.constant", *kinds.CONTROL_FLOW)
     return is_plain and len(op.results) > 0 and all(map(_is_empty, op.results))
 
 
@@ -149,12 +149,7 @@ def _drop_barrier(op: ir.Operation) -> Sequence[ir.Value] | None:
 
 
 def _take_only_branch(op: ir.Operation) -> Sequence[ir.Value] | None:
-    if len(op.regions) != 1:
-        return None
-    *inner, end = blocks.operations(op)
-    for moved in inner:
-        moved.move_before(op)
-    return list(end.operands)
+    return blocks.hoist(op.regions[0], op) if len(op.regions) == 1 else None
 
 
 def _simplify_convolution(op: ir.Operation) -> Sequence[ir.Value] | None:

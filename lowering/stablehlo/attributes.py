@@ -26,6 +26,10 @@ _ALL_TYPES = ELEMENT_TYPES | {torch.uint16: "ui16", torch.uint32: "ui32", torch.
 DTYPES = {name: dtype for dtype, name in _ALL_TYPES.items()}
 
 
+def dtype_of(value: ir.Value | ir.Attribute) -> torch.dtype:
+    return DTYPES[str(value.type.element_type)]
+
+
 def element_type(dtype: torch.dtype) -> ir.Type:
     # Other dtypes are refused. They get a type only so that the search for more faults goes on.
     return ir.Type.parse(_ALL_TYPES.get(dtype, "f32"))

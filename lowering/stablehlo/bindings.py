@@ -1,27 +1,30 @@
 """StableHLO's Python bindings, which come in a private module of torch-mlir's."""
 
 import re
+from typing import TYPE_CHECKING
 
 from torch_mlir import ir
 from torch_mlir._mlir_libs import _stablehlo as stablehlo
-from torch_mlir.dialects import torch as torch_dialect
 
 from lowering.errors import ArgumentError, UnsupportedError
-from lowering.program.origin import Origin
+
+if TYPE_CHECKING:  # It loads torch, which the child processes do without.
+    from lowering.program.origin import Origin
 
 __all__ = ["location", "new_context", "serialize", "stablehlo"]
+
+stablehlo.register_stablehlo_passes()
 
 
 def new_context() -> ir.Context:
     context = ir.Context()
     context.enable_multithreading(False)
-    torch_dialect.register_dialect(context)
     stablehlo.register_dialect(context)
     context.dialects["stablehlo"]  # Looking a dialect up loads it.
     return context
 
 
-def location(origin: Origin, context: ir.Context) -> ir.Location:
+def location(origin: "Origin", context: ir.Context) -> ir.Location:
     source = None
     if origin.file:
         source = ir.Location.file(origin.file, origin.line, 0, context=context)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from torch_mlir import ir
 
-CONTROL_FLOW = ("stablehlo.if", "stablehlo.case", "stablehlo.while")
+from lowering.stablehlo import kinds
 
 
 def entry_block(function: ir.Operation) -> ir.Block:
@@ -29,6 +29,10 @@ def functions_of(module: ir.Module) -> dict[str, ir.Operation]:
     return {op.attributes["sym_name"].value: op.operation for op in module.body.operations}
 
 
+def callee(composite: ir.Operation) -> str:
+    return str(composite.attributes["decomposition"].value)
+
+
 def version_of(composite: ir.Operation) -> int:
     """Printing leaves out a version of 0, and empty attributes."""
     return int(composite.attributes["version"].value) if "version" in composite.attributes else 0
@@ -49,6 +53,24 @@ def replace(op: ir.Operation, values: Iterable[ir.Value]) -> None:
     op.erase()
 
 
+def hoist(region: ir.Region, before: ir.Operation) -> list[ir.Value]:
+    """Moves the region's ops out of it, and returns the values that it would have."""
+    *ops, end = region.blocks[0].operations
+    for op in ops:
+        op.move_before(before)
+    return list(end.operands)
+
+
+def copy_of(
+    op: ir.Operation, operands: Iterable[ir.Value], where: ir.InsertionPoint | None = None
+) -> ir.Operation:
+    """With these in place of its first operands."""
+    copy = op.clone(ip=where).operation
+    for position, operand in enumerate(operands):
+        copy.operands[position] = operand
+    return copy
+
+
 def constant(value: ir.Attribute, location: ir.Location, where: ir.InsertionPoint) -> ir.Value:
     return ir.Operation.create(
         "stablehlo.constant", [value.type], attributes={"value": value}, loc=location, ip=where
@@ -56,9 +78,12 @@ def constant(value: ir.Attribute, location: ir.Location, where: ir.InsertionPoin
 
 
 def constant_value(value: ir.Value) -> ir.Attribute | None:
-    if isinstance(value.owner, ir.Block) or value.owner.operation.name != "stablehlo.constant":
-        return None
-    return value.owner.attributes["value"]
+    kind, op = kinds.producer(value)
+    return op.attributes["value"] if kind == "constant" else None
+
+
+def is_static(values: Iterable[ir.Value]) -> bool:
+    return all(value.type.has_static_shape for value in values)
 
 
 def returned(function: ir.Operation) -> list[ir.Value]:
@@ -94,6 +119,6 @@ def write_module(module: ir.Module, path: Path) -> None:
 
 def is_on_scalars(op: ir.Operation) -> bool:
     """Whether `op` is in the body of a reduction, a scatter, a sort or the like."""
-    while (op := op.parent).name in CONTROL_FLOW:
+    while (op := op.parent).name in kinds.CONTROL_FLOW:
         pass
     return bool(op.name != "func.func")

@@ -9,12 +9,10 @@ import sympy
 import torch
 from torch_mlir import ir
 
-from lowering.stablehlo import attributes, hlo, sizes
+from lowering.stablehlo import attributes, hlo, kinds, sizes
 from lowering.stablehlo.runtime_sizes import RuntimeSizes
 from lowering.stablehlo.sizes import Facts, Shape, Size
 from lowering.stablehlo.tensor import Tensor
-
-CHECK_TARGET = "lowering.assert"
 
 
 @dataclass(frozen=True)
@@ -154,7 +152,7 @@ class Builder:
             self.create(
                 "stablehlo.custom_call",
                 [hlo.reduce("and", ok, range(ok.rank))],
-                call_target_name=ir.StringAttr.get(CHECK_TARGET),
+                call_target_name=ir.StringAttr.get(kinds.CHECK_TARGET),
                 has_side_effect=ir.BoolAttr.get(True),
                 backend_config=ir.StringAttr.get(message),
             )

@@ -4,16 +4,16 @@ from collections.abc import Callable, Container, Iterable
 
 from torch_mlir import ir
 
-from lowering.stablehlo import blocks
+from lowering.stablehlo import blocks, kinds
 
 # The attribute that names the function behind each kind of call.
-CALLEES = {"stablehlo.composite": "decomposition", "func.call": "callee"}
+CALLEES = {kinds.COMPOSITE: "decomposition", "func.call": "callee"}
 
 
 def composite_names(module: ir.Module) -> set[str]:
     """Nested ones too."""
     ops = blocks.nested_operations(module.operation)
-    return {op.attributes["name"].value for op in ops if op.name == "stablehlo.composite"}
+    return {op.attributes["name"].value for op in ops if op.name == kinds.COMPOSITE}
 
 
 def inline_composites(module: ir.Module, keep: Container[str]) -> None:
@@ -34,7 +34,7 @@ def inline_where(module: ir.Module, is_chosen: Callable[[ir.Operation], bool]) -
 def inline_each(module: ir.Module, composites: Iterable[ir.Operation]) -> None:
     functions = blocks.functions_of(module)
     for op in composites:
-        _inline(op, functions[op.attributes["decomposition"].value])
+        _inline(op, functions[blocks.callee(op)])
 
 
 def _inline(composite: ir.Operation, body: ir.Operation) -> list[ir.Operation]:
@@ -43,13 +43,10 @@ def _inline(composite: ir.Operation, body: ir.Operation) -> list[ir.Operation]:
     arguments = blocks.entry_block(copy).arguments
     for argument, operand in zip(arguments, composite.operands, strict=True):
         argument.replace_all_uses_with(operand)
-    *moved, end = blocks.operations(copy)
-    added = [op for top in moved for op in (top, *blocks.nested_operations(top))]
+    added = list(blocks.nested_operations(copy))[:-1]
     site, unknown = composite.location, ir.Location.unknown()
     for op in added:
         op.location = site if op.location == unknown else ir.Location.callsite(op.location, [site])
-    for op in moved:
-        op.move_before(composite)
-    blocks.replace(composite, list(end.operands))
+    blocks.replace(composite, blocks.hoist(copy.regions[0], composite))
     copy.erase()
     return added

@@ -7,8 +7,7 @@ import numpy as np
 from torch_mlir import ir
 
 from lowering.program.data import Composite
-from lowering.stablehlo import blocks
-from lowering.stablehlo.builder import CHECK_TARGET
+from lowering.stablehlo import blocks, kinds
 
 
 def text_of(module: ir.Module) -> str:
@@ -22,7 +21,7 @@ def remove_dead_ops(function: ir.Operation) -> None:
             is_used = op.name.endswith(".return") or any(next(iter(r.uses), 0) for r in op.results)
             if not (is_used or _has_checks(op, function.parent)):
                 op.erase()
-            elif op.name in blocks.CONTROL_FLOW:
+            elif op.name in kinds.CONTROL_FLOW:
                 sweep(op)
 
     sweep(function)
@@ -30,11 +29,11 @@ def remove_dead_ops(function: ir.Operation) -> None:
 
 def tidy(module: ir.Module) -> None:
     """Removes what `main`'s results and checks do not need."""
-    unreached = _functions(module.operation)
+    unreached = blocks.functions_of(module)
     pending = [unreached.pop("main")]
     while pending:
         remove_dead_ops(function := pending.pop())
-        callees = map(_callee, _composite_ops(function))
+        callees = map(blocks.callee, _composite_ops(function))
         pending += [unreached.pop(name) for name in callees if name in unreached]
     for body in unreached.values():
         body.erase()
@@ -43,20 +42,20 @@ def tidy(module: ir.Module) -> None:
 def remove_checks(module: ir.Module) -> None:
     for function in module.body.operations:
         for op in operations(function):
-            if is_check(op):
+            if kinds.is_check(op):
                 op.erase()
     tidy(module)
 
 
 def composites_of(module: ir.Module) -> list[Composite]:
     """Every use in order, each followed by those in its body."""
-    functions = _functions(module.operation)
+    functions = blocks.functions_of(module)
 
     def uses(function: ir.Operation) -> Iterator[Composite]:
         for op in _composite_ops(function):
             name, version = op.attributes["name"].value, blocks.version_of(op)
             yield Composite(name, version, to_python(blocks.settings_of(op)))
-            yield from uses(functions[_callee(op)])
+            yield from uses(functions[blocks.callee(op)])
 
     return list(uses(functions["main"]))
 
@@ -67,25 +66,13 @@ def node_names(function: ir.Operation) -> list[str]:
     return [loc.name_str if isinstance(loc, ir.NameLoc) else "" for loc in locations]
 
 
-def is_check(op: ir.Operation) -> bool:
-    is_call = op.name == "stablehlo.custom_call"
-    return is_call and bool(op.attributes["call_target_name"].value == CHECK_TARGET)
-
-
 def _has_checks(op: ir.Operation, module: ir.Operation) -> bool:
-    if op.name == "stablehlo.composite":
-        op = _functions(module)[_callee(op)]
-    elif op.name not in blocks.CONTROL_FLOW:
-        return is_check(op)
+    if op.name == kinds.COMPOSITE:
+        name = blocks.callee(op)
+        op = next(x for x in _children(module) if x.attributes["sym_name"].value == name)
+    elif op.name not in kinds.CONTROL_FLOW:
+        return kinds.is_check(op)
     return any(_has_checks(inner, module) for inner in _children(op))
-
-
-def _functions(module: ir.Operation) -> dict[str, ir.Operation]:
-    return {function.attributes["sym_name"].value: function for function in _children(module)}
-
-
-def _callee(composite: ir.Operation) -> str:
-    return str(composite.attributes["decomposition"].value)
 
 
 def _children(parent: ir.Operation) -> list[ir.Operation]:
@@ -96,12 +83,12 @@ def operations(parent: ir.Operation) -> list[ir.Operation]:
     """Every op in order, each followed by those in its branches or its loop."""
     found = []
     for op in _children(parent):
-        found += [op, *operations(op)] if op.name in blocks.CONTROL_FLOW else [op]
+        found += [op, *operations(op)] if op.name in kinds.CONTROL_FLOW else [op]
     return found
 
 
 def _composite_ops(function: ir.Operation) -> list[ir.Operation]:
-    return [op for op in operations(function) if op.name == "stablehlo.composite"]
+    return [op for op in operations(function) if op.name == kinds.COMPOSITE]
 
 
 def to_python(attribute: ir.Attribute) -> Any:

@@ -25,7 +25,6 @@ class Trials:
     """Tries an op in a module of its own, and remembers the answer for equal ops."""
 
     def __init__(self) -> None:
-        stablehlo.register_stablehlo_passes()
         self._refine = PassManager.parse("builtin.module(stablehlo-refine-shapes)")
         self._values: dict[object, ir.Attribute] = {}
         self._types: dict[object, list[ir.Type]] = {}

@@ -39,7 +39,7 @@ def to_attribute(tensor: torch.Tensor) -> ir.Attribute:
 
 
 def to_tensor(value: ir.Attribute) -> torch.Tensor:
-    shape, dtype = value.type.shape, attributes.DTYPES[str(value.type.element_type)]
+    shape, dtype = value.type.shape, attributes.dtype_of(value)
     if 0 in shape:
         return torch.empty(shape, dtype=dtype)
     if dtype == torch.bfloat16:

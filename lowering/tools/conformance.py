@@ -17,7 +17,7 @@ from lowering.errors import ArgumentError, CheckError, Error
 from lowering.pipeline.driver import compile
 from lowering.program.data import ProgramData
 from lowering.rewrites import programs
-from lowering.stablehlo import blocks, printing
+from lowering.stablehlo import blocks, kinds, printing
 from lowering.tools.conformance_samples import default_samples
 from lowering.tools.extraction.extractor import Choice, cut_out
 from lowering.tools.verification import programs as reference
@@ -100,12 +100,12 @@ def _composites(program: ProgramData) -> list[tuple[Use, int]]:
 
         def visit(function: Any, is_outside: bool) -> None:
             for op in printing.operations(function):
-                if op.name == uses.COMPOSITE:
+                if op.name == kinds.COMPOSITE:
                     use = uses.use_of(op)
                     can_cut = is_outside and op.parent.name == "func.func"
                     found.append((use, counts[use.name] if can_cut else None))
                     counts[use.name] += 1
-                    visit(functions[op.attributes["decomposition"].value], can_cut)
+                    visit(functions[blocks.callee(op)], can_cut)
 
         visit(functions["main"], is_outside=True)
     return [(use, place) for use, place in found if place is not None]

@@ -13,7 +13,8 @@ from lowering.codegen.handover.external import call_kernels
 from lowering.errors import UnsupportedError
 from lowering.program.data import ProgramData
 from lowering.program.source_ops import CUSTOM_CALL
-from lowering.stablehlo.bindings import new_context, stablehlo
+from lowering.stablehlo import blocks
+from lowering.stablehlo.bindings import new_context
 from lowering.stablehlo.printing import text_of
 
 _UPSTREAM_PASSES = (
@@ -29,7 +30,7 @@ _UPSTREAM_PASSES = (
 def hand_over(program: ProgramData, backend: NativeBackend) -> str:
     with new_context():
         module = ir.Module.parse(program.checked_text)
-        _describe_arguments(ir.SymbolTable(module.operation)["main"].operation, program)
+        _describe_arguments(blocks.functions_of(module)["main"], program)
         if backend.kernels or any(op.rule == CUSTOM_CALL for op in program.source_ops):
             module.context.allow_unregistered_dialects = True
             call_kernels(module, backend)
@@ -42,9 +43,9 @@ def convert(module: ir.Module) -> str:
     for op in _find(module.operation, "stablehlo."):
         if op.name in PATTERNS:
             with ir.InsertionPoint(op), op.location:
-                _replace(op, PATTERNS[op.name](op))
+                if (replacement := PATTERNS[op.name](op)) is not None:
+                    blocks.replace(op, replacement.results)
 
-    stablehlo.register_stablehlo_passes()
     pipeline = f"builtin.module({','.join(_UPSTREAM_PASSES)})"
     try:
         passmanager.PassManager.parse(pipeline, module.context).run(module.operation)
@@ -59,15 +60,8 @@ def convert(module: ir.Module) -> str:
     if problems:
         raise UnsupportedError("\n  ".join(["the program cannot be compiled:", *problems]))
     for wrapper in _find(module.operation, placing.WRAPPER):
-        placing.unwrap(wrapper)
+        blocks.replace(wrapper, blocks.hoist(wrapper.regions[0], wrapper))
     return text_of(module)
-
-
-def _replace(op: ir.Operation, replacement: ir.Operation | None) -> None:
-    if replacement is not None:
-        for old, new in zip(op.results, replacement.results, strict=True):
-            old.replace_all_uses_with(new)
-        op.erase()
 
 
 def _find(parent: ir.Operation, prefix: str) -> list[ir.Operation]:

@@ -12,8 +12,8 @@ from lowering.codegen.handover import indices
 from lowering.codegen.handover.building import create_grouped
 from lowering.errors import UnsupportedError
 from lowering.machine.c_types import C_TYPES
-from lowering.stablehlo import blocks
-from lowering.stablehlo.attributes import DTYPES
+from lowering.stablehlo import blocks, kinds
+from lowering.stablehlo.attributes import dtype_of
 
 
 def call_kernels(module: ir.Module, backend: NativeBackend) -> None:
@@ -47,13 +47,13 @@ def _call(op: ir.Operation, kernel: CKernel) -> None:
     for result, places in zip(call.results, readers, strict=True):
         for reader, position in places:
             reader.operands[position] = result
-    if op.name != uses.COMPOSITE:
+    if op.name != kinds.COMPOSITE:
         op.erase()
 
 
 def _check_results(op: ir.Operation, subject: str) -> None:
-    if not all(result.type.has_static_shape for result in op.results):
-        if op.name != uses.COMPOSITE:
+    if not blocks.is_static(op.results):
+        if op.name != kinds.COMPOSITE:
             raise UnsupportedError(
                 f"{subject} has no body to give the dynamic sizes of its results; specialize the "
                 "program, or add lowering.Preserve(op, body=...) to preserve"
@@ -68,7 +68,7 @@ def _check_results(op: ir.Operation, subject: str) -> None:
 def _describe(tensor: ir.Value | None) -> Sequence[ir.Value]:
     if tensor is None:
         return indices.constants([0, 0])
-    code = list(C_TYPES).index(DTYPES[str(tensor.type.element_type)]) + 1
+    code = list(C_TYPES).index(dtype_of(tensor)) + 1
     return [*indices.constants([code, tensor.type.rank]), *indices.shape(tensor)]
 
 

@@ -15,6 +15,7 @@ from lowering.codegen.handover.building import (
     is_unsigned,
     to_signed,
 )
+from lowering.stablehlo import kinds
 from lowering.stablehlo.attributes import array, integer
 from lowering.stablehlo.bindings import stablehlo
 
@@ -49,7 +50,7 @@ def _composite(op: ir.Operation) -> ir.Operation:
 
 @converts("custom_call")
 def _check(op: ir.Operation) -> ir.Operation | None:
-    if op.attributes["call_target_name"].value != "lowering.assert":
+    if not kinds.is_check(op):
         return None
     condition = tensor.extract(op.operands[0], [])
     return create("assert", op, [condition], message=op.attributes["backend_config"])
@@ -72,16 +73,12 @@ def _dimension_size(op: ir.Operation) -> ir.Operation:
 @converts("convert")
 def _widen_size(op: ir.Operation) -> ir.Operation | None:
     """Skips the 32 bits in which StableHLO gives a size."""
-    maker = op.operands[0].owner
-    if isinstance(maker, ir.Block) or maker.operation.name != "tensor.from_elements":
+    kind, maker = kinds.producer(op.operands[0])
+    if kind != "tensor.from_elements":
         return None
-    narrowing = maker.operands[0].owner
+    kind, narrowing = kinds.producer(maker.operands[0])
     wide = ir.IntegerType.get_signless(64)
-    if (
-        isinstance(narrowing, ir.Block)
-        or narrowing.operation.name != "arith.index_cast"
-        or op.result.type.element_type != wide
-    ):
+    if kind != "arith.index_cast" or op.result.type.element_type != wide:
         return None
     size = arith.index_cast(wide, narrowing.operands[0])
     return tensor.FromElementsOp(op.result.type, [size]).operation

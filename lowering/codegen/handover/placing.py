@@ -34,14 +34,6 @@ def _take_as_scalar_body(old: ir.Operation, new: ir.Operation) -> ir.Operation:
     return new
 
 
-def unwrap(wrapper: ir.Operation) -> None:
-    *ops, terminator = (op.operation for op in wrapper.regions[0].blocks[0].operations)
-    for op in ops:
-        op.move_before(wrapper)
-    wrapper.result.replace_all_uses_with(terminator.operands[0])
-    wrapper.erase()
-
-
 def _arrange(value: ir.Value, dims: Sequence[int | None]) -> ir.Value:
     """`value` with its dimensions in this order, and a new one of size 1 for each None."""
 

@@ -19,7 +19,7 @@ from lowering.backends import uses
 from lowering.backends.claiming import Changes
 from lowering.backends.interface import Use
 from lowering.rewrites import programs
-from lowering.stablehlo import attributes, blocks, inlining
+from lowering.stablehlo import attributes, blocks, inlining, kinds
 
 
 class Declined(Exception):
@@ -53,7 +53,7 @@ class Profile(Backend):
             for op in list(uses.claimable_ops(module.operation)):
                 use = uses.use_of(op)
                 is_ours = all(operand.name for operand in use.operands) and use.version == 1
-                if op.name != uses.COMPOSITE or use.name not in self.mappings or not is_ours:
+                if op.name != kinds.COMPOSITE or use.name not in self.mappings or not is_ours:
                     continue
                 chosen.append(op)
                 try:

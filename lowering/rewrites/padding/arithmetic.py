@@ -11,16 +11,6 @@ from lowering.stablehlo import attributes, hlo
 from lowering.stablehlo.bindings import stablehlo
 from lowering.stablehlo.tensor import Tensor, where
 
-ELEMENTWISE = (
-    *("abs", "add", "subtract", "multiply", "divide", "remainder", "negate", "sign", "power"),
-    *("maximum", "minimum", "ceil", "floor", "round_nearest_even", "round_nearest_afz"),
-    *("sqrt", "rsqrt", "cbrt", "exponential", "exponential_minus_one", "log", "log_plus_one"),
-    *("logistic", "sine", "cosine", "tan", "tanh", "atan2", "is_finite", "reduce_precision"),
-    *("and", "or", "xor", "not", "popcnt", "count_leading_zeros"),
-    *("shift_left", "shift_right_arithmetic", "shift_right_logical"),
-    *("compare", "select", "convert", "bitcast_convert"),
-)
-
 
 def elementwise(step: Step) -> Padded:
     if step.op.result.type.rank != step.operand(0).buffer.rank:

@@ -11,7 +11,7 @@ import numpy as np
 import sympy
 from torch_mlir import ir
 
-from lowering.stablehlo import printing
+from lowering.stablehlo import kinds
 from lowering.stablehlo.bindings import stablehlo
 
 Integer = Any  # An int, or a value of the function.
@@ -82,13 +82,6 @@ _DIFFERENCES = {
 }
 
 
-def producer(value: ir.Value) -> tuple[str, Any]:
-    """The op's name without its dialect, and the op. An argument has an empty name."""
-    if isinstance(value.owner, ir.Block):
-        return "", None
-    return value.owner.operation.name.removeprefix("stablehlo."), value.owner.operation
-
-
 class Bounds:
     """`dimension` tells what is known so far of a tensor's size along an axis.
 
@@ -106,7 +99,7 @@ class Bounds:
         """A check holds in the whole of its block, even before it."""
         outer = dict(self._learnt)
         for op in block.operations:
-            if printing.is_check(op.operation):
+            if kinds.is_check(op.operation):
                 self._assume(op.operands[0])
         try:
             yield
@@ -125,7 +118,7 @@ class Bounds:
         self._intervals = {}
 
     def _assume(self, condition: ir.Value) -> None:
-        name, op = producer(condition)
+        name, op = kinds.producer(condition)
         if name == "and":
             for part in op.operands:
                 self._assume(part)
@@ -143,7 +136,7 @@ class Bounds:
         if isinstance(number, int):
             return sympy.Integer(number)
         if number not in self._polynomials:
-            name, op = producer(number)
+            name, op = kinds.producer(number)
             result = sympy.Dummy()
             if number.type.rank == 0 and _bits(number) >= 32:
                 if name == "constant":
@@ -166,7 +159,7 @@ class Bounds:
         return self._intervals[number]
 
     def _derive(self, value: ir.Value) -> Interval:
-        name, op = producer(value)
+        name, op = kinds.producer(value)
         if name == "constant" and _bits(value) > 1 and 0 not in value.type.shape:
             numbers = np.array(op.attributes["value"])
             return Interval(int(numbers.min()), int(numbers.max()))

@@ -11,15 +11,16 @@ from lowering.program.portable_folder import PaddedSize
 from lowering.rewrites.padding import arithmetic, shapes
 from lowering.rewrites.padding.bounds import Bounds, Interval, exactly
 from lowering.rewrites.padding.padded import Padded, Unbounded
-from lowering.rewrites.padding.step import Step, dtype_of
-from lowering.stablehlo import blocks, control, inlining, printing
+from lowering.rewrites.padding.step import Step
+from lowering.stablehlo import blocks, control, inlining, kinds, printing
+from lowering.stablehlo.attributes import dtype_of
 from lowering.stablehlo.functions import Function
 from lowering.stablehlo.registry import TensorType
 from lowering.stablehlo.sizes import Facts
 from lowering.stablehlo.tensor import Tensor
 
 _FORMS: dict[str, Callable[[Step], Any]] = {
-    **dict.fromkeys(arithmetic.ELEMENTWISE, arithmetic.elementwise),
+    **dict.fromkeys(kinds.ELEMENTWISE, arithmetic.elementwise),
     "dynamic_gather": arithmetic.gather,
 } | {
     form.__name__: form
@@ -57,7 +58,7 @@ def pad_module(module: ir.Module) -> list[PaddedSize]:
 
 
 def _is_dynamic(op: ir.Operation) -> bool:
-    return not all(value.type.has_static_shape for value in (*op.operands, *op.results))
+    return not blocks.is_static((*op.operands, *op.results))
 
 
 class _Writer:
@@ -100,7 +101,7 @@ class _Writer:
         return [self._values[value] for value in end.operands]
 
     def _write_op(self, step: Step) -> list[Padded]:
-        name = step.op.name.removeprefix("stablehlo.")
+        name = kinds.of(step.op)
         if name == "while":
             return self._write_loop(step)
         if name == "if":

@@ -8,8 +8,9 @@ import torch
 
 from lowering.rewrites.padding.bounds import Integer, Interval
 from lowering.rewrites.padding.padded import Length, Padded, Unbounded, aligned
-from lowering.rewrites.padding.step import Step, dtype_of
+from lowering.rewrites.padding.step import Step
 from lowering.stablehlo import hlo
+from lowering.stablehlo.attributes import dtype_of
 from lowering.stablehlo.tensor import Tensor, elementwise, where
 
 

@@ -8,15 +8,12 @@ import numpy as np
 import torch
 from torch_mlir import ir
 
-from lowering.rewrites.padding.bounds import Bounds, Integer, Interval, producer
+from lowering.rewrites.padding.bounds import Bounds, Integer, Interval
 from lowering.rewrites.padding.padded import Length, Padded, Unbounded
-from lowering.stablehlo import attributes
+from lowering.stablehlo import attributes, blocks, kinds
+from lowering.stablehlo.attributes import dtype_of
 from lowering.stablehlo.builder import Builder
 from lowering.stablehlo.tensor import Tensor
-
-
-def dtype_of(value: ir.Value) -> torch.dtype:
-    return attributes.DTYPES[str(value.type.element_type)]
 
 
 @dataclass(frozen=True)
@@ -58,9 +55,7 @@ class Step:
         self, operands: Sequence[Tensor], shapes: Sequence[Sequence[int]] | None = None
     ) -> list[Tensor]:
         """The same op on other operands. Its results keep their shapes unless these are given."""
-        op = self.op.clone(ip=self.builder.state.end)
-        for position, operand in enumerate(operands):
-            op.operands[position] = operand.value
+        op = blocks.copy_of(self.op, [x.value for x in operands], self.builder.state.end)
         results = []
         for position, value in enumerate(op.results):
             shape, dtype = tuple(shapes[position] if shapes else value.type.shape), dtype_of(value)
@@ -70,7 +65,7 @@ class Step:
 
 
 def _entries(vector: ir.Value) -> list[Integer]:
-    name, op = producer(vector)
+    name, op = kinds.producer(vector)
     if name == "constant":
         return list(np.array(op.attributes["value"]).tolist()) if vector.type.shape[0] else []
     if name == "concatenate":

@@ -11,9 +11,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch_mlir import ir
 
-from lowering.stablehlo import hlo
+from lowering.stablehlo import hlo, kinds
 from lowering.stablehlo.builder import Builder
 from lowering.stablehlo.sizes import Shape
 from lowering.stablehlo.tensor import Tensor, broadcast_shape, elementwise, where
@@ -119,12 +118,8 @@ def zeros(builder: Builder, shape: Shape, dtype: torch.dtype) -> Tensor:
 
 
 def _unpack(x: Tensor) -> list[Tensor]:
-    pairs, maker = as_real(x), x.value.owner
-    is_joined = (
-        not isinstance(maker, ir.Block)
-        and maker.name == "stablehlo.concatenate"
-        and maker.attributes["dimension"].value == x.rank
-    )
+    pairs, (kind, maker) = as_real(x), kinds.producer(x.value)
+    is_joined = kind == "concatenate" and maker.attributes["dimension"].value == x.rank
     if is_joined and [part.type.shape[-1] for part in maker.operands] == [1, 1]:
         # Between two complex ops the parts need not be interleaved.
         columns = [Tensor(x.builder, part, (*x.shape, 1), pairs.dtype) for part in maker.operands]

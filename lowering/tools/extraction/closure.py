@@ -7,7 +7,7 @@ import sympy
 from torch_mlir import ir
 
 from lowering.errors import ArgumentError, UnsupportedError
-from lowering.stablehlo import printing
+from lowering.stablehlo import kinds
 from lowering.tools.extraction.graph import Graph
 from lowering.tools.extraction.selection import Cut
 from lowering.tools.extraction.shapes import symbols_in
@@ -58,7 +58,7 @@ class Closure:
         nodes = {
             node for op in inside if any(map(graph.is_data, op.results)) for node in graph.holds[op]
         }
-        for op in filter(printing.is_check, self._cut.ops):
+        for op in filter(kinds.is_check, self._cut.ops):
             if self._cut.is_whole or graph.holds[op] & nodes:
                 needs.ops.add(op)
                 self._walk(needs, graph.reads[op])
@@ -129,7 +129,7 @@ class Closure:
     def _add_checks_on_sizes(self, needs: _Needs) -> None:
         """The subprogram's ops may rely on a check that an earlier op made."""
         graph = self._graph
-        for op in filter(printing.is_check, graph.ops):
+        for op in filter(kinds.is_check, graph.ops):
             if op in needs.ops or any(map(graph.is_data, graph.reads[op])):
                 continue
             more = _Needs({op})

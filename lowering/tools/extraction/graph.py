@@ -7,12 +7,10 @@ from collections.abc import Collection, Iterator
 from torch_mlir import ir
 
 from lowering.program.data import ProgramData
-from lowering.stablehlo import blocks, inlining
+from lowering.stablehlo import blocks, inlining, kinds
 from lowering.tools.explanation.locations import Mark, marks_in, outermost_module
 from lowering.tools.extraction import layouts
 from lowering.tools.extraction.shapes import Shapes
-
-COMPOSITE = "stablehlo.composite"
 
 # The names in the locations of the composites around an op, then in its own. Repeated blocks
 # share a body, so only all of them together tell its source node. Inlining keeps them.
@@ -62,7 +60,7 @@ class Graph:
 
     def _read(self) -> None:
         for op in blocks.operations(self._main):
-            if op.name in blocks.CONTROL_FLOW:
+            if op.name in kinds.CONTROL_FLOW:
                 _measure_outside(op)
         self.ops = blocks.operations(self._main)[:-1]
         self.results = blocks.returned(self._main)
@@ -93,16 +91,16 @@ class Graph:
         path = _extend(around, op.location)
         mark = next(marks_in(op.location, caller), Mark("", caller))
         yield op, path, mark.caller
-        if op.name == COMPOSITE:
+        if op.name == kinds.COMPOSITE:
             for inner in blocks.operations(self._body(op)):
                 yield from self._walk(inner, path, mark.caller or outermost_module(op.location))
-        elif op.name in blocks.CONTROL_FLOW:
+        elif op.name in kinds.CONTROL_FLOW:
             for region in op.regions:
                 for view in region.blocks[0].operations:
                     yield from self._walk(view.operation, around, caller)
 
     def _body(self, composite: ir.Operation) -> ir.Operation:
-        return self.functions[composite.attributes["decomposition"].value]
+        return self.functions[blocks.callee(composite)]
 
     def _match_source_nodes(self) -> dict[_Path, str]:
         """The copies of a shared body come in the order of the source nodes that they stand for."""
@@ -124,13 +122,13 @@ class Graph:
 
     def _maker(self, value: ir.Value, around: _Path) -> str | None:
         """The node that computes `value`, which for a preserved module is one inside it."""
-        if isinstance(value.owner, ir.Block):
+        kind, op = kinds.producer(value)
+        if op is None or kind == "constant":
             return None
-        op = value.owner.operation
         path = _extend(around, op.location)
-        if op.name == COMPOSITE and path not in self._nodes:
+        if op.name == kinds.COMPOSITE and path not in self._nodes:
             return self._maker(blocks.returned(self._body(op))[list(op.results).index(value)], path)
-        return None if op.name == "stablehlo.constant" else self._nodes.get(path)
+        return self._nodes.get(path)
 
     def _name_values(self) -> dict[str, list[ir.Value]]:
         """A node's values are those that it hands to other nodes, without the sizes they share."""

@@ -10,8 +10,8 @@ from torch_mlir import ir
 from lowering.errors import ArgumentError
 from lowering.program.source_ops import SourceOp
 from lowering.rewrites.programs import composites_named
-from lowering.stablehlo import blocks
-from lowering.tools.extraction.graph import COMPOSITE, Graph
+from lowering.stablehlo import kinds
+from lowering.tools.extraction.graph import Graph
 
 _NAMES_SUGGESTED = 5
 _IDENTITIES = ("alias", "clone", "contiguous", "detach", "dropout", "feature_dropout")
@@ -93,7 +93,7 @@ def of_module(graph: Graph, path: str, occurrence: int | None) -> Cut:
 
 def of_composite(graph: Graph, entry: object, occurrence: int) -> Cut:
     def uses() -> Iterator[tuple[ir.Operation, ir.Operation]]:
-        return ((op, x) for op in graph.ops for x in graph.inside(op) if x.name == COMPOSITE)
+        return ((op, x) for op in graph.ops for x in graph.inside(op) if x.name == kinds.COMPOSITE)
 
     present = {_composite_name(use) for _, use in uses()}
     name, names = composites_named(entry, present, "composite")
@@ -105,7 +105,7 @@ def of_composite(graph: Graph, entry: object, occurrence: int) -> Cut:
         op, use = found[occurrence]
         if op == use:
             return Cut({op}, list(op.results), is_whole=True)
-        if op.name != COMPOSITE:
+        if op.name != kinds.COMPOSITE:
             raise _inside_control_flow(graph, "composite", name, op)
         occurrence -= _composite_name(op) in names
         graph.open({op})
@@ -115,7 +115,7 @@ def ops_of(graph: Graph, nodes: set[str]) -> list[ir.Operation]:
     """Opens the composites that also hold other nodes. A loop or a branch stays whole."""
     while True:
         ops = [op for op in graph.ops if graph.holds[op] & nodes]
-        mixed = {op for op in ops if op.name == COMPOSITE and not graph.holds[op] <= nodes}
+        mixed = {op for op in ops if op.name == kinds.COMPOSITE and not graph.holds[op] <= nodes}
         if not mixed:
             return ops
         graph.open(mixed)
@@ -177,7 +177,7 @@ def _find_values(graph: Graph, argument: str, name: str) -> list[ir.Value]:
             return _find_values(graph, argument, _original(graph, argument, sources[node]))
         if holder is None or graph.holds[holder] == {node}:
             break
-        if holder.name == COMPOSITE:
+        if holder.name == kinds.COMPOSITE:
             graph.open({holder})
         elif node not in graph.values:
             raise _inside_control_flow(graph, argument, name, holder)
@@ -211,7 +211,7 @@ def _composite_name(op: ir.Operation) -> str:
 
 
 def _inside_control_flow(graph: Graph, argument: str, name: str, op: ir.Operation) -> ArgumentError:
-    assert op.name in blocks.CONTROL_FLOW
+    assert op.name in kinds.CONTROL_FLOW
     node = next(x.node for x in graph.program.source_ops if x.node in graph.holds[op])
     return ArgumentError(
         f"argument '{argument}': '{name}' lies inside the loop or branch '{node}', which can only "

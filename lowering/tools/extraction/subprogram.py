@@ -3,7 +3,6 @@
 import dataclasses
 from collections.abc import Sequence
 
-import torch
 from torch_mlir import ir
 
 from lowering.calling.signature import Signature, TensorSpec
@@ -11,7 +10,7 @@ from lowering.program.data import ProgramData
 from lowering.program.source_ops import SourceOp
 from lowering.rewrites import programs
 from lowering.stablehlo import blocks
-from lowering.stablehlo.attributes import DTYPES
+from lowering.stablehlo.attributes import dtype_of
 from lowering.stablehlo.functions import Function
 from lowering.stablehlo.registry import TensorType
 from lowering.stablehlo.sizes import Facts
@@ -67,7 +66,7 @@ class Subprogram:
         known = graph.specs.get(value) or results.get(value)
         if known and known.dtype.is_complex:
             return TensorSpec(name, known.dtype, shape[:-1])
-        return TensorSpec(name, _dtype(value), shape)
+        return TensorSpec(name, dtype_of(value), shape)
 
     def _source_ops(self) -> list[SourceOp]:
         """Those with ops in the subprogram, and the removed ones between them."""
@@ -90,7 +89,7 @@ class _Writer:
         self._graph, self._closure = graph, closure
         values = [*closure.weights, *closure.inputs]
         types = [
-            TensorType(tuple(map(closure.symbols.restate, graph.shapes.of(value))), _dtype(value))
+            TensorType(tuple(map(closure.symbols.restate, graph.shapes.of(value))), dtype_of(value))
             for value in values
         ]
         locations = [*(value.location for value in closure.weights), *map(ir.Location.name, names)]
@@ -113,23 +112,19 @@ class _Writer:
                 self._copies.setdefault(result, copied)
         self._builder.location = ir.Location.unknown()
         results = [self._at_edge(value, self._copy_of(value)) for value in outputs]
-        self._main.finish([Tensor(self._builder, x, x.type.shape, _dtype(x)) for x in results])
+        self._main.finish([Tensor(self._builder, x, x.type.shape, dtype_of(x)) for x in results])
 
     def _copy_of(self, value: ir.Value) -> ir.Value:
         if value not in self._copies:
             sizes = list(map(self._closure.symbols.restate, self._graph.shapes.held_sizes(value)))
             builder, rank = self._builder, value.type.rank
-            number = builder.vector(sizes) if rank else builder.tensor(sizes[0], _dtype(value))
+            number = builder.vector(sizes) if rank else builder.tensor(sizes[0], dtype_of(value))
             self._copies[value] = number.value
         return self._copies[value]
 
     def _at_edge(self, value: ir.Value, copy: ir.Value) -> ir.Value:
         order = self._graph.order_at_edge(value) if self._graph.is_data(value) else None
         return layouts.pin(copy, order, self._builder.state.end) if order else copy
-
-
-def _dtype(value: ir.Value) -> torch.dtype:
-    return DTYPES[str(value.type.element_type)]
 
 
 def _distinct(names: Sequence[str]) -> list[str]:

@@ -13,7 +13,7 @@ from torch_mlir import ir
 
 from lowering.errors import CheckError
 from lowering.program.data import ProgramData
-from lowering.stablehlo import blocks, printing
+from lowering.stablehlo import blocks, kinds
 from lowering.stablehlo.attributes import DTYPES
 from lowering.stablehlo.bindings import new_context, stablehlo
 from lowering.stablehlo.weights import to_tensor
@@ -100,7 +100,7 @@ def _run(
         elif op.name == "stablehlo.while":
             while _run(functions, op.regions[0], results, values)[0]:
                 results = _run(functions, op.regions[1], results, values)
-        elif printing.is_check(op):
+        elif kinds.is_check(op):
             if not operands[0].all():
                 raise CheckError(op.attributes["backend_config"].value)
             continue

@@ -13,10 +13,10 @@ from pathlib import Path
 
 import numpy as np
 from torch_mlir import ir
-from torch_mlir._mlir_libs import _stablehlo as stablehlo
 from torch_mlir.passmanager import PassManager
 
 from lowering.stablehlo import blocks
+from lowering.stablehlo.bindings import new_context, stablehlo
 
 # The attributes of the modules that the parent and the child exchange.
 ARGUMENTS, RESULTS, FAILED_CHECK = "lowering.arguments", "lowering.results", "lowering.failed_check"
@@ -42,7 +42,6 @@ class FailedCheck(Exception):
 
 class Stepper:
     def __init__(self, module: ir.Module) -> None:
-        stablehlo.register_stablehlo_passes()
         self._make_static = PassManager.parse(_MAKE_STATIC)
         self._functions = blocks.functions_of(module)
         self._values: dict[ir.Value, ir.Attribute] = {}
@@ -121,9 +120,7 @@ def _isolate(
 
 
 def _serve(paths: Sequence[Path]) -> None:
-    with ir.Context() as context, ir.Location.unknown():
-        context.enable_multithreading(False)
-        stablehlo.register_dialect(context)
+    with new_context(), ir.Location.unknown():
         request, answer = ir.Module.parse(paths[0].read_bytes()), ir.Module.create()
         try:
             results = Stepper(request).call("main", list(request.operation.attributes[ARGUMENTS]))

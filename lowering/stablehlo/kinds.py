@@ -1,0 +1,34 @@
+"""Tells StableHLO's ops apart."""
+
+from typing import Any
+
+from torch_mlir import ir
+
+COMPOSITE = "stablehlo.composite"
+CONTROL_FLOW = ("stablehlo.if", "stablehlo.case", "stablehlo.while")
+CHECK_TARGET = "lowering.assert"
+ELEMENTWISE = (
+    *("abs", "add", "subtract", "multiply", "divide", "remainder", "negate", "sign", "power"),
+    *("maximum", "minimum", "ceil", "floor", "round_nearest_even", "round_nearest_afz"),
+    *("sqrt", "rsqrt", "cbrt", "exponential", "exponential_minus_one", "log", "log_plus_one"),
+    *("logistic", "sine", "cosine", "tan", "tanh", "atan2", "is_finite", "reduce_precision"),
+    *("and", "or", "xor", "not", "popcnt", "count_leading_zeros"),
+    *("shift_left", "shift_right_arithmetic", "shift_right_logical"),
+    *("compare", "select", "convert", "bitcast_convert"),
+)
+
+
+def of(op: ir.Operation) -> str:
+    """Its name, without the dialect if that is StableHLO."""
+    return str(op.name).removeprefix("stablehlo.")
+
+
+def producer(value: ir.Value) -> tuple[str, Any]:
+    """The kind of the op that makes `value`, and the op. For an argument, "" and None."""
+    if isinstance(value.owner, ir.Block):
+        return "", None
+    return of(value.owner.operation), value.owner.operation
+
+
+def is_check(op: ir.Operation) -> bool:
+    return of(op) == "custom_call" and op.attributes["call_target_name"].value == CHECK_TARGET
