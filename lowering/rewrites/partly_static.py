@@ -6,7 +6,6 @@ type. Every op then sees either all of its new types or all of its old ones.
 
 from collections.abc import Iterable, Sequence
 
-import numpy as np
 import torch
 from torch_mlir import ir
 
@@ -16,13 +15,9 @@ from lowering.stablehlo import attributes, blocks
 _OLD_TYPES = "lowering.operand_types"
 
 
-def is_static(values: Iterable[ir.Value]) -> bool:
-    return all(value.type.has_static_shape for value in values)
-
-
 def remember_types(module: ir.Module) -> None:
     for op in blocks.nested_operations(module.operation):
-        if not is_static(op.operands):
+        if not blocks.is_static(op.operands):
             types = [ir.TypeAttr.get(operand.type) for operand in op.operands]
             op.attributes[_OLD_TYPES] = ir.ArrayAttr.get(types)
 
@@ -47,24 +42,20 @@ def restore_operands(op: ir.Operation, positions: Iterable[int] | None = None) -
             ).result
 
 
-def as_static_slice(op: ir.Operation) -> ir.Operation | None:
-    """A `dynamic_slice` beside a `real_dynamic_slice` that moves, but whose size is now known."""
-    source, *bounds = op.operands
-    starts, limits, strides = map(_entries, bounds)
-    if starts is None or limits is None or strides is None or any(x != 1 for x in strides):
-        return None
-    lengths = [_distance(start, limit) for start, limit in zip(starts, limits, strict=True)]
-    shape = [length for length in lengths if length is not None]
-    if len(shape) < len(lengths) or any(np.greater(shape, source.type.shape)):
-        return None
+def make_static_slice(op: ir.Operation, shape: Sequence[int]) -> bool:
+    """Replaces a `real_dynamic_slice` that moves, but whose shape is now known, if it can."""
+    source, starts, _, strides = op.operands
+    fits = all(0 <= a <= b for a, b in zip(shape, source.type.shape, strict=True))
+    if not fits or any(stride != 1 for stride in blocks.parts_of(strides)):
+        return False
     where = ir.InsertionPoint(op)
     offsets = [
         blocks.constant(attributes.splat(start, (), torch.int64), op.location, where)
         if isinstance(start, int)
         else start
-        for start in starts
+        for start in blocks.parts_of(starts)
     ]
-    return ir.Operation.create(
+    static = ir.Operation.create(
         "stablehlo.dynamic_slice",
         [ir.RankedTensorType.get(shape, source.type.element_type)],
         [source, *offsets],
@@ -72,31 +63,5 @@ def as_static_slice(op: ir.Operation) -> ir.Operation | None:
         loc=op.location,
         ip=where,
     )
-
-
-def _operands_of(value: ir.Value, name: str) -> Sequence[ir.Value]:
-    """Those of the op that makes `value`, if it has this name."""
-    is_made = not isinstance(value.owner, ir.Block) and value.owner.operation.name == name
-    return list(value.owner.operands) if is_made else ()
-
-
-def _entries(vector: ir.Value) -> list[int | ir.Value] | None:
-    if (constant := blocks.constant_value(vector)) is not None:
-        return [int(entry) for entry in np.array(constant).reshape(-1)]
-    if vector.type.rank == 0:
-        return [vector]
-    parts = _operands_of(vector, "stablehlo.concatenate") or _operands_of(
-        vector, "stablehlo.reshape"
-    )
-    found = [entry for part in parts for entry in _entries(part) or ()]
-    return found if len(found) == vector.type.shape[0] else None
-
-
-def _distance(start: int | ir.Value, limit: int | ir.Value) -> int | None:
-    if isinstance(limit, int):
-        return limit - start if isinstance(start, int) else None
-    match _operands_of(limit, "stablehlo.add"):
-        case [base, step] if not isinstance(start, int) and base == start:
-            length = blocks.constant_value(step)
-            return None if length is None else int(np.array(length))
-    return None
+    blocks.replace(op, static.results)
+    return True

@@ -17,7 +17,7 @@ from lowering.program.data import ProgramData
 from lowering.program.portable_folder import PaddedSize, write_portable_folder
 from lowering.program.preserve import DEFAULT_PRESERVE
 from lowering.program.source_ops import CUSTOM_CALL, SourceOp
-from lowering.rewrites import shapes, simpler_ops
+from lowering.rewrites import specializing
 from lowering.rewrites.padding.functions import has_dynamic_sizes, pad_module
 from lowering.stablehlo import inlining, printing, weights
 from lowering.stablehlo.bindings import new_context, serialize
@@ -33,9 +33,8 @@ def specialize(program: ProgramData, given: Any) -> ProgramData:
     with parsed(program.checked_text) as module:
         specs = [TensorSpec(name, x.dtype, tuple(x.shape)) for name, x in program.weights.items()]
         specs += signature.with_shapes(inputs, [x.shape for x in signature.outputs]).inputs
-        outputs = shapes.fix_shapes(module, [spec.real_shape for spec in specs])
-        if any(0 in shape for shape in inputs):
-            simpler_ops.simplify(module)  # The importer writes no op on a tensor known to be empty.
+        shapes, is_empty = [spec.real_shape for spec in specs], any(0 in x for x in inputs)
+        outputs = specializing.fix_shapes(module, shapes, has_empty_input=is_empty)
         examples = program.example_inputs
         examples_fit = examples is not None and [tuple(x.shape) for x in examples] == inputs
         return finish(

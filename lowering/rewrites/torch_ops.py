@@ -11,7 +11,7 @@ from torch_mlir import ir
 
 from lowering.errors import UnsupportedError
 from lowering.program.contract import OPERAND_NAMES, find_op
-from lowering.stablehlo import attributes, blocks
+from lowering.stablehlo import attributes, blocks, sizes
 from lowering.stablehlo.printing import to_python
 
 
@@ -49,6 +49,11 @@ def custom_call_types(call: ir.Operation) -> list[ir.Type]:
             f"cannot specialize {name} at {call.location}: its fake implementation failed "
             f"({type(error).__name__}: {error}); export the model again with static shapes"
         ) from error
+    if not all(sizes.is_static(x.shape) for x in results):
+        raise UnsupportedError(
+            f"cannot specialize {name} at {call.location}: the shape of its result does not follow "
+            "from its operands; export the model again with static shapes"
+        )
     return [attributes.tensor_type(tuple(x.shape), x.dtype) for x in results]
 
 
@@ -60,7 +65,7 @@ def _arguments(call: ir.Operation, target: Any) -> dict[str, Any]:
     for argument in target._schema.arguments:
         name, value = argument.name, given.get(argument.name)
         if name in names and name not in given:
-            tensors = [_like(x.type) for key, x in zip(names, operands, strict=True) if key == name]
+            tensors = [_like(x) for key, x in zip(names, operands, strict=True) if key == name]
             at = dict(
                 zip(given.get(f"{name}_positions", range(len(tensors))), tensors, strict=True)
             )
@@ -73,5 +78,5 @@ def _arguments(call: ir.Operation, target: Any) -> dict[str, Any]:
     return arguments
 
 
-def _like(type_: ir.Type) -> torch.Tensor:
-    return torch.empty(type_.shape, dtype=attributes.DTYPES[str(type_.element_type)])
+def _like(value: ir.Value) -> torch.Tensor:
+    return torch.empty(value.type.shape, dtype=attributes.dtype_of(value))

@@ -64,6 +64,18 @@ def array(values: Iterable[int]) -> ir.Attribute:
     return ir.DenseI64ArrayAttr.get(list(values))
 
 
+def steps(op: ir.Operation, name: str, rank: int) -> list[int]:
+    """The strides or dilations of an op with a window, which leaves out those that are all 1."""
+    return list(op.attributes[name]) if name in op.attributes else [1] * rank
+
+
+def padding(op: ir.Operation, rank: int) -> list[list[int]]:
+    """What an op with a window adds before each axis, and what it adds after."""
+    if "padding" in op.attributes and rank:
+        return list(np.array(op.attributes["padding"]).T.tolist())
+    return [[0] * rank, [0] * rank]
+
+
 def dense(values: Sequence[Any]) -> ir.Attribute:
     """A tensor of i64, or of f64 if any value is a float."""
     is_float = any(isinstance(value, float) for value in values)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
+import numpy as np
 from torch_mlir import ir
 
 from lowering.stablehlo import kinds
@@ -80,6 +81,17 @@ def constant(value: ir.Attribute, location: ir.Location, where: ir.InsertionPoin
 def constant_value(value: ir.Value) -> ir.Attribute | None:
     kind, op = kinds.producer(value)
     return op.attributes["value"] if kind == "constant" else None
+
+
+def parts_of(vector: ir.Value) -> list[int | ir.Value]:
+    """The numbers and the scalars from which `Builder.vector` has put a list of sizes together."""
+    kind, op = kinds.producer(vector)
+    if kind == "constant":
+        return list(np.array(op.attributes["value"]).tolist()) if vector.type.shape[0] else []
+    if kind == "concatenate":
+        return [entry for part in op.operands for entry in parts_of(part)]
+    assert kind == "reshape", "the importer builds a list of sizes from scalars"
+    return [op.operands[0]]
 
 
 def is_static(values: Iterable[ir.Value]) -> bool:

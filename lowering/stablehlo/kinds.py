@@ -16,6 +16,17 @@ ELEMENTWISE = (
     *("shift_left", "shift_right_arithmetic", "shift_right_logical"),
     *("compare", "select", "convert", "bitcast_convert"),
 )
+# The attributes of `pad`, which `dynamic_pad` has as operands.
+PADDING = ("edge_padding_low", "edge_padding_high", "interior_padding")
+# For each op whose result's shape is computed, where the operands that give it begin.
+_FIRST_SIZE_OPERAND = {
+    "dynamic_broadcast_in_dim": 1,
+    "dynamic_gather": 2,
+    "dynamic_iota": 0,
+    "dynamic_pad": 2,
+    "dynamic_reshape": 1,
+    "real_dynamic_slice": 1,
+}
 
 
 def of(op: ir.Operation) -> str:
@@ -28,6 +39,11 @@ def producer(value: ir.Value) -> tuple[str, Any]:
     if isinstance(value.owner, ir.Block):
         return "", None
     return of(value.owner.operation), value.owner.operation
+
+
+def size_operands(op: ir.Operation) -> list[ir.Value]:
+    """Its last operands, if their entries decide the shape of its result."""
+    return list(op.operands)[_FIRST_SIZE_OPERAND.get(of(op), len(op.operands)) :]
 
 
 def is_check(op: ir.Operation) -> bool:

@@ -3,6 +3,7 @@
 import functools
 import json
 
+import flow_cases
 import loop_cases
 import pytest
 import torch
@@ -118,3 +119,9 @@ def test_a_loop_without_a_bound_is_pointed_out():
     program = lowering.export(loop_cases.prefixes, inputs(4, 10))
     with pytest.warns(UserWarning, match=r"loop_cases.py:\d+: .* give loop_for max_sizes"):
         assert program.portable(VERSION)
+
+
+def test_a_step_from_the_data_is_pointed_out():
+    case = flow_cases.CASES["item_as_step"]
+    with pytest.warns(UserWarning, match="its step is known only at run time"):
+        assert lowering.export(case.model, case.args).portable(VERSION)

@@ -109,3 +109,43 @@ def test_a_size_of_zero():
     shapes, empty = ({0: torch.export.Dim("rows")},), torch.ones(0, 4)
     program = lowering.export(model, (torch.ones(3, 4),), dynamic_shapes=shapes)
     torch.testing.assert_close(lowering.compile(program.specialize([empty]))(empty), model(empty))
+
+
+def test_a_loop_over_an_empty_dimension():
+    def model(x):
+        return x.cumsum(1), x.sum(1) + 1
+
+    program, empty = (
+        lowering.export(model, (rand(2, 3),), dynamic_shapes=({1: Dim("n")},)),
+        rand(2, 0),
+    )
+    assert_close(lowering.compile(program.specialize([empty]))(empty), model(empty))
+
+
+@pytest.mark.parametrize("length", [1, 2, 5])
+def test_windows_and_gaps_at_small_sizes(length):
+    def model(x):
+        spread = x.slice_scatter(x[..., 1::2] * 2, 2, start=1, step=2)
+        return spread, F.conv_transpose1d(x, weight, stride=3), F.avg_pool1d(x, 2, 2, padding=1)
+
+    weight, x = rand(2, 2, 3), rand(1, 2, length)
+    program = lowering.export(model, (rand(1, 2, 8),), dynamic_shapes=({2: Dim.DYNAMIC},))
+    assert_close(interpret(program.specialize([x]), x), model(x))
+
+
+def test_a_slice_that_moves_with_the_data_gets_its_static_size():
+    def model(x, start):
+        for bound in range(170):  # More than Python's stack could follow back.
+            start = start.clamp(-bound, 9 + bound)
+        first = start.item()
+        torch._check(first >= 0)
+        torch._check(first + x.shape[1] <= x.shape[0])
+        return x.narrow(0, first, x.shape[1])
+
+    x, start = rand(7, 4), torch.tensor(2)
+    shapes = ({0: Dim.DYNAMIC, 1: Dim.DYNAMIC}, None)
+    fixed = lowering.export(model, (rand(9, 3), start), dynamic_shapes=shapes).specialize(
+        [x, start]
+    )
+    assert "?" not in str(fixed)
+    assert_close(lowering.compile(fixed)(x, start), model(x, start))

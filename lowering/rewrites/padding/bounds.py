@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import math
-import operator
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -13,6 +13,7 @@ from torch_mlir import ir
 
 from lowering.stablehlo import kinds
 from lowering.stablehlo.bindings import stablehlo
+from lowering.stablehlo.inference.shapes import Shapes, may_hold_sizes
 
 Integer = Any  # An int, or a value of the function.
 
@@ -66,12 +67,6 @@ _MOVES = (
     *("slice", "dynamic_slice", "real_dynamic_slice"),
     *("broadcast_in_dim", "dynamic_broadcast_in_dim"),
 )
-_POLYNOMIAL: dict[str, Callable[..., Any]] = {
-    "add": operator.add,
-    "subtract": operator.sub,
-    "multiply": operator.mul,
-    "negate": operator.neg,
-}
 # What a comparison says of the difference of its operands.
 _DIFFERENCES = {
     "LE": Interval(high=0),
@@ -85,12 +80,13 @@ _DIFFERENCES = {
 class Bounds:
     """`dimension` tells what is known so far of a tensor's size along an axis.
 
-    What is learnt is kept by polynomial, since one size is often computed in two ways.
+    What is learnt is kept by formula, since one size is often computed in two ways.
     """
 
     def __init__(self, dimension: Callable[[ir.Value, int], Interval]) -> None:
         self._dimension = dimension
-        self._polynomials: dict[ir.Value, sympy.Expr] = {}
+        self._shapes = Shapes()
+        self._others: dict[ir.Value, sympy.Expr] = defaultdict(sympy.Dummy)
         self._learnt: dict[sympy.Expr, Interval] = {}
         self._intervals: dict[ir.Value, Interval] = {}
 
@@ -108,10 +104,10 @@ class Bounds:
 
     def of(self, number: Integer, minus: Integer = 0) -> Interval:
         difference = self._interval(number).plus(self._interval(minus).negated())
-        return difference.meet(self._recall(self._polynomial(number) - self._polynomial(minus)))
+        return difference.meet(self._recall(self._formula(number) - self._formula(minus)))
 
     def learn(self, number: Integer, minus: Integer, interval: Interval) -> None:
-        offset, rest = (self._polynomial(number) - self._polynomial(minus)).as_coeff_Add()
+        offset, rest = (self._formula(number) - self._formula(minus)).as_coeff_Add()
         shifted = interval.plus(exactly(-int(offset)))
         for key, known in ((rest, shifted), (-rest, shifted.negated())):
             self._learnt[key] = known.meet(self._learnt.get(key, Interval()))
@@ -127,24 +123,17 @@ class Bounds:
             a, b = op.operands
             self.learn(a, b, _DIFFERENCES.get(direction.value, Interval()))
 
-    def _recall(self, polynomial: sympy.Expr) -> Interval:
-        offset, rest = polynomial.as_coeff_Add()
+    def _recall(self, formula: sympy.Expr) -> Interval:
+        offset, rest = formula.as_coeff_Add()
         known = exactly(0) if rest == 0 else self._learnt.get(rest, Interval())
         return known.plus(exactly(int(offset)))
 
-    def _polynomial(self, number: Integer) -> sympy.Expr:
+    def _formula(self, number: Integer) -> sympy.Expr:
         if isinstance(number, int):
             return sympy.Integer(number)
-        if number not in self._polynomials:
-            name, op = kinds.producer(number)
-            result = sympy.Dummy()
-            if number.type.rank == 0 and _bits(number) >= 32:
-                if name == "constant":
-                    result = sympy.Integer(np.array(op.attributes["value"]).item())
-                elif name in _POLYNOMIAL:
-                    result = _POLYNOMIAL[name](*map(self._polynomial, op.operands)).expand()
-            self._polynomials[number] = result
-        return self._polynomials[number]
+        if number.type.rank == 0 and may_hold_sizes(number):
+            return sympy.sympify(self._shapes.entries(number)[0])
+        return self._others[number]
 
     def _interval(self, number: Integer) -> Interval:
         if isinstance(number, int):
@@ -155,7 +144,7 @@ class Bounds:
                 found = Interval(0, 1)
             elif bits < 32 and not 0 <= found.low <= found.high < 2 ** (bits - 1):
                 found = Interval()  # It may have wrapped.
-            self._intervals[number] = found.meet(self._recall(self._polynomial(number)))
+            self._intervals[number] = found.meet(self._recall(self._formula(number)))
         return self._intervals[number]
 
     def _derive(self, value: ir.Value) -> Interval:

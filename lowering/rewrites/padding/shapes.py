@@ -9,7 +9,7 @@ import torch
 from lowering.rewrites.padding.bounds import Integer, Interval
 from lowering.rewrites.padding.padded import Length, Padded, Unbounded, aligned
 from lowering.rewrites.padding.step import Step
-from lowering.stablehlo import hlo
+from lowering.stablehlo import hlo, kinds
 from lowering.stablehlo.attributes import dtype_of
 from lowering.stablehlo.tensor import Tensor, elementwise, where
 
@@ -74,6 +74,8 @@ def _rows(lengths: Sequence[Length]) -> int | None:
 def real_dynamic_slice(step: Step) -> Padded:
     x = step.operand(0)
     for axis, (start, limit, stride) in enumerate(zip(*map(step.entries, (1, 2, 3)), strict=True)):
+        if not isinstance(stride, int):
+            raise Unbounded("its step is known only at run time; make that a constant")
         if stride == 1:
             step.bounds.learn(limit, start, Interval(0, x.shape[axis]))
         low, high = step.bounds.of(limit, minus=start)
@@ -132,8 +134,7 @@ def reverse(step: Step) -> Padded:
 
 
 def pad(step: Step) -> Padded:
-    names = ("edge_padding_low", "edge_padding_high", "interior_padding")
-    return _pad(step, *map(step.integers, names))
+    return _pad(step, *map(step.integers, kinds.PADDING))
 
 
 def dynamic_pad(step: Step) -> Padded:

@@ -4,13 +4,12 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 from torch_mlir import ir
 
 from lowering.rewrites.padding.bounds import Bounds, Integer, Interval
 from lowering.rewrites.padding.padded import Length, Padded, Unbounded
-from lowering.stablehlo import attributes, blocks, kinds
+from lowering.stablehlo import attributes, blocks
 from lowering.stablehlo.attributes import dtype_of
 from lowering.stablehlo.builder import Builder
 from lowering.stablehlo.tensor import Tensor
@@ -35,7 +34,7 @@ class Step:
 
     def entries(self, position: int) -> list[Integer]:
         """The sizes or offsets that an operand lists."""
-        return _entries(self.op.operands[position])
+        return blocks.parts_of(self.op.operands[position])
 
     def number(self, entry: Integer) -> Length:
         low, high = self.bounds.of(entry)
@@ -62,13 +61,3 @@ class Step:
             value.set_type(attributes.tensor_type(shape, dtype))
             results.append(Tensor(self.builder, value, shape, dtype))
         return results
-
-
-def _entries(vector: ir.Value) -> list[Integer]:
-    name, op = kinds.producer(vector)
-    if name == "constant":
-        return list(np.array(op.attributes["value"]).tolist()) if vector.type.shape[0] else []
-    if name == "concatenate":
-        return [entry for part in op.operands for entry in _entries(part)]
-    assert name == "reshape", "the importer builds a list of sizes from scalars"
-    return [op.operands[0]]

@@ -8,9 +8,9 @@ from torch_mlir import ir
 
 from lowering.errors import ArgumentError, UnsupportedError
 from lowering.stablehlo import kinds
+from lowering.stablehlo.inference.arithmetic import symbols_in
 from lowering.tools.extraction.graph import Graph
 from lowering.tools.extraction.selection import Cut
-from lowering.tools.extraction.shapes import symbols_in
 from lowering.tools.extraction.symbols import Symbols
 
 

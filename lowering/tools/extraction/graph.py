@@ -10,7 +10,7 @@ from lowering.program.data import ProgramData
 from lowering.stablehlo import blocks, inlining, kinds
 from lowering.tools.explanation.locations import Mark, marks_in, outermost_module
 from lowering.tools.extraction import layouts
-from lowering.tools.extraction.shapes import Shapes
+from lowering.tools.extraction.shapes import ProgramShapes
 
 # The names in the locations of the composites around an op, then in its own. Repeated blocks
 # share a body, so only all of them together tell its source node. Inlining keeps them.
@@ -67,7 +67,7 @@ class Graph:
         self._producers = {result: op for op in self.ops for result in op.results}
         self.reads = {op: _reads(op) for op in self.ops}
         self.readers: dict[ir.Value, list[ir.Operation]] = defaultdict(list)
-        self.shapes = Shapes(self.functions, self.program.signature)
+        self.shapes = ProgramShapes(self.functions, self.program.signature)
         self.from_data = set(self.specs)
         # The source nodes that an op is part of, or has inside it.
         self.holds: dict[ir.Operation, set[str]] = {}

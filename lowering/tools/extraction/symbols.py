@@ -9,10 +9,9 @@ from torch.utils._sympy.functions import FloorDiv
 
 from lowering.calling.signature import SymbolicSize
 from lowering.calling.symbolic import Ranges, linear_form, to_formula
+from lowering.stablehlo.inference.arithmetic import substitute, symbols_in
 from lowering.stablehlo.sizes import Size
 from lowering.support import formula
-from lowering.tools.extraction.arithmetic import substitute
-from lowering.tools.extraction.shapes import symbols_in
 
 _SIZES_TRIED = 128
 

@@ -1,7 +1,8 @@
 """Runs a StableHLO module on the reference interpreter, one op at a time.
 
 The interpreter aborts on a dynamic shape. Here control flow is followed in Python, and every other
-op is specialised to the sizes that its operands turn out to have.
+op is specialised to the sizes that its operands turn out to have. StableHLO's own passes do that,
+so that the answer owes nothing to our inference of sizes.
 
 This file is also the child process, `stepper.py REQUEST ANSWER`. It imports nothing that loads
 torch, which would take longer than most runs do.
@@ -15,23 +16,13 @@ import numpy as np
 from torch_mlir import ir
 from torch_mlir.passmanager import PassManager
 
-from lowering.stablehlo import blocks
+from lowering.stablehlo import blocks, kinds
 from lowering.stablehlo.bindings import new_context, stablehlo
 
 # The attributes of the modules that the parent and the child exchange.
 ARGUMENTS, RESULTS, FAILED_CHECK = "lowering.arguments", "lowering.results", "lowering.failed_check"
 
 _MAKE_STATIC = "builtin.module(stablehlo-refine-shapes,func.func(stablehlo-canonicalize-dynamism))"
-# For each op whose result's shape is computed, where the operands that give it begin.
-_FIRST_SIZE_OPERAND = {
-    "stablehlo.dynamic_broadcast_in_dim": 1,
-    "stablehlo.dynamic_conv": 2,
-    "stablehlo.dynamic_gather": 2,
-    "stablehlo.dynamic_iota": 0,
-    "stablehlo.dynamic_pad": 2,
-    "stablehlo.dynamic_reshape": 1,
-    "stablehlo.real_dynamic_slice": 1,
-}
 
 Values = list[ir.Attribute]
 
@@ -59,11 +50,11 @@ class Stepper:
         return [self._values[operand] for operand in end.operands]
 
     def _step(self, op: ir.Operation, operands: Values) -> Values:
-        match op.name.removeprefix("stablehlo."):
+        match kinds.of(op):
             case "constant":
                 return [op.attributes["value"]]
             case "composite":
-                return self.call(op.attributes["decomposition"].value, operands)
+                return self.call(blocks.callee(op), operands)
             case "if":
                 return self._run(op.regions[0 if np.array(operands[0]) else 1], [])
             case "case":
@@ -83,9 +74,9 @@ class Stepper:
         return self._evaluate(op, operands)
 
     def _evaluate(self, op: ir.Operation, operands: Values) -> Values:
-        count = _FIRST_SIZE_OPERAND.get(op.name, len(operands))
+        count = len(operands) - len(kinds.size_operands(op))
         module = _isolate(op, [x.type for x in operands[:count]], self._values)
-        if count < len(operands) or not all(x.type.has_static_shape for x in op.results):
+        if count < len(operands) or not blocks.is_static(op.results):
             self._make_static.run(module.operation)
         types = [value.type for value in blocks.returned(module.body.operations[0])]
         if all(0 in type_.shape for type_ in types):
@@ -106,9 +97,7 @@ def _isolate(
     """A module that takes `op`'s first operands. All else that it reads becomes constants."""
 
     def copy(arguments: Sequence[ir.Value]) -> ir.Operation:
-        twin = op.clone().operation
-        for index, argument in enumerate(arguments):
-            twin.operands[index] = argument
+        twin = blocks.copy_of(op, arguments)
         before = ir.InsertionPoint(twin)
         for user in (twin, *blocks.nested_operations(twin)):
             for index, operand in enumerate(user.operands):

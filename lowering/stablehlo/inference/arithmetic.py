@@ -1,7 +1,7 @@
 """Division of sizes in one spelling, so that equal sizes have equal formulas."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import sympy
 from torch.utils._sympy.functions import FloorDiv
@@ -14,6 +14,8 @@ def floor_divide(size: Size, divisor: Size) -> Size:
     """What stays under the division has no common factor, and a constant below the divisor."""
     if not isinstance(divisor := sizes.of(divisor), int):
         return FloorDiv(size, divisor)
+    if isinstance(size, int):
+        return size // divisor
     terms = dict(sympy.expand(size).as_coefficients_dict())
     constant = int(terms.pop(sympy.S.One, 0))
     whole = sum(n // divisor * term for term, n in terms.items() if n % divisor == 0)
@@ -27,6 +29,10 @@ def floor_divide(size: Size, divisor: Size) -> Size:
     elif terms:
         rest = FloorDiv(rest + constant, divisor)
     return sizes.of(whole + carried + rest)
+
+
+def symbols_in(sizes: Iterable[Size]) -> set[sympy.Symbol]:
+    return {symbol for size in sizes for symbol in getattr(size, "free_symbols", ())}
 
 
 def substitute(size: Size, values: Mapping[sympy.Symbol, Size]) -> Size:

@@ -3,25 +3,24 @@
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import sympy
 from torch_mlir import ir
 
-from lowering.stablehlo import sizes
+from lowering.stablehlo import attributes, kinds, sizes
 from lowering.stablehlo.bindings import stablehlo
+from lowering.stablehlo.inference.arithmetic import floor_divide
 from lowering.stablehlo.sizes import Size
-from lowering.tools.extraction.arithmetic import floor_divide
 
 if TYPE_CHECKING:
-    from lowering.tools.extraction.shapes import Shapes
+    from lowering.stablehlo.inference.shapes import Shapes
 
-_Found = Sequence[Size | None]  # None is a size without a formula, and () a shape without any.
-_Rule = Callable[[ir.Operation, "Shapes"], _Found]
+Found = Sequence[Size | None]  # None is a size without a formula, and () a shape without any.
+_Rule = Callable[[ir.Operation, "Shapes"], Found]
 _RULES: dict[str, _Rule] = {}
 
 
-def result_shape(op: ir.Operation, shapes: "Shapes") -> _Found:
-    return _RULES.get(op.name.removeprefix("stablehlo."), _elementwise)(op, shapes)
+def result_shape(op: ir.Operation, shapes: "Shapes") -> Found:
+    return _RULES.get(kinds.of(op), _elementwise)(op, shapes)
 
 
 def _rule(*names: str) -> Callable[[_Rule], _Rule]:
@@ -32,12 +31,12 @@ def _rule(*names: str) -> Callable[[_Rule], _Rule]:
     return register
 
 
-def _agree(shapes: "Shapes", first: _Found, second: _Found) -> None:
+def _agree(shapes: "Shapes", first: Found, second: Found) -> None:
     for a, b in zip(first, second, strict=True):
         shapes.assume(sympy.Eq, a, b)
 
 
-def _elementwise(op: ir.Operation, shapes: "Shapes") -> _Found:
+def _elementwise(op: ir.Operation, shapes: "Shapes") -> Found:
     alike = [shapes.of(x) for x in op.operands if x.type.rank == op.results[0].type.rank]
     for other in alike[1:]:
         _agree(shapes, alike[0], other)
@@ -45,27 +44,27 @@ def _elementwise(op: ir.Operation, shapes: "Shapes") -> _Found:
 
 
 @_rule("custom_call")
-def _unknown(op: ir.Operation, shapes: "Shapes") -> _Found:
+def _unknown(op: ir.Operation, shapes: "Shapes") -> Found:
     return ()
 
 
 @_rule("scatter", "dynamic_update_slice")
-def _update(op: ir.Operation, shapes: "Shapes") -> _Found:
+def _update(op: ir.Operation, shapes: "Shapes") -> Found:
     return shapes.of(op.operands[0])
 
 
 @_rule("bitcast_convert")
-def _bitcast(op: ir.Operation, shapes: "Shapes") -> _Found:
+def _bitcast(op: ir.Operation, shapes: "Shapes") -> Found:
     return (*shapes.of(op.operands[0]), None)
 
 
 @_rule("dynamic_iota")
-def _iota(op: ir.Operation, shapes: "Shapes") -> _Found:
+def _iota(op: ir.Operation, shapes: "Shapes") -> Found:
     return shapes.entries(op.operands[0])
 
 
 @_rule("dynamic_reshape")
-def _reshape(op: ir.Operation, shapes: "Shapes") -> _Found:
+def _reshape(op: ir.Operation, shapes: "Shapes") -> Found:
     shape = shapes.entries(op.operands[1])
     if None not in shape:
         shapes.assume(sympy.Eq, sizes.product(shapes.of(op.operands[0])), sizes.product(shape))
@@ -73,7 +72,7 @@ def _reshape(op: ir.Operation, shapes: "Shapes") -> _Found:
 
 
 @_rule("dynamic_broadcast_in_dim")
-def _broadcast(op: ir.Operation, shapes: "Shapes") -> _Found:
+def _broadcast(op: ir.Operation, shapes: "Shapes") -> Found:
     shape = shapes.entries(op.operands[1])
     for size, axis in zip(
         shapes.of(op.operands[0]), op.attributes["broadcast_dimensions"], strict=True
@@ -84,18 +83,18 @@ def _broadcast(op: ir.Operation, shapes: "Shapes") -> _Found:
 
 
 @_rule("transpose")
-def _transpose(op: ir.Operation, shapes: "Shapes") -> _Found:
+def _transpose(op: ir.Operation, shapes: "Shapes") -> Found:
     return [shapes.of(op.operands[0])[axis] for axis in op.attributes["permutation"]]
 
 
 @_rule("reduce")
-def _reduce(op: ir.Operation, shapes: "Shapes") -> _Found:
+def _reduce(op: ir.Operation, shapes: "Shapes") -> Found:
     reduced = list(op.attributes["dimensions"])
     return [size for axis, size in enumerate(shapes.of(op.operands[0])) if axis not in reduced]
 
 
 @_rule("concatenate")
-def _concatenate(op: ir.Operation, shapes: "Shapes") -> _Found:
+def _concatenate(op: ir.Operation, shapes: "Shapes") -> Found:
     axis, parts = op.attributes["dimension"].value, [list(shapes.of(x)) for x in op.operands]
     total = sum(part.pop(axis) for part in parts)
     for part in parts[1:]:
@@ -103,13 +102,23 @@ def _concatenate(op: ir.Operation, shapes: "Shapes") -> _Found:
     return [*parts[0][:axis], total, *parts[0][axis:]]
 
 
-def _each_axis(size: Callable[..., Size], *columns: Any) -> _Found:
+def _each_axis(size: Callable[..., Size], *columns: Any) -> Found:
     rows = zip(*columns, strict=True)
     return [None if None in row else size(*row) for row in rows]
 
 
+def _natural(size: Size) -> Size:
+    """A formula is left alone, since it stands for sizes at which the op has work to do."""
+    return max(size, 0) if isinstance(size, int) else size
+
+
+def _spread(size: Size, step: Size) -> Size:
+    """From the first of `size` elements to the last, when they are `step` apart."""
+    return _natural((size - 1) * step + 1)
+
+
 @_rule("real_dynamic_slice")
-def _slice(op: ir.Operation, shapes: "Shapes") -> _Found:
+def _slice(op: ir.Operation, shapes: "Shapes") -> Found:
     starts, limits, strides = map(shapes.entries, list(op.operands)[1:])
     for start, limit, size in zip(starts, limits, shapes.of(op.operands[0]), strict=True):
         shapes.assume(sympy.Le, start, limit)
@@ -120,44 +129,40 @@ def _slice(op: ir.Operation, shapes: "Shapes") -> _Found:
 
 
 @_rule("pad", "dynamic_pad")
-def _pad(op: ir.Operation, shapes: "Shapes") -> _Found:
-    names = ("edge_padding_low", "edge_padding_high", "interior_padding")
-    amounts = [shapes.entries(x) for x in list(op.operands)[2:]] or [
-        op.attributes[n] for n in names
-    ]
+def _pad(op: ir.Operation, shapes: "Shapes") -> Found:
+    amounts = [shapes.entries(x) for x in kinds.size_operands(op)]
+    amounts = amounts or [op.attributes[name] for name in kinds.PADDING]
     return _each_axis(
-        lambda size, low, high, gap: low + size + (size - 1) * gap + high,
+        lambda size, low, high, gap: low + _spread(size, gap + 1) + high,
         shapes.of(op.operands[0]),
         *amounts,
     )
 
 
-def _windows(op: ir.Operation, shape: _Found, window: _Found, *dilations: str) -> _Found:
+def _windows(op: ir.Operation, shape: Found, window: Found, *dilations: str) -> Found:
     def count(size: Size, width: Size, edges: Any, step: int, spread: int, gap: int) -> Size:
-        return floor_divide((size - 1) * spread + sum(edges) - (width - 1) * gap, step) + 1
+        room = _spread(size, spread) + sum(edges) - _spread(width, gap)
+        return _natural(floor_divide(room, step) + 1)
 
-    has = op.attributes.__contains__
-    padding = np.array(op.attributes["padding"]).tolist() if has("padding") else [()] * len(shape)
-    steps = (
-        op.attributes[n] if has(n) else [1] * len(shape) for n in ("window_strides", *dilations)
-    )
-    return _each_axis(count, shape, window, padding, *steps)
+    steps = (attributes.steps(op, name, len(shape)) for name in ("window_strides", *dilations))
+    edges = zip(*attributes.padding(op, len(shape)), strict=True)
+    return _each_axis(count, shape, window, edges, *steps)
 
 
 @_rule("reduce_window")
-def _pool(op: ir.Operation, shapes: "Shapes") -> _Found:
+def _pool(op: ir.Operation, shapes: "Shapes") -> Found:
     window = list(op.attributes["window_dimensions"])
     return _windows(op, shapes.of(op.operands[0]), window, "base_dilations", "window_dilations")
 
 
 @_rule("convolution")
-def _convolution(op: ir.Operation, shapes: "Shapes") -> _Found:
+def _convolution(op: ir.Operation, shapes: "Shapes") -> Found:
     x, weight = map(shapes.of, op.operands)
     return [x[0], weight[0], *_windows(op, x[2:], weight[2:], "lhs_dilation", "rhs_dilation")]
 
 
 @_rule("dot_general")
-def _dot(op: ir.Operation, shapes: "Shapes") -> _Found:
+def _dot(op: ir.Operation, shapes: "Shapes") -> Found:
     numbers = stablehlo.DotDimensionNumbers(op.attributes["dot_dimension_numbers"])
     a, b = map(shapes.of, op.operands)
     left = [*numbers.lhs_batching_dimensions, *numbers.lhs_contracting_dimensions]
@@ -171,7 +176,7 @@ def _dot(op: ir.Operation, shapes: "Shapes") -> _Found:
 
 
 @_rule("gather", "dynamic_gather")
-def _gather(op: ir.Operation, shapes: "Shapes") -> _Found:
+def _gather(op: ir.Operation, shapes: "Shapes") -> Found:
     numbers = stablehlo.GatherDimensionNumbers(op.attributes["dimension_numbers"])
     is_static = len(op.operands) == 2
     window = op.attributes["slice_sizes"] if is_static else shapes.entries(op.operands[2])

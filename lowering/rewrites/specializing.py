@@ -1,7 +1,8 @@
 """Makes a dynamic module static, composites and their bodies included.
 
-StableHLO's own refinement skips composites and stops at sizes computed in floats, so this walks
-each function in order and asks it about single ops. A size that depends on data stays dynamic.
+StableHLO's own refinement skips composites and stops at sizes computed in floats. This walks each
+function in order, folds the arithmetic on sizes, and gives each op the shape that is then inferred
+for it. A size that depends on data stays dynamic.
 """
 
 import itertools
@@ -9,20 +10,19 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import torch
 from torch_mlir import ir
 from torch_mlir.passmanager import PassManager
 
-from lowering.errors import UnsupportedError
 from lowering.program.contract import OPERAND_NAMES
-from lowering.rewrites import partly_static, torch_ops
-from lowering.rewrites.partly_static import is_static, restore_operands
-from lowering.stablehlo import attributes, blocks, printing
-from lowering.stablehlo.kinds import CHECK_TARGET
-from lowering.stablehlo.trial import Trials
+from lowering.rewrites import folding, partly_static, simpler_ops, torch_ops
+from lowering.rewrites.partly_static import restore_operands
+from lowering.stablehlo import attributes, blocks, kinds, printing, sizes
+from lowering.stablehlo.inference.shapes import Shapes
 
 
-def fix_shapes(module: ir.Module, shapes: Sequence[Sequence[Any]]) -> list[tuple[Any, ...]]:
+def fix_shapes(
+    module: ir.Module, shapes: Sequence[Sequence[Any]], *, has_empty_input: bool
+) -> list[tuple[Any, ...]]:
     """Gives `main`'s arguments these shapes. Returns those of its results, None where dynamic."""
     main = blocks.functions_of(module)["main"]
     types = [
@@ -33,6 +33,9 @@ def fix_shapes(module: ir.Module, shapes: Sequence[Sequence[Any]]) -> list[tuple
     _Specializer(module).refine(main, types)
     partly_static.forget_types(module)
     printing.tidy(module)
+    if has_empty_input:
+        # The importer writes no op on a tensor known to be empty, and some would not be valid.
+        simpler_ops.simplify(module)
     to_static_ops = "builtin.module(func.func(stablehlo-canonicalize-dynamism))"
     PassManager.parse(to_static_ops).run(module.operation)
     return [tuple(n if n >= 0 else None for n in x.type.shape) for x in blocks.returned(main)]
@@ -42,7 +45,6 @@ class _Specializer:
     def __init__(self, module: ir.Module) -> None:
         self._module = module
         self._functions = blocks.functions_of(module)
-        self._trials = Trials()
         self._bodies_by_use: dict[object, ir.Operation] = {}
         self._bodies_by_text: dict[str, ir.Operation] = {}
 
@@ -55,51 +57,28 @@ class _Specializer:
         _set_types(block.arguments, types)
         *ops, end = (view.operation for view in block.operations)
         for op in ops:
-            if op.name == "stablehlo.composite":
+            if op.name == kinds.COMPOSITE:
                 self._refine_composite(op)
             elif op.name == "stablehlo.if":
                 self._refine_branches(op)
             elif op.name == "stablehlo.while":
                 self._refine_loop(op)
-            elif (value := self._value(op)) is not None:
+            elif (value := folding.fold(op)) is not None:
                 blocks.replace(op, [blocks.constant(value, op.location, ir.InsertionPoint(op))])
             elif _is_passed_check(op):
                 op.erase()
-            elif not (is_static(op.operands) and self._make_static(op)):
+            elif not (blocks.is_static(op.operands) and _make_static(op)):
                 restore_operands(op)
         return end
 
-    def _make_static(self, op: ir.Operation) -> bool:
-        """False if the op takes its sizes from the data."""
-        if is_static(op.results):
-            return True
-        is_custom = op.name == "stablehlo.custom_call"
-        types = (torch_ops.custom_call_types if is_custom else self._trials.types)(op)
-        if all(type_.has_static_shape for type_ in types):
-            _set_types(op.results, types)
-            return True
-        if "dynamic" not in op.name:
-            raise UnsupportedError(
-                f"cannot specialize {op.name} at {op.location}: the shape of its result does not "
-                "follow from its operands; export the model again with static shapes"
-            )
-        is_slice = op.name == "stablehlo.real_dynamic_slice"
-        if is_slice and (static := partly_static.as_static_slice(op)) is not None:
-            blocks.replace(op, static.results)
-            return True
-        return False
-
     def _refine_branches(self, op: ir.Operation) -> None:
-        branches = [region.blocks[0] for region in op.regions]
         if (predicate := blocks.constant_value(op.operands[0])) is not None:
             # The other branch need not even be valid at these sizes.
-            taken = branches[0 if np.array(predicate) else 1]
-            end = self._refine_block(taken)
-            for inner in list(taken.operations)[:-1]:
-                inner.move_before(op)
-            blocks.replace(op, list(end.operands))
+            taken = op.regions[0 if np.array(predicate) else 1]
+            self._refine_block(taken.blocks[0])
+            blocks.replace(op, blocks.hoist(taken, op))
             return
-        ends = [self._refine_block(branch) for branch in branches]
+        ends = [self._refine_block(region.blocks[0]) for region in op.regions]
         varying = _differences(*(end.operands for end in ends))
         for end in ends:
             restore_operands(end, varying)
@@ -120,23 +99,17 @@ class _Specializer:
         _set_types(trial.results, types)
         blocks.replace(op, trial.results)
 
-    def _value(self, op: ir.Operation) -> ir.Attribute | None:
-        if op.name == "stablehlo.get_dimension_size":
-            size = op.operands[0].type.shape[op.attributes["dimension"].value]
-            return attributes.splat(size, (), torch.int32) if size >= 0 else None
-        return self._trials.value(op)
-
     def _refine_composite(self, op: ir.Operation) -> None:
-        if not is_static(op.operands):
+        if not blocks.is_static(op.operands):
             restore_operands(op)
-        generic = op.attributes["decomposition"].value
+        generic = blocks.callee(op)
         types = tuple(operand.type for operand in op.operands)
         numbers = tuple(None if x.type.rank else blocks.constant_value(x) for x in op.operands)
         settings = torch_ops.known_numbers(
             op.attributes["name"].value, _operand_names(op), op.operands
         )
         function_type = self._functions[generic].attributes["function_type"].value
-        if not settings and types == tuple(function_type.inputs) and is_static(op.results):
+        if not settings and types == tuple(function_type.inputs) and blocks.is_static(op.results):
             return
         dropped = tuple(i for i, name in enumerate(_operand_names(op)) if name in settings)
         use = generic, types, numbers, dropped
@@ -177,6 +150,22 @@ class _Specializer:
         return self._bodies_by_text[text]
 
 
+def _make_static(op: ir.Operation) -> bool:
+    """For an op with static operands. False if it takes its sizes from the data."""
+    if blocks.is_static(op.results):
+        return True
+    if kinds.of(op) == "custom_call":
+        _set_types(op.results, torch_ops.custom_call_types(op))
+        return True
+    if not sizes.is_static(shape := Shapes().result_shape(op)):
+        return False
+    if any(blocks.constant_value(vector) is None for vector in kinds.size_operands(op)):
+        return kinds.of(op) == "real_dynamic_slice" and partly_static.make_static_slice(op, shape)
+    for result in op.results:
+        result.set_type(ir.RankedTensorType.get(shape, result.type.element_type))
+    return True
+
+
 def _set_types(values: Sequence[ir.Value], types: Sequence[ir.Type]) -> None:
     for value, type_ in zip(values, types, strict=True):
         value.set_type(type_)
@@ -187,11 +176,7 @@ def _differences(first: Sequence[ir.Value], second: Sequence[ir.Value]) -> list[
 
 
 def _is_passed_check(op: ir.Operation) -> bool:
-    if op.name != "stablehlo.custom_call":
-        return False
-    if op.attributes["call_target_name"].value != CHECK_TARGET:
-        return False
-    condition = blocks.constant_value(op.operands[0])
+    condition = blocks.constant_value(op.operands[0]) if kinds.is_check(op) else None
     return condition is not None and bool(np.array(condition).all())
 
 

@@ -1,0 +1,1 @@
+"""The one inference of sizes from StableHLO. Extraction, specializing and padding all ask it."""
