@@ -12,7 +12,7 @@ import lowering
 from bench import workloads
 from bench.measure import THREADS, TOLERANCE, relative_error, time_both
 from bench.workloads import Fn, Workload, resize
-from lowering.program.preserve import FAST_KERNELS
+from lowering.codegen.steps import with_fast_kernels
 
 ROUNDS = 5
 LINE, IMAGE, VOLUME, ROWS = (1, 64, 8192), (1, 64, 96, 96), (1, 8, 24, 48, 48), (1024, 768)
@@ -50,7 +50,7 @@ def main() -> int:
     print(
         "| Composite | Input | Inlined, ms | Kernel, ms | Kernel / inlined |\n|---|---|--:|--:|---|"
     )
-    unmeasured = set(FAST_KERNELS)
+    unmeasured = with_fast_kernels(lowering.DEFAULT_PRESERVE)
     for model, inputs in list_cases():
         program = lowering.export(model, inputs)
         name = program.composites[0].name

@@ -1,7 +1,8 @@
 """The steps that the native tools take, from one stage's text to the next."""
 
 import json
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -56,6 +57,17 @@ def lower(stage: str, previous: str, target: Target | None, schedules: Schedules
             raise ArgumentError(str(error)) from None
         raise
     return text.decode()
+
+
+def with_fast_kernels(ops: Iterable[str]) -> set[str]:
+    """Those of these ATen ops that have a kernel of their own, which only the passes know.
+
+    Each is offered without operands. A kernel declines that, and an op without one leaves no trace.
+    """
+    uses = "\n".join(f'lowering.composite "{op}"() body @body : () -> ()' for op in ops)
+    text = f"func.func @main() {{ {uses} return }} func.func private @body() {{ return }}"
+    (expanded,) = run_tool("lowering-opt", text, ["--lowering-expand-composites"], {"-o": "out"})
+    return set(re.findall(r'\bop = "([^"]+)"', expanded.decode()))
 
 
 def run_plugins(text: str, passes: Mapping[Any, str]) -> str:

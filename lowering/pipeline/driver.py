@@ -10,6 +10,7 @@ import torch
 from lowering.backends.interface import BackendCore
 from lowering.backends.native import NativeBackend, is_for_gpu
 from lowering.backends.registry import find_backend
+from lowering.codegen.steps import with_fast_kernels
 from lowering.execution.artifact import Artifact, WeightSpec
 from lowering.execution.executable import Executable
 from lowering.execution.loaded import NativeExecutable
@@ -20,7 +21,7 @@ from lowering.machine.target import Target
 from lowering.pipeline.options import Options
 from lowering.pipeline.stages import Compilation
 from lowering.program.data import ProgramData
-from lowering.program.preserve import DEFAULT_PRESERVE, FAST_KERNELS, Preserve
+from lowering.program.preserve import DEFAULT_PRESERVE, Preserve
 from lowering.program.source import Source
 from lowering.support.imports import large_imports
 from lowering.support.notices import warn
@@ -96,12 +97,12 @@ def _warn_of_lost_kernels(program: ProgramData, preserve: Iterable[Any]) -> None
     """A list replaces the defaults, which is easy to miss. An empty one says so clearly."""
     if not preserve or preserve == DEFAULT_PRESERVE:
         return
-    lost = {op.op for op in program.source_ops if op.outcome == "lowered"} & {*FAST_KERNELS}
+    lost = {op.op for op in program.source_ops if op.outcome == "lowered"} & {*DEFAULT_PRESERVE}
     if conditions := [entry for entry in preserve if isinstance(entry, Preserve)]:
         with large_imports():
             from lowering.capture.composites.selection import Selection
         lost -= {op for request in Selection(conditions).requests for op in request.ops}
-    if lost:
+    if lost and (lost := with_fast_kernels(lost)):
         warn(
             f"preserve replaces the defaults and leaves out {', '.join(sorted(lost))}, which will "
             "run without a fast kernel; pass [*lowering.DEFAULT_PRESERVE, ...] to add to them"

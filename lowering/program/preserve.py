@@ -28,8 +28,7 @@ class DefaultName(str):
     """Nobody asked for this op by name, so a model may lack it without a warning."""
 
 
-# The back end has a kernel of its own for each of these: see passes/graph/ExpandComposites.cpp.
-FAST_KERNELS = (
+_OPS = (
     "aten.upsample_nearest1d.vec",
     "aten.upsample_nearest2d.vec",
     "aten.upsample_nearest3d.vec",
@@ -48,9 +47,6 @@ FAST_KERNELS = (
     "aten.rms_norm.default",
     "aten.group_norm.default",
     "aten.instance_norm.default",
-)
-
-_OTHER_DEFAULTS = (
     "aten._upsample_bilinear2d_aa.vec",
     "aten._upsample_bicubic2d_aa.vec",
     "aten._upsample_lanczos2d_aa.vec",
@@ -69,6 +65,4 @@ _RECURRENT = tuple(
     for form in ("input", "data")
 )
 
-DEFAULT_PRESERVE: tuple[str, ...] = tuple(
-    map(DefaultName, (*FAST_KERNELS, *_OTHER_DEFAULTS, *_RECURRENT))
-)
+DEFAULT_PRESERVE: tuple[str, ...] = tuple(map(DefaultName, (*_OPS, *_RECURRENT)))

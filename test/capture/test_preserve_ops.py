@@ -222,6 +222,15 @@ def test_compile_warns_of_a_fast_kernel_that_a_list_leaves_out():
         warnings.simplefilter("error", UserWarning)
         lowering.compile(model, args, preserve=[])
         lowering.compile(model, args, preserve=[*DEFAULT_PRESERVE, "tanh"])
+        # A default that has no kernel loses nothing.
+        lowering.compile(
+            nn.Sequential(nn.BatchNorm2d(1), nn.Tanh()).eval(), args, preserve=["tanh"]
+        )
+
+
+def test_the_defaults_of_an_earlier_release_may_come_as_plain_strings():
+    earlier = [str(op) for op in DEFAULT_PRESERVE if not op.endswith((".input", ".data"))]
+    assert not lowering.export(torch.tanh, (X,), preserve=earlier).notes
 
 
 def test_source_ops_tell_what_became_of_each():

@@ -12,7 +12,7 @@ from torch import fx
 from lowering.errors import ArgumentError
 from lowering.program.contract import find_op
 from lowering.program.origin import Origin
-from lowering.program.preserve import DEFAULT_PRESERVE, FAST_KERNELS, DefaultName, Preserve
+from lowering.program.preserve import DEFAULT_PRESERVE, DefaultName, Preserve
 
 # `x.split([1, 3])` reaches the graph as an op of another packet.
 _ALSO_TRACED_AS = {"aten.split": ("aten.split_with_sizes.default",)}
@@ -59,7 +59,7 @@ class Selection:
         for request in self.requests:
             for op in request.ops:
                 self._by_op.setdefault(op, []).append(request)
-        if self._by_op.keys() >= set(FAST_KERNELS):
+        if 2 * len(self._by_op.keys() & DEFAULT_PRESERVE) >= len(DEFAULT_PRESERVE):
             # A list that was read back from a file holds some release's defaults as plain strings.
             for name in self._by_op.keys() & DEFAULT_PRESERVE:
                 first = self._by_op[name][0]
