@@ -33,3 +33,7 @@ class FormatError(Error):
 
 class ToolError(Error):
     """A native tool is missing or failed. A crash names a reproducer and the command to run it."""
+
+
+def cannot_compile(*problems: str) -> UnsupportedError:
+    return UnsupportedError("\n  ".join(["the program cannot be compiled:", *problems]))

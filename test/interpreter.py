@@ -3,7 +3,7 @@
 from torch_mlir import ir
 
 from lowering.stablehlo.bindings import new_context, stablehlo
-from lowering.stablehlo.weights import to_attribute, to_tensor
+from lowering.stablehlo.weights import to_attribute, to_tensor, typed
 from lowering.tools.verification import interpreter
 
 
@@ -23,7 +23,7 @@ def interpret(program, *args, **kwargs):
     with new_context(), ir.Location.unknown():
         module = ir.Module.parse(str(program.specialize(inputs)))
         results = evaluate(module, [*program.weights.values(), *inputs])
-    return program.signature.unflatten(interpreter.typed_results(program, results))
+    return program.signature.unflatten(typed(program.signature.results, results))
 
 
 def step_through(program, *args, **kwargs):

@@ -7,11 +7,11 @@ from torch_mlir import ir
 
 from lowering.backends import uses
 from lowering.backends.interface import BackendCore, Claim
-from lowering.errors import UnsupportedError
+from lowering.errors import cannot_compile
 from lowering.program.data import ProgramData
 from lowering.program.source_ops import CUSTOM_CALL, SourceOp
 from lowering.rewrites import programs
-from lowering.stablehlo import inlining
+from lowering.stablehlo import blocks, inlining, locations
 
 
 def adapt(program: ProgramData, backend: BackendCore) -> ProgramData:
@@ -40,7 +40,7 @@ def refuse_custom_calls(module: ir.Module, claims: Sequence[Claim], backend: Bac
         if op.name == CUSTOM_CALL and not uses.find_claim(claims, uses.use_of(op))
     ]
     if problems:
-        raise UnsupportedError("\n  ".join(["the program cannot be compiled:", *problems]))
+        raise cannot_compile(*problems)
 
 
 class Changes:
@@ -52,14 +52,13 @@ class Changes:
         self._notes = dict.fromkeys(program.notes)
 
     def rename(self, op: ir.Operation, name: str | None) -> None:
-        self._new_names[op.attributes["name"].value, uses.node_of(op)] = name
+        self._new_names[blocks.name_of(op), locations.node_of(op)] = name
 
     def decline(self, op: ir.Operation, reason: str | None) -> None:
         self.rename(op, None)
         if reason:
-            self._notes[f"the target '{self._backend}' declines {uses.describe(op)}: {reason}"] = (
-                None
-            )
+            note = f"the target '{self._backend}' declines {uses.describe(op)}: {reason}"
+            self._notes[note] = None
 
     def finish(self, module: ir.Module) -> ProgramData:
         program = programs.finish(self._program, module, notes=list(self._notes))

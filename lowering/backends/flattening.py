@@ -13,7 +13,7 @@ from lowering.program.portable_folder import PaddedSize
 from lowering.rewrites import programs
 from lowering.rewrites.padding.functions import has_dynamic_sizes, pad_module
 from lowering.stablehlo import blocks, printing
-from lowering.stablehlo.attributes import dtype_of
+from lowering.stablehlo.weights import as_real, spec_of
 
 
 def flatten(program: ProgramData) -> ProgramData:
@@ -38,7 +38,7 @@ def pad(program: ProgramData) -> tuple[ProgramData, list[PaddedSize]]:
         except UnsupportedError as error:
             raise UnsupportedError(f"the target needs static shapes, but got {error}") from error
         results = blocks.returned(blocks.functions_of(module)["main"])
-        signature = Signature.of_tensors(program.signature.inputs, list(map(_spec_of, results)))
+        signature = Signature.of_tensors(program.signature.inputs, list(map(spec_of, results)))
         return programs.finish(program, module, signature=signature), padded
 
 
@@ -70,14 +70,5 @@ def only_checks(program: ProgramData) -> ProgramData | None:
         return programs.finish(program, module, signature=signature)
 
 
-def as_real(tensor: torch.Tensor) -> torch.Tensor:
-    dense = tensor.detach().resolve_conj().resolve_neg().contiguous()
-    return torch.view_as_real(dense) if dense.is_complex() else dense
-
-
 def _real(spec: TensorSpec) -> TensorSpec:
     return TensorSpec(spec.name, spec.dtype.to_real(), spec.real_shape)
-
-
-def _spec_of(value: ir.Value) -> TensorSpec:
-    return TensorSpec("", dtype_of(value), tuple(value.type.shape))

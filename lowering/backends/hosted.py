@@ -16,6 +16,7 @@ from lowering.execution.state import State, snapshot
 from lowering.program.data import ProgramData
 from lowering.program.portable_folder import PaddedSize
 from lowering.rewrites import programs
+from lowering.stablehlo.weights import as_real, typed
 from lowering.support import forks
 
 _SHAPES_KEPT = 16
@@ -46,18 +47,14 @@ class HostedExecutable(Executable):
 
     def _set_weights(self, weights: Mapping[str, torch.Tensor]) -> None:
         copies = {spec.name: snapshot(weights[spec.name]).cpu() for spec in self._weight_specs}
-        real = {name: flattening.as_real(x) for name, x in copies.items()}
+        real = {name: as_real(x) for name, x in copies.items()}
         self._code = _Code(
             self._template.replace(weights=real), self._backend, self._compile_for_cpu
         )
         self._weights = copies
 
     def _call_main(self, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-        results = self._code([*map(flattening.as_real, tensors)])
-        return [
-            torch.view_as_complex(x) if spec.dtype.is_complex else x
-            for x, spec in zip(results, self.signature.results, strict=True)
-        ]
+        return typed(self.signature.results, self._code([*map(as_real, tensors)]))
 
 
 class _Code:

@@ -6,10 +6,9 @@ from typing import TypeVar
 from torch_mlir import ir
 
 from lowering.backends.interface import Claim, Operand, Use
-from lowering.foreign.admission import place
 from lowering.program.contract import OPERAND_NAMES
 from lowering.program.source_ops import CUSTOM_CALL
-from lowering.stablehlo import blocks, kinds, printing
+from lowering.stablehlo import blocks, kinds, locations, printing
 from lowering.stablehlo.attributes import dtype_of
 from lowering.stablehlo.kinds import COMPOSITE
 
@@ -46,15 +45,7 @@ def find_claim(claims: Iterable[_Claim], use: Use) -> _Claim | None:
 
 
 def describe(op: ir.Operation) -> str:
-    where = place(op.location, "")
-    return use_of(op).name + (f" at {where}" if where else "")
-
-
-def node_of(op: ir.Operation) -> str:
-    location = op.location
-    while isinstance(location, ir.CallSiteLoc):
-        location = location.callee
-    return str(location.name_str) if isinstance(location, ir.NameLoc) else ""
+    return use_of(op).name + locations.at(op)
 
 
 def _operand(name: str, value: ir.Value) -> Operand:

@@ -12,7 +12,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from lowering.errors import ToolError, UnsupportedError
+from lowering.errors import ToolError, cannot_compile
 from lowering.machine import kernel_cache
 
 _INPUT = "input.mlir"
@@ -22,7 +22,6 @@ _QUOTED_LINES = 12
 
 def find_tool(name: str) -> Path:
     override = os.environ.get("LOWERING_TOOLS_DIR")
-    # An editable install has two package folders: the sources, and what was built from them.
     folders = [Path(override)] if override else [Path(part, "bin") for part in _package_folders()]
     for folder in folders:
         if (folder / name).is_file():
@@ -110,7 +109,7 @@ def run_tool(
         if (found := _DIAGNOSTIC.match(line))
     }
     if process.returncode == 1 and "error" in diagnostics.values():
-        raise UnsupportedError("\n  ".join(["the program cannot be compiled:", *diagnostics]))
+        raise cannot_compile(*diagnostics)
     report = [f"{name} {_describe_exit(process.returncode)}"]
     report += [f"  {line}" for line in lines[:_QUOTED_LINES]]
     raise ToolError("\n".join([*report, _leave_reproducer(invocation, process.stdout)]))

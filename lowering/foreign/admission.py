@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 from torch_mlir import ir
 
-from lowering.errors import UnsupportedError
+from lowering.errors import cannot_compile
 from lowering.stablehlo import blocks, kinds
+from lowering.stablehlo.locations import place
 
 _INTEGERS = {f"{kind}{bits}" for kind in ("i", "ui") for bits in (8, 16, 32, 64)}
 ELEMENT_TYPES = {"i1", *_INTEGERS, "f16", "bf16", "f32", "f64"}
@@ -31,38 +32,13 @@ def check(module: ir.Module, name: str) -> None:
                 problems.setdefault(f"{describe(op)} {problem}", op.location)
     if problems:
         lines = [f"{place(at, name)}: {problem}" for problem, at in problems.items()]
-        raise refusal(*lines[:_PROBLEMS_LISTED])
-
-
-def refusal(*problems: str) -> UnsupportedError:
-    return UnsupportedError("\n  ".join(["the program cannot be compiled:", *problems]))
+        raise cannot_compile(*lines[:_PROBLEMS_LISTED])
 
 
 def describe(op: ir.Operation) -> str:
     if op.name == "stablehlo.custom_call":
         return f"{op.name} @{op.attributes['call_target_name'].value}"
     return str(op.name)
-
-
-def source_line(location: ir.Location, name: str) -> tuple[str, int]:
-    """The producer's own line if the module records it, and else the module's."""
-    # A diagnostic's location comes as the base class.
-    location = ir.Location.from_attr(location.attr)
-    if isinstance(location, ir.FileLineColLoc):
-        return name if location.filename == "-" else location.filename, location.start_line
-    inner = []
-    if isinstance(location, ir.NameLoc):
-        inner = [location.child_loc]
-    elif isinstance(location, ir.CallSiteLoc):
-        inner = [location.callee, location.caller]
-    elif isinstance(location, ir.FusedLoc):
-        inner = location.locations
-    return next((x for x in (source_line(part, name) for part in inner) if x[1]), (name, 0))
-
-
-def place(location: ir.Location, name: str) -> str:
-    file, line = source_line(location, name)
-    return f"{file}:{line}" if line else file
 
 
 def _problems(op: ir.Operation) -> Iterator[str]:

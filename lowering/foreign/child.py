@@ -16,7 +16,7 @@ from lowering import errors
 from lowering.errors import FormatError
 from lowering.foreign import admission, normal_form, resources, shardy
 from lowering.rewrites import simpler_ops
-from lowering.stablehlo import blocks
+from lowering.stablehlo import blocks, locations
 from lowering.stablehlo.bindings import new_context, stablehlo
 
 # The files of the folder. The answer is the module or else a refusal.
@@ -46,7 +46,7 @@ def _parse(contents: bytes, name: str) -> ir.Module:
         return ir.Module.parse(shardy.remove_annotations(text))
     except ir.MLIRError as error:
         first = error.error_diagnostics[0]
-        problem = f"{admission.place(first.location, name)}: {first.message}"
+        problem = f"{locations.place(first.location, name)}: {first.message}"
     except UnicodeError:
         problem = f"{name}: it is neither text nor MLIR bytecode"
     except ValueError as error:

@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from torch_mlir import ir
 from torch_mlir.passmanager import PassManager
 
-from lowering.errors import ArgumentError, FormatError
+from lowering.errors import ArgumentError, FormatError, cannot_compile
 from lowering.foreign import admission, input_name
-from lowering.foreign.admission import place, refusal
 from lowering.stablehlo import blocks, inlining, kinds
+from lowering.stablehlo.locations import place
 
 Shapes = Mapping[str, Sequence[int]]
 
@@ -41,7 +41,9 @@ def _find_main(module: ir.Module, name: str) -> ir.Operation:
     """Renames the entry point, and makes every other function private."""
     for op in list(module.body.operations):
         if op.operation.name != "func.func":
-            raise refusal(f"{place(op.location, name)}: {op.operation.name} is not supported")
+            raise cannot_compile(
+                f"{place(op.location, name)}: {op.operation.name} is not supported"
+            )
     functions = blocks.functions_of(module)
     public = [
         symbol
@@ -69,7 +71,7 @@ def _measure(
 ) -> int:
     """The number of ops that `op` stands for once all is inlined, which must be within limits."""
     if depth > _DEEPEST_NESTING:
-        raise refusal(
+        raise cannot_compile(
             f"{place(op.location, name)}: {op.name} is recursive, or is in more than "
             f"{_DEEPEST_NESTING} levels of calls and regions; use a loop"
         )
@@ -81,11 +83,11 @@ def _measure(
         count = known[callee, depth]
     for region in op.regions:
         if len(region.blocks) != 1:
-            raise refusal(f"{place(op.location, name)}: {op.name} needs a body of one block")
+            raise cannot_compile(f"{place(op.location, name)}: {op.name} needs a body of one block")
         for inner in region.blocks[0].operations:
             count += _measure(inner.operation, functions, name, known, depth + 1)
     if count > _MOST_OPS:
-        raise refusal(f"{name} has more than {_MOST_OPS:,} ops once its calls are inlined")
+        raise cannot_compile(f"{name} has more than {_MOST_OPS:,} ops once its calls are inlined")
     return count
 
 
@@ -110,7 +112,7 @@ def _can_stay(call: ir.Operation) -> bool:
     settings = blocks.settings_of(call)
     # A kernel of ours would take it to follow docs/composites.md.
     is_lookalike = (
-        call.attributes["name"].value.startswith(("aten.", "lowering."))
+        blocks.name_of(call).startswith(("aten.", "lowering."))
         and blocks.version_of(call) == 1
         and not _names_operands(settings, len(call.operands))
     )
@@ -170,4 +172,4 @@ def _run(module: ir.Module, passes: str, name: str) -> None:
         PassManager.parse(f"builtin.module({passes})").run(module.operation)
     except ir.MLIRError as error:
         problems = (f"{place(x.location, name)}: {x.message}" for x in error.error_diagnostics)
-        raise refusal(*problems) from error
+        raise cannot_compile(*problems) from error

@@ -2,8 +2,6 @@
 
 import json
 import math
-import subprocess
-import sys
 import tempfile
 from collections import Counter
 from collections.abc import Sequence
@@ -14,17 +12,17 @@ import torch
 from torch_mlir import ir
 
 from lowering import errors
-from lowering.calling.signature import Signature, TensorSpec
-from lowering.foreign import admission, child, input_name, read_contents
+from lowering.calling.signature import Signature
+from lowering.foreign import child, input_name, read_contents
 from lowering.foreign.normal_form import Shapes
 from lowering.program.data import ProgramData
 from lowering.program.origin import Origin
 from lowering.program.source_ops import SourceOp
-from lowering.rewrites import programs
 from lowering.stablehlo import blocks, kinds, printing
-from lowering.stablehlo.attributes import dtype_of
-from lowering.stablehlo.bindings import location, new_context
-from lowering.stablehlo.weights import to_tensor
+from lowering.stablehlo.bindings import new_context
+from lowering.stablehlo.locations import location, source_line
+from lowering.stablehlo.weights import spec_of, to_tensor
+from lowering.support.children import run_child
 
 # A larger constant becomes a weight, which is packed once and keeps the text small.
 _LARGEST_LITERAL = 64
@@ -40,20 +38,17 @@ def read_program(model: Any, shapes: Shapes) -> ProgramData:
         for position, argument in enumerate(arguments):
             argument.set_location(ir.Location.name(input_name(position)))
         signature = Signature.of_tensors(
-            [_spec(input_name(position), value) for position, value in enumerate(arguments)],
-            [_spec("", value) for value in blocks.returned(main)],
+            [spec_of(value, input_name(position)) for position, value in enumerate(arguments)],
+            [spec_of(value) for value in blocks.returned(main)],
         )
-        weights = _lift_constants(main)
-        unfinished = ProgramData(
-            text="",
-            checked_text="",
-            composites=[],
+        weights, source_ops = _lift_constants(main), _name_ops(module, name)
+        return ProgramData(
+            **printing.print_program(module)._asdict(),
             weights=weights,
             signature=signature,
             example_inputs=None,
-            source_ops=_name_ops(module, name),
+            source_ops=source_ops,
         )
-        return programs.finish(unfinished, module)
 
 
 def _normalize_in_child(contents: bytes, name: str, shapes: Shapes) -> bytes:
@@ -61,27 +56,16 @@ def _normalize_in_child(contents: bytes, name: str, shapes: Shapes) -> bytes:
         folder = Path(path)
         (folder / child.CONTENTS).write_bytes(contents)
         (folder / child.REQUEST).write_text(json.dumps({"name": name, "shapes": shapes}))
-        process = subprocess.run(
-            [sys.executable, "-P", child.__file__, path],
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            encoding="utf-8",
-            errors="replace",
-        )
-        if process.returncode:
-            last_words = process.stderr.strip().rpartition("\n")[2][:400]
+        status, last_words = run_child(child.__file__, path)
+        if status:
             raise errors.FormatError(
                 f"cannot read the StableHLO in {name}: it is damaged or nested too deeply, and "
-                f"the reader stopped with status {process.returncode}. {last_words}".rstrip()
+                f"the reader stopped with status {status}. {last_words[:400]}".rstrip()
             )
         if (folder / child.REFUSAL).exists():
             kind, message = json.loads((folder / child.REFUSAL).read_text())
             raise getattr(errors, kind)(message)
         return (folder / child.MODULE).read_bytes()
-
-
-def _spec(name: str, value: ir.Value) -> TensorSpec:
-    return TensorSpec(name, dtype_of(value), tuple(value.type.shape))
 
 
 def _lift_constants(main: ir.Operation) -> dict[str, torch.Tensor]:
@@ -117,7 +101,7 @@ def _name_ops(module: ir.Module, name: str) -> list[SourceOp]:
             kind = op.name.rpartition(".")[2]
             node = f"{kind}_{counts[kind]}" if counts[kind] else kind
             counts[kind] += 1
-            file, line = admission.source_line(op.location, name)
+            file, line = source_line(op.location, name)
             op.location = location(Origin(node, file=file, line=line), module.context)
             if symbol == "main" and kind not in ("constant", "return"):
                 source_ops += [] if blocks.is_on_scalars(op) else [_source_op(op, file, line)]
@@ -126,7 +110,7 @@ def _name_ops(module: ir.Module, name: str) -> list[SourceOp]:
 
 def _source_op(op: ir.Operation, file: str, line: int) -> SourceOp:
     node = op.location.name_str
-    composite = op.attributes["name"].value if op.name == kinds.COMPOSITE else None
+    composite = blocks.name_of(op) if op.name == kinds.COMPOSITE else None
     return SourceOp(
         node=node,
         op=composite or op.name,

@@ -5,8 +5,8 @@ import re
 from torch_mlir import ir
 
 from lowering.errors import FormatError
-from lowering.foreign.admission import place
 from lowering.stablehlo import blocks
+from lowering.stablehlo.locations import place
 
 # The bindings cannot read a resource, so it is taken from the text. It starts with its alignment.
 _BLOB = re.compile(r'^ +(.+): "0x[0-9A-F]{8}([0-9A-F]*)",?$', re.MULTILINE)

@@ -24,12 +24,12 @@ from lowering.importer.rules import RULES
 from lowering.importer.scopes import Scopes
 from lowering.importer.symbols import Symbols, is_number
 from lowering.importer.torch_mlir_api import COMPLEX_NUMBER, TorchModule, import_graph
-from lowering.program.data import Composite
 from lowering.program.origin import Origin, Problem
-from lowering.stablehlo import control, printing
-from lowering.stablehlo.bindings import location, new_context
+from lowering.stablehlo import blocks, control, printing
+from lowering.stablehlo.bindings import new_context
 from lowering.stablehlo.builder import Builder
 from lowering.stablehlo.functions import Function, apply_rule
+from lowering.stablehlo.locations import location
 from lowering.stablehlo.numerics.pairs import as_complex
 from lowering.stablehlo.registry import Call, Refusal, Subgraph
 from lowering.stablehlo.sizes import Facts
@@ -41,9 +41,7 @@ _NUMBER_CASTS = ("torch.prim.NumToTensor.Scalar", "torch.aten.Int.bool", "torch.
 
 @dataclass(frozen=True)
 class Converted:
-    text: str
-    checked_text: str
-    composites: list[Composite]
+    printed: printing.Printed
     conditions: dict[Any, str]  # What the rules assumed about the inputs' sizes, and why.
     provenance: Provenance
 
@@ -55,18 +53,13 @@ def convert(main: Main) -> Converted:
         converter.run(main)
         if converter.problems:
             raise problems.report(converter.problems)
-        module = converter.module
-        printing.tidy(module)
+        printing.tidy(converter.module)
+        converter.record_locations()
         try:
-            module.operation.verify()
+            printed = printing.print_program(converter.module)
         except ir.MLIRError as error:
             raise UnsupportedError(f"a rule wrote invalid StableHLO: {error}") from error
-        checked_text = printing.text_of(module)
-        converter.record_locations()
-        printing.remove_checks(module)
-        composites = printing.composites_of(module)
-        text = printing.text_of(module)
-        return Converted(text, checked_text, composites, facts.required, converter.provenance)
+        return Converted(printed, facts.required, converter.provenance)
 
 
 class _Converter:
@@ -158,7 +151,7 @@ class _Converter:
 
     def _convert_block(self, block: ir.Block) -> list[Any]:
         """Returns what the block does."""
-        *ops, end = (view.operation for view in block.operations)
+        ops, end = blocks.split(block)
         last_uses = {value: i for i, op in enumerate((*ops, end)) for value in op.operands}
         starts: list[int] = []  # For each open span, the position of its first op.
         for index, op in enumerate(ops):

@@ -13,7 +13,8 @@ from torch_mlir.dialects import torch as torch_dialect
 from torch_mlir.extras import fx_importer
 
 from lowering.program.origin import Origin
-from lowering.stablehlo.bindings import location, new_context
+from lowering.stablehlo.bindings import new_context
+from lowering.stablehlo.locations import location
 
 COMPLEX_NUMBER = "torch.complex_number"  # The Torch dialect has no constant for one.
 # The importer lacks one of PyTorch's numbers for these, and has the others wrong.

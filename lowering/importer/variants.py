@@ -52,9 +52,7 @@ def to_program(explored: Explored[Captured]) -> ProgramData:
     notes = [*reports[0][1], *_check_fixed_sizes(joined, first, explored), *_gaps(explored)]
     example = first.traced.example
     return ProgramData(
-        text=converted.text,
-        checked_text=converted.checked_text,
-        composites=converted.composites,
+        **converted.printed._asdict(),
         weights=joined.weights,
         signature=signature,
         example_inputs=signature.flatten(*example) if example else None,

@@ -95,15 +95,7 @@ def parsed(text: str) -> Iterator[ir.Module]:
 
 def finish(program: ProgramData, module: ir.Module, **changes: Any) -> ProgramData:
     printing.tidy(module)
-    module.operation.verify()
-    checked_text = printing.text_of(module)
-    printing.remove_checks(module)
-    return program.replace(
-        text=printing.text_of(module),
-        checked_text=checked_text,
-        composites=printing.composites_of(module),
-        **changes,
-    )
+    return program.replace(**printing.print_program(module)._asdict(), **changes)
 
 
 def inlined(op: SourceOp) -> SourceOp:

@@ -85,7 +85,7 @@ def _broadcast_initial_values(op: ir.Operation) -> Sequence[ir.Value]:
 def _pad_before_window(op: ir.Operation) -> Sequence[ir.Value] | None:
     """Only a plain pool pads for itself."""
     _promote_operands(op)
-    given = {key: op.attributes[key] for key in op.attributes}
+    given = dict(op.attributes)
     rank, count = op.operands[0].type.rank, len(op.results)
     gaps = [step - 1 for step in given.get("base_dilations", [1] * rank)]
     if not rank or (len(blocks.operations(op)) == 2 and not any(gaps)):

@@ -55,7 +55,7 @@ class _Specializer:
     def _refine_block(self, block: ir.Block, types: Sequence[ir.Type] = ()) -> ir.Operation:
         """Returns the block's last op."""
         _set_types(block.arguments, types)
-        *ops, end = (view.operation for view in block.operations)
+        ops, end = blocks.split(block)
         for op in ops:
             if op.name == kinds.COMPOSITE:
                 self._refine_composite(op)
@@ -105,9 +105,7 @@ class _Specializer:
         generic = blocks.callee(op)
         types = tuple(operand.type for operand in op.operands)
         numbers = tuple(None if x.type.rank else blocks.constant_value(x) for x in op.operands)
-        settings = torch_ops.known_numbers(
-            op.attributes["name"].value, _operand_names(op), op.operands
-        )
+        settings = torch_ops.known_numbers(blocks.name_of(op), _operand_names(op), op.operands)
         function_type = self._functions[generic].attributes["function_type"].value
         if not settings and types == tuple(function_type.inputs) and blocks.is_static(op.results):
             return
@@ -157,7 +155,7 @@ def _make_static(op: ir.Operation) -> bool:
     if kinds.of(op) == "custom_call":
         _set_types(op.results, torch_ops.custom_call_types(op))
         return True
-    if not sizes.is_static(shape := Shapes().result_shape(op)):
+    if not sizes.is_static(shape := sizes.shape_of(Shapes().result_shape(op))):
         return False
     if any(blocks.constant_value(vector) is None for vector in kinds.size_operands(op)):
         return kinds.of(op) == "real_dynamic_slice" and partly_static.make_static_slice(op, shape)
@@ -191,12 +189,11 @@ def _move_to_attributes(op: ir.Operation, settings: dict[str, Any], dropped: Seq
         **{name: attributes.from_python(value) for name, value in settings.items()},
         OPERAND_NAMES: ir.ArrayAttr.get(names),
     }
-    kept = {name: op.attributes[name] for name in op.attributes}
     replacement = ir.Operation.create(
         op.name,
         [result.type for result in op.results],
         [operand for index, operand in enumerate(op.operands) if index not in dropped],
-        {**kept, "composite_attributes": ir.DictAttr.get(entries)},
+        {**op.attributes, "composite_attributes": ir.DictAttr.get(entries)},
         loc=op.location,
         ip=ir.InsertionPoint(op),
     )

@@ -1,17 +1,13 @@
 """StableHLO's Python bindings, which come in a private module of torch-mlir's."""
 
 import re
-from typing import TYPE_CHECKING
 
 from torch_mlir import ir
 from torch_mlir._mlir_libs import _stablehlo as stablehlo
 
 from lowering.errors import ArgumentError, UnsupportedError
 
-if TYPE_CHECKING:  # It loads torch, which the child processes do without.
-    from lowering.program.origin import Origin
-
-__all__ = ["location", "new_context", "serialize", "stablehlo"]
+__all__ = ["new_context", "serialize", "stablehlo"]
 
 stablehlo.register_stablehlo_passes()
 
@@ -22,14 +18,6 @@ def new_context() -> ir.Context:
     stablehlo.register_dialect(context)
     context.dialects["stablehlo"]  # Looking a dialect up loads it.
     return context
-
-
-def location(origin: "Origin", context: ir.Context) -> ir.Location:
-    source = None
-    if origin.file:
-        source = ir.Location.file(origin.file, origin.line, 0, context=context)
-    in_module = ir.Location.name(origin.module, source, context=context)
-    return ir.Location.name(origin.node, in_module, context=context)
 
 
 def serialize(text: str, version: str) -> bytes:

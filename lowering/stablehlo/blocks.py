@@ -17,6 +17,12 @@ def operations(function: ir.Operation) -> list[ir.Operation]:
     return [op.operation for op in entry_block(function).operations]
 
 
+def split(block: ir.Block) -> tuple[list[ir.Operation], ir.Operation]:
+    """The ops before its terminator, and the terminator."""
+    *ops, end = (view.operation for view in block.operations)
+    return ops, end
+
+
 def nested_operations(op: ir.Operation) -> Iterator[ir.Operation]:
     """The ops in `op`'s regions, at any depth."""
     for region in op.regions:
@@ -28,6 +34,10 @@ def nested_operations(op: ir.Operation) -> Iterator[ir.Operation]:
 
 def functions_of(module: ir.Module) -> dict[str, ir.Operation]:
     return {op.attributes["sym_name"].value: op.operation for op in module.body.operations}
+
+
+def name_of(composite: ir.Operation) -> str:
+    return str(composite.attributes["name"].value)
 
 
 def callee(composite: ir.Operation) -> str:
@@ -56,7 +66,7 @@ def replace(op: ir.Operation, values: Iterable[ir.Value]) -> None:
 
 def hoist(region: ir.Region, before: ir.Operation) -> list[ir.Value]:
     """Moves the region's ops out of it, and returns the values that it would have."""
-    *ops, end = region.blocks[0].operations
+    ops, end = split(region.blocks[0])
     for op in ops:
         op.move_before(before)
     return list(end.operands)
@@ -96,6 +106,10 @@ def parts_of(vector: ir.Value) -> list[int | ir.Value]:
 
 def is_static(values: Iterable[ir.Value]) -> bool:
     return all(value.type.has_static_shape for value in values)
+
+
+def dynamic_axes(value: ir.Value) -> list[int]:
+    return [axis for axis in range(value.type.rank) if value.type.is_dynamic_dim(axis)]
 
 
 def returned(function: ir.Operation) -> list[ir.Value]:

@@ -13,12 +13,12 @@ CALLEES = {kinds.COMPOSITE: "decomposition", "func.call": "callee"}
 def composite_names(module: ir.Module) -> set[str]:
     """Nested ones too."""
     ops = blocks.nested_operations(module.operation)
-    return {op.attributes["name"].value for op in ops if op.name == kinds.COMPOSITE}
+    return {blocks.name_of(op) for op in ops if op.name == kinds.COMPOSITE}
 
 
 def inline_composites(module: ir.Module, keep: Container[str]) -> None:
     """Inlines every composite whose name is not in `keep`, also inside those that are."""
-    inline_where(module, lambda composite: composite.attributes["name"].value not in keep)
+    inline_where(module, lambda composite: blocks.name_of(composite) not in keep)
 
 
 def inline_where(module: ir.Module, is_chosen: Callable[[ir.Operation], bool]) -> None:

@@ -1,18 +1,34 @@
 """Tidies a finished module and reads its text and composites out."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from torch_mlir import ir
 
 from lowering.program.data import Composite
-from lowering.stablehlo import blocks, kinds
+from lowering.stablehlo import blocks, kinds, locations
 
 
 def text_of(module: ir.Module) -> str:
     text = module.operation.get_asm(enable_debug_info=True, use_local_scope=True)
     return str(text).rstrip("\n") + "\n"
+
+
+class Printed(NamedTuple):
+    """The fields of a program that follow from its module."""
+
+    text: str
+    checked_text: str
+    composites: list[Composite]
+
+
+def print_program(module: ir.Module) -> Printed:
+    """For a tidy module, which loses its checks."""
+    module.operation.verify()
+    checked_text = text_of(module)
+    remove_checks(module)
+    return Printed(text_of(module), checked_text, composites_of(module))
 
 
 def remove_dead_ops(function: ir.Operation) -> None:
@@ -53,7 +69,7 @@ def composites_of(module: ir.Module) -> list[Composite]:
 
     def uses(function: ir.Operation) -> Iterator[Composite]:
         for op in _composite_ops(function):
-            name, version = op.attributes["name"].value, blocks.version_of(op)
+            name, version = blocks.name_of(op), blocks.version_of(op)
             yield Composite(name, version, to_python(blocks.settings_of(op)))
             yield from uses(functions[blocks.callee(op)])
 
@@ -61,9 +77,7 @@ def composites_of(module: ir.Module) -> list[Composite]:
 
 
 def node_names(function: ir.Operation) -> list[str]:
-    """The source node of each op, or "" where its location names none."""
-    locations = (op.location for op in operations(function))
-    return [loc.name_str if isinstance(loc, ir.NameLoc) else "" for loc in locations]
+    return list(map(locations.node_of, operations(function)))
 
 
 def _has_checks(op: ir.Operation, module: ir.Operation) -> bool:

@@ -1,4 +1,4 @@
-"""Tensors as constants and back, and `main`'s weight arguments as constants."""
+"""PyTorch's tensors as `main`'s arguments, results and constants, and back."""
 
 from collections.abc import Sequence
 
@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch_mlir import ir
 
+from lowering.calling.signature import TensorSpec
 from lowering.stablehlo import attributes, blocks
 from lowering.stablehlo.bindings import stablehlo
 
@@ -23,12 +24,28 @@ def embed_weights(module: ir.Module, weights: Sequence[torch.Tensor]) -> None:
     blocks.update_type(main)
 
 
+def spec_of(value: ir.Value, name: str = "") -> TensorSpec:
+    return TensorSpec(name, attributes.dtype_of(value), tuple(value.type.shape))
+
+
+def as_real(tensor: torch.Tensor) -> torch.Tensor:
+    """As `main` takes it: dense, and with a pair of reals for each complex number."""
+    dense = tensor.detach().resolve_conj().resolve_neg().contiguous()
+    return torch.view_as_real(dense) if dense.is_complex() else dense
+
+
+def typed(specs: Sequence[TensorSpec], tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+    """With complex numbers in place of the pairs that stand for them."""
+    return [
+        torch.view_as_complex(tensor) if spec.dtype.is_complex else tensor
+        for spec, tensor in zip(specs, tensors, strict=True)
+    ]
+
+
 def to_attribute(tensor: torch.Tensor) -> ir.Attribute:
-    if tensor.is_complex():
-        tensor = torch.view_as_real(tensor.resolve_conj())
-    if not tensor.numel():
-        return attributes.splat(0, tuple(tensor.shape), tensor.dtype)
-    dense = tensor.detach().cpu().contiguous()
+    dense = as_real(tensor).cpu()
+    if not dense.numel():
+        return attributes.splat(0, tuple(dense.shape), dense.dtype)
     if dense.dtype == torch.bool:
         return ir.DenseElementsAttr.get(dense.numpy())
     # As bytes, since NumPy has no bfloat16.

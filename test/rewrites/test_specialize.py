@@ -139,13 +139,12 @@ def test_a_slice_that_moves_with_the_data_gets_its_static_size():
             start = start.clamp(-bound, 9 + bound)
         first = start.item()
         torch._check(first >= 0)
-        torch._check(first + x.shape[1] <= x.shape[0])
-        return x.narrow(0, first, x.shape[1])
+        torch._check(first < x.shape[0])
+        return x[first]
 
     x, start = rand(7, 4), torch.tensor(2)
     shapes = ({0: Dim.DYNAMIC, 1: Dim.DYNAMIC}, None)
-    fixed = lowering.export(model, (rand(9, 3), start), dynamic_shapes=shapes).specialize(
-        [x, start]
-    )
+    program = lowering.export(model, (rand(9, 3), start), dynamic_shapes=shapes)
+    fixed = program.specialize([x, start])
     assert "?" not in str(fixed)
     assert_close(lowering.compile(fixed)(x, start), model(x, start))

@@ -10,7 +10,7 @@ from lowering.calling.signature import SymbolicSize
 from lowering.codegen.handover import control, patterns, placing  # noqa: F401  They fill in PATTERNS.
 from lowering.codegen.handover.building import PATTERNS
 from lowering.codegen.handover.external import call_kernels
-from lowering.errors import UnsupportedError
+from lowering.errors import cannot_compile
 from lowering.program.data import ProgramData
 from lowering.program.source_ops import CUSTOM_CALL
 from lowering.stablehlo import blocks
@@ -58,7 +58,7 @@ def convert(module: ir.Module) -> str:
             for op in _find(module.operation, "stablehlo.")
         ]
     if problems:
-        raise UnsupportedError("\n  ".join(["the program cannot be compiled:", *problems]))
+        raise cannot_compile(*problems)
     for wrapper in _find(module.operation, placing.WRAPPER):
         blocks.replace(wrapper, blocks.hoist(wrapper.regions[0], wrapper))
     return text_of(module)

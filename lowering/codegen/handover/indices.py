@@ -5,6 +5,8 @@ from collections.abc import Iterable, Sequence
 from torch_mlir import ir
 from torch_mlir.dialects import arith, tensor
 
+from lowering.stablehlo import blocks
+
 
 def constant(value: int) -> ir.Value:
     return arith.constant(ir.IndexType.get(), value)
@@ -33,7 +35,7 @@ def shape(value: ir.Value) -> list[ir.Value]:
 
 
 def dynamic_sizes(value: ir.Value) -> list[ir.Value]:
-    return [size(value, dim) for dim in range(value.type.rank) if value.type.is_dynamic_dim(dim)]
+    return [size(value, dim) for dim in blocks.dynamic_axes(value)]
 
 
 def clamp_starts(
@@ -45,8 +47,3 @@ def clamp_starts(
         start = arith.index_cast(ir.IndexType.get(), tensor.extract(offset, []))
         starts.append(arith.maxsi(arith.minsi(start, arith.subi(extent, length)), constant(0)))
     return starts
-
-
-def dynamic_dims(op: ir.Operation) -> Sequence[int]:
-    result = op.result.type
-    return [dim for dim in range(result.rank) if result.is_dynamic_dim(dim)]

@@ -2,7 +2,6 @@
 
 import functools
 
-import numpy as np
 from torch_mlir import ir
 from torch_mlir.dialects import arith, math, tensor
 
@@ -15,7 +14,7 @@ from lowering.codegen.handover.building import (
     is_unsigned,
     to_signed,
 )
-from lowering.stablehlo import kinds
+from lowering.stablehlo import attributes, blocks, kinds
 from lowering.stablehlo.attributes import array, integer
 from lowering.stablehlo.bindings import stablehlo
 
@@ -31,14 +30,12 @@ _COMBINERS = {
 
 
 def _steps(op: ir.Operation, name: str, rank: int) -> ir.Attribute:
-    return op.attributes[name] if name in op.attributes else array([1] * rank)
+    return array(attributes.steps(op, name, rank))
 
 
 def _padding(op: ir.Operation, rank: int) -> dict[str, ir.Attribute]:
-    pairs = np.zeros((rank, 2), np.int64)
-    if "padding" in op.attributes and rank:
-        pairs = np.array(op.attributes["padding"])
-    return {"low": array(pairs[:, 0].tolist()), "high": array(pairs[:, 1].tolist())}
+    low, high = attributes.padding(op, rank)
+    return {"low": array(low), "high": array(high)}
 
 
 @converts("composite")
@@ -105,22 +102,22 @@ def _power(op: ir.Operation) -> ir.Operation | None:
 def _reshape(op: ir.Operation) -> ir.Operation:
     source, *shape = op.operands
     sizes = indices.entries(shape[0]) if shape else []
-    return create("reshape", op, [source, *(sizes[dim] for dim in indices.dynamic_dims(op))])
+    return create("reshape", op, [source, *(sizes[dim] for dim in blocks.dynamic_axes(op.result))])
 
 
-def _get_bounds(op: ir.Operation, first_operand: int, *names: str) -> list[list[ir.Value]]:
+def _get_bounds(op: ir.Operation, *names: str) -> list[list[ir.Value]]:
     """Lists that a static op has as the named attributes, and a dynamic one as operands."""
     if names[0] in op.attributes:
         return [indices.constants(op.attributes[name]) for name in names]
-    return [indices.entries(vector) for vector in op.operands[first_operand:]]
+    return [indices.entries(vector) for vector in kinds.size_operands(op)]
 
 
 @converts("slice", "real_dynamic_slice")
 def _slice(op: ir.Operation) -> ir.Operation:
-    starts, limits, strides = _get_bounds(op, 1, "start_indices", "limit_indices", "strides")
+    starts, limits, strides = _get_bounds(op, "start_indices", "limit_indices", "strides")
     sizes = [
         arith.ceildivsi(arith.subi(limits[dim], starts[dim]), strides[dim])
-        for dim in indices.dynamic_dims(op)
+        for dim in blocks.dynamic_axes(op.result)
     ]
     return create_grouped("slice", op, [op.operands[:1], starts, strides, sizes])
 
@@ -141,19 +138,17 @@ def _reverse(op: ir.Operation) -> ir.Operation:
     for dim in op.attributes["dimensions"]:
         strides[dim] = indices.constant(-1)
         starts[dim] = arith.addi(indices.size(source, dim), strides[dim])
-    sizes = [indices.size(source, dim) for dim in indices.dynamic_dims(op)]
+    sizes = [indices.size(source, dim) for dim in blocks.dynamic_axes(op.result)]
     return create_grouped("slice", op, [[source], starts, strides, sizes])
 
 
 @converts("pad", "dynamic_pad")
 def _pad(op: ir.Operation) -> ir.Operation:
     source, value = op.operands[:2]
-    low, high, gaps = _get_bounds(
-        op, 2, "edge_padding_low", "edge_padding_high", "interior_padding"
-    )
+    low, high, gaps = _get_bounds(op, *kinds.PADDING)
     zero, one = indices.constants([0, 1])
     sizes = []
-    for dim in indices.dynamic_dims(op):
+    for dim in blocks.dynamic_axes(op.result):
         size = indices.size(source, dim)
         inserted = arith.muli(arith.maxsi(arith.subi(size, one), zero), gaps[dim])
         sizes.append(functools.reduce(arith.addi, [size, inserted, low[dim], high[dim]]))
@@ -169,7 +164,7 @@ def _pad(op: ir.Operation) -> ir.Operation:
 def _concatenate(op: ir.Operation) -> ir.Operation:
     axis = op.attributes["dimension"]
     sizes = []
-    for dim in indices.dynamic_dims(op):
+    for dim in blocks.dynamic_axes(op.result):
         counted = op.operands if dim == axis.value else op.operands[:1]
         sizes.append(functools.reduce(arith.addi, [indices.size(one, dim) for one in counted]))
     return create_grouped("concat", op, [op.operands, sizes], axis=axis)
@@ -180,7 +175,7 @@ def _gather(op: ir.Operation) -> ir.Operation | None:
     numbers = stablehlo.GatherDimensionNumbers(op.attributes["dimension_numbers"])
     if numbers.operand_batching_dims:
         return None
-    (slice_sizes,) = _get_bounds(op, 2, "slice_sizes")
+    (slice_sizes,) = _get_bounds(op, "slice_sizes")
     return create(
         "gather",
         op,
@@ -218,32 +213,16 @@ def _convolution(op: ir.Operation) -> ir.Operation | None:
     if reverses or op.attributes["batch_group_count"].value != 1 or _mixes_types(op):
         return None
     dims = stablehlo.ConvDimensionNumbers(op.attributes["dimension_numbers"])
-    rank = len(dims.input_spatial_dimensions)
+    image, window = dims.input_spatial_dimensions, dims.kernel_spatial_dimensions
+    channels = dims.kernel_input_feature_dimension, dims.kernel_output_feature_dimension
+    plane, rank = dims.output_spatial_dimensions, len(image)
     return create(
         "convolution",
         op,
         op.operands,
-        input_order=array(
-            [
-                dims.input_batch_dimension,
-                *dims.input_spatial_dimensions,
-                dims.input_feature_dimension,
-            ]
-        ),
-        filter_order=array(
-            [
-                *dims.kernel_spatial_dimensions,
-                dims.kernel_input_feature_dimension,
-                dims.kernel_output_feature_dimension,
-            ]
-        ),
-        result_order=array(
-            [
-                dims.output_batch_dimension,
-                *dims.output_spatial_dimensions,
-                dims.output_feature_dimension,
-            ]
-        ),
+        input_order=array([dims.input_batch_dimension, *image, dims.input_feature_dimension]),
+        filter_order=array([*window, *channels]),
+        result_order=array([dims.output_batch_dimension, *plane, dims.output_feature_dimension]),
         strides=_steps(op, "window_strides", rank),
         input_dilations=_steps(op, "lhs_dilation", rank),
         dilations=_steps(op, "rhs_dilation", rank),

@@ -7,6 +7,7 @@ from torch_mlir.dialects import arith, tensor
 
 from lowering.codegen.handover import indices
 from lowering.codegen.handover.building import converts, create, to_signed
+from lowering.stablehlo import blocks
 from lowering.stablehlo.attributes import array, integer
 from lowering.stablehlo.bindings import stablehlo
 
@@ -17,7 +18,7 @@ WRAPPER = "scf.execute_region"
 def _take_as_scalar_body(old: ir.Operation, new: ir.Operation) -> ir.Operation:
     """The ops in between keep their 0-d tensors, which `resolve-sizes` turns into scalars."""
     block = old.regions[0].blocks[0]
-    *ops, terminator = (op.operation for op in block.operations)
+    ops, terminator = blocks.split(block)
     body = new.regions[0].blocks.append(*(one.type.element_type for one in block.arguments))
     with ir.InsertionPoint(body):
         wrapper = ir.Operation.create(
@@ -56,7 +57,7 @@ def _create_scatter(
     op: ir.Operation, updates: ir.Value, starts: ir.Value, dims: Sequence[int]
 ) -> ir.Operation:
     target = op.operands[0]
-    sizes = [indices.size(target, dim) for dim in indices.dynamic_dims(op)]
+    sizes = [indices.size(target, dim) for dim in blocks.dynamic_axes(op.result)]
     return create("scatter", op, [target, updates, starts, *sizes], regions=1, dims=array(dims))
 
 

@@ -1,13 +1,12 @@
 """The padded forms of the ops that compute. Each keeps padding out of the real elements."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 
 from lowering.rewrites.padding.padded import Padded, Unbounded, aligned, clamped, shared
 from lowering.rewrites.padding.step import Step
-from lowering.stablehlo import attributes, hlo
+from lowering.stablehlo import attributes, blocks, hlo
 from lowering.stablehlo.bindings import stablehlo
 from lowering.stablehlo.tensor import Tensor, where
 
@@ -42,7 +41,7 @@ def convolution(step: Step) -> Padded:
 def _batched(step: Step, batch: Sequence[int]) -> Padded:
     """An op that treats each position along the `batch` axes of its first operand on its own."""
     (x, other), type_ = step.operands, step.op.result.type
-    dynamic = [axis for axis in range(type_.rank) if type_.is_dynamic_dim(axis)]
+    dynamic = blocks.dynamic_axes(step.op.result)
     if not set(dynamic) <= set(batch) or not step.op.operands[1].type.has_static_shape:
         raise Unbounded("its window slides along a size that depends on data")
     shape = [x.shape[axis] if axis in dynamic else n for axis, n in enumerate(type_.shape)]
@@ -71,9 +70,8 @@ def sort(step: Step) -> list[Padded]:
     """Sorts the padding along with the rest, and then moves it back to the end."""
     operands, axis = aligned(step.operands), step.op.attributes["dimension"].value
     buffers = [*(x.buffer for x in operands), operands[0].is_real([axis]).to(torch.int32)]
-    settings: Any = {name: step.op.attributes[name] for name in step.op.attributes}
     types = [x.value.type for x in buffers]
-    op = step.builder.create("stablehlo.sort", buffers, types, regions=1, **settings)
+    op = step.builder.create("stablehlo.sort", buffers, types, regions=1, **step.op.attributes)
     donor = step.op.clone(ip=step.builder.state.end)
     donor.regions[0].blocks[0].append_to(op.regions[0])
     donor.erase()

@@ -1,6 +1,5 @@
 """Writes each function that has a dynamic size again, op by op, with static buffers."""
 
-import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,7 +11,7 @@ from lowering.rewrites.padding import arithmetic, shapes
 from lowering.rewrites.padding.bounds import Bounds, Interval, exactly
 from lowering.rewrites.padding.padded import Padded, Unbounded
 from lowering.rewrites.padding.step import Step
-from lowering.stablehlo import blocks, control, inlining, kinds, printing
+from lowering.stablehlo import blocks, control, inlining, kinds, locations, printing
 from lowering.stablehlo.attributes import dtype_of
 from lowering.stablehlo.functions import Function
 from lowering.stablehlo.registry import TensorType
@@ -88,14 +87,14 @@ class _Writer:
 
     def _write_block(self, block: ir.Block, arguments: Sequence[Padded]) -> list[Padded]:
         self._values.update(zip(block.arguments, arguments, strict=True))
-        *ops, end = (view.operation for view in block.operations)
+        ops, end = blocks.split(block)
         with self._bounds.inside(block):
             for op in ops:
                 self._builder.location = op.location
                 try:
                     results = self._write_op(Step(op, self._builder, self._values, self._bounds))
                 except Unbounded as error:
-                    raise UnsupportedError(f"{op.name}{_place(op)}: {error}") from error
+                    raise UnsupportedError(f"{op.name}{locations.at(op)}: {error}") from error
                 for value, result in zip(op.results, results, strict=True):
                     self._values[value] = _with_static_sizes(result, value.type)
         return [self._values[value] for value in end.operands]
@@ -145,11 +144,6 @@ class _Writer:
         )
 
 
-def _place(op: ir.Operation) -> str:
-    found = re.search(r'"([^"]+)":(\d+):', str(op.location))
-    return f" at {found[1]}:{found[2]}" if found else ""
-
-
 def _with_static_sizes(x: Padded, type_: ir.Type) -> Padded:
     for axis, size in enumerate(type_.shape):
         if not type_.is_dynamic_dim(axis):
@@ -167,12 +161,7 @@ def _fitted(tensors: Sequence[Padded], room: Sequence[Sequence[int]]) -> list[Pa
 
 def _dynamic_axes(like: Sequence[ir.Value]) -> list[tuple[int, int]]:
     """The position and the axis of each size that these values' types leave open."""
-    return [
-        (position, axis)
-        for position, value in enumerate(like)
-        for axis in range(value.type.rank)
-        if value.type.is_dynamic_dim(axis)
-    ]
+    return [(i, axis) for i, value in enumerate(like) for axis in blocks.dynamic_axes(value)]
 
 
 def _flatten(tensors: Sequence[Padded], like: Sequence[ir.Value]) -> list[Tensor]:

@@ -106,7 +106,7 @@ class Shapes:
         """Returns what the block does."""
         for argument, shape in zip(block.arguments, shapes, strict=True):
             self.set_shape(argument, shape)
-        *ops, end = (view.operation for view in block.operations)
+        ops, end = blocks.split(block)
         for op in ops:
             self._infer(op)
         return list(end.operands)

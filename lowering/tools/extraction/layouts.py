@@ -68,7 +68,7 @@ def _order_of(op: ir.Operation, rank: int, orders: Mapping[ir.Value, Order]) -> 
         return _channels_last(rank)
     if op.name in _IN_OWN_ORDER or not op.operands:
         return None
-    composite = op.attributes["name"].value if op.name == kinds.COMPOSITE else ""
+    composite = blocks.name_of(op) if op.name == kinds.COMPOSITE else ""
     if any(kind in composite for kind in _WORK_ON_ROWS):
         return None
     source = op.operands[0]

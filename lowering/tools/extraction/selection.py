@@ -10,7 +10,7 @@ from torch_mlir import ir
 from lowering.errors import ArgumentError
 from lowering.program.source_ops import SourceOp
 from lowering.rewrites.programs import composites_named
-from lowering.stablehlo import kinds
+from lowering.stablehlo import blocks, kinds
 from lowering.tools.extraction.graph import Graph
 
 _NAMES_SUGGESTED = 5
@@ -95,19 +95,19 @@ def of_composite(graph: Graph, entry: object, occurrence: int) -> Cut:
     def uses() -> Iterator[tuple[ir.Operation, ir.Operation]]:
         return ((op, x) for op in graph.ops for x in graph.inside(op) if x.name == kinds.COMPOSITE)
 
-    present = {_composite_name(use) for _, use in uses()}
+    present = {blocks.name_of(use) for _, use in uses()}
     name, names = composites_named(entry, present, "composite")
     if not names:
         raise unknown("composite", "composite", name, present)
     while True:
-        found = [(op, use) for op, use in uses() if _composite_name(use) in names]
+        found = [(op, use) for op, use in uses() if blocks.name_of(use) in names]
         check_occurrence(occurrence, len(found), f"composite '{name}'")
         op, use = found[occurrence]
         if op == use:
             return Cut({op}, list(op.results), is_whole=True)
         if op.name != kinds.COMPOSITE:
             raise _inside_control_flow(graph, "composite", name, op)
-        occurrence -= _composite_name(op) in names
+        occurrence -= blocks.name_of(op) in names
         graph.open({op})
 
 
@@ -204,10 +204,6 @@ def _original(graph: Graph, argument: str, removed: SourceOp) -> str:
         f"argument '{argument}': '{removed.node}' has no value of its own, since export removed "
         f"it or folded it into its reader; name a neighbour, such as {', '.join(map(repr, near))}"
     )
-
-
-def _composite_name(op: ir.Operation) -> str:
-    return str(op.attributes["name"].value)
 
 
 def _inside_control_flow(graph: Graph, argument: str, name: str, op: ir.Operation) -> ArgumentError:

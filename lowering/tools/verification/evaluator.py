@@ -11,36 +11,21 @@ import numpy as np
 import torch
 from torch_mlir import ir
 
-from lowering.errors import CheckError
 from lowering.program.data import ProgramData
-from lowering.stablehlo import blocks, kinds
-from lowering.stablehlo.attributes import DTYPES
+from lowering.stablehlo import attributes, blocks, kinds
 from lowering.stablehlo.bindings import new_context, stablehlo
-from lowering.stablehlo.weights import to_tensor
-from lowering.tools.verification.interpreter import NotInterpreted, typed_results
+from lowering.stablehlo.weights import as_real, to_tensor, typed
+from lowering.tools.verification.control_flow import Values, run_main
+from lowering.tools.verification.interpreter import NotInterpreted
 
 Tensor = torch.Tensor
 
+_NAMED_ALIKE = (
+    *("abs", "add", "subtract", "multiply", "maximum", "minimum", "ceil", "floor"),
+    *("sqrt", "rsqrt", "log", "tan", "tanh", "atan2"),
+)
 _ELEMENTWISE: dict[str, Callable[..., Tensor]] = {
-    **{
-        name: getattr(torch, name)
-        for name in [
-            "abs",
-            "add",
-            "atan2",
-            "ceil",
-            "floor",
-            "log",
-            "maximum",
-            "minimum",
-            "multiply",
-            "rsqrt",
-            "sqrt",
-            "subtract",
-            "tan",
-            "tanh",
-        ]
-    },
+    **{name: getattr(torch, name) for name in _NAMED_ALIKE},
     **{name: getattr(torch, f"bitwise_{name}") for name in ("and", "not", "or", "xor")},
     "cosine": torch.cos,
     "divide": lambda a, b: torch.div(
@@ -73,45 +58,14 @@ _STRUCTURED: dict[str, Callable[..., Tensor]] = {}
 
 def evaluate(program: ProgramData, inputs: Sequence[Tensor]) -> list[Tensor]:
     """`main`'s results. Raises CheckError where compiled code should."""
-    given = [tensor.detach().cpu() for tensor in (*program.weights.values(), *inputs)]
-    arguments = [torch.view_as_real(x.resolve_conj()) if x.is_complex() else x for x in given]
+    arguments = [as_real(tensor).cpu() for tensor in (*program.weights.values(), *inputs)]
     with new_context(), ir.Location.unknown(), torch.no_grad():
-        module = ir.Module.parse(program.checked_text)
-        functions = blocks.functions_of(module)
-        results = _run(functions, functions["main"].regions[0], arguments, {})
-    return typed_results(program, [result.contiguous() for result in results])
+        results = run_main(ir.Module.parse(program.checked_text), arguments, _compute)
+    return typed(program.signature.results, [result.contiguous() for result in results])
 
 
-def _run(
-    functions: dict[str, ir.Operation],
-    region: ir.Region,
-    arguments: Sequence[Tensor],
-    outer: dict[ir.Value, Tensor],
-) -> list[Tensor]:
-    values = outer | dict(zip(region.blocks[0].arguments, arguments, strict=True))
-    *ops, end = (view.operation for view in region.blocks[0].operations)
-    for op in ops:
-        results = operands = [values[operand] for operand in op.operands]
-        if op.name == "stablehlo.composite":
-            body = functions[op.attributes["decomposition"].value]
-            results = _run(functions, body.regions[0], operands, {})
-        elif op.name == "stablehlo.if":
-            results = _run(functions, op.regions[0 if operands[0] else 1], [], values)
-        elif op.name == "stablehlo.while":
-            while _run(functions, op.regions[0], results, values)[0]:
-                results = _run(functions, op.regions[1], results, values)
-        elif kinds.is_check(op):
-            if not operands[0].all():
-                raise CheckError(op.attributes["backend_config"].value)
-            continue
-        else:
-            results = [_apply(op, operands)]
-        values.update(zip(op.results, results, strict=True))
-    return [values[operand] for operand in end.operands]
-
-
-def _apply(op: ir.Operation, operands: list[Tensor]) -> Tensor:
-    name = op.name.removeprefix("stablehlo.")
+def _compute(op: ir.Operation, values: Values) -> list[Tensor]:
+    name, operands = kinds.of(op), [values[operand] for operand in op.operands]
     if name not in _ELEMENTWISE and name not in _STRUCTURED:
         raise NotInterpreted(f"eager cannot stand in for {op.name}")
     try:
@@ -122,7 +76,7 @@ def _apply(op: ir.Operation, operands: list[Tensor]) -> Tensor:
         )
     except (IndexError, NotImplementedError, RuntimeError) as error:
         raise NotInterpreted(f"eager cannot stand in for this {op.name}: {error}") from error
-    return result.to(DTYPES[str(op.result.type.element_type)])
+    return [result.to(attributes.dtype_of(op.result))]
 
 
 def _evaluates(*names: str) -> Callable[[Callable[..., Tensor]], Callable[..., Tensor]]:
@@ -143,7 +97,6 @@ def _shape(op: ir.Operation, operands: Sequence[Tensor]) -> Any:
 
 
 _STRUCTURED |= {
-    "bitcast_convert": lambda op, x: _bitcast(x, op.result.type),
     "concatenate": lambda op, *parts: torch.cat(parts, op.attributes["dimension"].value),
     "constant": lambda op: to_tensor(op.attributes["value"]),
     "convert": lambda op, x: x,
@@ -153,9 +106,10 @@ _STRUCTURED |= {
 }
 
 
-def _bitcast(x: Tensor, type_: ir.Type) -> Tensor:
-    flat = x.contiguous().flatten().view(DTYPES[str(type_.element_type)])
-    return flat.reshape([*x.shape, -1][: type_.rank])
+@_evaluates("bitcast_convert")
+def _bitcast(op: ir.Operation, x: Tensor) -> Tensor:
+    flat = x.contiguous().flatten().view(attributes.dtype_of(op.result))
+    return flat.reshape([*x.shape, -1][: op.result.type.rank])
 
 
 @_evaluates("compare")
@@ -203,13 +157,12 @@ def _padded(x: Tensor, value: Any, lows: Any, highs: Any, gaps: Any) -> Tensor:
 
 @_evaluates("pad", "dynamic_pad")
 def _pad(op: ir.Operation, x: Tensor, value: Tensor, *amounts: Tensor) -> Tensor:
-    names = "edge_padding_low", "edge_padding_high", "interior_padding"
-    return _padded(x, value.item(), *_lists(op, amounts, *names))
+    return _padded(x, value.item(), *_lists(op, amounts, *kinds.PADDING))
 
 
 def _combine(op: ir.Operation, x: Tensor, start: Tensor, axes: Sequence[int]) -> Tensor:
     first, *rest = blocks.operations(op)
-    name = first.name.removeprefix("stablehlo.")
+    name = kinds.of(first)
     if len(rest) != 1 or name not in _REDUCTIONS:
         raise NotImplementedError("it combines elements in a way of its own")
     reduced = functools.reduce(_REDUCTIONS[name], sorted(axes, reverse=True), x)
@@ -223,13 +176,8 @@ def _reduce(op: ir.Operation, x: Tensor, start: Tensor) -> Tensor:
 
 def _window_settings(op: ir.Operation, count: int, *dilations: str) -> list[list[int]]:
     """The low and high padding, the strides, the input's dilations less one, and the window's."""
-    has = op.attributes.__contains__
-    padding = np.array(op.attributes["padding"]).T.tolist() if has("padding") else [[0] * count] * 2
-    strides, spread, gaps = (
-        list(op.attributes[name]) if has(name) else [1] * count
-        for name in ("window_strides", *dilations)
-    )
-    return [*padding, strides, [step - 1 for step in spread], gaps]
+    strides, spread, gaps = (attributes.steps(op, x, count) for x in ("window_strides", *dilations))
+    return [*attributes.padding(op, count), strides, [step - 1 for step in spread], gaps]
 
 
 @_evaluates("reduce_window")

@@ -1,7 +1,6 @@
 """Runs a program on StableHLO's reference interpreter, in a child process that may die."""
 
 import subprocess
-import sys
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,7 +12,8 @@ from lowering.errors import CheckError
 from lowering.program.data import ProgramData
 from lowering.stablehlo import blocks
 from lowering.stablehlo.bindings import new_context
-from lowering.stablehlo.weights import to_attribute, to_tensor
+from lowering.stablehlo.weights import to_attribute, to_tensor, typed
+from lowering.support.children import run_child
 from lowering.tools.verification import stepper
 
 # More than the interpreter manages. It only spares a wait that is sure to be in vain.
@@ -45,37 +45,21 @@ def interpret(
         values = ir.ArrayAttr.get([to_attribute(tensor) for tensor in arguments])
         module.operation.attributes[stepper.ARGUMENTS] = values
         blocks.write_module(module, request)
-        _run_child([sys.executable, "-P", stepper.__file__, str(request), str(answer)], seconds)
+        _run_stepper(request, answer, seconds)
         found = ir.Module.parse(answer.read_bytes()).operation.attributes
         if stepper.FAILED_CHECK in found:
             raise CheckError(found[stepper.FAILED_CHECK].value)
-        return typed_results(program, [to_tensor(value) for value in found[stepper.RESULTS]])
+        return typed(program.signature.results, [to_tensor(x) for x in found[stepper.RESULTS]])
 
 
-def typed_results(program: ProgramData, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-    """`main`'s results, with complex numbers in place of the pairs that stand for them."""
-    return [
-        torch.view_as_complex(tensor) if spec.dtype.is_complex else tensor
-        for spec, tensor in zip(program.signature.results, tensors, strict=True)
-    ]
-
-
-def _run_child(command: list[str], seconds: float) -> None:
+def _run_stepper(request: Path, answer: Path, seconds: float) -> None:
     try:
-        child = subprocess.run(
-            command,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            encoding="utf-8",
-            errors="replace",
-            timeout=seconds,
-        )
+        status, last_words = run_child(stepper.__file__, request, answer, seconds=seconds)
     except subprocess.TimeoutExpired:
         raise NotInterpreted(
             f"the reference interpreter did not finish within its limit of {seconds:g} s"
         ) from None
-    if child.returncode:
-        last_words = child.stderr.strip().rpartition("\n")[2]
+    if status:
         raise NotInterpreted(
-            f"the reference interpreter stopped with status {child.returncode}: {last_words}"
+            f"the reference interpreter stopped with status {status}: {last_words}"
         )

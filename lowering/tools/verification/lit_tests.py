@@ -17,8 +17,7 @@ from lowering.calling.signature import Signature
 from lowering.errors import ArgumentError, FormatError
 from lowering.foreign import read_contents
 from lowering.program.data import ProgramData
-from lowering.rewrites import programs
-from lowering.stablehlo import attributes, blocks
+from lowering.stablehlo import attributes, blocks, printing
 from lowering.stablehlo.bindings import new_context
 from lowering.support import local_paths
 from lowering.support.drafts import replacing_file
@@ -94,14 +93,6 @@ def _read(path: Path, text: str, footer: str) -> tuple[ProgramData, list[torch.T
     count = len(weights) + len(signature.inputs)
     examples, expected = tensors[len(weights) : count], tensors[count:]
     signature.resolve_shapes(examples)
-    program = ProgramData(
-        text=text,
-        checked_text=text,
-        composites=[],
-        weights=weights,
-        signature=signature,
-        example_inputs=examples,
-    )
     with new_context(), ir.Location.unknown():
         module = ir.Module.parse(text)
         main = blocks.functions_of(module)["main"]
@@ -111,4 +102,7 @@ def _read(path: Path, text: str, footer: str) -> tuple[ProgramData, list[torch.T
         types = [attributes.tensor_type(x.shape, x.dtype) for x in typed]
         if [value.type for value in values] != types or len(expected) != len(signature.results):
             raise ValueError("the type of main is not that of the stored tensors")
-        return programs.finish(program, module), expected
+        printing.tidy(module)
+        printed = printing.print_program(module)._asdict()
+    program = ProgramData(**printed, weights=weights, signature=signature, example_inputs=examples)
+    return program, expected
