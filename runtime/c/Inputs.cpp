@@ -6,7 +6,8 @@
 #include <string>
 #include <vector>
 
-/// As in Python, with NaN for an error. lowering/execution/postfix.py names the steps.
+/// As in Python, with NaN for an error. lowering/execution/postfix.py names the
+/// steps.
 static double apply(char step, double a, double b) {
   if (step == '&' || step == '|')
     return std::isnan(a) || (a != 0) == (step == '|') ? a : b;
