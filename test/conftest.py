@@ -11,8 +11,8 @@ from lowering.backends import registry
 from lowering.machine import guard_pages
 from lowering.pipeline import stages
 
-# onnxruntime reads this when it is imported.
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+# onnxruntime and transformers read these when they are imported.
+os.environ["ORT_DISABLE_TELEMETRY"] = os.environ["HF_HUB_OFFLINE"] = "1"
 
 # pytest gives this logger a handler unless it propagates, and torch then prints every graph.
 logging.getLogger("torch.__trace").propagate = True
@@ -46,6 +46,10 @@ def pytest_collection_finish():
     """Scanning the imported libraries for garbage would take a tenth of the suite's time."""
     gc.freeze()
     gc.set_threshold(50_000)
+
+
+def pytest_unconfigure():
+    gc.unfreeze()  # Or IREE's bindings report their objects as leaked.
 
 
 @pytest.fixture(scope="session", autouse=True)

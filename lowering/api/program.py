@@ -138,9 +138,11 @@ def export(
         model: A module in eval mode, a function, an `ExportedProgram` or a `.pt2` file's path.
             Or another producer's StableHLO, as text, bytes or a path: see docs/stablehlo.md.
         args: The arguments of an example call, which a module or a function needs. Their shapes,
-            dtypes and non-tensor values are fixed, except as `dynamic_shapes` says.
+            dtypes and non-tensor values are fixed, except as `dynamic_shapes` says. A mapping,
+            such as a tokenizer's output, holds keywords.
         kwargs: That call's keyword arguments.
         dynamic_shapes: The sizes that may vary, as for `torch.export`: see docs/dynamic-shapes.md.
+            True lets each vary that the model does not fix.
         preserve: The ops, module classes and module paths to keep whole: see docs/preserving.md.
             It replaces the defaults, so `[]` keeps nothing.
 

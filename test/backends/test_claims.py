@@ -82,8 +82,8 @@ def test_a_result_is_never_the_callers_memory():
 @pytest.mark.parametrize(
     ("attempt", "error", "words"),
     [
-        (lambda run: run(target="litert"), lowering.UnsupportedError, "export --target litert"),
-        (lambda run: run(target=Recorder), lowering.ArgumentError, "'iree'.*an instance"),
+        (lambda run: run(target="litert"), lowering.UnsupportedError, "for_target, or"),
+        (lambda run: run(target=object()), lowering.ArgumentError, "'iree'.*lowering.Backend"),
         (lambda run: run(target=Recorder("aten.gelu")), lowering.ArgumentError, "list of lowering"),
         (lambda run: run(target=Recorder(), threads=2), lowering.ArgumentError, "do not apply"),
         (lambda run: run(target=Recorder()).save("x"), lowering.UnsupportedError, "its program"),

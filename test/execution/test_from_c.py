@@ -119,6 +119,7 @@ def test_inputs_have_pythons_order_and_results_the_models_names(tmp_path):
     assert process.stderr.splitlines() == [b"hidden: 3", b"pooled: 3"]
 
 
+@pytest.mark.outside
 @pytest.mark.skipif(not shutil.which("qemu-aarch64"), reason="needs qemu-user")
 @torch.no_grad()
 def test_aarch64_code_matches_eager(tmp_path):

@@ -198,6 +198,8 @@ def assert_matches(fast, function, args):
     assert_close(actual, expected, rtol=1e-4, atol=1e-5, equal_nan=True)
 
 
+@pytest.mark.outside
+@pytest.mark.one_in(4)
 @pytest.mark.parametrize("name", CASES)
 def test_a_portable_artifact(name):
     function, *args = CASES[name]

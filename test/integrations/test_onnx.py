@@ -15,6 +15,7 @@ from torch.utils._pytree import tree_leaves
 import lowering
 
 
+@pytest.mark.outside
 @pytest.mark.one_in(len(CASES) // 2)
 @pytest.mark.parametrize("name", CASES)
 def test_one_model_serves_every_count_and_length(name, tmp_path):

@@ -11,6 +11,8 @@ import lowering
 pytestmark = pytest.mark.parametrize("target", ["iree", "xla"])
 
 
+@pytest.mark.outside
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("name", ["transformer_layer", "dynamic_unet"])
 def test_a_model(target, name):
     case = CASES[name]

@@ -3,7 +3,7 @@
 import pytest
 import torch
 import transformers
-from docs.pages import examples
+from docs.pages import blocks
 from models import architectures, generation
 from torch.export import Dim
 from torch.testing import assert_close
@@ -52,7 +52,7 @@ def test_the_manual_generates_as_eager_does(name):
     model = architectures.build(name, initializer_range=0.5, **settings | FAMILIES[name])
     names = {"torch": torch, "transformers": transformers, "lowering": lowering}
     names |= {"model": model, "prompt": PROMPT}
-    exec(examples("models", "python")[1], names)
+    exec(next(x.text for x in blocks("models") if "class Decoder" in x.text), names)
     expected = generation.generate_eagerly(model, PROMPT, 32)
     assert expected[0, -32:].unique().numel() > 2
     assert_close(torch.cat(names["tokens"], 1), expected)

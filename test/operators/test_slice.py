@@ -27,6 +27,7 @@ def assert_all_pass(groups):
     assert [outcome for outcome, _ in trial.outcomes.values()].count(PASS) >= len(groups) > 0
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_operators_that_the_manual_lists_pass(dtype):
     listed = [name for name in table.passing() if samples.supported(name, [dtype])]

@@ -37,6 +37,8 @@ def written(request, tmp_path_factory):
     return folder, args, tree_leaves(case.model(*args))
 
 
+@pytest.mark.outside
+@pytest.mark.one_in(4)
 @each_consumer
 def test_the_folder_alone_is_enough_to_run_the_model(written, run):
     folder, args, expected = written

@@ -79,13 +79,13 @@ def test_the_hottest_kernel_goes_first(tune, monkeypatch):
 
 
 def test_a_candidate_that_changes_the_result_never_wins(tune, monkeypatch):
-    lower = trials.back_end.lower
+    lower = trials.steps.lower
 
     def spoil(*arguments):
         text = lower(*arguments)
         return text.replace("arith.addf", "arith.subf") if "unroll = 3" in text else text
 
-    monkeypatch.setattr(trials.back_end, "lower", spoil)
+    monkeypatch.setattr(trials.steps, "lower", spoil)
     assert not tune(best_at(3)).schedules
 
 
@@ -185,14 +185,14 @@ def test_no_round_starts_after_the_budget(tune):
 
 
 def test_a_slow_first_build_is_paid_for_once(tune, monkeypatch):
-    build, clock = trials.back_end.build, search.time.monotonic
+    build, clock = trials.steps.build, search.time.monotonic
     delay = []
 
     def slow_when_cold(text):
         delay[:] = [ENDLESS / 2]
         return build(text)
 
-    monkeypatch.setattr(trials.back_end, "build", slow_when_cold)
+    monkeypatch.setattr(trials.steps, "build", slow_when_cold)
     monkeypatch.setattr(search, "time", SimpleNamespace(monotonic=lambda: clock() + sum(delay)))
     assert tune(best_at(4)).candidates > 0
 
@@ -230,6 +230,8 @@ def one_round(monkeypatch):
     )
 
 
+@pytest.mark.outside
+@pytest.mark.one_in(4)
 @pytest.mark.usefixtures("one_round")
 def test_on_a_dask_cluster(program, tmp_path):
     from distributed import Client, LocalCluster

@@ -17,7 +17,8 @@ RUN = """
 import runpy, sys
 sys.path[:0] = [sys.argv[1], sys.argv[2]]
 sys.modules.update(dict.fromkeys(["torch_mlir", "transformers", "bench", "xxhash", "tqdm"]))
-sys.modules["lowering.capture"] = None  # It needs a newer PyTorch than a GPU machine may have.
+# These need a newer PyTorch than a GPU machine may have.
+sys.modules.update(dict.fromkeys(["lowering.capture.patches", "lowering.capture.tracing"]))
 sys.argv = [sys.argv[1] + "/check.py", sys.argv[3]]
 runpy.run_path(sys.argv[0], run_name="__main__")
 """

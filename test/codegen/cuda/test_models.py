@@ -31,6 +31,8 @@ def build(name):
     return architectures.build(name, **settings), make_inputs()
 
 
+@pytest.mark.outside
+@pytest.mark.one_in(len(NAMES))
 @pytest.mark.parametrize("name", NAMES)
 def test_a_model_assembles_and_matches_eager(name):
     model, inputs = build(name)

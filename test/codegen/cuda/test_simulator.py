@@ -183,6 +183,7 @@ def test_calls_from_many_threads_and_after_a_fault():
         assert list(pool.map(run, range(40))) == list(range(3, 43))
 
 
+@pytest.mark.outside
 @pytest.mark.skipif(not shutil.which("qemu-aarch64"), reason="needs qemu-user")
 def test_fibers_keep_their_registers_on_aarch64(tmp_path):
     runtime, program = Path(__file__).parents[3] / "runtime", tmp_path / "fibers"

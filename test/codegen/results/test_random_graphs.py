@@ -14,6 +14,7 @@ from hypothesis import assume, given, note, seed, settings
 from hypothesis import strategies as st
 from random_models import COUNT, build, eagerly, recipes
 from random_steps import MAKERS, SIZES
+from sampling import EVERY_CASE
 from torch.export import Dim
 
 import lowering
@@ -25,10 +26,10 @@ TARGETS = {"host": "cpu", "baseline": lowering.Target(f"{platform.machine()}-lin
 SEEDED_EXAMPLES = {"layers": 7, "indexing": 4, "control": 3}
 
 
-def check(recipe, is_dynamic, guards, target="host", is_preserving=True):
+def check(recipe, is_dynamic, guards, target="host", is_preserving=True, least=0):
     graph, (x, n) = build(recipe)
     note(f"{graph}")
-    shapes = ([Dim.AUTO] * x.dim(), None) if is_dynamic else None
+    shapes = ([Dim.AUTO(min=min(size, least)) for size in x.shape], None) if is_dynamic else None
     preserve = lowering.DEFAULT_PRESERVE if is_preserving else []
     try:
         program = lowering.export(graph, (x, n), dynamic_shapes=shapes, preserve=preserve)
@@ -72,6 +73,8 @@ def resized(graph, program, x, n):
 @pytest.mark.parametrize("family", MAKERS)
 def test_random_graphs_match_eager(family, is_dynamic, pytestconfig):
     count = pytestconfig.getoption("random_graphs")
+    # Small sizes take other paths, and each is traced again.
+    least = 3 if family == "control" and not (count or EVERY_CASE) else 0
 
     @seed(secrets.randbits(64) if count else f"{family} {is_dynamic}")
     @settings(max_examples=count or SEEDED_EXAMPLES[family], deadline=None, database=None)
@@ -82,6 +85,6 @@ def test_random_graphs_match_eager(family, is_dynamic, pytestconfig):
         is_preserving=st.sampled_from([True, True, False]),
     )
     def test(recipe, guards, target, is_preserving):
-        check(recipe, is_dynamic, guards, target, is_preserving)
+        check(recipe, is_dynamic, guards, target, is_preserving, least)
 
     test()

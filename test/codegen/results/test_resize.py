@@ -72,6 +72,7 @@ def geometries(draw, rank, longest):
     return sizes, draw(st.sampled_from([{"scale_factor": scales}] * 2 + [by_size, recomputed]))
 
 
+@pytest.mark.one_in(3)
 @pytest.mark.parametrize(
     ("rank", "dtype", "longest"),
     [
@@ -99,6 +100,7 @@ def test_antialiasing_one_column_filters_it():
     torch.testing.assert_close(fast(x), F.interpolate(x.mT, size=(1, 3), **how).mT)
 
 
+@pytest.mark.one_in(4)
 @pytest.mark.parametrize("dtype", [torch.float32, torch.uint8])
 @pytest.mark.parametrize("memory_format", [torch.contiguous_format, torch.channels_last])
 def test_large_images_in_both_memory_formats(dtype, memory_format):
@@ -121,6 +123,7 @@ def test_a_nan_spreads_as_far_as_in_eager():
     check(x, [how | {"size": (7, 23)} for how in variants(2, torch.float32)])
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("dtype", [torch.float32, torch.uint8])
 def test_sizes_known_only_at_run_time(dtype):
     hows = variants(2, dtype)

@@ -4,10 +4,10 @@ import pytest
 import sympy
 import torch
 from extract_models import ResNet, Transformer, assert_close, ids, image, observe, program_of
-from lowering.tools.extraction.arithmetic import floor_divide, substitute
 from torch.export import Dim
 
 import lowering
+from lowering.stablehlo.inference.arithmetic import floor_divide, substitute
 
 
 @pytest.mark.parametrize(
