@@ -6,7 +6,6 @@ from models import architectures
 import lowering
 
 
-@pytest.mark.one_in(3)
 @pytest.mark.parametrize("name", architectures.COMMON)
 def test_architecture_matches_eager(name):
     architectures.check(name)
