@@ -1,13 +1,5 @@
 cmake_minimum_required(VERSION 3.24)
 
-# conda-forge's MLIR needs a newer libstdc++ than most systems have, so it comes with a compiler.
-set(LOWERING_CONDA_PREFIX "${CMAKE_CURRENT_SOURCE_DIR}/.toolchain")
-if(EXISTS "${LOWERING_CONDA_PREFIX}/bin/clang++" AND NOT MLIR_DIR)
-  set(CMAKE_C_COMPILER "${LOWERING_CONDA_PREFIX}/bin/clang" CACHE FILEPATH "C compiler")
-  set(CMAKE_CXX_COMPILER "${LOWERING_CONDA_PREFIX}/bin/clang++" CACHE FILEPATH "C++ compiler")
-  set(LOWERING_USES_CONDA ON CACHE INTERNAL "")
-endif()
-
 project(lowering LANGUAGES C CXX)
 
 set(CMAKE_CXX_STANDARD 17)
@@ -19,11 +11,6 @@ if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
 endif()
 
-if(LOWERING_USES_CONDA)
-  list(PREPEND CMAKE_PREFIX_PATH "${LOWERING_CONDA_PREFIX}")
-  # CMake leaves out of the run path what it takes for the compiler's own folders.
-  list(APPEND CMAKE_INSTALL_RPATH "${LOWERING_CONDA_PREFIX}/lib")
-endif()
 # MLIR's version file accepts only an equal minor version, so the major one is checked here.
 find_package(MLIR CONFIG QUIET HINTS /usr/lib/llvm-22)
 if(NOT MLIR_FOUND OR NOT LLVM_VERSION_MAJOR EQUAL 22)
@@ -32,7 +19,7 @@ if(NOT MLIR_FOUND OR NOT LLVM_VERSION_MAJOR EQUAL 22)
   message(FATAL_ERROR
     "MLIR 22 was not found. On Debian, install it with\n"
     "  sudo apt-get install libmlir-22-dev mlir-22-tools llvm-22-dev llvm-22-tools lld-22\n"
-    "Elsewhere, run `./dev setup` in a checkout, or set MLIR_DIR to your own build.")
+    "Elsewhere, set MLIR_DIR to your own build.")
 endif()
 message(STATUS "Using MLIR ${LLVM_PACKAGE_VERSION} from ${MLIR_DIR}")
 

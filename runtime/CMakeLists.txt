@@ -37,11 +37,5 @@ if(SKBUILD)
     python/Module.cpp)
   target_link_libraries(_runtime PRIVATE lowering-cuda lowering-runtime lowering-simulator)
   set_target_properties(_runtime PROPERTIES CXX_VISIBILITY_PRESET hidden)
-  if(LOWERING_USES_CONDA)
-    # The interpreter may have loaded the system's older libstdc++ already.
-    target_link_options(_runtime PRIVATE -static-libstdc++ LINKER:--exclude-libs,ALL)
-    # Debian's pyconfig.h includes a header from outside conda's sysroot.
-    target_compile_options(_runtime PRIVATE -idirafter/usr/include)
-  endif()
   install(TARGETS _runtime LIBRARY DESTINATION lowering)
 endif()
