@@ -33,6 +33,8 @@ class InputLayout:
     # Of the inputs at these positions, those that must be this very tensor, and the others.
     same_as: Sequence[int] = ()
     apart_from: Sequence[int] = ()
+    # If set, the call's dicts need the example's order of keys, and these keywords this one.
+    keyword_order: list[str] | None = None
     cause: str = _SEEN_BY_OPS
 
     def check(self, tensors: Sequence[Tensor], names: Sequence[str]) -> None:

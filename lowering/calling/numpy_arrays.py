@@ -35,7 +35,9 @@ def as_tensor(
     """An array on the same memory where that can be. What is no tensor stays as it is."""
     if not (hasattr(value, "__dlpack__") or isinstance(value, np.generic)):
         return value
-    if is_written and not (isinstance(value, np.ndarray) and _is_plain(value)):
+    if is_written and not (
+        isinstance(value, np.ndarray) and value.flags.writeable and _is_plain(value)
+    ):
         raise ArgumentError(
             f"argument '{name}': the model writes to it, so it must be a plain, writable NumPy "
             "array, or a torch tensor if the model runs with torch"
@@ -48,7 +50,13 @@ def as_tensor(
 
 def plain(value: Any) -> np.ndarray:
     array = np.asarray(value) if is_array(value) else np.from_dlpack(value)
-    return array if _is_plain(array) else np.array(array, array.dtype.newbyteorder("="), order="C")
+    if not _is_plain(array):
+        return np.array(array, array.dtype.newbyteorder("="), order="K")
+    return array if array.flags.writeable else _writable(array)
+
+
+def needs_copy(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and not _is_plain(value)
 
 
 def is_array(value: Any) -> bool:
@@ -56,10 +64,9 @@ def is_array(value: Any) -> bool:
 
 
 def _is_plain(array: np.ndarray) -> bool:
-    """Whether a torch tensor could be like it. None is read-only, or has negative strides."""
+    """Whether a torch tensor could be like it. None has negative strides, for one."""
     return bool(
-        array.flags.writeable
-        and array.flags.aligned
+        array.flags.aligned
         and array.dtype.isnative
         and all(stride >= 0 and stride % (array.itemsize or 1) == 0 for stride in array.strides)
     )
@@ -85,6 +92,10 @@ def from_bytes(data: np.ndarray, dtype: str, shape: Sequence[int]) -> np.ndarray
 def from_capsule(capsule: Any) -> np.ndarray:
     """NumPy takes the memory for read-only, since this form of DLPack does not say."""
     producer: Any = SimpleNamespace(__dlpack__=lambda **_: capsule)
-    array = np.from_dlpack(producer)
+    return _writable(np.from_dlpack(producer))
+
+
+def _writable(array: np.ndarray) -> np.ndarray:
+    """The same memory, as DLPack and torch need it even to read."""
     writable = array.__array_interface__ | {"data": (array.ctypes.data, False)}
-    return np.asarray(SimpleNamespace(__array_interface__=writable, owner=array))
+    return np.asarray(SimpleNamespace(__array_interface__=writable, owner=array)).view(array.dtype)

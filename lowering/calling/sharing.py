@@ -1,5 +1,6 @@
 """Which inputs of a model that writes to them may share memory, and which must."""
 
+import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -22,7 +23,10 @@ class Sharing:
     # Groups of inputs that the graph treats as one memory, each with its `placement`.
     ties: Sequence[tuple[Sequence[int], Any]] = ()
 
-    def check(self, tensors: Sequence[Tensor], names: Sequence[str]) -> None:
+    def check(
+        self, tensors: Sequence[Tensor], names: Sequence[str], copied: Mapping[int, np.ndarray]
+    ) -> None:
+        """`copied` has the caller's own array for each of `tensors` that is a copy."""
         for index in self.first_writes:
             if _repeats_elements(tensors[index]):
                 raise ArgumentError(
@@ -36,7 +40,12 @@ class Sharing:
                     "them to share memory as they did in the example, since the model writes to "
                     "it; compile with separate tensors for this call"
                 )
-        for a, b in self.conflicts(tensors):
+        through_copies = [
+            (a, b)
+            for a, b in itertools.product(self.first_writes, copied)
+            if self._is_seen(a, b) and np.shares_memory(_addresses(tensors[a]), copied[b])
+        ]
+        for a, b in (*self.conflicts(tensors), *through_copies):
             if not any(a in group and b in group for group, _ in self.ties):
                 raise ArgumentError(
                     f"arguments '{names[a]}' and '{names[b]}' share memory, and the model uses "
@@ -48,11 +57,13 @@ class Sharing:
         """Each (a, b) where a write to a would be seen through b."""
         for pair in neighbours(tensors):
             for a, b in (pair, pair[::-1]):
-                is_seen = a in self.first_writes and (
-                    b in self.first_writes or self.last_reads[b] > self.first_writes[a]
-                )
-                if is_seen and _overlap(tensors[a], tensors[b]):
+                if self._is_seen(a, b) and _overlap(tensors[a], tensors[b]):
                     yield a, b
+
+    def _is_seen(self, a: int, b: int) -> bool:
+        return a in self.first_writes and (
+            b in self.first_writes or self.last_reads[b] > self.first_writes[a]
+        )
 
     def to_json(self) -> dict[str, Any]:
         return {

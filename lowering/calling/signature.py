@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
-from lowering.calling import argument_edits, frameworks, structure
+from lowering.calling import argument_edits, frameworks, numpy_arrays, structure
 from lowering.calling.frameworks import Device, DType, Tensor
 from lowering.calling.input_layout import InputLayout
 from lowering.calling.sharing import Sharing
@@ -140,8 +140,11 @@ class Signature:
             for leaf in structure.leaves(bound[name], spec, name)
         ]
         tensors: list[Tensor] = []
+        copied = {}
         for (name, value), leaf in zip(given, self.input_leaves, strict=True):
             if leaf.kind == "tensor":
+                if self.sharing and numpy_arrays.needs_copy(value):
+                    copied[len(tensors)] = value
                 tensors.append(framework.as_tensor(value, name, len(tensors) in self.written))
             elif leaf.kind == "number":
                 tensors.append(framework.from_number(_as_int(name, value), device=device))
@@ -153,10 +156,12 @@ class Signature:
             self._check_dynamic_sizes([tensor.shape for tensor in tensors])
         for layout in self.layouts:
             layout.check(tensors, [spec.name for spec in self.inputs])
+            if layout.keyword_order is not None:
+                self._check_key_order(bound, layout.keyword_order)
         for edit in self.edits:
             edit.check(bound, self.arguments)
         if self.sharing:
-            self.sharing.check(tensors, [spec.name for spec in self.inputs])
+            self.sharing.check(tensors, [spec.name for spec in self.inputs], copied)
         return tensors
 
     def unflatten(self, tensors: Sequence[Tensor]) -> Any:
@@ -265,6 +270,17 @@ class Signature:
                 )
             bound[name] = self.defaults[name]
         return bound
+
+    def _check_key_order(self, bound: Mapping[str, Any], keywords: list[str]) -> None:
+        orders = [("the keywords", keywords, [name for name in bound if name in keywords])]
+        for name, spec in self.arguments.items():
+            orders += structure.key_orders(bound[name], spec, name)
+        for what, expected, found in orders:
+            if found != expected:
+                raise ArgumentError(
+                    f"expected {what} in the order {expected}, got {found}; the model goes through "
+                    "a dict in its order, so keep that of the example"
+                )
 
     def _describe_arguments(self) -> str:
         count = len(self.arguments)

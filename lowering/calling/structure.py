@@ -111,6 +111,15 @@ def leaves(
         yield from leaves(child, child_spec, name + step, is_leaf)
 
 
+def key_orders(value: Any, spec: Structure, name: str) -> Iterator[tuple[str, Any, Any]]:
+    """Words for each dict in `value`, the keys that `spec` lists, and its own."""
+    if spec.kind in (dict, collections.OrderedDict):
+        yield f"the keys of '{name}'", list(spec.context), list(value)
+    children = spec.split(value, name) if spec.children else ()
+    for step, child, child_spec in zip(_steps(spec), children, spec.children, strict=True):
+        yield from key_orders(child, child_spec, name + step)
+
+
 def leaf_names(spec: Structure, name: str, *, by_field: bool = False) -> list[str]:
     """`by_field` names the children of a named tuple or the like, which otherwise have numbers."""
     if spec.is_leaf:

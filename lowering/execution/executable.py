@@ -102,6 +102,8 @@ class Executable(ABC):
                 f"the state_dict lacks {', '.join(missing[:_NAMES_LISTED])}{more}; every weight is "
                 "needed, named as in Program.weights, since only their prepared form is held"
             )
+        for name in weights.keys() & {*(spec.name for spec in specs), *self.state}:
+            weights[name] = self._framework.as_tensor(weights[name], name, False)
         for spec in specs:
             self._check_weight(spec.name, spec.dtype, spec.shape, weights[spec.name])
         state = {name: weights[name] for name in self.state if name in weights}

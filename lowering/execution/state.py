@@ -54,7 +54,13 @@ class State(Mapping[str, Tensor]):
             like = self._initial[name]
             framework, is_float = frameworks.of(like), "float" in str(like.dtype)
             is_number = type(value) is int or (type(value) is float and is_float)
-            tensors[name] = framework.from_number(value, dtype=like.dtype) if is_number else value
+            try:
+                value = framework.from_number(value, dtype=like.dtype) if is_number else value
+            except (OverflowError, RuntimeError, ValueError) as error:
+                raise ArgumentError(
+                    f"'{name}' is {like.dtype}, which cannot hold {value}"
+                ) from error
+            tensors[name] = framework.as_tensor(value, name, False)
             check_weight(name, str(like.dtype), like.shape, tensors[name], framework, like.device)
         copies = self._copy(tensors)
         with self._lock:

@@ -20,10 +20,6 @@ class Source:
 
     def __post_init__(self) -> None:
         args, kwargs = as_call(self.model, self.args, self.kwargs)
-        if isinstance(kwargs, Mapping) and (signature := _signature_of(self.model)):
-            # `main` and `model.h` then take the inputs in the order of the model's parameters.
-            named = {name: kwargs[name] for name in signature.parameters if name in kwargs}
-            kwargs = {**named, **kwargs}
         object.__setattr__(self, "args", args)
         object.__setattr__(self, "kwargs", kwargs)
         if self.dynamic_shapes is False:
@@ -31,6 +27,15 @@ class Source:
 
 
 def as_call(model: Any, args: Any, kwargs: Any) -> tuple[Any, Any]:
+    """Keywords get the order of the model's parameters, which `main`, `model.h` and ONNX follow."""
+    args, kwargs = _unpacked(model, args, kwargs)
+    if isinstance(kwargs, Mapping) and (signature := _signature_of(model)):
+        named = {name: kwargs[name] for name in signature.parameters if name in kwargs}
+        kwargs = {**named, **kwargs}
+    return args, kwargs
+
+
+def _unpacked(model: Any, args: Any, kwargs: Any) -> tuple[Any, Any]:
     """A mapping in place of `args`, such as a tokenizer's output, holds keywords."""
     if not (isinstance(args, Mapping) and isinstance(kwargs, Mapping | None)):
         return args, kwargs

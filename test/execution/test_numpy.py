@@ -200,3 +200,53 @@ def test_what_needs_torch_says_so(reopen, tmp_path):
         reopen(for_gpu)
     with pytest.raises(lowering.ArgumentError, match="expected 'torch' or 'numpy'"):
         lowering.load(tmp_path, framework="np")
+
+
+def read_only(array):
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+@pytest.mark.parametrize("framework", ["numpy", "torch"])
+def test_any_view_of_a_written_array_is_seen_to_share_its_memory(framework, tmp_path):
+    def model(x, y):
+        x.add_(1)
+        return y * 1
+
+    lowering.compile(model, (torch.zeros(3), torch.zeros(3))).save(tmp_path)
+    fast = lowering.load(tmp_path, framework=framework)
+    for view in (read_only, np.flip, lambda x: np.broadcast_to(x[:1], 3), lambda x: x.view(">f")):
+        x, apart = np.zeros(3, "f"), view(np.arange(3, dtype="f"))
+        with pytest.raises(lowering.ArgumentError, match="share memory"):
+            fast(x, view(x))
+        np.testing.assert_array_equal(fast(x, apart), apart)
+
+
+def test_a_read_only_or_swapped_array_keeps_its_layout(reopen):
+    def model(x):
+        return x.as_strided((2, 2), (1, 2)) + 0
+
+    x = torch.arange(12.0).view(3, 4).T
+    for_rows, for_columns = (reopen(lowering.compile(model, (y,))) for y in (x.contiguous(), x))
+    for array in (read_only(x.numpy()), x.numpy().astype(">f")):
+        np.testing.assert_array_equal(for_columns(array), model(x))
+        with pytest.raises(lowering.ArgumentError, match="memory order"):
+            for_rows(array)
+
+
+def test_state_and_weights_take_what_a_call_takes(reopen):
+    class Counter(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.count, self.scale = nn.Buffer(torch.tensor(0)), nn.Buffer(torch.ones(2))
+
+        def forward(self, x):
+            return x * self.scale + self.count.add_(1)
+
+    fast = reopen(lowering.compile(Counter().eval(), (torch.ones(2),)))
+    fast.update_weights({"scale": np.array([2, 3], ">f")})
+    fast.state.update({"count": fast.state["count"] + 10})
+    np.testing.assert_array_equal(fast(np.ones(2, "f")), [13, 14])
+    with pytest.raises(lowering.ArgumentError, match="cannot hold"):
+        fast.state.update({"count": 2**70})

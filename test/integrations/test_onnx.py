@@ -59,3 +59,10 @@ def test_a_branch_on_a_size_is_refused():
 
     with pytest.raises(lowering.UnsupportedError, match=r"\.py:\d+ .* where x.shape\[0\] == 1"):
         lowering.to_onnx(model, (torch.ones(3),), dynamic_shapes=({0: torch.export.Dim("n")},))
+
+
+def test_inputs_come_in_the_order_of_the_parameters():
+    keywords = {"b": torch.ones(1, 3), "a": torch.ones(1, 3)}
+    with pytest.warns(UserWarning, match="keeps a size fixed if it is 0 or 1"):
+        converted = lowering.to_onnx(lambda a, b: a - b, keywords, dynamic_shapes=True)
+    assert [x.name for x in converted.model.graph.inputs] == ["a", "b"]

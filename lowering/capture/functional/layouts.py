@@ -17,6 +17,7 @@ from lowering.capture.graphs import editing, nearest
 from lowering.capture.graphs.memory import memories, user_inputs, written_by
 from lowering.capture.graphs.nodes import named_arguments
 from lowering.capture.tracing.assumptions import ASSUMED, Identity
+from lowering.capture.tracing.key_order import KeyOrder
 from lowering.errors import UnsupportedError
 from lowering.program.origin import Origin
 
@@ -97,6 +98,9 @@ def _asked(program: ExportedProgram, inputs: list[fx.Node]) -> Iterator[InputLay
                 sides = (fact.same_as, fact.apart_from)
                 same, apart = ([inputs.index(leaves[x]) for x in side] for side in sides)
                 yield replace(layout, same_as=same, apart_from=apart)
+            elif isinstance(fact, KeyOrder):
+                if position == 0:
+                    yield replace(layout, keyword_order=fact.keywords)
             elif fact.subject in PROPERTIES:
                 yield replace(layout, properties={fact.subject: PROPERTIES[fact.subject](fake)})
             else:

@@ -22,11 +22,13 @@ from lowering.capture.objects.assignments import Assignments
 from lowering.capture.python_state import agreement, exports, readings
 from lowering.capture.python_state.calls import Calls
 from lowering.capture.python_state.plan import Plan
+from lowering.capture.tracing import key_order
+from lowering.capture.tracing.key_order import KeyOrder, Shuffle
 from lowering.capture.tracing.questions import ASKED, Question, Questions
 from lowering.errors import Error, ExportError
 from lowering.program.origin import is_user_file
 
-ASSUMED = "lowering_assumed"  # On an input: a list of `Question` and `Identity`.
+ASSUMED = "lowering_assumed"  # On an input: a list of `Question`, `Identity` and `KeyOrder`.
 _MOST_FLIPPED = 3  # Each further site would double the number of traces.
 _VARIABLES = ("LOAD_FAST", "LOAD_DEREF", "LOAD_ATTR", "BINARY_SUBSCR", "BINARY_OP")
 
@@ -67,14 +69,21 @@ class _Tracer:
         self._model, self._export = model, export
         self.leaves = pytree.tree_leaves(example)
 
-    def trace(self, plan: Plan, twins: Twins, flipped: Collection[Any] = ()) -> _Trace:
+    def trace(
+        self,
+        plan: Plan,
+        twins: Twins,
+        flipped: Collection[Any] = (),
+        shuffle: Shuffle | None = None,
+    ) -> _Trace:
         questions = Questions(flipped)
 
         def prepare(arguments: Any) -> Any:
             leaves, structure = pytree.tree_flatten(arguments)
             questions.note_inputs(leaves)
             joined = [leaves[twins.get(index, index)] for index in range(len(leaves))]
-            return structure.unflatten(joined) if twins else arguments
+            arguments = structure.unflatten(joined) if twins else arguments
+            return key_order.shuffled(arguments, shuffle) if shuffle else arguments
 
         with questions.noted():
             found = exports.settled(self._model, self.leaves, self._export, prepare, plan)
@@ -82,11 +91,16 @@ class _Tracer:
         return _Trace(*found, questions)
 
     def alike(
-        self, known: _Trace, plan: Plan, twins: Twins, flipped: Collection[Any] = ()
+        self,
+        known: _Trace,
+        plan: Plan,
+        twins: Twins,
+        flipped: Collection[Any] = (),
+        shuffle: Shuffle | None = None,
     ) -> _Trace | None:
         """The other trace, if it computes the same."""
         try:
-            other = self.trace(plan.copy(), twins, flipped)
+            other = self.trace(plan.copy(), twins, flipped, shuffle)
         except Error:
             return None
         return other if other.digest(twins) == known.digest(twins) else None
@@ -112,6 +126,9 @@ def settled(
     for question in _binding(tracer, found, plan, twins):
         for leaf in question.leaves:
             _assume(found.inputs[leaf], dataclasses.replace(question, leaves=set()))
+    if not all(tracer.alike(found, plan, twins, (), x) for x in key_order.shuffles(model, example)):
+        for node in found.inputs:
+            _assume(node, KeyOrder(key_order.gathered_keywords(model, example)))
     agreement.note(plan, found.program, found.calls.seen.paths)
     return found.program, found.calls.seen
 
@@ -126,7 +143,7 @@ def _refuse_readings(tracer: _Tracer, found: _Trace, plan: Plan) -> None:
             )
 
 
-def _assume(node: fx.Node, fact: Question | Identity) -> None:
+def _assume(node: fx.Node, fact: Question | Identity | KeyOrder) -> None:
     node.meta[ASSUMED] = [*node.meta.get(ASSUMED, ()), fact]
 
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import torch
+from torch.utils._pytree import tree_leaves
 
 from lowering.capture.composites import markers
 from lowering.capture.graphs import editing
@@ -15,6 +16,7 @@ from lowering.errors import ToolError, UnsupportedError
 from lowering.loops.op import LOOP_FOR
 from lowering.program.source import as_call
 from lowering.support.imports import large_imports
+from lowering.support.notices import warn
 
 if TYPE_CHECKING:
     from torch.onnx import ONNXProgram
@@ -40,9 +42,12 @@ def to_onnx(
     with large_imports():
         from lowering.integrations.onnx.loops import write_loop
 
+    args, kwargs = as_call(model, args, kwargs)
+    sizes = {n for x in tree_leaves((args, kwargs)) if torch.is_tensor(x) for n in x.shape}
+    if dynamic_shapes is True and sizes & {0, 1}:
+        warn("the ONNX file keeps a size fixed if it is 0 or 1 in the example; give 2 or more")
     with quietly():
         model = opened(model)
-        args, kwargs = as_call(model, args, kwargs)
         if dynamic_shapes is True and declared.read(model, args, kwargs, True):
             example = tuple(args or ()), dict(kwargs or {})
             dynamic_shapes = declared.spelt_out(as_module(model), example, True)

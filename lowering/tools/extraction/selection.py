@@ -208,7 +208,13 @@ def _original(graph: Graph, argument: str, removed: SourceOp) -> str:
 
 def _inside_control_flow(graph: Graph, argument: str, name: str, op: ir.Operation) -> ArgumentError:
     assert op.name in kinds.CONTROL_FLOW
-    node = next(x.node for x in graph.program.source_ops if x.node in graph.holds[op])
+    source = next(x for x in graph.program.source_ops if x.node in graph.holds[op])
+    if op.name == "stablehlo.if" and source.op != "higher_order.cond":
+        return ArgumentError(
+            f"argument '{argument}': '{name}' lies inside a branch, since the model takes another "
+            "way at some sizes or in some calls; specialize the program, or narrow its ranges"
+        )
+    node = source.node
     return ArgumentError(
         f"argument '{argument}': '{name}' lies inside the loop or branch '{node}', which can only "
         f"be extracted whole; give outputs=['{node}'], or export its body as a model"

@@ -97,3 +97,16 @@ def test_division_keeps_its_value():
         size = floor_divide(floor_divide(scale * n + shift, first) + 1, second)
         for value in range(30):
             assert substitute(size, {n: value}) == ((scale * value + shift) // first + 1) // second
+
+
+def test_a_module_inside_a_branch_on_sizes_is_refused_with_the_way_out():
+    class Last(torch.nn.Module):
+        def forward(self, x):
+            return x.sin() if x.shape[0] > 3 else x.cos()
+
+    model = torch.nn.Sequential(torch.nn.ReLU(), Last()).eval()
+    program = lowering.export(model, (torch.ones(5),), dynamic_shapes=True)
+    with pytest.raises(lowering.ArgumentError, match="specialize the program, or narrow"):
+        lowering.extract(program, module="1")
+    part = lowering.extract(program.specialize([(5,)]), module="1")
+    assert_close(lowering.compile(part)(torch.ones(5)), torch.ones(5).sin())
