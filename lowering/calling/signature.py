@@ -85,6 +85,7 @@ class Signature:
     # Why a guard, a part of one, or the end of a range such as `s0 >= 1` must hold.
     reasons: Mapping[str, str] = dataclasses.field(default_factory=dict)
     edits: tuple[argument_edits.Edit, ...] = ()
+    finite_weights: tuple[str, ...] = ()  # Those that must hold no infinity and no NaN.
     framework: str = "torch"  # Whose tensors and dtypes these are. It is not saved.
 
     @classmethod
@@ -353,6 +354,7 @@ class Signature:
             ],
             "reasons": dict(self.reasons),
             "edits": [dataclasses.asdict(edit) for edit in self.edits],
+            "finite_weights": list(self.finite_weights),
         }
 
     @classmethod
@@ -378,6 +380,7 @@ class Signature:
                 layouts=tuple(InputLayout(**layout) for layout in data["layouts"]),
                 reasons=dict(data.get("reasons", {})),
                 edits=tuple(argument_edits.Edit(**edit) for edit in data.get("edits", ())),
+                finite_weights=tuple(data.get("finite_weights", ())),
                 framework=framework,
             )
             for name in signature.returned_caches:

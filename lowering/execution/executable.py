@@ -1,5 +1,6 @@
 """A compiled model that is called like the original, whichever back end runs it."""
 
+import math
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -106,6 +107,12 @@ class Executable(ABC):
             weights[name] = self._framework.as_tensor(weights[name], name, False)
         for spec in specs:
             self._check_weight(spec.name, spec.dtype, spec.shape, weights[spec.name])
+            is_restricted = spec.name in self.signature.finite_weights
+            if is_restricted and not (abs(weights[spec.name]) < math.inf).all():
+                raise ArgumentError(
+                    f"weight '{spec.name}' holds an infinity or a NaN, which would spoil a whole "
+                    "output channel of a transposed convolution; make it finite"
+                )
         state = {name: weights[name] for name in self.state if name in weights}
         for name, value in state.items():
             like = self.state[name]

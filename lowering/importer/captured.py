@@ -48,8 +48,9 @@ class Captured:
         }
         self._decompositions = decompositions(keep=RULES)
         self.program = decompose(edited, self._decompositions, {*filter(selection.names, RULES)})
-        finite_weights.check(self.program)
-        self.interface = interface.extract(self.program, written)
+        found = self.interface = interface.extract(self.program, written)
+        fixed = {name: x for name, x in found.weights.items() if name not in found.state}
+        self._finite_weights = finite_weights.require(self.program.graph_module, fixed)
 
     def with_opaque(self, more: Mapping[str, str]) -> "Captured":
         return Captured(self._traced, self._selection, {**self.opaque, **more}, self._prefix)
@@ -57,7 +58,9 @@ class Captured:
     def signature(self) -> Signature:
         """Without ranges and guards."""
         return dataclasses.replace(
-            interface.describe(self._traced, self.interface), layouts=self.layouts
+            interface.describe(self._traced, self.interface),
+            layouts=self.layouts,
+            finite_weights=self._finite_weights,
         )
 
     def preserved(self) -> set[fx.Node]:

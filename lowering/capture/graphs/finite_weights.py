@@ -1,25 +1,60 @@
-"""Refuses the infinities and NaNs in weights that would spread further than they do in eager."""
+"""Refuses the infinities and NaNs in weights that would spread further than they do in eager.
+
+StableHLO's transposed convolution multiplies the zeros between its input's pixels too.
+"""
+
+import math
+from collections.abc import Mapping
+from typing import Any
 
 import torch
-from torch.export import ExportedProgram
+from torch import fx
 
-from lowering.capture.graphs import editing, memory
+from lowering.capture.graphs import editing
 from lowering.capture.graphs.nodes import named_arguments
 from lowering.errors import UnsupportedError
 from lowering.program.origin import Origin
 
-_CONVOLUTIONS = (torch.ops.aten.convolution, torch.ops.aten._convolution)
+aten = torch.ops.aten
+
+_CONVOLUTIONS = (aten.convolution, aten._convolution)
+_FAULT = "holds an infinity or a NaN, which would spoil its whole output channel; make it finite"
 
 
-def check(program: ExportedProgram) -> None:
-    """StableHLO's transposed convolution multiplies the zeros between its input's pixels too."""
-    for weight, spec, tensor in memory.weights(program):
-        for node in (x for x in weight.users if editing.packet(x) in _CONVOLUTIONS):
-            given = named_arguments(node)
-            is_transposed = given.get("transposed") and given["weight"] is weight
-            if is_transposed and not tensor.isfinite().all():
-                origin = Origin.of(node)
-                raise UnsupportedError(
-                    f"{origin.op}{origin.place}: '{spec.target}' holds an infinity or a NaN, "
-                    "which would spoil its whole output channel; make the weight finite"
-                )
+def require(module: fx.GraphModule, weights: Mapping[str, torch.Tensor]) -> tuple[str, ...]:
+    """Gives those of `weights`, the first placeholders, that must stay finite.
+
+    Any other kernel is checked in each call, which on a GPU has to wait for the answer.
+    """
+    names = dict(zip(module.graph.find_nodes(op="placeholder"), weights, strict=False))
+    required = set()
+    for node in list(editing.all_nodes(module)):
+        given = named_arguments(node) if editing.packet(node) in _CONVOLUTIONS else {}
+        if not given.get("transposed"):
+            continue
+        if (name := names.get(given["weight"])) is None:
+            _check_in_call(node, given["weight"])
+        elif weights[name].isfinite().all():
+            required.add(name)
+        else:
+            origin = Origin.of(node)
+            raise UnsupportedError(f"{origin.op}{origin.place}: '{name}' {_FAULT}")
+    return tuple(sorted(required))
+
+
+def _check_in_call(convolution: fx.Node, kernel: fx.Node) -> None:
+    if not kernel.meta["val"].dtype.to_real().is_floating_point:
+        return
+    steps: list[tuple[Any, ...]] = [
+        (aten.abs.default,),
+        (aten.lt.Scalar, math.inf),
+        (aten.all.default,),
+        (aten._assert_async.msg, f"the weight {_FAULT}"),
+    ]
+    last = kernel
+    for target, *args in steps:
+        fake = target(last.meta["val"], *args)
+        with convolution.graph.inserting_before(convolution):
+            last = convolution.graph.call_function(target, (last, *args))
+        last.meta["val"] = fake
+        Origin.of(convolution).stamp(last, convolution)

@@ -87,6 +87,7 @@ def join(parts: Sequence[Part], declared: Declared, reasons: Mapping[Any, str]) 
         state=tuple(state.values()),
         sharing=_sharing([part.signature.sharing for part in parts]),
         layouts=tuple({repr(x): x for part in parts for x in part.signature.layouts}.values()),
+        finite_weights=tuple(sorted({x for part in parts for x in part.signature.finite_weights})),
     ).with_named_outputs()
     main = Main(arguments, cases, {**whole.ranges, **{s: ranges[s] for s in ints}}, guards.on_ints)
     causes = {

@@ -16,7 +16,16 @@ from lowering.capture.sizes.coverage import Path
 
 NUMBER_DTYPES = {bool: torch.bool, int: torch.int64, float: torch.float64}
 # What `join` works out for itself. The parts must agree on the rest of their signatures.
-_JOINED = {"inputs", "outputs", "output_leaves", "written", "state", "sharing", "layouts"}
+_JOINED = {
+    "inputs",
+    "outputs",
+    "output_leaves",
+    "written",
+    "state",
+    "sharing",
+    "layouts",
+    "finite_weights",
+}
 
 
 @dataclass(frozen=True)
