@@ -82,7 +82,11 @@ def test_a_result_is_never_the_callers_memory():
 @pytest.mark.parametrize(
     ("attempt", "error", "words"),
     [
-        (lambda run: run(target="litert"), lowering.UnsupportedError, "for_target, or"),
+        (
+            lambda run: run(target="litert"),
+            lowering.UnsupportedError,
+            "for_target, or `lowering export` with --target and --portable",
+        ),
         (lambda run: run(target=object()), lowering.ArgumentError, "'iree'.*lowering.Backend"),
         (lambda run: run(target=Recorder("aten.gelu")), lowering.ArgumentError, "list of lowering"),
         (lambda run: run(target=Recorder(), threads=2), lowering.ArgumentError, "do not apply"),

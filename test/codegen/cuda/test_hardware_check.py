@@ -14,11 +14,14 @@ from bench.gpu import build
 
 # Without `site`, the checkout's own package is not found.
 RUN = """
-import runpy, sys
+import pkgutil, runpy, sys
 sys.path[:0] = [sys.argv[1], sys.argv[2]]
 sys.modules.update(dict.fromkeys(["torch_mlir", "transformers", "bench", "xxhash", "tqdm"]))
-# These need a newer PyTorch than a GPU machine may have.
-sys.modules.update(dict.fromkeys(["lowering.capture.patches", "lowering.capture.tracing"]))
+# Capture needs a newer PyTorch than a GPU machine may have, but for the ops that it declares.
+needed = {"lowering.capture": "composites", "lowering.capture.composites": "marker_ops"}
+for package, kept in needed.items():
+    parts = pkgutil.iter_modules([f"{sys.argv[1]}/{package.replace('.', '/')}"])
+    sys.modules.update({f"{package}.{x.name}": None for x in parts if x.name != kept})
 sys.argv = [sys.argv[1] + "/check.py", sys.argv[3]]
 runpy.run_path(sys.argv[0], run_name="__main__")
 """
