@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from lowering.calling.frameworks import dtype_name
 from lowering.calling.signature import Signature
 from lowering.errors import ArgumentError, FormatError
 from lowering.support.drafts import replacing_file
@@ -46,7 +47,7 @@ def describe(tensor: torch.Tensor) -> str:
     first = tensor.flatten()[:_VALUES_SHOWN].tolist()
     values = [f"{value:.6g}" if isinstance(value, float) else str(value) for value in first]
     values += ["..."] * (tensor.numel() > _VALUES_SHOWN)
-    dtype = str(tensor.dtype).removeprefix("torch.")
+    dtype = dtype_name(tensor.dtype)
     return f"{dtype}{list(tensor.shape)} = [{', '.join(values)}]"
 
 

@@ -9,6 +9,8 @@ from typing import Any
 
 import torch
 
+from lowering.calling.frameworks import dtype_name
+
 OPERAND_NAMES = "operand_names"
 # Arguments of ATen ops that do not change the values of a result.
 NO_MEANING = ("cudnn_enable", "cudnn_enabled", "device", "layout", "memory_format", "pin_memory")
@@ -50,7 +52,7 @@ def plain(value: Any) -> Any:
     if isinstance(value, str):
         return value.encode().decode()
     if isinstance(value, torch.dtype):
-        return str(value).removeprefix("torch.")
+        return dtype_name(value)
     if isinstance(value, numbers.Integral):
         if not -(2**63) <= int(value) < 2**63:
             raise ValueError(f"{value} does not fit in 64 bits")

@@ -13,6 +13,7 @@ from lowering.backends import uses
 from lowering.backends.interface import BackendCore, Claim, Use
 from lowering.backends.native import NativeBackend
 from lowering.backends.registry import find_backend
+from lowering.calling.frameworks import dtype_name
 from lowering.errors import ArgumentError, CheckError, Error
 from lowering.pipeline.driver import compile
 from lowering.program.data import ProgramData
@@ -165,7 +166,7 @@ def _inputs(example: Sequence[torch.Tensor]) -> Iterator[tuple[str, list[torch.T
 
 
 def _describe(use: Use) -> str:
-    operands = (f"{str(x.dtype).removeprefix('torch.')}{list(x.shape)}" for x in use.operands)
+    operands = (f"{dtype_name(x.dtype)}{list(x.shape)}" for x in use.operands)
     settings = (f"{key}={value!r}" for key, value in use.attributes.items())
     return f"{use.name}({', '.join([*operands, *settings])})"
 

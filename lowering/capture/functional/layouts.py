@@ -278,7 +278,7 @@ def _is_fresh(node: fx.Node) -> bool:
 
 
 def _lay_out(node: fx.Node, order: list[int]) -> None:
-    users, origin, last = list(node.users), Origin.of(node), node
+    users, last = list(node.users), node
     steps: list[tuple[Any, tuple[Any, ...], dict[str, Any]]] = [
         (aten.permute.default, (order,), {}),
         (aten.clone.default, (), {"memory_format": torch.contiguous_format}),
@@ -286,10 +286,7 @@ def _lay_out(node: fx.Node, order: list[int]) -> None:
     ]
     # Functionalization allows a write through `as_strided` only where that views no other view.
     for target, args, kwargs in steps[1:2] if order == sorted(order) else steps:
-        fake = target(last.meta["val"], *args, **kwargs)
         with node.graph.inserting_after(last):
-            last = node.graph.call_function(target, (last, *args), kwargs)
-        last.meta["val"] = fake
-        origin.stamp(last, node)
+            last = editing.add_call(node, target, last, *args, **kwargs)
     for user in users:
         user.replace_input_with(node, last)

@@ -177,6 +177,14 @@ def separate_operands(node: fx.Node) -> None:
     node.args = fx.map_arg(node.args, distinct)
 
 
+def add_call(beside: fx.Node, target: Any, operand: fx.Node, *args: Any, **kwargs: Any) -> fx.Node:
+    """A call at the graph's insertion point, with its fake value and the origin of `beside`."""
+    node = beside.graph.call_function(target, (operand, *args), kwargs)
+    node.meta["val"] = target(operand.meta["val"], *args, **kwargs)
+    Origin.of(beside).stamp(node, like=beside)
+    return node
+
+
 def finish_editing(program: ExportedProgram) -> None:
     """Brings the signature and the generated code up to date with the graph."""
     results: Any = program.graph.output_node().args[0]

@@ -3,9 +3,9 @@
 StableHLO's transposed convolution multiplies the zeros between its input's pixels too.
 """
 
+import functools
 import math
 from collections.abc import Mapping
-from typing import Any
 
 import torch
 from torch import fx
@@ -45,16 +45,7 @@ def require(module: fx.GraphModule, weights: Mapping[str, torch.Tensor]) -> tupl
 def _check_in_call(convolution: fx.Node, kernel: fx.Node) -> None:
     if not kernel.meta["val"].dtype.to_real().is_floating_point:
         return
-    steps: list[tuple[Any, ...]] = [
-        (aten.abs.default,),
-        (aten.lt.Scalar, math.inf),
-        (aten.all.default,),
-        (aten._assert_async.msg, f"the weight {_FAULT}"),
-    ]
-    last = kernel
-    for target, *args in steps:
-        fake = target(last.meta["val"], *args)
-        with convolution.graph.inserting_before(convolution):
-            last = convolution.graph.call_function(target, (last, *args))
-        last.meta["val"] = fake
-        Origin.of(convolution).stamp(last, convolution)
+    call = functools.partial(editing.add_call, convolution)
+    with convolution.graph.inserting_before(convolution):
+        is_finite = call(aten.lt.Scalar, call(aten.abs.default, kernel), math.inf)
+        call(aten._assert_async.msg, call(aten.all.default, is_finite), f"the weight {_FAULT}")

@@ -10,6 +10,7 @@ from torch import fx
 from torch.utils._sympy.interp import sympy_interp
 from torch.utils._sympy.reference import PythonReferenceAnalysis
 
+from lowering.calling.frameworks import dtype_name
 from lowering.capture.python_state import recipes
 
 CALL = "lowering_call"  # On each traced node: the index of its call, or None in a condition.
@@ -42,7 +43,7 @@ class Variables:
     def declare(self, path: str, dtype: torch.dtype, shape: tuple[int, ...]) -> str:
         name = path
         if path in self._taken or self.types.get(path, (dtype, shape)) != (dtype, shape):
-            name = f"{path}:{str(dtype).removeprefix('torch.')}{list(shape)}"
+            name = f"{path}:{dtype_name(dtype)}{list(shape)}"
         self.types[name] = dtype, shape
         return name
 

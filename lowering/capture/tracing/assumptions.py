@@ -127,8 +127,9 @@ def settled(
         for leaf in question.leaves:
             _assume(found.inputs[leaf], dataclasses.replace(question, leaves=set()))
     if not all(tracer.alike(found, plan, twins, (), x) for x in key_order.shuffles(model, example)):
+        order = KeyOrder(key_order.gathered_keywords(model, example))
         for node in found.inputs:
-            _assume(node, KeyOrder(key_order.gathered_keywords(model, example)))
+            _assume(node, order)
     agreement.note(plan, found.program, found.calls.seen.paths)
     return found.program, found.calls.seen
 

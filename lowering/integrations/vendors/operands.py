@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from lowering.backends.interface import Use
+from lowering.calling.frameworks import dtype_name
 from lowering.integrations.vendors.profile import require
 
 
@@ -17,7 +18,7 @@ def shape_of(use: Use, name: str) -> Any:
 def require_dtype(use: Use, *dtypes: torch.dtype) -> None:
     """Every float operand must have the result's dtype, which is one of these."""
     floats = {x.dtype for x in (*use.operands, *use.results) if x.dtype != torch.bool}
-    names = " or ".join(str(dtype).removeprefix("torch.") for dtype in dtypes)
+    names = " or ".join(dtype_name(dtype) for dtype in dtypes)
     require(len(floats) == 1 and floats <= set(dtypes), f"the vendor's op computes in {names}")
 
 

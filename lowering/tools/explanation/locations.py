@@ -8,7 +8,7 @@ from torch_mlir import ir
 
 from lowering.codegen.toolchain import run_tool
 from lowering.errors import ToolError
-from lowering.stablehlo import blocks, printing
+from lowering.stablehlo import blocks, kinds, printing
 from lowering.stablehlo.bindings import new_context
 
 _DECLINED = "lowering.declined"
@@ -63,7 +63,7 @@ def read_stablehlo(text: str) -> tuple[list[str], dict[str, Counter[str]]]:
                     # Inlining and specializing copy a shared body, and one copy is counted.
                     copy = name, op.location
                     if first_copies.setdefault(mark.node, copy) == copy:
-                        counts[mark.node][op.name.removeprefix("stablehlo.")] += 1
+                        counts[mark.node][kinds.of(op)] += 1
         arguments = blocks.entry_block(functions["main"]).arguments
         return [argument.location.name_str for argument in arguments], counts
 

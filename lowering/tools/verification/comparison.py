@@ -6,6 +6,8 @@ from typing import Any
 
 import torch
 
+from lowering.calling.frameworks import dtype_name
+
 # For a value that depends on nothing coarser than this dtype. Integers must be equal.
 TOLERANCES = {
     torch.float64: 1e-9,
@@ -84,7 +86,7 @@ def _scale(sizes: torch.Tensor) -> float:
 
 def _type_of(value: Any) -> str:
     if isinstance(value, torch.Tensor):
-        return f"{str(value.dtype).removeprefix('torch.')}{list(value.shape)}"
+        return f"{dtype_name(value.dtype)}{list(value.shape)}"
     return f"a Python {type(value).__name__}"
 
 

@@ -8,6 +8,7 @@ This file is also the child process, `stepper.py REQUEST ANSWER`. It imports not
 torch, which would take longer than most runs do.
 """
 
+import functools
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -26,7 +27,7 @@ ARGUMENTS, RESULTS, FAILED_CHECK = "lowering.arguments", "lowering.results", "lo
 _MAKE_STATIC = "builtin.module(stablehlo-refine-shapes,func.func(stablehlo-canonicalize-dynamism))"
 
 
-def _compute(op: ir.Operation, values: Values) -> list[ir.Attribute]:
+def _compute(make_static: PassManager, op: ir.Operation, values: Values) -> list[ir.Attribute]:
     if kinds.of(op) == "constant":
         return [op.attributes["value"]]
     size_operands = kinds.size_operands(op)
@@ -36,7 +37,7 @@ def _compute(op: ir.Operation, values: Values) -> list[ir.Attribute]:
         operands[0] = _zeros_in_place_of(operands[0])
     module = _isolate(op, [x.type for x in operands], values)
     if size_operands or not blocks.is_static(op.results):
-        PassManager.parse(_MAKE_STATIC).run(module.operation)
+        make_static.run(module.operation)
     types = [value.type for value in blocks.returned(module.body.operations[0])]
     if all(0 in type_.shape for type_ in types):
         return [ir.Attribute.parse(f"dense<> : {type_}") for type_ in types]
@@ -68,8 +69,9 @@ def _isolate(op: ir.Operation, types: Sequence[ir.Type], values: Values) -> ir.M
 def _serve(paths: Sequence[Path]) -> None:
     with new_context(), ir.Location.unknown():
         request, answer = ir.Module.parse(paths[0].read_bytes()), ir.Module.create()
+        compute = functools.partial(_compute, PassManager.parse(_MAKE_STATIC))
         try:
-            results = run_main(request, list(request.operation.attributes[ARGUMENTS]), _compute)
+            results = run_main(request, list(request.operation.attributes[ARGUMENTS]), compute)
             answer.operation.attributes[RESULTS] = ir.ArrayAttr.get(results)
         except CheckError as failure:
             answer.operation.attributes[FAILED_CHECK] = ir.StringAttr.get(str(failure))
