@@ -111,13 +111,9 @@ class Signature:
         leaves += [name for part in assigned for name in structure.leaf_names(part, "assigned")]
         pairs = zip(leaves, self.output_leaves, strict=True)
         names = [name + end for name, leaf in pairs for end in _ENDINGS.get(leaf.kind, ())]
-        taken = {spec.name for spec in self.results[len(self.outputs) :]}
-        outputs = []
-        for spec, name in zip(self.outputs, names, strict=True):
-            while name in taken:
-                name += "_"
-            taken.add(name)
-            outputs.append(dataclasses.replace(spec, name=name))
+        taken = [spec.name for spec in self.results[len(self.outputs) :]]
+        named = zip(self.outputs, structure.distinct(names, taken), strict=True)
+        outputs = [dataclasses.replace(spec, name=name) for spec, name in named]
         return dataclasses.replace(self, outputs=tuple(outputs))
 
     @property

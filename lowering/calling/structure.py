@@ -5,7 +5,7 @@ the class of one, a plain container stands in for it.
 """
 
 import collections
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from types import SimpleNamespace
 from typing import Any
@@ -134,6 +134,17 @@ def result_names(spec: Structure) -> list[str]:
         return leaf_names(spec, "output", by_field=True)
     pairs = zip(spec.keys, spec.children, strict=True)
     return [name for key, child in pairs for name in leaf_names(child, key, by_field=True)]
+
+
+def distinct(names: Iterable[str], taken: Iterable[str] = ()) -> list[str]:
+    """Each name, with "_" added while it is taken or an earlier one has it."""
+    used, found = set(taken), []
+    for name in names:
+        while name in used:
+            name += "_"
+        used.add(name)
+        found.append(name)
+    return found
 
 
 def _steps(spec: Structure, by_field: bool = False) -> list[str]:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from torch_mlir import ir
 
 from lowering.calling.signature import Signature, TensorSpec
+from lowering.calling.structure import distinct
 from lowering.program.data import ProgramData
 from lowering.program.source_ops import SourceOp
 from lowering.rewrites import programs
@@ -26,7 +27,7 @@ class Subprogram:
         self._graph, self._cut = graph, cut
         self._closure = Closure(graph, cut)
         self.inputs = self._closure.inputs
-        self._names = _distinct([graph.name_of(value) for value in self.inputs])
+        self._names = distinct(map(graph.name_of, self.inputs))
 
     def program(self) -> ProgramData:
         graph, closure = self._graph, self._closure
@@ -125,12 +126,3 @@ class _Writer:
     def _at_edge(self, value: ir.Value, copy: ir.Value) -> ir.Value:
         order = self._graph.order_at_edge(value) if self._graph.is_data(value) else None
         return layouts.pin(copy, order, self._builder.state.end) if order else copy
-
-
-def _distinct(names: Sequence[str]) -> list[str]:
-    taken: list[str] = []
-    for name in names:
-        while name in taken:
-            name += "_"
-        taken.append(name)
-    return taken
