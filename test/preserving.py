@@ -20,7 +20,7 @@ def bodies(program, name):
     return str(program).count(f"func.func private @{name}.impl")
 
 
-def checked(model, args, *other_args, exported=None, compiled=False, **options):
+def checked(model, args, *other_args, exported=None, compiled=False, tolerance=None, **options):
     """The program, which must export without a warning."""
     with warnings.catch_warnings():
         warnings.simplefilter("error", UserWarning)
@@ -29,7 +29,12 @@ def checked(model, args, *other_args, exported=None, compiled=False, **options):
     fast = lowering.compile(program) if compiled else None
     for inputs in (args, *other_args):
         expected = model(*inputs)
-        torch.testing.assert_close(interpret(program, *inputs), expected, equal_nan=True)
+        limits = {"equal_nan": True, "rtol": tolerance, "atol": tolerance}
+        torch.testing.assert_close(interpret(program, *inputs), expected, **limits)
         if fast:
-            torch.testing.assert_close(fast(*inputs), expected, equal_nan=True)
+            torch.testing.assert_close(fast(*inputs), expected, **limits)
     return program
+
+
+def checked_exactly(model, *calls, **options):
+    return checked(model, *calls, compiled=True, tolerance=0, **options)

@@ -1,6 +1,7 @@
 """Writes a whole op as a composite whose body is its rule, or as a custom call if it has none."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -10,8 +11,8 @@ from torch import fx
 from torch_mlir import ir
 
 from lowering.capture.composites.op_spans import attribute_of
-from lowering.capture.graphs.nodes import named_arguments
 from lowering.importer.bodies import Bodies, Body
+from lowering.importer.rules.block_quantization import limits
 from lowering.importer.rules.resize import is_channels_last_nearest
 from lowering.program import contract
 from lowering.stablehlo import attributes
@@ -44,11 +45,29 @@ def _normalize_rms_norm(call: Call, arguments: Arguments) -> Arguments:
     return {**arguments, "eps": default if arguments["eps"] is None else arguments["eps"]}
 
 
+def _normalize_limits(dtype: str, call: Call, arguments: Arguments) -> Arguments:
+    low, high = limits(arguments[dtype], arguments["quant_min"], arguments["quant_max"])
+    return {**arguments, "quant_min": low, "quant_max": high}
+
+
+def _normalize_choice(call: Call, arguments: Arguments) -> Arguments:
+    default = torch.finfo(arguments["input"].dtype).smallest_normal
+    return {
+        **_normalize_limits("target_dtype", call, arguments),
+        "eps": default if arguments["eps"] is None else arguments["eps"],
+        "scale_dtype": call.results[0].dtype,
+        "zero_point_dtype": call.results[1].dtype,
+    }
+
+
 # These spare a consumer the choices that PyTorch's schemas leave open.
 _NORMALIZERS: dict[str, Callable[[Call, Arguments], Arguments]] = {
     "aten.softmax.int": _normalize_softmax,
     "aten.log_softmax.int": _normalize_softmax,
     "aten.rms_norm.default": _normalize_rms_norm,
+    "torchao.choose_qparams_affine.default": _normalize_choice,
+    "torchao.quantize_affine.default": functools.partial(_normalize_limits, "output_dtype"),
+    "torchao.dequantize_affine.default": functools.partial(_normalize_limits, "input_dtype"),
 }
 
 
@@ -115,7 +134,6 @@ def _split(
 ) -> tuple[list[tuple[str, Tensor]], list[tuple[str, Any]], Arguments]:
     """The tensors and the run-time numbers, each under its argument's name, and the attributes."""
     tensors, numbers, settings = [], [], {}
-    spelt = named_arguments(node)
     for name, value in arguments.items():
         items = value if isinstance(value, list) else [value]
         if any(isinstance(item, Tensor) for item in items):
@@ -124,9 +142,7 @@ def _split(
         elif any(isinstance(item, sympy.Basic) for item in items):
             numbers += [(name, item) for item in items]
         elif value is not None:
-            # torch-mlir has turned a dtype into a number.
-            is_dtype = isinstance(spelt[name], torch.dtype)
-            settings.update(attribute_of(node.target, name, spelt[name] if is_dtype else value))
+            settings.update(attribute_of(node.target, name, value))
     return tensors, numbers, settings
 
 

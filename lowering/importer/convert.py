@@ -15,6 +15,7 @@ from lowering.capture.composites import markers
 from lowering.capture.composites.custom_ops import is_custom
 from lowering.capture.composites.markers import Span
 from lowering.capture.composites.outcomes import Provenance
+from lowering.capture.graphs.nodes import named_arguments
 from lowering.errors import UnsupportedError
 from lowering.importer import limits, problems
 from lowering.importer.bodies import Bodies
@@ -272,7 +273,7 @@ class _Converter:
         limits.check_results(call)
         if isinstance(node.target, torch._ops.HigherOrderOperator):
             return self._lower_higher_order(call, node)
-        operands = self._scopes.local(operands)
+        operands = _with_dtypes(node, self._scopes.local(operands))
         if name not in RULES:
             self.provenance.custom_calls.add(origin.node)
             return write_custom_call(call, node, operands)
@@ -335,6 +336,12 @@ class _Converter:
             self._scopes.leave()
             raise
         return self._scopes.close(results, results)
+
+
+def _with_dtypes(node: fx.Node, operands: list[Any]) -> list[Any]:
+    """torch-mlir has turned each dtype into a number."""
+    pairs = zip(named_arguments(node).values(), operands, strict=True)
+    return [spelt if isinstance(spelt, torch.dtype) else operand for spelt, operand in pairs]
 
 
 def _is_value(fake: Any) -> bool:

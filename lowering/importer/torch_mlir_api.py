@@ -103,6 +103,8 @@ class _NodeImporter(fx_importer.GraphNodeImporter):
     def _import_argument(self, loc: ir.Location, arg: Any, expected_jit_type: Any = None) -> Any:
         if isinstance(arg, torch.dtype) and arg.is_complex:
             arg = _COMPLEX_CODES[arg]
+        elif isinstance(arg, torch.dtype) and arg not in fx_importer.TORCH_DTYPE_TO_INT:
+            arg = str(arg)  # Such as int4, which only names a range.
         if not isinstance(arg, complex):
             return super()._import_argument(loc, arg, expected_jit_type)
         return ir.Operation.create(

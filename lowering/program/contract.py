@@ -17,7 +17,7 @@ NO_MEANING = ("cudnn_enable", "cudnn_enabled", "device", "layout", "memory_forma
 
 _NAME = re.compile(r"[a-zA-Z][a-zA-Z0-9_]*(\.[a-zA-Z0-9_$]+)+")
 # A back end replaces these by its kernels, whatever their bodies do.
-_RESERVED = ("aten", "lowering", "quantized_decomposed")
+_RESERVED = ("aten", "lowering", "quantized_decomposed", "torchao")
 
 
 def fault_in_name(name: object) -> str | None:

@@ -1,5 +1,6 @@
 """Where in the user's model a graph node came from."""
 
+import importlib.util
 import os
 import re
 import traceback
@@ -15,6 +16,9 @@ _TRACER_FRAME = 'File "<string>", line 1, in <lambda>'
 _TORCH = os.path.dirname(torch.__file__) + os.sep
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
+# torchao's tensors run its code inside ATen ops, so it counts as part of PyTorch. It is optional.
+_TORCHAO = getattr(importlib.util.find_spec("torchao"), "submodule_search_locations", None) or ()
+_LIBRARIES = (_TORCH, _PACKAGE, *(folder + os.sep for folder in _TORCHAO))
 _PROVENANCE = ("nn_module_stack", "stack_trace", "torch_fn")
 KEY = "lowering_origin"
 
@@ -26,7 +30,7 @@ def is_generated(path: str) -> bool:
 def is_user_file(path: str) -> bool:
     if path.startswith(_STANDARD_LIBRARY) and "-packages" + os.sep not in path:
         return False
-    return not (is_generated(path) or path.startswith((_TORCH, _PACKAGE, "<frozen ", "<string>")))
+    return not (is_generated(path) or path.startswith((*_LIBRARIES, "<frozen ", "<string>")))
 
 
 def current_place() -> str:

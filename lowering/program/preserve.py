@@ -57,6 +57,16 @@ _OPS = (
     "quantized_decomposed.dequantize_per_tensor.tensor",
     "quantized_decomposed.quantize_per_channel.default",
     "quantized_decomposed.dequantize_per_channel.default",
+    "quantized_decomposed.choose_qparams.tensor",
+    "quantized_decomposed.choose_qparams_symmetric.tensor",
+    "quantized_decomposed.choose_qparams_per_token_asymmetric.default",
+    "quantized_decomposed.quantize_per_token.default",
+    "quantized_decomposed.dequantize_per_token.default",
+    "quantized_decomposed.quantize_per_channel_group.default",
+    "quantized_decomposed.dequantize_per_channel_group.default",
+    "torchao.choose_qparams_affine.default",
+    "torchao.quantize_affine.default",
+    "torchao.dequantize_affine.default",
 )
 
 _RECURRENT = tuple(

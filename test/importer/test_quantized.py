@@ -4,13 +4,10 @@ import pytest
 import torch
 import torch.ao.quantization.fx._decomposed
 import torch.nn.functional as F
-from preserving import checked, names, ramp
+from preserving import checked, checked_exactly, names, ramp
+from quantized_models import with_pt2e
 from torch import nn
 from torch.export import Dim
-from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
-from torchao.quantization.pt2e.quantizer import x86_inductor_quantizer as x86
-
-from lowering import DEFAULT_PRESERVE
 
 Q = torch.ops.quantized_decomposed
 
@@ -50,19 +47,14 @@ def test_halves_round_to_even_and_the_ends_saturate(dtype, real):
     scales, zeros = torch.tensor([0.5, 0.1, 0.3], dtype=real), torch.tensor([0, 9, 40])
     args = (ramp(40, 3) / 4 - 10, scales, zeros)
     program = checked(model, args, compiled=real == torch.float32)
-    assert sorted(names(program)) == sorted(op for op in DEFAULT_PRESERVE if "quantize" in op)
+    assert len(set(names(program))) == 6
 
 
 def test_a_converted_model_runs_from_int8_weights():
     torch.manual_seed(0)
     layers = nn.Conv2d(3, 4, 3), nn.ReLU(), nn.Upsample(scale_factor=2), nn.Conv2d(4, 2, 1)
     x, shapes = torch.randn(2, 3, 6, 6), ({0: Dim.AUTO},)
-    graph = torch.export.export(nn.Sequential(*layers).eval(), (x,), dynamic_shapes=shapes).module()
-    quantizer = x86.X86InductorQuantizer()
-    quantizer.set_global(x86.get_default_x86_inductor_quantization_config())
-    prepared = prepare_pt2e(graph, quantizer)
-    prepared(x)
-    model = convert_pt2e(prepared)
+    model = with_pt2e(nn.Sequential(*layers), (x,), dynamic_shapes=shapes)
 
     program = checked(model, (x,), (torch.randn(3, 3, 6, 6),), dynamic_shapes=shapes, compiled=True)
     assert set(names(program)) == {
@@ -72,3 +64,36 @@ def test_a_converted_model_runs_from_int8_weights():
         "aten.upsample_nearest2d.vec",
     }
     assert [w.dtype for w in program.weights.values() if w.dim() == 4] == [torch.int8] * 2
+
+
+@pytest.mark.parametrize(
+    ("quantizer", "is_dynamic"), [("x86", True), ("xnnpack", False), ("xnnpack", True)]
+)
+def test_other_quantizers_and_dynamic_scales(quantizer, is_dynamic):
+    torch.manual_seed(0)
+    layers = nn.Sequential(nn.Linear(16, 8), nn.ReLU(), nn.Linear(8, 3))
+    x, shapes = torch.randn(4, 16), ({0: Dim.AUTO},)
+    model = with_pt2e(layers, (x,), quantizer, dynamic_shapes=shapes, is_dynamic=is_dynamic)
+    program = checked(model, (x,), (torch.rand(7, 16) * 20,), dynamic_shapes=shapes, compiled=True)
+    assert ("quantized_decomposed.choose_qparams.tensor" in names(program)) == is_dynamic
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
+def test_chosen_scales_tokens_and_groups_match_to_the_bit(dtype):
+    def model(x):
+        results = []
+        for choose in (Q.choose_qparams.tensor, Q.choose_qparams_symmetric.tensor):
+            results += [*choose(x, 0, 255, 2**-12, torch.uint8), *choose(x, -8, 7, 0.1, torch.int8)]
+        scales, zeros = Q.choose_qparams_per_token_asymmetric(x, torch.int8)
+        for given in ((scales, zeros), (scales.to(dtype), zeros.to(torch.int8))):
+            how = (*given, -128, 127, torch.int8)
+            steps = Q.quantize_per_token(x, *how)
+            results += [*given, steps, Q.dequantize_per_token(steps, *how, dtype)]
+        how = (scales.view(-1, 2).float(), zeros.view(-1, 2), -8, 7, torch.int8, 32)
+        steps = Q.quantize_per_channel_group(x.view(-1, 64), *how)
+        no_zeros = Q.dequantize_per_channel_group(steps, how[0], None, *how[2:], dtype)
+        return [*results, steps, no_zeros, Q.dequantize_per_channel_group(steps, *how, dtype)]
+
+    x = torch.randn(16, 32, generator=torch.Generator().manual_seed(0)).to(dtype)
+    program = checked_exactly(model, (x,), (x.abs() * 30,), (-x.abs(),), (x * 0,))
+    assert len(set(names(program))) == 7

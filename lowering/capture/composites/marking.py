@@ -21,8 +21,8 @@ def composite(name: str, version: int = 1) -> Callable[[_T], _T]:
     Tensor arguments become operands, and others attributes. Eager is as before.
 
     Args:
-        name: Two or more words joined by dots, outside the namespaces `aten`, `lowering` and
-            `quantized_decomposed`.
+        name: Two or more words joined by dots, outside the namespaces `aten`, `lowering`,
+            `quantized_decomposed` and `torchao`.
         version: The composite's version, which a back end's `Claim` matches.
 
     Example:

@@ -45,6 +45,7 @@ _CHOOSE_ONLY_A_LAYOUT = frozenset(
     select_scatter slice_scatter stack tensordot to transpose unflatten unsqueeze upsample_bicubic2d
     upsample_bilinear2d upsample_linear1d upsample_nearest1d upsample_nearest2d upsample_nearest3d
     upsample_trilinear3d view view_as zeros_like
+    choose_qparams_affine dequantize_affine quantize_affine
     """.split()  # noqa: SIM905
 )
 _FEW_VALUES = 8
@@ -99,7 +100,7 @@ class _Asker:
         self.is_about_storage |= infers_shape and op is torch.ops.aten.as_strided.default
         self.is_in_slice |= op is torch.ops.aten.slice.Tensor
         # A slice's length is its own matter, whichever op takes it.
-        if op.namespace == "aten" and not self.is_in_slice:
+        if op.namespace in ("aten", "torchao") and not self.is_in_slice:
             self.chooses_only_a_layout |= op.overloadpacket.__name__ in _CHOOSE_ONLY_A_LAYOUT
             self.chooses_only_a_layout |= infers_shape and _has_an_operands_shape(op)
         self.op, self.infers_shape = op, self.infers_shape or infers_shape

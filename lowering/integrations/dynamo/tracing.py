@@ -22,7 +22,7 @@ from lowering.integrations.dynamo.survey import (
 )
 
 _SOURCE_KEY = "lowering_dynamo_node"
-_LIBRARIES = ("aten", "prims", "quantized_decomposed")
+_LIBRARIES = ("aten", "prims", "quantized_decomposed", "torchao")
 
 
 def weight_name(index: int) -> str:
