@@ -4,8 +4,10 @@ An engine's `build` writes files, and its `load` opens them in another process, 
 of a loaded model can be measured apart from its compiler's. Each imports its library on first use.
 """
 
+import dataclasses
 import functools
 import os
+import shutil
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,7 +18,7 @@ from unittest import mock
 import torch
 from torch import nn
 
-from bench.measure import THREADS
+from bench.measure import THREADS, median_ms
 
 Inputs = tuple[torch.Tensor, ...]
 Call = Callable[[], Any]  # Returns a tensor or an array.
@@ -42,6 +44,8 @@ class Saved:
     library: str
     build: Callable[[nn.Module, Inputs, Path], None]
     load: Callable[[Inputs, Path], Call]
+    takes_float32: bool = False  # Whether it starts from the float32 model in any precision.
+    remark: Callable[[], str] = str  # What a reader of its times should know.
 
 
 def turn_off_telemetry() -> None:
@@ -83,28 +87,55 @@ def _build_onnx(model: nn.Module, inputs: Inputs, folder: Path) -> None:
     torch.onnx.export(model, inputs, folder / "model.onnx", dynamo=True, verbose=False)
 
 
-def _load_onnxruntime(inputs: Inputs, folder: Path) -> Call:
+def _build_qdq(
+    load: Callable[[Inputs, Path], Call], model: nn.Module, inputs: Inputs, folder: Path
+) -> None:
+    """Keeps the quantized form that this engine runs faster."""
+    from bench import qdq
+
+    _build_onnx(model, inputs, folder)
+    path = folder / "model.onnx"
+
+    def time_form(form: Path) -> float:
+        shutil.copyfile(form, path)
+        return median_ms(load(inputs, folder))
+
+    shutil.copyfile(min(qdq.write_forms(path, [x.numpy() for x in inputs]), key=time_form), path)
+
+
+def _load_onnxruntime(inputs: Inputs, folder: Path, disabled: tuple[str, ...] = ()) -> Call:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = THREADS
-    session = onnxruntime.InferenceSession(folder / "model.onnx", options, ["CPUExecutionProvider"])
+    session = onnxruntime.InferenceSession(
+        folder / "model.onnx", options, ["CPUExecutionProvider"], disabled_optimizers=disabled
+    )
     feed = {spec.name: x.numpy() for spec, x in zip(session.get_inputs(), inputs, strict=True)}
     return lambda: session.run(None, feed)[0]
 
 
-def _load_openvino(inputs: Inputs, folder: Path) -> Call:
+def _load_openvino(inputs: Inputs, folder: Path, precision: str = "f32") -> Call:
     import openvino
 
     settings = {
         "INFERENCE_NUM_THREADS": THREADS,
-        "INFERENCE_PRECISION_HINT": "f32",
+        "INFERENCE_PRECISION_HINT": precision,
         "PERFORMANCE_HINT": "LATENCY",
     }
     compiled = openvino.Core().compile_model(folder / "model.onnx", "CPU", settings)
     request, arrays = compiled.create_infer_request(), [x.numpy() for x in inputs]
     # Sharing spares it both copies, though its next call then overwrites the result.
     return lambda: request.infer(arrays, share_inputs=True, share_outputs=True)[0]
+
+
+def _note_fallback(precision: str) -> str:
+    import openvino
+
+    capabilities = openvino.Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+    if {"bf16": "BF16", "f16": "FP16"}[precision] in capabilities:
+        return ""
+    return f"OpenVINO falls back from {precision} to f32 on this CPU."
 
 
 ENGINES: dict[str, Live | Saved] = {
@@ -120,3 +151,30 @@ ENGINES: dict[str, Live | Saved] = {
     "onnxruntime": Saved("ONNX Runtime", "onnxruntime", _build_onnx, _load_onnxruntime),
     "openvino": Saved("OpenVINO", "openvino", _build_onnx, _load_openvino),
 }
+
+
+def engines_for(precision: str) -> dict[str, Live | Saved]:
+    """Those that compete in a precision of `precisions`, or in float32 if that is ""."""
+    if not precision:
+        return ENGINES
+    chosen = {name: ENGINES[name] for name in (OURS, INLINED)}
+    convert = functools.partial(dataclasses.replace, takes_float32=True)
+    if precision in ("bf16", "f16"):
+        openvino = convert(
+            ENGINES["openvino"],
+            load=functools.partial(_load_openvino, precision=precision),
+            remark=functools.partial(_note_fallback, precision),
+        )
+        return (
+            chosen
+            | {name: ENGINES[name] for name in ("eager", "inductor")}
+            | {"openvino": openvino}
+        )
+    loads = {
+        # That fusion fails on a quantized weight. The bias joins the integer product without it.
+        "onnxruntime": functools.partial(_load_onnxruntime, disabled=("MatMulAddFusion",)),
+        "openvino": _load_openvino,
+    }
+    for name, load in loads.items():
+        chosen[name] = convert(ENGINES[name], build=functools.partial(_build_qdq, load), load=load)
+    return chosen

@@ -11,6 +11,7 @@ import torch
 
 THREADS = 2
 TOLERANCE = 1e-4
+ERROR_RATIO = 1.1  # In low precision, the most that our error may be over eager's.
 
 _ROUND_SECONDS = 0.2
 _CALLS_PER_ROUND = 3
@@ -24,6 +25,13 @@ def relative_error(actual: torch.Tensor, expected: torch.Tensor) -> float:
     if actual.shape != expected.shape or actual.isnan().any():
         return float("inf")
     return float((actual - expected).abs().max() / expected.abs().max())
+
+
+def rms_error(actual: torch.Tensor, expected: torch.Tensor) -> float:
+    """The error's root mean square over the output's; infinite for a wrong shape or NaN."""
+    if actual.shape != expected.shape or actual.isnan().any():
+        return float("inf")
+    return float((actual.double() - expected).norm() / expected.norm())
 
 
 @dataclass(frozen=True)

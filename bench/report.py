@@ -39,6 +39,9 @@ def means(contests: Sequence[Contest]) -> str:
         "Single ops": workloads.OPS,
         "Other models": workloads.OTHER_MODELS,
     }
+    for contest in contests:
+        if precision := workloads.split(contest.name)[1]:
+            groups.setdefault(precision, []).append(contest.name)
     for kind, names in groups.items():
         ratios = [
             statistics.median(contest.ratios(OURS, contest.fastest_peer))
@@ -49,6 +52,22 @@ def means(contests: Sequence[Contest]) -> str:
             mean = statistics.geometric_mean(ratios)
             lines.append(f"{kind}: geometric mean {mean:.2f}, highest {max(ratios):.2f}")
     return "\n".join(lines)
+
+
+def errors(contests: Sequence[Contest], engines: Sequence[str]) -> str:
+    """For contests in low precision: RMS errors against the float32 model."""
+    others = [engine for engine in engines if engine != "eager"]
+    columns = [f"{ENGINES[engine].title}, error" for engine in (*others, "eager")]
+    rows = [
+        [*_cells(contest, others, lambda entry: f"{entry.error:.2e}"), f"{contest.eager_error:.2e}"]
+        for contest in contests
+    ]
+    return "\n".join([_header(["Workload", *columns]), *map(_row, rows)])
+
+
+def remarks(contests: Sequence[Contest]) -> str:
+    found = (entry.remark for contest in contests for entry in contest.entries.values())
+    return "\n".join(dict.fromkeys(filter(None, found)))
 
 
 def costs(contests: Sequence[Contest], engines: Sequence[str]) -> str:

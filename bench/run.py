@@ -8,9 +8,10 @@ from pathlib import Path
 import torch
 
 from bench import machine, report, workloads
-from bench.contest import hold
-from bench.engines import INLINED, OURS, PEERS
+from bench.contest import Contest, hold
+from bench.engines import INLINED, OURS, PEERS, engines_for
 from bench.measure import THREADS
+from bench.precisions import CONVERSIONS
 
 
 def parse() -> argparse.Namespace:
@@ -18,8 +19,18 @@ def parse() -> argparse.Namespace:
     known = [*usual, *workloads.OTHER_MODELS]
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
     add = parser.add_argument
-    add("names", nargs="*", help=f"of {', '.join(known)} (default: up to {usual[-1]})")
-    add("--others", action="store_true", help=f"make the default those after {usual[-1]}")
+    add(
+        "names",
+        nargs="*",
+        help=f"of {', '.join(known)} (default: up to {usual[-1]}); for a lower precision, add one "
+        f"of {', '.join(f'-{precision}' for precision in CONVERSIONS)}",
+    )
+    for flag, names in [
+        ("--others", list(workloads.OTHER_MODELS)),
+        ("--int8", workloads.INT8_MODELS),
+        ("--bf16", workloads.BF16_MODELS),
+    ]:
+        add(flag, action="append_const", dest="sets", const=names, help=f"run {', '.join(names)}")
     add(
         "--against",
         type=lambda text: text.split(","),
@@ -29,11 +40,12 @@ def parse() -> argparse.Namespace:
     add("--rounds", type=int, default=9)
     add("--chart", type=Path, metavar="FILE", help="also draw the speeds, as .svg or .png")
     arguments = parser.parse_args()
-    arguments.names = arguments.names or (
-        list(workloads.OTHER_MODELS) if arguments.others else usual
-    )
+    arguments.names += [name for names in arguments.sets or () for name in names]
+    arguments.names = arguments.names or usual
+    parts = [*map(workloads.split, arguments.names)]
     for kind, given, choices in [
-        ("workload", arguments.names, known),
+        ("workload", [original for original, _ in parts], known),
+        ("precision", [precision for _, precision in parts if precision], CONVERSIONS),
         ("engine", arguments.against, others),
     ]:
         if unknown := [name for name in given if name not in choices]:
@@ -45,20 +57,38 @@ def parse() -> argparse.Namespace:
     return arguments
 
 
-def main() -> int:
-    arguments = parse()
-    engines = list(dict.fromkeys([OURS, *arguments.against]))
-    os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
-    torch.set_num_threads(THREADS)
+def run(precision: str, names: list[str], against: list[str], rounds: int) -> list[Contest]:
+    """Holds and reports the contests of one precision."""
+    engines = [x for x in dict.fromkeys([OURS, *against]) if x in engines_for(precision)]
+    peak = machine.peak(precision)
     print(
-        f"float32, {THREADS} threads, {arguments.rounds} interleaved rounds, "
-        f"FMA peak {machine.peak_flops() / 1e9:.0f} GFLOP/s\n\n{report.times_header(engines)}"
+        f"{precision or 'float32'}, {THREADS} threads, {rounds} interleaved rounds, "
+        f"{peak.instruction} peak {peak.rate / 1e9:.0f} G operations/s\n\n"
+        + report.times_header(engines)
     )
     contests = []
-    for name in arguments.names:
-        contests.append(hold(name, engines, arguments.rounds))
+    for name in names:
+        contests.append(hold(name, engines, rounds))
         print(report.times_row(contests[-1], engines), flush=True)
-    print(f"\n{report.means(contests)}\n\n{report.costs(contests, engines)}")
+    parts = [report.means(contests), report.remarks(contests)]
+    parts += [report.errors(contests, engines)] if precision else []
+    parts += [report.costs(contests, engines)]
+    print("\n" + "\n\n".join(filter(None, parts)), end="\n\n")
+    return contests
+
+
+def main() -> int:
+    arguments = parse()
+    os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    torch.set_num_threads(THREADS)
+    groups: dict[str, list[str]] = {}
+    for name in arguments.names:
+        groups.setdefault(workloads.split(name)[1], []).append(name)
+    contests = [
+        contest
+        for precision, names in groups.items()
+        for contest in run(precision, names, arguments.against, arguments.rounds)
+    ]
     for contest in contests:
         for engine, reason in contest.failures.items():
             print(f"{engine} failed on {contest.name}: {reason}", file=sys.stderr)
