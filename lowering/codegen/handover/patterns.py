@@ -42,6 +42,9 @@ def _padding(op: ir.Operation, rank: int) -> dict[str, ir.Attribute]:
 def _composite(op: ir.Operation) -> ir.Operation:
     renamed = {"composite_attributes": "settings"}
     kept = {renamed.get(name, name): op.attributes[name] for name in op.attributes}
+    # The passes see no signs.
+    if unsigned := [i for i, x in enumerate(op.operands) if str(x.type.element_type)[:2] == "ui"]:
+        kept["unsigned_inputs"] = array(unsigned)
     return create("composite", op, op.operands, **kept)
 
 

@@ -29,6 +29,17 @@ func.func @main(%x: tensor<4x4xf32>) -> tensor<16xf32> {
 }
 """
 
+UNSIGNED = """
+func.func @main(%x: tensor<4xi8>, %y: tensor<4xui8>, %z: tensor<4xi1>) -> tensor<4xi8> {
+  // CHECK: lowering.composite "acme.first"{{.*}} unsigned_inputs = array<i64: 1>
+  %0 = stablehlo.composite "acme.first" %x, %y, %z {decomposition = @first} : (tensor<4xi8>, tensor<4xui8>, tensor<4xi1>) -> tensor<4xi8>
+  return %0 : tensor<4xi8>
+}
+func.func private @first(%x: tensor<4xi8>, %y: tensor<4xui8>, %z: tensor<4xi1>) -> tensor<4xi8> {
+  return %x : tensor<4xi8>
+}
+"""
+
 REFUSED = """
 func.func @main(%x: tensor<4x4xf32>) -> tensor<4x4xf32> {
   // ERROR: the program cannot be compiled:
@@ -40,6 +51,7 @@ func.func @main(%x: tensor<4x4xf32>) -> tensor<4x4xf32> {
 
 with new_context():
     print(convert(ir.Module.parse(MOVED)))
+    print(convert(ir.Module.parse(UNSIGNED)))
     try:
         convert(ir.Module.parse(REFUSED))
     except UnsupportedError as error:
