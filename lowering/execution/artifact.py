@@ -11,6 +11,7 @@ from typing import Any
 from lowering.calling import frameworks
 from lowering.calling.frameworks import Tensor
 from lowering.calling.signature import Signature
+from lowering.calling.weight_forms import Form, held_shape
 from lowering.execution.state import State
 from lowering.machine.manifest import Manifest
 from lowering.support import folders, local_paths
@@ -37,12 +38,13 @@ class WeightSpec:
     dtype: str
     shape: Sequence[int]
     is_kept: bool  # No state_dict has it, so a copy is kept for `update_weights`.
+    form: Form = "plain"  # How the library takes it. The dtype and the shape are the model's.
 
 
 @dataclass(frozen=True)
 class Artifact:
     """Preparing needs a machine that can run the library. Until then `constants` is None and
-    `weights` has every weight; afterwards it has only the kept ones."""
+    `weights` has every weight; afterwards it has only the kept ones. Each is in its form."""
 
     library: bytes
     manifest: Manifest
@@ -104,7 +106,7 @@ def _read_files(framework: str, folder: Path, manifest: dict[str, Any]) -> Artif
         return from_bytes(stored[name], frameworks.dtype_name(dtype), shape)
 
     weights = {
-        spec.name: read(f"weight.{spec.name}", spec.dtype, spec.shape)
+        spec.name: read(f"weight.{spec.name}", spec.dtype, held_shape(spec.form, spec.shape))
         for spec in specs
         if spec.is_kept or not is_prepared
     }

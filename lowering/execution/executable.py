@@ -9,6 +9,7 @@ from typing import Any
 from lowering.calling import frameworks
 from lowering.calling.frameworks import Tensor
 from lowering.calling.signature import Signature
+from lowering.calling.weight_parts import with_parts
 from lowering.errors import ArgumentError, UnsupportedError
 from lowering.execution.artifact import WeightSpec
 from lowering.execution.state import State, check_weight
@@ -96,7 +97,7 @@ class Executable(ABC):
             raise ArgumentError(f"expected a state_dict, got {type(state_dict).__name__}")
         specs, kept = self._weight_specs, self._kept_weights()
         weights = {s.name: kept[s.name] for s in specs if s.is_kept}
-        weights.update(state_dict)
+        weights.update(with_parts(state_dict))
         if missing := [spec.name for spec in specs if spec.name not in weights]:
             more = f" and {len(missing) - _NAMES_LISTED} more" * (len(missing) > _NAMES_LISTED)
             raise ArgumentError(

@@ -9,6 +9,7 @@ import numpy as np
 
 from lowering.calling import frameworks
 from lowering.calling.frameworks import Tensor
+from lowering.calling.weight_forms import decode, encode
 from lowering.errors import ArgumentError, FormatError, ToolError, UnsupportedError
 from lowering.execution.artifact import Artifact, read_artifact, write_artifact
 from lowering.execution.executable import Executable
@@ -35,7 +36,7 @@ class NativeExecutable(Executable):
         self.artifact = dataclasses.replace(artifact, state=State({}))
         self._shortcut = Shortcut(artifact.signature, self.device)
         if artifact.constants is None:
-            self._set_weights(artifact.weights)
+            self._prepare(artifact.weights)
         elif self._library:
             self._main = self._library.bind_main(artifact.signature, artifact.constants)
             self.artifact = dataclasses.replace(self.artifact, constants=self._main.constants)
@@ -59,7 +60,8 @@ class NativeExecutable(Executable):
         return self.runnable_main()(tensors)
 
     def _kept_weights(self) -> Mapping[str, Tensor]:
-        return self.artifact.weights
+        held, specs = self.artifact.weights, self.artifact.weight_specs
+        return {s.name: decode(s.form, held[s.name], s.shape) for s in specs if s.is_kept}
 
     def _describe_code(self) -> str:
         return f"{len(self.kernels)} kernels"
@@ -70,6 +72,11 @@ class NativeExecutable(Executable):
         return self._main
 
     def _set_weights(self, weights: Mapping[str, Tensor]) -> None:
+        specs = self.artifact.weight_specs
+        self._prepare({s.name: encode(s.form, weights[s.name], s.name) for s in specs})
+
+    def _prepare(self, weights: Mapping[str, Tensor]) -> None:
+        """The weights are in their forms."""
         specs = self.artifact.weight_specs
         copies = {
             spec.name: snapshot(weights[spec.name], self._framework.CPU)

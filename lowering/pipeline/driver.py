@@ -1,5 +1,6 @@
 """`lowering.compile`: from a model to an executable."""
 
+import dataclasses
 import logging
 import os
 from collections.abc import Container, Iterable, Mapping, Sequence
@@ -10,6 +11,7 @@ import torch
 from lowering.backends.interface import BackendCore
 from lowering.backends.native import NativeBackend, is_for_gpu
 from lowering.backends.registry import find_backend
+from lowering.calling.weight_parts import with_parts
 from lowering.codegen.steps import with_fast_kernels
 from lowering.execution.artifact import Artifact, WeightSpec
 from lowering.execution.executable import Executable
@@ -82,9 +84,11 @@ def build_executable(compilation: Compilation) -> Executable:
     _warn_of_lost_kernels(program, compilation.options.preserve)
     build = compilation.build()
     _warn_of_unused_schedules(build.manifest, compilation.options.schedules)
-    weights = {name: weight.cpu() for name, weight in program.weights.items()}
     _log.info("preparing the weights")
-    state = {spec.name: weights.pop(spec.name) for spec in program.signature.state}
+    forms = zip(specs, compilation.weight_forms, strict=True)
+    specs = [dataclasses.replace(spec, form=form) for spec, form in forms]
+    weights = compilation.held_weights()
+    state = {spec.name: program.weights[spec.name].cpu() for spec in program.signature.state}
     artifact = Artifact(
         build.library, build.manifest, program.signature, specs, weights, None, State(state)
     )
@@ -120,8 +124,8 @@ def _warn_of_unused_schedules(manifest: Manifest, schedules: Schedules | None) -
 
 def _state_dict_names(model: Any, program: ProgramData) -> Container[str]:
     if isinstance(model, torch.nn.Module):
-        return model.state_dict()
+        return with_parts(model.state_dict())
     if isinstance(model, torch.export.ExportedProgram):
-        return model.state_dict
+        return with_parts(model.state_dict)
     # A function has no state_dict, and a program's is `program.weights`.
     return () if callable(model) else program.weights

@@ -9,8 +9,11 @@ import os
 import weakref
 from pathlib import Path
 
+import torch
+
 from lowering import foreign
 from lowering.backends.native import NativeBackend, is_for_gpu
+from lowering.calling.weight_forms import Form, encode
 from lowering.codegen import steps
 from lowering.errors import ArgumentError, UnsupportedError
 from lowering.pipeline.options import Options
@@ -22,9 +25,9 @@ from lowering.support.imports import large_imports
 from lowering.support.notices import warn
 
 _log = logging.getLogger(__name__)
-# Without C kernels and plug-ins, the `kernels` stage depends only on the program and on whether it
-# is for a GPU. So trying another schedule starts from there.
-_FUSED: "weakref.WeakKeyDictionary[ProgramData, dict[bool, str]]" = weakref.WeakKeyDictionary()
+# Without C kernels and plug-ins, the `kernels` stage depends only on the program, on whether it is
+# for a GPU, and on its weights' forms. So trying another schedule starts from there.
+_FUSED: "weakref.WeakKeyDictionary[ProgramData, dict[object, str]]" = weakref.WeakKeyDictionary()
 
 
 class Compilation:
@@ -74,6 +77,18 @@ class Compilation:
         _log.info("%s", build.report)
         return build
 
+    def held_weights(self) -> dict[str, torch.Tensor]:
+        """The program's constants, as the library takes them."""
+        pairs = zip(self.program().constants().items(), self.weight_forms, strict=True)
+        return {name: encode(form, weight.cpu(), name) for (name, weight), form in pairs}
+
+    @functools.cached_property
+    def weight_forms(self) -> tuple[Form, ...]:
+        """How the stages from `linalg` on take each of the program's constants."""
+        with large_imports():
+            from lowering.codegen.handover import forms_of_weights
+        return forms_of_weights(self._rewritten)
+
     def _run_stage(self, stage: str) -> str:
         if stage == "torch":
             if self.starts_from_program:
@@ -90,10 +105,11 @@ class Compilation:
                 from lowering.codegen.handover import hand_over
             self.text("stablehlo")
             _log.info("lowering to linalg")
-            return steps.run_plugins(hand_over(self._rewritten, backend), backend.passes)
+            text = hand_over(self._rewritten, backend, self.weight_forms)
+            return steps.run_plugins(text, backend.passes)
         is_plain = self.starts_from_program and not (backend.kernels or backend.passes)
         fused = _FUSED.setdefault(self._rewritten, {}) if stage == "kernels" and is_plain else {}
-        if (key := is_for_gpu(backend)) not in fused or self._dump:
+        if (key := (is_for_gpu(backend), self.weight_forms)) not in fused or self._dump:
             previous = self.text(STAGES[STAGES.index(stage) - 1])
             _log.info("lowering to %s", stage)
             fused[key] = steps.lower(stage, previous, backend.machine, self.options.schedules)

@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import torch
 
+from lowering.calling import weight_forms
 from lowering.calling.signature import Signature
 from lowering.program.source_ops import SourceOp
 from lowering.support import folders, local_paths
@@ -74,8 +75,10 @@ class ProgramData:
             >>> program.save("saved")
         """
         ops = [dataclasses.replace(op, file=os.path.basename(op.file)) for op in self.source_ops]
+        packed = self._packed_weights()
         fields = {
             "weights": list(self.weights),
+            "nibbles": {name: list(self.weights[name].shape) for name in packed},
             "composites": [dataclasses.asdict(composite) for composite in self.composites],
             "signature": self.signature.to_json(),
             "has_example_inputs": self.example_inputs is not None,
@@ -86,9 +89,19 @@ class ProgramData:
         with _FORMAT.writing(path) as new:
             (new / _TEXT).write_bytes(str(self).encode())
             (new / _CHECKED_TEXT).write_bytes(local_paths.from_module(self.checked_text).encode())
-            save_tensors(self.weights, new / _WEIGHTS)
+            save_tensors(self.weights | packed, new / _WEIGHTS)
             save_tensors(examples, new / _EXAMPLE_INPUTS)
             _FORMAT.write_manifest(new, {"sha256": _digests(new, fields), **fields})
+
+    def _packed_weights(self) -> dict[str, torch.Tensor]:
+        """In a model with 4-bit values, the weights that lose nothing at two to a byte."""
+        if not any(weight_forms.has_four_bits(use.attributes) for use in self.composites):
+            return {}
+        return {
+            name: weight_forms.encode("nibbles", weight, name)
+            for name, weight in self.weights.items()
+            if weight_forms.fits("nibbles", weight)
+        }
 
     def constants(self) -> dict[str, torch.Tensor]:
         """The weights that the model does not write to. They come first."""
@@ -122,6 +135,8 @@ def _read(folder: Path, manifest: dict[str, Any]) -> ProgramData:
         folders.check_digests(_digests(folder, manifest), saved)
     signature = Signature.from_json(manifest["signature"])
     weights = read_file(folder / _WEIGHTS)
+    for name, shape in manifest.get("nibbles", {}).items():
+        weights[name] = weight_forms.decode("nibbles", weights[name], shape)
     examples = None
     if manifest["has_example_inputs"]:
         stored = read_file(folder / _EXAMPLE_INPUTS)

@@ -3,13 +3,17 @@
 The passes are built on another MLIR, which has no StableHLO, so only text can cross.
 """
 
+from collections.abc import Sequence
+
 from torch_mlir import ir, passmanager
 
 from lowering.backends.native import NativeBackend
 from lowering.calling.signature import SymbolicSize
+from lowering.calling.weight_forms import Form
 from lowering.codegen.handover import control, patterns, placing  # noqa: F401  They fill in PATTERNS.
 from lowering.codegen.handover.building import PATTERNS
 from lowering.codegen.handover.external import call_kernels
+from lowering.codegen.handover.weight_facts import choose_forms, take_in_forms
 from lowering.errors import cannot_compile
 from lowering.program.data import ProgramData
 from lowering.program.source_ops import CUSTOM_CALL
@@ -27,12 +31,24 @@ _UPSTREAM_PASSES = (
 )
 
 
-def hand_over(program: ProgramData, backend: NativeBackend) -> str:
+def forms_of_weights(program: ProgramData) -> tuple[Form, ...]:
+    """How the library should take each constant, given its present values."""
+    if ".dequantize_" not in program.checked_text:  # Which spares most programs the parsing.
+        return tuple("plain" for _ in program.constants())
+    with new_context():
+        return choose_forms(ir.Module.parse(program.checked_text), program)
+
+
+def hand_over(
+    program: ProgramData, backend: NativeBackend, forms: Sequence[Form] | None = None
+) -> str:
     with new_context():
         module = ir.Module.parse(program.checked_text)
-        _describe_arguments(blocks.functions_of(module)["main"], program)
+        module.context.allow_unregistered_dialects = True
+        main = blocks.functions_of(module)["main"]
+        _describe_arguments(main, program)
+        take_in_forms(main, forms_of_weights(program) if forms is None else forms)
         if backend.kernels or any(op.rule == CUSTOM_CALL for op in program.source_ops):
-            module.context.allow_unregistered_dialects = True
             call_kernels(module, backend)
         return convert(module)
 

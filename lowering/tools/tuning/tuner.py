@@ -109,7 +109,7 @@ def tune(
 
 def run_search(compilation: Compilation, inputs: Sequence[torch.Tensor], plan: Plan) -> Tuning:
     program, options = compilation.program(), compilation.options
-    weights = list(program.weights.values())
+    weights = list((program.weights | compilation.held_weights()).values())
     subject = Subject.of(
         compilation.text("kernels"), program.signature, weights, inputs, options.threads
     )
