@@ -10,7 +10,7 @@ import jinja2
 from lowering.calling.signature import TensorSpec
 from lowering.execution import postfix
 from lowering.machine import target
-from lowering.machine.c_types import C_TYPES
+from lowering.machine.c_types import C_TYPES, as_seen_from_c
 from lowering.support.tensor_bytes import read_layout
 
 if TYPE_CHECKING:
@@ -50,7 +50,7 @@ def render_header(artifact: "Artifact", tensors: Path) -> str:
 
 def _describe(spec: TensorSpec) -> dict[str, Any]:
     sizes = [size if isinstance(size, int) else "LOWERING_DYNAMIC" for size in spec.real_shape]
-    return {"name": spec.name, "type": C_TYPES[spec.dtype.to_real()], "sizes": sizes}
+    return {"name": spec.name, "type": C_TYPES[as_seen_from_c(spec.dtype)], "sizes": sizes}
 
 
 def _string_literal(text: str) -> str:

@@ -38,6 +38,8 @@ _DLPACK_CODES = {
     "bfloat16": 4,
     **dict.fromkeys(("complex32", "complex64", "complex128"), 5),
     "bool": 6,
+    "float8_e4m3fn": 10,
+    "float8_e5m2": 12,
 }
 
 

@@ -12,3 +12,8 @@ C_TYPES = {
     torch.float32: "LOWERING_F32",
     torch.float64: "LOWERING_F64",
 }
+
+
+def as_seen_from_c(dtype: torch.dtype) -> torch.dtype:
+    """A key of `C_TYPES`. A complex number is a pair of reals, and a float8 is its byte."""
+    return torch.uint8 if dtype.is_floating_point and dtype.itemsize == 1 else dtype.to_real()

@@ -143,3 +143,12 @@ def test_what_file_managers_and_tools_leave_bars_no_save(tmp_path, weights, name
     lookup(weights).save(tmp_path)
     assert_close(lowering.load(tmp_path)(IDS)[0], lookup_reference(weights, IDS))
     assert (tmp_path / name).read_text() == "theirs"
+
+
+def test_float8_inputs_and_results(tmp_path):
+    x = torch.linspace(-2, 2, 9).to(torch.float8_e5m2)
+    lowering.compile(lambda x: (x.to(torch.float8_e4m3fn), x[1:]), (x,)).save(tmp_path)
+    results = lowering.load(tmp_path)(x)
+    assert [y.dtype for y in results] == [torch.float8_e4m3fn, torch.float8_e5m2]
+    assert [y.tolist() for y in results] == [x.tolist(), x[1:].tolist()]
+    assert (tmp_path / "model.h").read_text().count("LOWERING_U8") == 3

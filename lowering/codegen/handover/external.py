@@ -11,7 +11,7 @@ from lowering.backends.native import CKernel, NativeBackend
 from lowering.codegen.handover import indices
 from lowering.codegen.handover.building import create_grouped
 from lowering.errors import UnsupportedError
-from lowering.machine.c_types import C_TYPES
+from lowering.machine.c_types import C_TYPES, as_seen_from_c
 from lowering.stablehlo import blocks, kinds
 from lowering.stablehlo.attributes import dtype_of
 
@@ -68,7 +68,7 @@ def _check_results(op: ir.Operation, subject: str) -> None:
 def _describe(tensor: ir.Value | None) -> Sequence[ir.Value]:
     if tensor is None:
         return indices.constants([0, 0])
-    code = list(C_TYPES).index(dtype_of(tensor)) + 1
+    code = list(C_TYPES).index(as_seen_from_c(dtype_of(tensor))) + 1
     return [*indices.constants([code, tensor.type.rank]), *indices.shape(tensor)]
 
 
