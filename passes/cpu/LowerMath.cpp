@@ -13,6 +13,7 @@
 #include "mlir/Transforms/GreedyPatternRewriteDriver.h"
 #include "support/Builders.h"
 #include "support/MathOps.h"
+#include "support/SmallFloats.h"
 #include "support/Target.h"
 
 namespace mlir::lowering {
@@ -101,6 +102,42 @@ static LogicalResult expandExp(math::ExpOp op, PatternRewriter &rewriter) {
   return success();
 }
 
+/// Without an instruction for it, LLVM would call a helper for each element.
+static bool needsIntegers(Type half, Operation *op) {
+  auto module = op->getParentOfType<ModuleOp>();
+  return half.isBF16() || (half.isF16() && !targetHas(module, "f16c") &&
+                           !targetHas(module, "neon"));
+}
+
+static LogicalResult expandWidening(arith::ExtFOp op,
+                                    PatternRewriter &rewriter) {
+  Type half = getElementTypeOrSelf(op.getIn());
+  if (!needsIntegers(half, op))
+    return failure();
+  ImplicitLocOpBuilder b(op.getLoc(), rewriter);
+  Value bits = b.createOrFold<arith::BitcastOp>(withElement(op, b.getI16Type()),
+                                                op.getIn());
+  Value wide = decodeInIntegers(b, bits, half);
+  if (wide.getType() != op.getType())
+    wide = arith::ExtFOp::create(b, op.getType(), wide);
+  rewriter.replaceOp(op, wide);
+  return success();
+}
+
+static LogicalResult expandRounding(arith::TruncFOp op,
+                                    PatternRewriter &rewriter) {
+  Type half = getElementTypeOrSelf(op);
+  if (!needsIntegers(half, op))
+    return failure();
+  ImplicitLocOpBuilder b(op.getLoc(), rewriter);
+  Value value = op.getIn();
+  if (!getElementTypeOrSelf(value).isF32())
+    value = arith::TruncFOp::create(b, withElement(op, b.getF32Type()), value);
+  rewriter.replaceOpWithNewOp<arith::BitcastOp>(
+      op, op.getType(), encodeInIntegers(b, value, half));
+  return success();
+}
+
 namespace {
 struct LowerMath : impl::LowerMathBase<LowerMath> {
   void runOnOperation() override {
@@ -116,6 +153,8 @@ struct LowerMath : impl::LowerMathBase<LowerMath> {
     // them.
     if (targetHas(getOperation(), "fma") || targetHas(getOperation(), "neon"))
       populateUpliftToFMAPatterns(inlined);
+    inlined.add(expandWidening);
+    inlined.add(expandRounding);
     inlined.add(expandExp);
     inlined.add(expandIntegerPower);
     // A GPU's functions, in their own module, have their own library.

@@ -1,8 +1,10 @@
 #include "cpu/Tile.h"
 
+#include "cpu/Dots.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "support/Builders.h"
+#include "support/SmallFloats.h"
 
 namespace mlir::lowering {
 
@@ -10,23 +12,76 @@ namespace mlir::lowering {
 /// deep product is summed in runs of about this many terms.
 constexpr int64_t kRun = 256;
 
-Values Tile::start() {
-  Type type = withLanes(code.b.getF32Type(), schedule.getLanes());
-  return Values(rows * schedule.getVectors(), createFloat(code.b, type, 0));
+/// Of the sums of a whole depth. Each block's integers are scaled to floats.
+Type Tile::getSumType() {
+  return packing.isInteger() && packing.countBlocks() == 1
+             ? Type(code.b.getI32Type())
+             : code.b.getF32Type();
 }
 
-Values Tile::step(ValueRange sums, ArrayRef<Address> lhs, const Address &panel,
-                  const Index &k) {
-  int64_t lanes = schedule.getLanes();
-  Index lane = code.indices.getLaneNumber(lanes);
-  Values weights, next;
-  for (int64_t first = 0; first < columns; first += lanes)
-    weights.push_back(code.load(panel + (k * columns + first + lane)));
-  for (const Address &row : lhs) {
-    Value x = spread(code.b, code.load(row + k), lanes);
-    for (Value weight : weights)
-      next.push_back(
-          vector::FMAOp::create(code.b, x, weight, sums[next.size()]));
+Values Tile::start() {
+  Type type = withLanes(packing.isInteger() ? Type(code.b.getI32Type())
+                                            : code.b.getF32Type(),
+                        schedule.getLanes());
+  return Values(rows * schedule.getVectors(),
+                arith::ConstantOp::create(code.b, code.b.getZeroAttr(type)));
+}
+
+void Tile::openPanel(Elements &elements, const Index &number) {
+  if (!packing.rhs)
+    return;
+  auto locate = [&](Value tensor, int64_t blocks) {
+    return tensor ? elements.getAddress(tensor) + number * (blocks * columns)
+                  : Address();
+  };
+  scales = locate(packing.rhs.getScale(), packing.countBlocks());
+  zeros = locate(packing.rhs.getZero(), packing.countBlocks());
+  columnSums = locate(packing.rhs.getSums(), 1);
+}
+
+void Tile::stage(const Address &from, const Address &to, const Index &count,
+                 Value zero) {
+  code.vectorLoop(Span::whole(count), kStagedLanes, [&](const Index &i) {
+    code.store(convertRow(code.b, packing, code.load(from + i), zero), to + i);
+  });
+}
+
+/// A vector for each of the tile's, from one element for each column.
+Values Tile::loadColumns(const Address &first) {
+  return llvm::map_to_vector(llvm::seq(schedule.getVectors()), [&](int64_t i) {
+    return code.load(locate(i, first, 0));
+  });
+}
+
+Values Tile::loadZeros(const Index &block) {
+  return zeros.buffer ? loadColumns(zeros + block * columns)
+                      : Values(schedule.getVectors());
+}
+
+Address Tile::getStored(const Address &weights) {
+  return {weights.buffer, packing.getWeightBits() == 4
+                              ? code.indices.divide(weights.offset, 2)
+                              : weights.offset};
+}
+
+/// Takes the steps of the panel's word that begins at the depth `k`.
+Values Tile::addWord(ValueRange sums, ArrayRef<Address> lhs,
+                     const Address &panel, const Index &k, ValueRange zeros) {
+  int64_t lanes = schedule.getLanes(), terms = packing.getWordTerms();
+  int64_t stored = lanes * terms / (packing.getWeightBits() == 4 ? 2 : 1);
+  Values next = sums;
+  for (int64_t step = 0; step < packing.getStepsPerWord(); ++step) {
+    Values weights;
+    for (int64_t first = 0; first < columns; first += lanes) {
+      Value word = code.load(getStored(panel + (k * columns + first * terms)) +
+                             code.indices.getLaneNumber(stored));
+      weights.push_back(
+          convertColumns(code.b, packing, word, step, zeros[weights.size()]));
+    }
+    Index at = k + step * packing.dot + code.indices.getLaneNumber(packing.dot);
+    next = addProducts(
+        code.b, packing, next,
+        [&](int64_t row) { return code.load(lhs[row] + at); }, weights);
   }
   return next;
 }
@@ -38,18 +93,23 @@ void Tile::prefetchAfter(const Address &panel, const Index &depth,
       panel.offset + depth * (nth * schedule.getPrefetch() + columns);
 }
 
-void Tile::prefetch(const Address &panel, const Index &k) {
-  constexpr int64_t kLineFloats = 16;
+/// For the `terms` that begin at the depth `k`.
+void Tile::prefetch(const Address &panel, const Index &k, int64_t terms) {
+  constexpr int64_t kLineBits = 512;
   constexpr uint32_t kIntoLevel2 = 2;
   if (!prefetchStart)
     return;
-  int64_t perStep = schedule.getPrefetch();
+  int64_t perTerm = schedule.getPrefetch();
   Index done = code.indices.divide(panel.offset - panelStart, columns) + k;
-  for (int64_t i = 0; i < perStep * schedule.getUnroll(); i += kLineFloats)
-    memref::PrefetchOp::create(
-        code.b, panel.buffer,
-        code.indices.emit(*prefetchStart + done * perStep + i),
-        /*isWrite=*/false, kIntoLevel2, /*isDataCache=*/true);
+  for (int64_t i = 0; i < perTerm * terms;
+       i += kLineBits / packing.getWeightBits()) {
+    Address ahead =
+        getStored({panel.buffer, *prefetchStart + done * perTerm + i});
+    memref::PrefetchOp::create(code.b, ahead.buffer,
+                               code.indices.emit(ahead.offset),
+                               /*isWrite=*/false, kIntoLevel2,
+                               /*isDataCache=*/true);
+  }
 }
 
 /// Runs of equal length where the depth allows it, as their loop is then fixed.
@@ -62,16 +122,44 @@ static int64_t chooseRunLength(std::optional<int64_t> depth) {
 
 Values Tile::multiply(ArrayRef<Address> lhs, const Address &panel,
                       const Index &depth) {
+  if (packing.countBlocks() > 1)
+    return accumulate(
+        Values(rows * schedule.getVectors(),
+               createFloat(code.b, withLanes(getSumType(), schedule.getLanes()),
+                           0)),
+        lhs, panel, depth);
   if (depth.getConstant().value_or(2 * kRun) < 2 * kRun)
     return accumulateRun(start(), lhs, panel, depth);
   return accumulate(start(), lhs, panel, depth);
 }
 
+Values Tile::multiplyRows(const Index &tile, const Address &matrix,
+                          const Index &height, const Index &rowStride,
+                          const Address &panel, const Index &depth) {
+  SmallVector<Address> lhs;
+  for (int64_t row = 0; row < rows; ++row)
+    lhs.push_back(matrix + getRow(tile, row, height) * rowStride);
+  return multiply(lhs, panel, depth);
+}
+
+/// The sums of one block of the depth, as floats that are yet to be scaled.
+Values Tile::finishBlock(ValueRange sums) {
+  Values floats = straightenSums(code.b, packing, sums, schedule.getVectors());
+  if (packing.isInteger())
+    for (Value &sum : floats)
+      sum =
+          arith::SIToFPOp::create(code.b, withElement(sum, getSumType()), sum);
+  return floats;
+}
+
 Values Tile::accumulate(ValueRange sums, ArrayRef<Address> lhs,
                         const Address &panel, const Index &depth) {
-  if (depth.getConstant().value_or(kRun) < kRun)
+  int64_t blocks = packing.countBlocks();
+  if (blocks == 1 &&
+      (packing.isInteger() || depth.getConstant().value_or(kRun) < kRun))
     return accumulateRun(sums, lhs, panel, depth);
-  int64_t length = chooseRunLength(depth.getConstant());
+  int64_t length = blocks > 1 ? depth.getConstant().value_or(0) / blocks
+                              : chooseRunLength(depth.getConstant());
   spill(sums, scratch, columns);
   code.loop(
       Span::whole(code.indices.divideCeil(depth, length)),
@@ -80,17 +168,24 @@ Values Tile::accumulate(ValueRange sums, ArrayRef<Address> lhs,
         SmallVector<Address> rows;
         for (const Address &row : lhs)
           rows.push_back(row + run.begin);
-        Values terms =
+        Values terms = finishBlock(
             accumulateRun(start(), rows, panel + run.begin * columns,
-                          code.indices.pin(run.end - run.begin, length + 1));
+                          code.indices.pin(run.end - run.begin, length + 1),
+                          blocks > 1 ? number : 0));
         // Or LLVM keeps the totals in registers, and spills the run's sums for
         // them.
         LLVM::FenceOp::create(code.b, LLVM::AtomicOrdering::seq_cst,
                               "singlethread");
+        Values factors =
+            blocks > 1 ? loadColumns(scales + number * columns) : Values();
         for (auto [i, term] : llvm::enumerate(terms)) {
-          Address total = locate(int64_t(i), scratch, columns);
-          code.store(arith::AddFOp::create(code.b, code.load(total), term),
-                     total);
+          Address place = locate(int64_t(i), scratch, columns);
+          Value total = code.load(place);
+          code.store(blocks > 1
+                         ? createMultiplyAdd(code.b, term,
+                                             factors[i % factors.size()], total)
+                         : arith::AddFOp::create(code.b, total, term),
+                     place);
         }
       });
   Values totals;
@@ -100,26 +195,53 @@ Values Tile::accumulate(ValueRange sums, ArrayRef<Address> lhs,
 }
 
 Values Tile::accumulateRun(ValueRange sums, ArrayRef<Address> lhs,
-                           const Address &panel, const Index &depth) {
-  int64_t unroll = schedule.getUnroll();
-  auto steps = [&](ValueRange sums, const Index &first, int64_t count) {
+                           const Address &panel, const Index &depth,
+                           const Index &block) {
+  int64_t terms = packing.getWordTerms();
+  int64_t unroll =
+      llvm::divideCeilSigned(schedule.getUnroll(), packing.getStepsPerWord());
+  Values columnZeros = loadZeros(block);
+  auto addWords = [&](ValueRange sums, const Index &first, int64_t count) {
     Values next = sums;
     for (int64_t i = 0; i < count; ++i)
-      next = step(next, lhs, panel, first + i);
+      next = addWord(next, lhs, panel, (first + i) * terms, columnZeros);
     return next;
   };
-  Index rounds = code.indices.divide(depth, unroll);
-  Values partial = code.loop(Span::whole(rounds), sums,
-                             [&](const Index &i, ValueRange sums) {
-                               prefetch(panel, i * unroll);
-                               return steps(sums, i * unroll, unroll);
-                             });
+  Index words = code.indices.divide(depth, terms);
+  Index rounds = code.indices.divide(words, unroll);
+  Values partial = code.loop(
+      Span::whole(rounds), sums, [&](const Index &i, ValueRange sums) {
+        prefetch(panel, i * (unroll * terms), unroll * terms);
+        return addWords(sums, i * unroll, unroll);
+      });
   Index done = rounds * unroll;
-  if (std::optional<int64_t> rest = (depth - done).getConstant())
-    return steps(partial, done, *rest);
+  if (std::optional<int64_t> rest = (words - done).getConstant())
+    return addWords(partial, done, *rest);
   return code.loop(
-      {done, depth, depth}, partial,
-      [&](const Index &k, ValueRange sums) { return steps(sums, k, 1); });
+      {done, words, words}, partial,
+      [&](const Index &k, ValueRange sums) { return addWords(sums, k, 1); });
+}
+
+Values Tile::finish(ValueRange sums, function_ref<Value(int64_t)> getZero) {
+  ImplicitLocOpBuilder &b = code.b;
+  int64_t vectors = schedule.getVectors();
+  Values totals = packing.countBlocks() > 1
+                      ? Values(sums)
+                      : straightenSums(b, packing, sums, vectors);
+  if (!columnSums.buffer)
+    return totals;
+  Values ofColumns = loadColumns(columnSums);
+  for (int64_t row = 0; row < rows; ++row) {
+    Value factor = createInteger(b, b.getI16Type(), -packing.getByteShift());
+    if (Value zero = getZero(row))
+      factor = arith::SubIOp::create(b, factor, zero);
+    factor = spread(b, createConversion(b, factor, getSumType()),
+                    schedule.getLanes());
+    for (auto [total, sum] : llvm::zip(
+             MutableArrayRef(totals).drop_front(row * vectors), ofColumns))
+      total = createMultiplyAdd(b, factor, sum, total);
+  }
+  return totals;
 }
 
 /// Where accumulator number `i` belongs in a matrix that starts at `first`.
@@ -130,8 +252,9 @@ Address Tile::locate(int64_t i, const Address &first, const Index &rowStride) {
 }
 
 void Tile::spill(ValueRange sums, const Address &to, const Index &rowStride) {
+  Address first = code.reinterpret(to, getElementTypeOrSelf(sums.front()));
   for (auto [i, sum] : llvm::enumerate(sums))
-    code.store(sum, locate(int64_t(i), to, rowStride));
+    code.store(sum, locate(int64_t(i), first, rowStride));
 }
 
 Index Tile::getRow(const Index &tile, int64_t row, const Index &height) {
@@ -156,8 +279,12 @@ void Tile::drainRow(const Address &sums, const Index &panel, const Index &width,
                     function_ref<void(const Index &, Value)> finish) {
   Span across = code.getChunk(panel, columns, width);
   int64_t lanes = schedule.getLanes();
+  // Narrow results are packed together from several vectors.
+  if (packing.lhs && schedule.getVectors() % 2 == 0)
+    lanes *= 2;
+  Address typed = code.reinterpret(sums, getSumType());
   auto visit = [&](const Index &column) {
-    finish(column, code.load(sums + (column - across.begin)));
+    finish(column, code.load(typed + (column - across.begin)));
   };
   if (across.end - across.begin != columns)
     return code.vectorLoop(across, lanes, visit);

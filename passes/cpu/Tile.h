@@ -1,8 +1,8 @@
 #ifndef LOWERING_CPU_TILE_H
 #define LOWERING_CPU_TILE_H
 
-#include "dialect/Dialect.h"
-#include "emit/Code.h"
+#include "emit/Elements.h"
+#include "support/Packing.h"
 
 namespace mlir::lowering {
 
@@ -10,21 +10,33 @@ namespace mlir::lowering {
 /// summed. Matmul, convolution and attention differ only in where its rows are.
 class Tile {
 public:
-  Tile(Code &code, TileScheduleAttr schedule)
-      : code(code), schedule(schedule), rows(schedule.getRows()),
-        columns(schedule.getColumns()), perTask(schedule.getTilesPerTask()) {}
+  /// How many elements `stage` converts at a time.
+  static constexpr int64_t kStagedLanes = 16;
+
+  /// Offsets in a panel count its weights, however many a byte holds.
+  Tile(Code &code, TileScheduleAttr schedule, const Packing &packing = {})
+      : code(code), schedule(schedule), packing(packing),
+        rows(schedule.getRows()), columns(schedule.getColumns()),
+        perTask(schedule.getTilesPerTask()) {}
 
   DenseI64ArrayAttr getOrder() const { return schedule.getOrder(); }
 
   /// The accumulators, all zero.
   Values start();
 
+  /// Makes later products use the scales and zero points of panel `number`, of
+  /// all the matrices' panels.
+  void openPanel(Elements &elements, const Index &number);
+
+  /// Writes `count` elements of a left factor as the instruction's operands.
+  /// `zero` is their zero point, or null.
+  void stage(const Address &from, const Address &to, const Index &count,
+             Value zero);
+
   /// Makes later products prefetch a share of the panel after `panel`, which is
   /// `depth` deep. The tile is the `nth` of its task.
   void prefetchAfter(const Address &panel, const Index &depth,
                      const Index &nth);
-
-  void stopPrefetching() { prefetchStart.reset(); }
 
   /// Accumulator `[r][c]` sums `lhs[r][k] * panel[k][c]` for `k` below `depth`.
   Values multiply(ArrayRef<Address> lhs, const Address &panel,
@@ -33,6 +45,15 @@ public:
   /// Adds that product to `sums`.
   Values accumulate(ValueRange sums, ArrayRef<Address> lhs,
                     const Address &panel, const Index &depth);
+
+  /// Multiplies rows of a matrix of `height`, which are `rowStride` apart.
+  Values multiplyRows(const Index &tile, const Address &matrix,
+                      const Index &height, const Index &rowStride,
+                      const Address &panel, const Index &depth);
+
+  /// Must follow the last product of narrow factors. `getZero` gives the zero
+  /// point of each of the tile's rows, or null.
+  Values finish(ValueRange sums, function_ref<Value(int64_t)> getZero);
 
   /// Writes the accumulators to memory, `rowStride` elements between rows.
   void spill(ValueRange sums, const Address &to, const Index &rowStride);
@@ -61,20 +82,29 @@ public:
 
 private:
   Address locate(int64_t i, const Address &first, const Index &rowStride);
+  Type getSumType();
+  Values loadColumns(const Address &first);
+  Values loadZeros(const Index &block);
+  Values finishBlock(ValueRange sums);
   Values accumulateRun(ValueRange sums, ArrayRef<Address> lhs,
-                       const Address &panel, const Index &depth);
-  Values step(ValueRange sums, ArrayRef<Address> lhs, const Address &panel,
-              const Index &k);
+                       const Address &panel, const Index &depth,
+                       const Index &block = 0);
+  Values addWord(ValueRange sums, ArrayRef<Address> lhs, const Address &panel,
+                 const Index &k, ValueRange zeros);
 
-  void prefetch(const Address &panel, const Index &k);
+  Address getStored(const Address &weights);
+  void prefetch(const Address &panel, const Index &k, int64_t terms);
 
   Code &code;
   TileScheduleAttr schedule;
   /// Where the current panel starts, and the offset to prefetch from.
   Index panelStart;
   std::optional<Index> prefetchStart;
+  /// Those of the current panel.
+  Address scales, zeros, columnSums;
 
 public:
+  const Packing packing;
   const int64_t rows, columns, perTask;
   /// `rows * columns` floats, which each task must provide.
   Address scratch;

@@ -43,7 +43,8 @@ void emitTranspose(Code &code, Elements &elements, Operation *root,
                             code.indices.divideCeil(size, lanes)),
               [&](const Index &n) { visit(code.getChunk(n, lanes, size)); });
   };
-  auto task = [&](ArrayRef<Index> point, const Address &square) {
+  auto task = [&](ArrayRef<Index> point, const Address &scratch) {
+    Address square = code.reinterpret(scratch, getElementTypeOrSelf(result));
     auto locate = [&](const Index &row, const Index &column) {
       return join(join(point.drop_back(2), row),
                   code.indices.delinearize(column, later));

@@ -4,6 +4,7 @@
 
 #include "cpu/Emitters.h"
 
+#include "cpu/Dots.h"
 #include "cpu/Tile.h"
 #include "emit/Reducer.h"
 #include "mlir/Dialect/Math/IR/Math.h"
@@ -23,8 +24,11 @@ public:
   Patches(Code &code, Elements &elements, ConvOp op,
           WinogradScheduleAttr schedule)
       : code(code), b(code.b), elements(elements), op(op),
-        tile(code, schedule.getTiles()), transforms(b, schedule.getPatch()),
-        side(schedule.getPatch()), reach(side + 2), factorCount(reach * reach),
+        tile(code, schedule.getTiles()),
+        directTile(code, schedule.getTiles(),
+                   getPacking(op, schedule.getTiles())),
+        transforms(b, schedule.getPatch()), side(schedule.getPatch()),
+        reach(side + 2), factorCount(reach * reach),
         lanes(schedule.getTiles().getLanes()),
         perBlock(tile.rows * tile.perTask),
         channels(op.getFilter().getType().getShape().end()[-2]),
@@ -46,14 +50,14 @@ public:
     Indices grid = {1, tile.countBlocks(product(patches)),
                     code.indices.divideCeil(output.back(), tile.columns)};
     auto task = [&](ArrayRef<Index> point, const Address &scratch) {
-      tile.scratch = scratch + kLineFloats;
+      tile.scratch = directTile.scratch = scratch + kLineFloats;
       factors = scratch + factorsAt;
       sums = scratch + sumsAt;
       pixels = scratch + pixelsAt;
       padded = scratch + paddedAt;
       const Index &block = point[1], &panel = point[2];
       // A thread tends to get a block's panels one after the other.
-      unlessHeld(scratch, block, [&] {
+      code.unlessHeld(scratch, block, [&] {
         visitPatches(block, [&](const Index &row, ArrayRef<Index> corner) {
           transformInput(row, corner);
         });
@@ -70,17 +74,6 @@ public:
   }
 
 private:
-  /// Runs `fill` unless `tag` shows that an earlier task did for this block.
-  void unlessHeld(const Address &tag, const Index &block,
-                  function_ref<void()> fill) {
-    Value wanted = arith::IndexCastOp::create(b, b.getI32Type(),
-                                              code.indices.emit(block + 1));
-    Value held = arith::BitcastOp::create(b, b.getI32Type(), code.load(tag));
-    code.when(arith::CmpIOp::create(b, arith::CmpIPredicate::ne, held, wanted),
-              fill);
-    code.store(arith::BitcastOp::create(b, b.getF32Type(), wanted), tag);
-  }
-
   /// Visits each patch's row in the block, and its first output pixel.
   void visitPatches(const Index &block,
                     function_ref<void(const Index &, ArrayRef<Index>)> visit) {
@@ -114,7 +107,10 @@ private:
     Type type = withLanes(b.getF32Type(), channel.getLanes());
     return code.branch(
         isInImage(source), type,
-        [&]() -> Values { return {code.load(getPixel(source) + channel)}; },
+        [&]() -> Values {
+          return {convertRow(b, directTile.packing,
+                             code.load(getPixel(source) + channel), {})};
+        },
         [&]() -> Values { return {createFloat(b, type, 0)}; })[0];
   }
 
@@ -134,14 +130,18 @@ private:
       return {start.buffer, code.indices.emit(start.offset),
               code.indices.emit(width * channels)};
     };
-    Values where = code.branch(
-        isInImage(getSource(corner, {reach - 1, reach - 1}), isInImage(first)),
-        {padded.buffer.getType(), b.getIndexType(), b.getIndexType()},
-        [&] { return describe(getPixel(first), input[2]); },
-        [&] {
-          copyWithPadding(corner);
-          return describe(padded, reach);
-        });
+    auto copy = [&] {
+      copyWithPadding(corner);
+      return describe(padded, reach);
+    };
+    Values where =
+        directTile.packing.lhs
+            ? copy()
+            : code.branch(
+                  isInImage(getSource(corner, {reach - 1, reach - 1}),
+                            isInImage(first)),
+                  {padded.buffer.getType(), b.getIndexType(), b.getIndexType()},
+                  [&] { return describe(getPixel(first), input[2]); }, copy);
     Address start = {where[0], code.indices.get(where[1])};
     Index lineStride = code.indices.get(where[2]);
 
@@ -247,7 +247,6 @@ private:
     constexpr int64_t kTaps = 3;
     int64_t depth = kTaps * channels;
     copyWithPadding(corner);
-    tile.stopPrefetching();
     code.loop(
         Span::whole(llvm::divideCeilSigned(side * side, tile.rows)),
         [&](const Index &number) {
@@ -261,7 +260,7 @@ private:
             }
             Address weights = elements.getAddress(op.getFilter()) +
                               (panel * kTaps + line) * depth * tile.columns;
-            return tile.accumulate(sums, rows, weights, depth);
+            return directTile.accumulate(sums, rows, weights, depth);
           };
           tile.spill(code.loop(Span::whole(kTaps), tile.start(), addLine),
                      pixels + number * tile.rows * tile.columns, tile.columns);
@@ -283,7 +282,8 @@ private:
   ImplicitLocOpBuilder &b;
   Elements &elements;
   ConvOp op;
-  Tile tile;
+  /// For the transformed filter, and for the plain one.
+  Tile tile, directTile;
   Winograd transforms;
 
   /// A patch has `side` pixels each way, and its windows cover `reach`.

@@ -85,7 +85,7 @@ LogicalResult
 TileScheduleAttr::verify(function_ref<InFlightDiagnostic()> emitError,
                          int64_t rows, int64_t vectors, int64_t lanes,
                          int64_t unroll, int64_t tilesPerTask, int64_t prefetch,
-                         DenseI64ArrayAttr order) {
+                         DenseI64ArrayAttr order, int64_t dot) {
   Rules rules{emitError};
   rules.range("rows", rows, 1, kMostAccumulators)
       .range("vectors", vectors, 1, kMostAccumulators)
@@ -94,6 +94,9 @@ TileScheduleAttr::verify(function_ref<InFlightDiagnostic()> emitError,
       .range("unroll", unroll, 1, kMostUnrolled)
       .range("tiles_per_task", tilesPerTask, 1, kLargestTask)
       .range("prefetch", prefetch, 0, kMostPrefetched)
+      .power("dot", dot, 1, kMatrixDot)
+      .require(dot != kMatrixDot || (rows % 2 == 0 && lanes == 4),
+               "with dot=8, rows must be even and lanes must be 4")
       .order(order, 3);
   if (rules.hold)
     rules.range("rows times vectors", rows * vectors, 1, kMostAccumulators);

@@ -69,6 +69,9 @@ def Lowering_TileScheduleAttr : Lowering_Attr<"TileSchedule", "tiles"> {
     `tiles_per_task` tiles, one below the other. Each step also asks the cache
     for `prefetch` elements of the next task's panel. `order` lists the loops
     over tasks from the outermost: 0 is the batch, 1 the rows, 2 the panels.
+
+    In one step, each lane sums `dot` terms. That is 1 for a multiply-add of
+    floats, and more for the instructions of `support/Packing.cpp`.
   }];
   let parameters = (ins
     "int64_t":$rows,
@@ -77,7 +80,8 @@ def Lowering_TileScheduleAttr : Lowering_Attr<"TileSchedule", "tiles"> {
     "int64_t":$unroll,
     "int64_t":$tiles_per_task,
     DefaultValuedParameter<"int64_t", "0">:$prefetch,
-    OptionalParameter<"::mlir::DenseI64ArrayAttr">:$order
+    OptionalParameter<"::mlir::DenseI64ArrayAttr">:$order,
+    DefaultValuedParameter<"int64_t", "1">:$dot
   );
   let genVerifyDecl = 1;
   let extraClassDeclaration = [{
@@ -174,6 +178,19 @@ def Lowering_AnySchedule : AnyAttrOf<[
   Lowering_TransposeScheduleAttr, Lowering_ThreadScheduleAttr,
   Lowering_BlockScheduleAttr, Lowering_SquareScheduleAttr
 ], "a schedule">;
+
+def Lowering_Encoding : I32EnumAttr<"Encoding",
+    "`f16`, `bf16`, `e4m3`, `e5m2`, `u8`, `s8` or `s4`", [
+  I32EnumAttrCase<"F16", 0, "f16">,
+  I32EnumAttrCase<"BF16", 1, "bf16">,
+  I32EnumAttrCase<"E4M3", 2, "e4m3">,
+  I32EnumAttrCase<"E5M2", 3, "e5m2">,
+  I32EnumAttrCase<"U8", 4, "u8">,
+  I32EnumAttrCase<"S8", 5, "s8">,
+  I32EnumAttrCase<"S4", 6, "s4">
+]> {
+  let cppNamespace = "::mlir::lowering";
+}
 
 def Lowering_Interpolation : I32EnumAttr<"Interpolation",
     "`nearest`, `nearest_exact`, `linear` or `cubic`", [

@@ -15,6 +15,9 @@ LogicalResult verifySizes(Operation *op);
 
 constexpr int64_t kWarpSize = 32;
 
+/// The `dot` of a tile whose instruction takes two rows and two columns.
+constexpr int64_t kMatrixDot = 8;
+
 /// Module attributes.
 constexpr llvm::StringLiteral kTargetAttr = "lowering.target";
 constexpr llvm::StringLiteral kManifestAttr = "lowering.manifest";

@@ -20,7 +20,8 @@ def Lowering_Dialect : Dialect {
     | `lowering.constant` | An argument | It is a weight, whose value is known before the first call. |
     | `lowering.shape` | An argument | Its sizes, in terms of symbols that all arguments share. |
     | `lowering.label` | `linalg.generic` | What to call a kernel that is built around it. |
-    | `lowering.half` | A matmul, convolution or attention | The 16-bit float type of its factors, which may be stored as i16. |
+    | `lowering.half` | A matmul, convolution or attention | For a GPU, the 16-bit float type of its factors, which may be stored as i16. |
+    | `lowering.widens` | `linalg.generic` | It decodes narrow elements, so its readers repeat it and its result is not stored. |
     | `lowering.slope` | `tensor.extract` | Its last index rises by about this much with each step of the last loop, and its others do not change. It is only a hint. |
     | `lowering.declined` | The module | Why ops did not get a fast kernel: a `location`, an `op` and a `reason` for each. |
     | `lowering.target` | The module | The `#lowering.target` that it is scheduled for. |
@@ -37,6 +38,7 @@ def Lowering_Dialect : Dialect {
     "::mlir::AffineMapAttr":$shape,
     "::mlir::StringAttr":$label,
     "::mlir::TypeAttr":$half,
+    "::mlir::UnitAttr":$widens,
     "::mlir::FloatAttr":$slope
   );
 }

@@ -101,13 +101,49 @@ def Lowering_GroupNormOp : Lowering_SizedOp<"group_norm",
 }
 
 //===----------------------------------------------------------------------===//
+// Narrow elements
+//===----------------------------------------------------------------------===//
+
+def Lowering_QuantizeOp : Lowering_SizedOp<"quantize",
+    (ins RankedTensorOf<[F32]>:$source, Lowering_Encoding:$encoding,
+         F64Attr:$scale, I64Attr:$zero, I64Attr:$low, I64Attr:$high),
+    "$source `to` $encoding"> {
+  let summary = "`clamp(round(source / scale) + zero, low, high)`, as bytes";
+  let description = [{
+    It multiplies by `1 / scale` as an f32, and rounds ties to even.
+  }];
+}
+
+def Lowering_DecodeOp : Lowering_SizedOp<"decode",
+    (ins AnyRankedTensor:$source, Lowering_Encoding:$encoding,
+         Optional<RankedTensorOf<[AnySignlessInteger]>>:$zero,
+         Optional<RankedTensorOf<[F32, F64]>>:$scale,
+         Optional<RankedTensorOf<[F32, I32]>>:$sums, UnitAttr:$factor,
+         UnitAttr:$packed),
+    "$encoding $source (`zero` $zero^)? (`scale` $scale^)? (`sums` $sums^)?",
+    [AttrSizedOperandSegments]> {
+  let summary = "`(source - zero) * scale`, from narrow elements to floats";
+  let description = [{
+    `zero` and `scale` have the source's rank. Along each dimension they have
+    its size, or else one element for each of several equal blocks. A `zero` of
+    i16 is from -128 to 255. An `s4` takes a byte until it is packed.
+
+    A decode that is a `factor` of a matmul or a convolution is never stored: the
+    register tile reads the source. Once that is `packed` (see `Packing`), `zero`
+    and `scale` are `[b.., panel, block, columns]`, and `sums` has the sum of
+    each column of the result.
+  }];
+}
+
+//===----------------------------------------------------------------------===//
 // Roots
 //===----------------------------------------------------------------------===//
 
 def F32RankedTensor : RankedTensorOf<[F32]>;
 
 // The factors of a product are f32, unless its `lowering.half` says which
-// narrower type they all have. Its sums are f32 either way.
+// narrower type they all have. Its sums are f32, or i32 if both factors decode
+// integers without a scale.
 def Factor : RankedTensorOf<[F32, F16, BF16, I16]>;
 def StaticFactor : StaticShapeTensorOf<[F32, F16, BF16, I16]>;
 

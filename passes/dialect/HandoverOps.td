@@ -17,14 +17,16 @@ def Lowering_CompositeOp : Lowering_Op<"composite"> {
   let summary = "A `stablehlo.composite` that the target claims";
   let description = [{
     `settings` are its `composite_attributes`, and `decomposition` is the
-    function that computes it with other ops.
+    function that computes it with other ops. `unsigned_inputs` are the positions
+    of the inputs whose integers had no sign.
   }];
   let arguments = (ins
     Variadic<AnyRankedTensor>:$inputs,
     StrAttr:$name,
     DefaultValuedAttr<I32Attr, "0">:$version,
     DefaultValuedAttr<DictionaryAttr, "{}">:$settings,
-    FlatSymbolRefAttr:$decomposition
+    FlatSymbolRefAttr:$decomposition,
+    DefaultValuedAttr<DenseI64ArrayAttr, "{}">:$unsigned_inputs
   );
   let results = (outs Variadic<AnyRankedTensor>:$outputs);
   let assemblyFormat = [{
@@ -103,6 +105,14 @@ def Lowering_GatherOp : Lowering_HandoverOp<"gather"> {
     DenseI64ArrayAttr:$start_dims,
     I64Attr:$index_vector_dim
   );
+}
+
+def Lowering_UnpackNibblesOp : Lowering_HandoverOp<"unpack_nibbles"> {
+  let summary = "A weight of signed 4-bit integers, which come two to a byte";
+  let description = [{
+    In row-major order, element `2 * i` is the low half of byte `i`.
+  }];
+  let arguments = (ins 1DTensorOf<[I8]>:$source);
 }
 
 def Lowering_SortOp : Lowering_Op<"sort", [Pure]> {

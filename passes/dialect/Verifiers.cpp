@@ -141,6 +141,14 @@ LogicalResult GatherOp::verify() {
       "dimension numbers that account for every dimension once");
 }
 
+LogicalResult UnpackNibblesOp::verify() {
+  return require(
+      *this,
+      getType().hasStaticShape() && getType().getElementType().isInteger(8) &&
+          shapeOf(getSource()).front() == (getType().getNumElements() + 1) / 2,
+      "a static result of i8, with two elements for each byte");
+}
+
 LogicalResult SortOp::verify() {
   if (getInputs().getTypes() != getResultTypes())
     return require(*this, false, "results of its operands' types");
@@ -197,6 +205,32 @@ LogicalResult GroupNormOp::verify() {
   auto groups = int64_t(getGroups());
   return require(*this, channels > 0 && groups > 0 && channels % groups == 0,
                  "a static number of channels that its groups divide");
+}
+
+LogicalResult QuantizeOp::verify() {
+  return require(
+      *this,
+      agree(shapeOf(*this), shapeOf(getSource())) &&
+          getType().getElementType().isInteger(8) &&
+          llvm::is_contained({Encoding::U8, Encoding::S8}, getEncoding()),
+      "a result of bytes in its source's shape");
+}
+
+LogicalResult DecodeOp::verify() {
+  Shape source = shapeOf(getSource());
+  auto dividesSource = [&](Value blocks) {
+    return !blocks ||
+           llvm::equal(shapeOf(blocks), source,
+                       [](int64_t count, int64_t size) {
+                         return count == 1 || count == size ||
+                                (count > 0 && size > 0 && size % count == 0);
+                       });
+  };
+  return require(*this,
+                 getPacked() ||
+                     (agree(shapeOf(*this), source) &&
+                      dividesSource(getZero()) && dividesSource(getScale())),
+                 "its source's shape, in whole blocks of its zero and scale");
 }
 
 LogicalResult MatmulOp::verify() {

@@ -156,6 +156,26 @@ Value Code::isWithin(const Index &index, const Index &limit, Value also) {
   return also ? arith::AndIOp::create(b, also, within) : within;
 }
 
+Address Code::reinterpret(const Address &place, Type element) {
+  Type type = getBufferType(element);
+  if (type == place.buffer.getType())
+    return place;
+  // Both types become the same LLVM struct, so the cast comes to nothing.
+  return {
+      UnrealizedConversionCastOp::create(b, type, place.buffer).getResult(0),
+      place.offset *
+          (getElementBytes(place.buffer.getType()) / getElementBytes(type))};
+}
+
+void Code::unlessHeld(const Address &tag, const Index &number,
+                      function_ref<void()> fill) {
+  Value wanted =
+      arith::IndexCastOp::create(b, b.getI32Type(), indices.emit(number + 1));
+  Value held = arith::BitcastOp::create(b, b.getI32Type(), load(tag));
+  when(arith::CmpIOp::create(b, arith::CmpIPredicate::ne, held, wanted), fill);
+  store(arith::BitcastOp::create(b, b.getF32Type(), wanted), tag);
+}
+
 /// Each lane's own offset.
 static Values emitOffsets(Code &code, const Index &offset) {
   auto regular = offset.getFirstAndStep();

@@ -69,6 +69,14 @@ public:
   /// Whether `0 <= index < limit`, and `also` if that is given.
   Value isWithin(const Index &index, const Index &limit, Value also = {});
 
+  /// The same memory as `element`s, which are no wider than its own.
+  Address reinterpret(const Address &place, Type element);
+
+  /// Runs `fill` unless `tag`, the first float of a task's scratch, shows that
+  /// the thread's last task did so for the same `number`.
+  void unlessHeld(const Address &tag, const Index &number,
+                  function_ref<void()> fill);
+
   Value load(const Address &from);
   void store(Value value, const Address &to);
 

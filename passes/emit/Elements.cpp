@@ -1,6 +1,7 @@
 #include "emit/Elements.h"
 
 #include "mlir/IR/Matchers.h"
+#include "support/Builders.h"
 #include "support/ControlFlow.h"
 #include "support/Kernels.h"
 #include "support/Sizes.h"
@@ -45,6 +46,8 @@ Indices Elements::getShape(Value tensor) {
 }
 
 Address Elements::getAddress(Value tensor) {
+  if (auto factor = tensor.getDefiningOp<DecodeOp>())
+    return getAddress(factor.getSource());
   return {arguments[cast<BlockArgument>(getUnderlying(tensor)).getArgNumber()],
           0};
 }
@@ -206,12 +209,6 @@ static Operation *widen(ImplicitLocOpBuilder &b, Operation *op,
   return copy;
 }
 
-static bool isGather(Operation *op) {
-  auto label = op->getAttrOfType<StringAttr>(
-      LoweringDialect::LabelAttrHelper::getNameStr());
-  return label && label == "gather";
-}
-
 /// No clamping brings an index inside an empty tensor. The gather runs all the
 /// same if its result is masked, or its check is a GPU's and so comes late.
 static Value getUnlessEmpty(Code &code, Elements &elements, Value tensor,
@@ -254,7 +251,7 @@ Value Elements::evaluate(Value scalar, Point &point) {
     std::optional<double> slope = getGentleSlope(extract);
     if (slope)
       value = getNearby(extract.getTensor(), index, *slope);
-    else if (isGather(point.op))
+    else if (hasLabel(point.op, "gather"))
       value = getUnlessEmpty(code, *this, extract.getTensor(), index);
     else
       value = get(extract.getTensor(), index);

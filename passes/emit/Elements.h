@@ -18,7 +18,8 @@ public:
 
   Indices getShape(Value tensor);
 
-  /// The start of a tensor that is an argument, or a reshape of one.
+  /// The start of a tensor that is an argument or a reshape of one, or of the
+  /// elements that a product's factor decodes.
   Address getAddress(Value tensor);
 
   /// A scalar if the element is the same in all lanes, else a vector.

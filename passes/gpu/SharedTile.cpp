@@ -3,7 +3,7 @@
 #include "emit/Buffers.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 #include "support/GpuSchedules.h"
-#include "support/HalfPrecision.h"
+#include "support/SmallFloats.h"
 
 namespace mlir::lowering {
 
@@ -135,8 +135,7 @@ void SharedTile::put(ValueRange share) const {
 void SharedTile::store(Value elements, const Index &row,
                        const Index &column) const {
   if (precision.half)
-    elements = encodeHalf(block.code.b, elements, precision.half,
-                          HalfConversion::Native);
+    elements = encodeFloat(block.code.b, elements, precision.half);
   block.code.store(round(elements), locate(row, column));
 }
 

@@ -2,7 +2,7 @@
 
 #include "lowering_simulator.h"
 #include "mlir/IR/AttrTypeSubElements.h"
-#include "support/HalfPrecision.h"
+#include "support/SmallFloats.h"
 
 namespace mlir::lowering {
 
@@ -181,14 +181,14 @@ private:
       return success();
     Value bits = b.createOrFold<LLVM::BitcastOp>(
         withElement(op, b.getI16Type()), op.getArg());
-    return replace(op, decodeHalf(b, bits, half, HalfConversion::Integers));
+    return replace(op, decodeInIntegers(b, bits, half));
   }
 
   LogicalResult simulate(LLVM::FPTruncOp op) {
     Type half = getElementTypeOrSelf(op.getType());
     if (!isHalf(half))
       return success();
-    Value bits = encodeHalf(b, op.getArg(), half, HalfConversion::Integers);
+    Value bits = encodeInIntegers(b, op.getArg(), half);
     return replace(op,
                    LLVM::BitcastOp::create(b, op.getType(), bits).getResult());
   }

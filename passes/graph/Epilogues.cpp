@@ -60,6 +60,7 @@ SmallVector<Operation *> findEpilogue(Operation *root,
   // member's result is all that the kernel has to store.
   SetVector<Operation *> outside;
   size_t complete = 1;
+  bool isWidened = false;
   while (members.size() <= kLongestEpilogue) {
     for (Operation *user : members.back()->getUsers())
       outside.insert(root->getBlock()->findAncestorOpInBlock(*user));
@@ -73,7 +74,11 @@ SmallVector<Operation *> findEpilogue(Operation *root,
       break;
     members.push_back(next);
     outside.remove(next);
-    if (outside.empty())
+    // It is the narrow elements that are to be stored.
+    auto generic = dyn_cast<linalg::GenericOp>(next);
+    if (generic && !isView(generic))
+      isWidened = isWidening(next);
+    if (outside.empty() && !isWidened)
       complete = members.size();
   }
   members.resize(complete);

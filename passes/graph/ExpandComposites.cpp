@@ -1,14 +1,13 @@
 #include "graph/Passes.h"
 
+#include "graph/Composite.h"
 #include "graph/Gelu.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/IR/IRMapping.h"
 #include "support/Builders.h"
-#include "support/Declines.h"
-#include "support/HalfPrecision.h"
+#include "support/SmallFloats.h"
 #include "llvm/ADT/StringSwitch.h"
 #include "llvm/Support/Format.h"
-#include "llvm/Support/FormatVariadic.h"
 
 #include <cmath>
 
@@ -16,63 +15,6 @@ namespace mlir::lowering {
 
 #define GEN_PASS_DEF_EXPANDCOMPOSITES
 #include "graph/Passes.h.inc"
-
-namespace {
-
-/// Reads a composite's operands and attributes by their schema names.
-class Composite {
-public:
-  Composite(CompositeOp op, Declines &declines)
-      : op(op), settings(op.getSettings()), declines(declines) {}
-
-  RankedTensorType type() { return typeOf(op.getResult(0)); }
-  StringRef name() { return op.getName(); }
-  Value input() { return op.getInputs().front(); }
-
-  SmallVector<Value> operands(StringRef name) {
-    SmallVector<Value> found;
-    if (auto names = settings.getAs<ArrayAttr>("operand_names"))
-      for (auto [given, operand] : llvm::zip(names, op.getInputs()))
-        if (given == StringAttr::get(op.getContext(), name))
-          found.push_back(operand);
-    return found;
-  }
-
-  Value operand(StringRef name) {
-    SmallVector<Value> found = operands(name);
-    return found.empty() ? Value() : found.front();
-  }
-
-  template <typename Attr> Attr get(StringRef name) {
-    return settings.getAs<Attr>(name);
-  }
-
-  bool flag(StringRef name) {
-    auto value = get<BoolAttr>(name);
-    return value && value.getValue();
-  }
-
-  /// Records why the kernel does not cover this composite, and returns null.
-  template <typename... Values>
-  Value decline(const char *format, const Values &...values) {
-    declines.add(op.getLoc(), name(), llvm::formatv(format, values...).str());
-    return {};
-  }
-
-  Value declineWithout(StringRef name) {
-    return decline("the kernel needs `{0}`, which this lacks", name);
-  }
-
-private:
-  CompositeOp op;
-  DictionaryAttr settings;
-  Declines &declines;
-};
-
-/// Returns null if it declines.
-using Expansion = Value (*)(ImplicitLocOpBuilder &, Composite);
-
-} // namespace
 
 static std::string describeShape(Value tensor) {
   return describeSizes(typeOf(tensor).getShape());
@@ -333,28 +275,9 @@ static Expansion findExpansion(StringRef name) {
       .Default(nullptr);
 }
 
-template <typename Op>
-static Value convert(ImplicitLocOpBuilder &b, Value tensor, Type element) {
-  Input input = {tensor, getLoops(b.getContext(), typeOf(tensor).getRank())};
-  return createMap(b, getSizes(b, tensor), element, input,
-                   [&](ImplicitLocOpBuilder &b, ValueRange x) -> Value {
-                     return Op::create(b, element, x[0]);
-                   })
-      .getResult(0);
-}
-
-/// Checks what all the kernels ask of a composite.
-static Value expand(ImplicitLocOpBuilder &b, CompositeOp op,
-                    Expansion expansion, Declines &declines) {
+static Value expandInF32(ImplicitLocOpBuilder &b, CompositeOp op,
+                         Expansion expansion, Declines &declines) {
   Composite composite(op, declines);
-  if (op.getVersion() != 1)
-    return composite.decline(
-        "the kernel is for version 1, and this is version {0}",
-        op.getVersion());
-  if (op.getNumResults() != 1 || op.getInputs().empty())
-    return composite.decline(
-        "the kernel has operands and 1 result, and this has {0} and {1}",
-        op.getInputs().size(), op.getNumResults());
   SmallVector<Type> types = {composite.type()};
   llvm::copy_if(op.getOperandTypes(), std::back_inserter(types), [](Type type) {
     return isa<FloatType>(getElementTypeOrSelf(type));
@@ -366,24 +289,42 @@ static Value expand(ImplicitLocOpBuilder &b, CompositeOp op,
   return expansion(b, composite);
 }
 
-static bool givesHalfPrecision(CompositeOp op) {
-  return op.getNumResults() == 1 &&
-         isHalf(getElementTypeOrSelf(op.getResult(0)));
-}
-
 /// The bodies of these composites compute in f32 too, and round once.
-static Value expandInF32(ImplicitLocOpBuilder &b, CompositeOp op,
-                         Expansion expansion, Declines &declines) {
+static Value expandBetweenConversions(ImplicitLocOpBuilder &b, CompositeOp op,
+                                      Expansion expansion, Declines &declines) {
   Type half = getElementTypeOrSelf(op.getResult(0));
   IRMapping widened;
   for (Value input : op.getInputs())
     if (isHalf(getElementTypeOrSelf(input)))
-      widened.map(input, convert<arith::ExtFOp>(b, input, b.getF32Type()));
+      widened.map(input, createConversion(b, input, b.getF32Type()));
   auto wide = cast<CompositeOp>(b.clone(*op, widened));
   wide->getResult(0).setType(withElement(op.getResult(0), b.getF32Type()));
-  Value result = expand(b, wide, expansion, declines);
+  Value result = expandInF32(b, wide, expansion, declines);
   wide.erase();
-  return result ? convert<arith::TruncFOp>(b, result, half) : Value();
+  return result ? createConversion(b, result, half) : Value();
+}
+
+/// Null if `op` has no kernel, or its kernel declines.
+static Value expand(CompositeOp op, Declines &declines) {
+  Expansion quantization = findQuantizationExpansion(op.getName());
+  Expansion expansion = findExpansion(op.getName());
+  if (!quantization && !expansion)
+    return {};
+  Composite composite(op, declines);
+  if (op.getVersion() != 1)
+    return composite.decline(
+        "the kernel is for version 1, and this is version {0}",
+        op.getVersion());
+  if (op.getNumResults() != 1 || op.getInputs().empty())
+    return composite.decline(
+        "the kernel has operands and 1 result, and this has {0} and {1}",
+        op.getInputs().size(), op.getNumResults());
+  ImplicitLocOpBuilder b(op.getLoc(), op);
+  if (quantization)
+    return quantization(b, composite);
+  return isHalf(composite.type().getElementType())
+             ? expandBetweenConversions(b, op, expansion, declines)
+             : expandInF32(b, op, expansion, declines);
 }
 
 /// Returns the composites that the body brings with it.
@@ -411,8 +352,6 @@ static SmallVector<CompositeOp> inlineBody(CompositeOp op, func::FuncOp body) {
 
 namespace {
 struct ExpandComposites : impl::ExpandCompositesBase<ExpandComposites> {
-  using Base::Base;
-
   void runOnOperation() override {
     SymbolTable symbols(getOperation());
     Declines declines(getOperation());
@@ -423,13 +362,8 @@ struct ExpandComposites : impl::ExpandCompositesBase<ExpandComposites> {
 
     while (!pending.empty()) {
       CompositeOp op = pending.pop_back_val();
-      ImplicitLocOpBuilder b(op.getLoc(), op);
-      Value result;
-      if (Expansion expansion = findExpansion(op.getName()))
-        result = halfPrecision && givesHalfPrecision(op)
-                     ? expandInF32(b, op, expansion, declines)
-                     : expand(b, op, expansion, declines);
-      if (result) {
+      if (Value result = expand(op, declines)) {
+        ImplicitLocOpBuilder b(op.getLoc(), op);
         replaceOp(b, op, result);
         continue;
       }

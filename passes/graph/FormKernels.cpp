@@ -24,6 +24,8 @@ struct Access {
   int64_t depth = 0, reshapes = 0;
   bool repeatsElements = false;
   bool needsBuffer = false;
+  /// The read picks elements by index, and may pick few.
+  bool isGather = false;
   /// The read happens once, before the first call.
   bool inAdvance = false;
 };
@@ -58,7 +60,7 @@ static bool isFusable(Operation *op) {
          !isControlFlow(op);
 }
 
-/// True if reading an element of the result costs no more than a load.
+/// True if reading an element of the result costs little more than a load.
 static bool isFree(Operation *op) {
   auto generic = dyn_cast<linalg::GenericOp>(op);
   if (!generic)
@@ -66,7 +68,8 @@ static bool isFree(Operation *op) {
   auto isIndexing = [](Operation &inner) {
     return isa<linalg::IndexOp, arith::IndexCastOp, linalg::YieldOp>(inner);
   };
-  return isView(generic) || llvm::all_of(*generic.getBody(), isIndexing);
+  return isView(generic) || isWidening(op) ||
+         llvm::all_of(*generic.getBody(), isIndexing);
 }
 
 static bool repeatsElements(linalg::GenericOp op, AffineMap map) {
@@ -116,11 +119,15 @@ Planner::Planner(func::FuncOp function) : constants(function) {
 bool Planner::mustStore(Operation *op, ArrayRef<Access> reads) {
   bool isConstant = constants.contains(op->getResult(0));
   auto forces = [&](const Access &access) {
+    if (isa<DecodeOp>(op))
+      return false;
     if (access.needsBuffer && !isa<ReshapeOp>(op))
       return true;
     if (isLiteral(op) || isa<tensor::EmptyOp, linalg::FillOp>(op))
       return false;
-    if (isConstant && !access.inAdvance && (!isFree(op) || matchTranspose(op)))
+    if (isConstant && !access.inAdvance &&
+        (!isFree(op) || matchTranspose(op) ||
+         (isWidening(op) && !access.isGather)))
       return true;
     return access.depth > kDeepestKernel ||
            (isa<ReshapeOp>(op) && access.reshapes >= kMostReshapes) ||
@@ -142,6 +149,9 @@ void Planner::readOperands(Operation *op, Access access) {
       next.path = ++paths;
     next.repeatsElements |= map && repeatsElements(generic, map);
     next.needsBuffer |= needsBuffer(operand);
+    // A left factor's zero point is read once for each row.
+    if (isa<DecodeOp>(op) && operand.getOperandNumber() > 0)
+      next.needsBuffer = false;
     // Packing reads these, ahead of the kernel.
     for (PanelOperand panels : getPanelOperands(op))
       if (panels.operand == &operand)
@@ -151,7 +161,7 @@ void Planner::readOperands(Operation *op, Access access) {
   op->walk([&](tensor::ExtractOp extract) {
     Access next = access;
     next.path = ++paths;
-    next.repeatsElements = true;
+    next.repeatsElements = next.isGather = true;
     read(op, extract.getTensor(), next);
   });
 }

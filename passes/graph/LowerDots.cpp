@@ -1,5 +1,6 @@
 #include "graph/Passes.h"
 
+#include "graph/NarrowFactors.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 #include "support/Builders.h"
@@ -25,13 +26,26 @@ static SmallVector<int64_t> join(ArrayRef<int64_t> first,
   return llvm::to_vector(llvm::concat<const int64_t>(first, second, third));
 }
 
+/// Has an i32 product read the bytes that its factors widen, if both do.
+static bool narrowToBytes(ImplicitLocOpBuilder &b, Value &lhs, Value &rhs) {
+  if (!getElementTypeOrSelf(lhs).isInteger(32))
+    return false;
+  std::optional<NarrowFactor> left = traceFactor(lhs);
+  std::optional<NarrowFactor> right = traceFactor(rhs);
+  if (!left || !right)
+    return false;
+  lhs = left->decode(b);
+  rhs = right->decode(b);
+  return true;
+}
+
 static Value createMatmul(ImplicitLocOpBuilder &b, Value lhs, Value rhs,
-                          int64_t batchRank, Declines &declines) {
+                          int64_t batchRank, bool bytes, Declines &declines) {
   Sizes sizes = getSizes(b, lhs);
   sizes.back() = getSizes(b, rhs).back();
   Type element = getElementTypeOrSelf(lhs);
   std::string misfit = findTypeMisfit("the tiled kernel", element);
-  if (misfit.empty()) {
+  if (misfit.empty() || (bytes && narrowToBytes(b, lhs, rhs))) {
     RankedTensorType type = getTensorType(sizes, element);
     return MatmulOp::create(b, type, lhs, rhs, batchRank, /*packed=*/false,
                             getDynamicSizes(b, type, sizes));
@@ -54,7 +68,8 @@ static Value createMatmul(ImplicitLocOpBuilder &b, Value lhs, Value rhs,
   return sum.getResult(0);
 }
 
-static Value lowerDot(ImplicitLocOpBuilder &b, DotOp op, Declines &declines) {
+static Value lowerDot(ImplicitLocOpBuilder &b, DotOp op, bool &bytes,
+                      Declines &declines) {
   SmallVector<int64_t> rows =
       getFreeDims(op.getLhs(), op.getLhsBatch(), op.getLhsContracted());
   SmallVector<int64_t> columns =
@@ -80,15 +95,17 @@ static Value lowerDot(ImplicitLocOpBuilder &b, DotOp op, Declines &declines) {
   rhs = createReshape(b, rhs, rhsSizes);
 
   resultSizes.append(columnSizes);
-  return createReshape(b, createMatmul(b, lhs, rhs, batchRank, declines),
+  return createReshape(b, createMatmul(b, lhs, rhs, batchRank, bytes, declines),
                        resultSizes);
 }
 
 namespace {
 struct LowerDots : impl::LowerDotsBase<LowerDots> {
+  using Base::Base;
+
   void runOnOperation() override {
     Declines declines(getOperation());
-    lowerEach(getOperation(), lowerDot, declines);
+    lowerEach(getOperation(), lowerDot, bytes.getValue(), declines);
   }
 };
 } // namespace

@@ -1,6 +1,5 @@
 #include "graph/Passes.h"
 
-#include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "support/Builders.h"
 #include "support/Windows.h"
@@ -33,36 +32,21 @@ static std::optional<int64_t> findScannedAxis(PoolOp op) {
   return axis;
 }
 
-static Value convertFloat(ImplicitLocOpBuilder &b, Value value, Type element) {
-  Type own = getElementTypeOrSelf(value);
-  if (own == element)
-    return value;
-  if (!isTensor(value))
-    return convertScalarToDtype(b, b.getLoc(), value, element,
-                                /*isUnsignedCast=*/false);
-  Input input = {value, getLoops(b.getContext(), typeOf(value).getRank())};
-  return createMap(b, getSizes(b, value), element, input,
-                   [&](ImplicitLocOpBuilder &b, ValueRange x) {
-                     return convertFloat(b, x[0], element);
-                   })
-      .getResult(0);
-}
-
 /// Floats are accumulated in f64, as eager's `cumsum` does. StableHLO leaves
 /// open how often the initial value is combined in, so once will do.
 static Value lowerToScan(ImplicitLocOpBuilder &b, PoolOp op, int64_t axis) {
   Type element = op.getType().getElementType();
   Type total = isa<FloatType>(element) ? b.getF64Type() : element;
-  Value source = convertFloat(b, op.getInput(), total);
+  Value source = createConversion(b, op.getInput(), total);
   Value init = tensor::ExtractOp::create(b, op.getInit(), ValueRange());
-  init = convertFloat(b, init, total);
+  init = createConversion(b, init, total);
   auto scan =
       ScanOp::create(b, source.getType(), source, init, axis,
                      getDynamicSizes(b, typeOf(source), getSizes(b, source)));
   addBinaryBody(scan, total, [&](ImplicitLocOpBuilder &b, ValueRange x) {
     return combine(b, op, x[0], x[1]);
   });
-  return convertFloat(b, scan, element);
+  return createConversion(b, scan, element);
 }
 
 static Value lowerPool(ImplicitLocOpBuilder &b, PoolOp op) {

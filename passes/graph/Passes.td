@@ -1,5 +1,5 @@
 // From the handed-over program to fused kernels. These passes know no chip, but
-// the pipeline's option `gpu` adds one of them and sets options of three.
+// the pipeline's option `gpu` sets options of three.
 
 include "mlir/Pass/PassBase.td"
 
@@ -17,12 +17,19 @@ def ExpandComposites : GraphPass<"expand-composites", "::mlir::ModuleOp"> {
   let description = [{
     Attention, softmax, gelu, resize and the norms become ops that have a kernel
     of their own. A composite that its kernel does not cover (another name,
-    version or dtype, say) is replaced by its body, which means the same.
+    version or dtype, say) is replaced by its body, which means the same. For f16
+    and bf16, the f32 kernel goes between two conversions. Quantizing and
+    dequantizing become `lowering.quantize` and `lowering.decode`.
   }];
-  let options = [
-    Option<"halfPrecision", "half-precision", "bool", "false",
-           "Use the f32 kernels for f16 and bf16 too, between conversions">
-  ];
+}
+
+def HoistQuantization : GraphPass<"hoist-quantization"> {
+  let summary = "Quantize before pads, concatenation and max pools, not after";
+  let description = [{
+    Those then move bytes, and the quantizing joins the kernel that computes its
+    input. Where it meets a decode of equal parameters, both vanish. A pad with
+    the zero point goes behind a decode, where a convolution absorbs it.
+  }];
 }
 
 def LowerControlFlow : GraphPass<"lower-control-flow"> {
@@ -40,6 +47,10 @@ def LowerDots : GraphPass<"lower-dots", "::mlir::ModuleOp"> {
     Transposes and reshapes bring the operands to `[b.., m.., k]` and
     `[b.., k, n]`. They cost nothing if a neighbour absorbs them.
   }];
+  let options = [
+    Option<"bytes", "bytes", "bool", "true",
+           "Whether an i32 dot of widened bytes becomes a matmul too">
+  ];
 }
 
 def LowerTransposedConvolutions
@@ -92,11 +103,25 @@ def ResolveSizes : GraphPass<"resolve-sizes"> {
   }];
 }
 
-def NarrowProducts : GraphPass<"narrow-products"> {
-  let summary = "Give products the f16 or bf16 tensors that their factors came from";
+def NarrowProducts : GraphPass<"narrow-products", "::mlir::ModuleOp"> {
+  let summary = "Give products the narrow tensors that their factors came from";
   let description = [{
-    The products of 16-bit floats are exact in f32, so the result is the same.
-    Tensor cores can then take the factors as they are stored.
+    A factor that only converts, dequantizes and rearranges a narrow tensor
+    becomes one `lowering.decode` of that tensor, rearranged. A scale that is
+    the same all along a sum is applied to the sum, so a product of two
+    quantized tensors is exact in i32. A depthwise convolution sums the same
+    whole numbers in f32.
+  }];
+  let options = [
+    Option<"gpu", "gpu", "bool", "false",
+           "Narrow only factors that are all f16 or all bf16, for tensor cores">
+  ];
+}
+
+def LowerQuantization : GraphPass<"lower-quantization"> {
+  let summary = "Turn quantizing, decoding and unpacking into maps";
+  let description = [{
+    Only a decode that is marked as a product's `factor` stays.
   }];
 }
 
@@ -139,16 +164,12 @@ def LowerGroupNorms : GraphPass<"lower-group-norms"> {
   }];
 }
 
-def EmulateHalfPrecision : GraphPass<"emulate-half-precision"> {
-  let summary = "Store f16 and bf16 as i16, and compute on them in f32";
+def EmulateSmallFloats : GraphPass<"emulate-small-floats"> {
+  let summary = "Store 16-bit and 8-bit floats as integers, and compute in f32";
   let description = [{
     Each op rounds its result, as eager does. No later pass sees these types,
-    except between the two steps of a native conversion.
+    except for f16 and bf16 between the two steps of a conversion.
   }];
-  let options = [
-    Option<"native", "native", "bool", "false",
-           "Convert with the target's instructions, and not in integers">
-  ];
 }
 
 def VerifyGraph : GraphPass<"verify-graph"> {

@@ -2,7 +2,7 @@
 
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "support/Builders.h"
-#include "support/HalfPrecision.h"
+#include "support/SmallFloats.h"
 
 namespace mlir::lowering {
 
@@ -17,7 +17,7 @@ static bool isSupported(Type type) {
   return element.isF32() || element.isF64() || element.isIndex();
 }
 
-/// One of the two steps between f32 and the bits of a 16-bit float, on a GPU.
+/// One of the two steps between f32 and the bits of a 16-bit float.
 static bool convertsHalf(Operation *op) {
   if (!isa<arith::BitcastOp, arith::ExtFOp, arith::TruncFOp>(op))
     return false;
@@ -51,8 +51,8 @@ static bool isSupported(Operation *op) {
          isa<func::ReturnOp, LoopOp, scf::IfOp, ScatterOp, ScanOp, ArgsortOp,
              linalg::FillOp, tensor::EmptyOp, tensor::FromElementsOp, AssertOp,
              BarrierOp, BindSizesOp, ExternalOp, ReshapeOp, SliceOp, PadOp,
-             ConcatOp, MatmulOp, ConvOp, AttentionOp, SoftmaxOp, NormalizeOp>(
-             op);
+             ConcatOp, DecodeOp, MatmulOp, ConvOp, AttentionOp, SoftmaxOp,
+             NormalizeOp>(op);
 }
 
 /// Starts an error with the name of the user's op, if `loc` has one.

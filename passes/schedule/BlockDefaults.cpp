@@ -1,8 +1,8 @@
 #include "schedule/Defaults.h"
 
 #include "support/Builders.h"
-#include "support/HalfPrecision.h"
 #include "support/Kernels.h"
+#include "support/SmallFloats.h"
 #include "support/Target.h"
 
 #include <cmath>

@@ -3,6 +3,7 @@
 #include "mlir/IR/IRMapping.h"
 #include "support/Builders.h"
 #include "support/ControlFlow.h"
+#include "support/Target.h"
 
 namespace mlir::lowering {
 
@@ -10,7 +11,8 @@ namespace mlir::lowering {
 #include "schedule/Passes.h.inc"
 
 /// True if `call` turns bytes into wider values, as dequantizing a weight does.
-/// Done in advance, that would give back the memory that quantizing saved.
+/// Done in advance, that would give back the memory that quantizing saved. On a
+/// CPU the products read bytes, so what is left is small.
 static bool widensBytes(CallOp call) {
   auto hasWidth = [](auto compare) {
     return [compare](Type type) {
@@ -30,10 +32,11 @@ static void copyConstantCalls(ImplicitLocOpBuilder &b, func::FuncOp main,
   auto isAvailable = [&](Value value) {
     return prepared.contains(value) || value.getDefiningOp<arith::ConstantOp>();
   };
+  bool keepsBytes = isForGpu(main->getParentOfType<ModuleOp>());
   IRMapping copies = prepared;
   for (CallOp call : getGraphOps<CallOp>(main.front())) {
     if (!llvm::all_of(call.getOperands(), isAvailable) ||
-        !call.getSizes().empty() || widensBytes(call))
+        !call.getSizes().empty() || (keepsBytes && widensBytes(call)))
       continue;
     for (Value operand : call.getOperands())
       if (!copies.contains(operand))

@@ -3,7 +3,9 @@
 #include "mlir/IR/IRMapping.h"
 #include "support/Builders.h"
 #include "support/ControlFlow.h"
+#include "support/Encodings.h"
 #include "support/Kernels.h"
+#include "support/Packing.h"
 #include "support/Schedules.h"
 #include "support/Winograd.h"
 
@@ -12,48 +14,201 @@ namespace mlir::lowering {
 #define GEN_PASS_DEF_PACKPANELS
 #include "schedule/Passes.h.inc"
 
-/// `[batch.., depth.., n]` as `[batch.., panel, depth.., columns]`.
-static Value createPanels(ImplicitLocOpBuilder &b, Value matrix,
-                          int64_t batchRank, int64_t columns) {
+/// `matrix` with zeros after its last dimensions, up to multiples of `units`.
+static Value padToMultiples(ImplicitLocOpBuilder &b, Value matrix,
+                            ArrayRef<int64_t> units) {
   Sizes sizes = getSizes(b, matrix);
-  int64_t rank = sizes.size();
-  Size panels = divideCeil(b, sizes.back(), columns);
-  sizes.back() = multiply(b, panels, columns);
-  Value padded =
-      createPad(b, matrix, createZero(b, getElementTypeOrSelf(matrix)), sizes,
-                SmallVector<int64_t>(rank, 0));
+  for (auto [size, unit] :
+       llvm::zip_equal(MutableArrayRef(sizes).take_back(units.size()), units))
+    size = multiply(b, divideCeil(b, size, unit), unit);
+  return createPad(b, matrix, createZero(b, getElementTypeOrSelf(matrix)),
+                   sizes, SmallVector<int64_t>(sizes.size(), 0));
+}
 
-  SmallVector<AffineExpr> index = getLoops(b.getContext(), rank + 1);
-  index.back() = index[batchRank] * columns + index.back();
-  index.erase(index.begin() + batchRank);
+/// The sizes of `[batch.., depth.., n]` as `[batch.., panel, depth..,
+/// columns]`.
+static Sizes getPanelSizes(ImplicitLocOpBuilder &b, Value matrix,
+                           int64_t batchRank, int64_t columns) {
+  Sizes sizes = getSizes(b, matrix);
+  Size panels = divideCeil(b, sizes.back(), columns);
   sizes.back() = b.getIndexAttr(columns);
   sizes.insert(sizes.begin() + batchRank, panels);
+  return sizes;
+}
+
+static Value createPanels(ImplicitLocOpBuilder &b, Value matrix,
+                          int64_t batchRank, int64_t columns) {
+  Sizes sizes = getPanelSizes(b, matrix, batchRank, columns);
+  Value padded = padToMultiples(b, matrix, columns);
+  SmallVector<AffineExpr> index = getLoops(b.getContext(), sizes.size());
+  index.back() = index[batchRank] * columns + index.back();
+  index.erase(index.begin() + batchRank);
   return createView(b, sizes, {padded, index});
 }
 
-static void packOperand(KernelOp kernel, PanelOperand panels, int64_t columns) {
-  // The operand's producers are repeated outside, where its sizes can be used.
-  Block &body = kernel.getBody().front();
-  ImplicitLocOpBuilder b(panels.operand->getOwner()->getLoc(), kernel);
-  Operation *before = kernel->getPrevNode();
-  IRMapping copies;
-  for (Operation &op : body.without_terminator())
-    b.clone(op, copies);
-  Value packed = createPanels(b, copies.lookupOrDefault(panels.operand->get()),
-                              panels.batchRank, columns);
-  auto belongs = [&](Operation *op) {
-    bool isNew = op->getBlock() == kernel->getBlock() &&
-                 (!before || before->isBeforeInBlock(op));
-    return isLiteral(op) || (isNew && isTensor(op->getResult(0)));
-  };
-  panels.operand->set(createKernel(b, packed, belongs, "pack").getResult(0));
-  eraseDeadOps(body);
+/// `[batch.., depth.., n]` as `[batch.., depth, n]`.
+static Value mergeDepth(ImplicitLocOpBuilder &b, Value matrix,
+                        int64_t batchRank) {
+  Sizes sizes = getSizes(b, matrix),
+        merged(sizes.begin(), sizes.begin() + batchRank);
+  merged.append({product(b, ArrayRef(sizes).drop_front(batchRank).drop_back()),
+                 sizes.back()});
+  return createReshape(b, matrix, merged);
 }
+
+/// `[batch.., depth, n]` as `[batch.., panel, word, columns, dot, byte]`. Only
+/// an element that holds nibbles has several bytes.
+static Value createWords(ImplicitLocOpBuilder &b, Value matrix,
+                         const Packing &packing, int64_t columns) {
+  int64_t batchRank = typeOf(matrix).getRank() - 2, dot = packing.dot;
+  int64_t terms = packing.getWordTerms(), steps = packing.getStepsPerWord();
+  Sizes sizes = getPanelSizes(b, matrix, batchRank, columns);
+  sizes[batchRank + 1] = divideCeil(b, sizes[batchRank + 1], terms);
+  sizes.append({b.getIndexAttr(dot), b.getIndexAttr((steps + 1) / 2)});
+  SmallVector<AffineExpr> own = getLoops(b.getContext(), 5, batchRank);
+  Input low = {padToMultiples(b, matrix, {terms, columns}),
+               getLoops(b.getContext(), batchRank)};
+  low.index.append({own[1] * terms + own[3] + own[4] * (2 * dot),
+                    own[0] * columns + own[2]});
+  if (steps == 1)
+    return createView(b, sizes, low);
+  Input high = low;
+  high.index[batchRank] = high.index[batchRank] + dot;
+  auto join = [](ImplicitLocOpBuilder &b, ValueRange x) -> Value {
+    Type i8 = b.getI8Type();
+    Value first = arith::AndIOp::create(b, x[0], createInteger(b, i8, 0xf));
+    return arith::OrIOp::create(
+        b, first, arith::ShLIOp::create(b, x[1], createInteger(b, i8, 4)));
+  };
+  return createMap(b, sizes, b.getI8Type(), {low, high}, join).getResult(0);
+}
+
+/// A decode's zero or scale as `[batch.., count, n]`.
+static Value spreadBlocks(ImplicitLocOpBuilder &b, Value blocks, Value matrix,
+                          int64_t count) {
+  Sizes sizes = getSizes(b, matrix);
+  SmallVector<int64_t> shape(typeOf(matrix).getShape());
+  shape.end()[-2] = count;
+  sizes.end()[-2] = b.getIndexAttr(count);
+  blocks = mergeDepth(b, blocks, int64_t(shape.size()) - 2);
+  return createView(
+      b, sizes,
+      readBlocks(blocks, shape, getLoops(b.getContext(), shape.size())));
+}
+
+/// The sum of each column of the signed `bytes`, times `scales` unless null.
+static Value sumColumns(ImplicitLocOpBuilder &b, Value bytes, Value scales,
+                        int64_t columns) {
+  Input weights = {padToMultiples(b, bytes, columns),
+                   getLoops(b.getContext(), typeOf(bytes).getRank())};
+  std::swap(weights.index.back(), weights.index.end()[-2]);
+  SmallVector<Input> inputs = {weights};
+  if (scales)
+    inputs.push_back(readBlocks(padToMultiples(b, scales, columns),
+                                typeOf(weights.tensor).getShape(),
+                                weights.index));
+  Sizes sizes = getSizes(b, weights.tensor);
+  sizes.erase(sizes.end() - 2);
+  Type type = scales ? Type(b.getF32Type()) : b.getI32Type();
+  auto add = [&](ImplicitLocOpBuilder &b, ValueRange x) -> Value {
+    Value weight = createConversion(b, x[0], type);
+    return scales ? createMultiplyAdd(b, weight, x[1], x[2])
+                  : arith::AddIOp::create(b, weight, x[1]);
+  };
+  Value zero = arith::ConstantOp::create(b, b.getZeroAttr(type));
+  return createReduction(b, sizes, zero, 1, inputs, add).getResult(0);
+}
+
+namespace {
+
+/// Packs one operand of a kernel's root, in kernels ahead of that kernel.
+class Packer {
+public:
+  // The operand's producers are repeated outside, where its sizes can be used.
+  Packer(KernelOp kernel, PanelOperand panels)
+      : b(panels.operand->getOwner()->getLoc(), kernel), kernel(kernel),
+        before(kernel->getPrevNode()), operand(*panels.operand),
+        batchRank(panels.batchRank),
+        columns(getPanelColumns(kernel.getScheduleAttr())) {
+    for (Operation &op : kernel.getBody().front().without_terminator())
+      b.clone(op, copies);
+  }
+
+  void pack() {
+    if (auto decode = operand.get().getDefiningOp<DecodeOp>())
+      operand.set(packNarrow(decode));
+    else
+      operand.set(storePanels(copies.lookupOrDefault(operand.get())));
+    eraseDeadOps(kernel.getBody().front());
+  }
+
+private:
+  Value store(Value tensor) {
+    auto belongs = [&](Operation *op) {
+      bool isNew = op->getBlock() == kernel->getBlock() &&
+                   (!before || before->isBeforeInBlock(op));
+      return isLiteral(op) || (isNew && isTensor(op->getResult(0)));
+    };
+    return createKernel(b, tensor, belongs, "pack").getResult(0);
+  }
+
+  Value storePanels(Value matrix) {
+    return matrix ? store(createPanels(b, matrix, batchRank, columns))
+                  : Value();
+  }
+
+  Value packNarrow(DecodeOp op) {
+    Operation *root = operand.getOwner();
+    Packing packing = getPacking(root, getTiles(kernel.getScheduleAttr()));
+    Value source = copies.lookupOrDefault(op.getSource());
+    Value matrix = mergeDepth(b, source, batchRank);
+    auto spread = [&](Value blocks) {
+      return blocks ? spreadBlocks(b, copies.lookupOrDefault(blocks), matrix,
+                                   packing.countBlocks())
+                    : Value();
+    };
+    Value words = packing.getWordTerms() == 1
+                      ? storePanels(source)
+                      : store(createWords(b, matrix, packing, columns));
+    Value scales = spread(op.getScale());
+    Value sums = packing.needsColumnSums()
+                     ? store(sumColumns(b, matrix, scales, columns))
+                     : Value();
+    scales = storePanels(scales);
+    Value zeros = storePanels(spread(op.getZero()));
+    Sizes sizes = getPanelSizes(b, source, batchRank, columns);
+    RankedTensorType type = getTensorType(sizes, b.getF32Type());
+    SmallVector<Value> dynamic = getDynamicSizes(b, type, sizes);
+    b.setInsertionPoint(root);
+    return DecodeOp::create(b, type, words, op.getEncoding(), zeros, scales,
+                            sums,
+                            /*factor=*/true, /*packed=*/true, dynamic);
+  }
+
+  ImplicitLocOpBuilder b;
+  KernelOp kernel;
+  Operation *before;
+  OpOperand &operand;
+  int64_t batchRank, columns;
+  IRMapping copies;
+};
+
+} // namespace
 
 static void transformFilter(KernelOp kernel, ConvOp conv, int64_t patch) {
   ImplicitLocOpBuilder b(conv.getLoc(), kernel);
-  Value transformed = Winograd(b, patch).transformFilter(conv.getFilter());
-  auto belongs = [](Operation *op) { return isa<tensor::EmptyOp>(op); };
+  Value filter = conv.getFilter();
+  if (auto decode = filter.getDefiningOp<DecodeOp>()) {
+    auto widen = [&](ImplicitLocOpBuilder &b, ValueRange x) {
+      return widenElements(b, x[0], decode.getEncoding(), b.getF32Type());
+    };
+    Input stored = {decode.getSource(),
+                    getLoops(b.getContext(), decode.getType().getRank())};
+    filter = createMap(b, getSizes(b, filter), b.getF32Type(), stored, widen)
+                 .getResult(0);
+  }
+  Value transformed = Winograd(b, patch).transformFilter(filter);
+  auto belongs = llvm::IsaPred<tensor::EmptyOp, linalg::GenericOp>;
   conv.getTransformedMutable().assign(
       createKernel(b, transformed, belongs, "pack_winograd").getResult(0));
 }
@@ -70,7 +225,7 @@ struct PackPanels : impl::PackPanelsBase<PackPanels> {
         if (columns == 0 || root->hasAttr("packed"))
           continue;
         for (PanelOperand panels : getPanelOperands(root))
-          packOperand(kernel, panels, columns);
+          Packer(kernel, panels).pack();
         root->setAttr("packed", UnitAttr::get(&getContext()));
         if (auto winograd =
                 dyn_cast<WinogradScheduleAttr>(kernel.getScheduleAttr()))

@@ -30,7 +30,7 @@ static StringRef selectAlgorithm(KernelOp kernel, Operation *root,
                                  Constants &constants, TargetAttr target,
                                  Declines &declines) {
   if (isMapOfMatrices(root) && prefersTranspose(root, target)) {
-    std::string misfit = findTransposeMisfit(root);
+    std::string misfit = findTransposeMisfit(root, isGpu(target));
     if (misfit.empty())
       return isGpu(target) ? StringRef(SquareScheduleAttr::getMnemonic())
                            : TransposeScheduleAttr::getMnemonic();

@@ -4,6 +4,7 @@
 #include "schedule/Defaults.h"
 
 #include "support/Kernels.h"
+#include "support/Packing.h"
 #include "support/Sizes.h"
 #include "support/Target.h"
 #include "llvm/Support/FormatVariadic.h"
@@ -16,13 +17,16 @@ constexpr int64_t kMostTileRows = 8;
 /// Fewer tasks than this cannot keep the threads of a small machine level.
 constexpr int64_t kLeastTasks = 16;
 
-constexpr int64_t kFloatBytes = sizeof(float);
-
 namespace {
 
 /// `batch` products of `rows` by `depth` and `depth` by `columns` matrices.
 struct Product {
   int64_t batch, rows, columns, depth;
+  Packing packing = {};
+
+  int64_t countWeightBytes() const {
+    return depth * columns * packing.getWeightBits() / 8;
+  }
 };
 
 struct TileShape {
@@ -49,7 +53,21 @@ static int64_t countElements(ArrayRef<int64_t> shape) {
   return std::max<int64_t>(estimateElements(shape), 1);
 }
 
-static Product describeProduct(Operation *root) {
+/// The most terms that one of the target's instructions takes.
+static Packing selectPacking(Operation *root, int64_t rows, TargetAttr target) {
+  // Only AMD's bf16 instruction is faster than the FMAs that it stands for.
+  bool isAmd = hasFeature(target, "sse4a");
+  SmallVector<int64_t> dots = getLegalDots(root);
+  for (int64_t dot : llvm::reverse(dots)) {
+    Packing packing(root, dot, target);
+    if (findDotInstruction(packing, getFloatLanes(target)) &&
+        (packing.isInteger() || isAmd) && (dot != kMatrixDot || rows > 1))
+      return packing;
+  }
+  return {root, dots.front(), target};
+}
+
+static Product describeProduct(Operation *root, TargetAttr target) {
   PanelOperand panels = getPanelOperands(root).front();
   ArrayRef<int64_t> rhs = typeOf(panels.operand->get()).getShape();
   ArrayRef<int64_t> result = typeOf(root->getResult(0)).getShape().drop_back();
@@ -57,7 +75,8 @@ static Product describeProduct(Operation *root) {
     result = result.drop_front(panels.batchRank);
   return {countElements(rhs.take_front(panels.batchRank)),
           countElements(result), countElements(rhs.back()),
-          countElements(rhs.drop_front(panels.batchRank).drop_back())};
+          countElements(rhs.drop_front(panels.batchRank).drop_back()),
+          selectPacking(root, countElements(result), target)};
 }
 
 static double estimateCycles(const Product &product, const TileShape &tile,
@@ -66,6 +85,11 @@ static double estimateCycles(const Product &product, const TileShape &tile,
   double loads = (tile.rows + tile.vectors) / 2.0;
   // Latency and loads never hide completely, least of all those of the panel.
   double step = std::max({fmas, loads, 4.5}) + 0.1 * loads + 0.2 * tile.vectors;
+  // Each vector of weights takes an instruction or two to widen.
+  const Packing &packing = product.packing;
+  if (packing.getWeightBits() < packing.getOperandBits())
+    step += 0.4 * tile.vectors;
+  step /= packing.dot;
   // Many chips split a 512-bit FMA in two, and run narrower ones no slower.
   if (tile.lanes < getFloatLanes(target))
     step *= 0.7;
@@ -78,18 +102,30 @@ static TileShape selectShape(ArrayRef<Product> products, TargetAttr target) {
   SmallVector<int64_t> widths = {getFloatLanes(target)};
   if (target.getVectorBits() == 512 && hasFeature(target, "avx512vl"))
     widths.push_back(widths.front() / 2);
-  TileShape best = {1, 1, widths.front()};
+  const Packing &packing = products.front().packing;
+  // One row needs more vectors to hide the latency, as narrow weights arrive
+  // faster.
+  int64_t mostVectors = packing.rhs && products.front().rows == 1 ? 8 : 4;
+  int64_t rowUnit = packing.dot == kMatrixDot ? 2 : 1;
+  TileShape best = {rowUnit, 1, widths.front()};
   double least = INFINITY;
   for (int64_t lanes : widths) {
-    for (int64_t vectors = 1; vectors <= 4; ++vectors) {
+    for (int64_t vectors = 1; vectors <= mostVectors; ++vectors) {
       // Attention's softmax takes a row of the tile as one vector.
       if (products.size() > 1 && !llvm::isPowerOf2_64(vectors))
         continue;
-      for (int64_t rows = 1; rows <= kMostTileRows; ++rows) {
+      for (int64_t rows = rowUnit; rows <= kMostTileRows; rows += rowUnit) {
         // x86 broadcasts into one spare register; NEON loads a row into each,
         // and spills unless it can load ahead too.
         int64_t spare = target.getVectorBits() == 128 ? rows + 2 : 1;
-        if (rows * vectors + vectors + spare > target.getRegisters())
+        // A product that is added apart takes one more, as do two columns of
+        // each vector in a square.
+        if (packing.isInteger() && packing.dot == 2)
+          ++spare;
+        if (packing.dot == kMatrixDot)
+          spare = vectors + rows / 2;
+        if (rows * vectors + (rows > 1 ? vectors : 1) + spare >
+            target.getRegisters())
           break;
         double cycles = 0;
         for (const Product &product : products)
@@ -104,21 +140,22 @@ static TileShape selectShape(ArrayRef<Product> products, TargetAttr target) {
 }
 
 static TileScheduleAttr getSchedule(const TileShape &tile, int64_t tilesPerTask,
-                                    bool prefetches, TargetAttr target) {
+                                    bool prefetches, const Packing &packing) {
   int64_t prefetch =
       prefetches
           ? llvm::divideCeilSigned(tile.vectors * tile.lanes, tilesPerTask)
           : 0;
-  return TileScheduleAttr::get(target.getContext(), tile.rows, tile.vectors,
-                               tile.lanes, /*unroll=*/4, tilesPerTask, prefetch,
-                               /*order=*/{});
+  return TileScheduleAttr::get(packing.target.getContext(), tile.rows,
+                               tile.vectors, tile.lanes, /*unroll=*/4,
+                               tilesPerTask, prefetch,
+                               /*order=*/{}, packing.dot);
 }
 
 /// How many elements a row reads that the row before it did not. The windows of
 /// a convolution overlap.
 static int64_t countInputsPerRow(Operation *root, const Product &product) {
   auto conv = dyn_cast<ConvOp>(root);
-  if (!conv)
+  if (!conv || !product.packing.isLhsReady())
     return product.depth;
   int64_t channels =
       estimateElements(typeOf(conv.getInput()).getShape().back());
@@ -127,7 +164,7 @@ static int64_t countInputsPerRow(Operation *root, const Product &product) {
 }
 
 TileScheduleAttr selectTiles(Operation *root, TargetAttr target) {
-  Product product = describeProduct(root);
+  Product product = describeProduct(root, target);
   SmallVector<Product> products = {product};
   // Attention's tile also multiplies the scores by the values.
   bool isAttention = isa<AttentionOp>(root);
@@ -140,8 +177,8 @@ TileScheduleAttr selectTiles(Operation *root, TargetAttr target) {
 
   // A task's rows stay in the cache while the panels pass by.
   int64_t tiles = tile.countTiles(product);
-  int64_t tileBytes =
-      tile.rows * countInputsPerRow(root, product) * kFloatBytes;
+  int64_t tileBytes = tile.rows * countInputsPerRow(root, product) *
+                      product.packing.getOperandBits() / 8;
   int64_t panels = isAttention ? 1 : tile.countPanels(product);
   int64_t blocks = std::max(
       llvm::divideCeilSigned(tiles * tileBytes, target.getCacheBytes() / 2),
@@ -152,17 +189,17 @@ TileScheduleAttr selectTiles(Operation *root, TargetAttr target) {
       std::max(llvm::divideCeilSigned(tiles, blocks), leastTiles), tiles);
 
   // Weights that do not stay in the cache arrive while the task before runs.
-  int64_t weightBytes = product.depth * product.columns * kFloatBytes;
   return getSchedule(tile, tilesPerTask,
-                     panels > 1 && weightBytes > target.getCacheBytes() / 2,
-                     target);
+                     panels > 1 && product.countWeightBytes() >
+                                       target.getCacheBytes() / 2,
+                     product.packing);
 }
 
 /// Adds the wait for weights that come from memory, which mostly overlaps.
 static double addStreaming(double cycles, const Product &product) {
   constexpr double kBytesPerCycle = 6;
-  double waiting = double(product.batch * product.depth * product.columns) *
-                   kFloatBytes / kBytesPerCycle;
+  double waiting =
+      double(product.batch * product.countWeightBytes()) / kBytesPerCycle;
   return std::max(cycles, waiting) + 0.25 * std::min(cycles, waiting);
 }
 
@@ -182,19 +219,20 @@ static Estimate<WinogradScheduleAttr> estimateWinograd(ConvOp op, int64_t patch,
       images * countPatches(shape[1]) * countPatches(shape[2]),
       countElements(shape[3]),
       countElements(op.getFilter().getType().getShape().end()[-2])};
+  product.packing.target = target;
   TileShape tile = selectShape(product, target);
 
   // Small tasks keep their factors and sums near. Weights that do not stay in
   // the cache need more patches to be worth their loading.
-  int64_t weightBytes =
-      product.batch * product.depth * product.columns * kFloatBytes;
-  bool streams = weightBytes > target.getCacheBytes();
+  bool streams =
+      product.batch * product.countWeightBytes() > target.getCacheBytes();
   int64_t tilesPerTask = 1;
   if (streams)
     tilesPerTask = llvm::divideCeilSigned(
         tile.countTiles(product),
         std::max<int64_t>(product.rows / kLeastPatches, 1));
-  TileScheduleAttr schedule = getSchedule(tile, tilesPerTask, streams, target);
+  TileScheduleAttr schedule =
+      getSchedule(tile, tilesPerTask, streams, product.packing);
 
   int64_t vectors = llvm::divideCeilSigned(product.depth, tile.lanes) +
                     tile.countPanels(product) * tile.vectors;
@@ -219,7 +257,7 @@ WinogradScheduleAttr selectWinograd(ConvOp op, TargetAttr target) {
 
 std::string findWinogradLoss(ConvOp op, TargetAttr target) {
   constexpr double kLargestShare = 0.8;
-  Product product = describeProduct(op);
+  Product product = describeProduct(op, target);
   if (op.getType().isDynamicDim(0))
     product.rows = countElements(op.getType().getShape().slice(1, 2));
   double direct = addStreaming(

@@ -24,6 +24,18 @@ Input broadcastInput(Value tensor, int64_t rank) {
   return {tensor, index};
 }
 
+Input readBlocks(Value blocks, ArrayRef<int64_t> shape,
+                 ArrayRef<AffineExpr> index) {
+  Input input = {blocks, {}};
+  for (auto [count, size, position] :
+       llvm::zip_equal(typeOf(blocks).getShape(), shape, index))
+    input.index.push_back(count == 1
+                              ? getAffineConstantExpr(0, blocks.getContext())
+                          : count == size ? position
+                                          : position.floorDiv(size / count));
+  return input;
+}
+
 static linalg::GenericOp createGeneric(ImplicitLocOpBuilder &b, Value output,
                                        int64_t reductions,
                                        ArrayRef<Input> inputs,
@@ -64,6 +76,20 @@ linalg::GenericOp createReduction(ImplicitLocOpBuilder &b, ArrayRef<Size> sizes,
   return createGeneric(b, filled, reductions, inputs, compute);
 }
 
+Value createConversion(ImplicitLocOpBuilder &b, Value value, Type element,
+                       bool isUnsigned) {
+  if (getElementTypeOrSelf(value) == element)
+    return value;
+  if (!isTensor(value))
+    return convertScalarToDtype(b, b.getLoc(), value, element, isUnsigned);
+  Input input = {value, getLoops(b.getContext(), typeOf(value).getRank())};
+  return createMap(b, getSizes(b, value), element, input,
+                   [&](ImplicitLocOpBuilder &b, ValueRange x) {
+                     return createConversion(b, x[0], element, isUnsigned);
+                   })
+      .getResult(0);
+}
+
 void addBinaryBody(Operation *op, Type element, ElementFn compute) {
   ImplicitLocOpBuilder b(op->getLoc(), op->getContext());
   Block *body = b.createBlock(&op->getRegion(0), {}, {element, element},
@@ -96,6 +122,12 @@ Value createFloat(ImplicitLocOpBuilder &b, Type type, double value) {
   APFloat rounded =
       b.getFloatAttr(getElementTypeOrSelf(type), value).getValue();
   return createScalarOrSplatConstant(b, b.getLoc(), type, rounded);
+}
+
+Value createInteger(ImplicitLocOpBuilder &b, Type type, int64_t value) {
+  APInt bits(getElementTypeOrSelf(type).getIntOrFloatBitWidth(), value,
+             /*isSigned=*/true, /*implicitTrunc=*/true);
+  return createScalarOrSplatConstant(b, b.getLoc(), type, bits);
 }
 
 Value createZero(ImplicitLocOpBuilder &b, Type elementType) {
@@ -177,6 +209,15 @@ bool isView(linalg::GenericOp op) {
          op.getIndexingMapsArray().back().isIdentity();
 }
 
+bool isWidening(Operation *op) {
+  return op->hasAttr(LoweringDialect::WidensAttrHelper::getNameStr());
+}
+
+void markWidening(Operation *op) {
+  op->setDiscardableAttr(LoweringDialect::WidensAttrHelper::getNameStr(),
+                         UnitAttr::get(op->getContext()));
+}
+
 std::optional<SmallVector<int64_t>> matchTranspose(Operation *op) {
   auto generic = dyn_cast_or_null<linalg::GenericOp>(op);
   if (!generic || !isView(generic))
@@ -206,6 +247,11 @@ void absorbLocation(Operation *op, Operation *other) {
 void setLabel(Operation *op, StringRef label) {
   op->setDiscardableAttr(LoweringDialect::LabelAttrHelper::getNameStr(),
                          StringAttr::get(op->getContext(), label));
+}
+
+bool hasLabel(Operation *op, StringRef label) {
+  return op->getAttr(LoweringDialect::LabelAttrHelper::getNameStr()) ==
+         StringAttr::get(op->getContext(), label);
 }
 
 void eraseDeadOps(Block &block) {

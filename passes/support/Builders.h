@@ -22,6 +22,11 @@ SmallVector<AffineExpr> getLoops(MLIRContext *context, int64_t count,
 /// Reads `tensor` as broadcasting would in a result of rank `rank`.
 Input broadcastInput(Value tensor, int64_t rank);
 
+/// Reads `blocks`, which has one element for each block of a tensor of `shape`,
+/// where that tensor is read at `index`.
+Input readBlocks(Value blocks, ArrayRef<int64_t> shape,
+                 ArrayRef<AffineExpr> index);
+
 /// Computes one element from one element of each input.
 using ElementFn = function_ref<Value(ImplicitLocOpBuilder &, ValueRange)>;
 
@@ -48,6 +53,11 @@ Value createBinary(ImplicitLocOpBuilder &b, Value lhs, const Input &rhs) {
       .getResult(0);
 }
 
+/// `value`, a scalar or a tensor, converted to `element`. Integers have a sign
+/// unless `isUnsigned`.
+Value createConversion(ImplicitLocOpBuilder &b, Value value, Type element,
+                       bool isUnsigned = false);
+
 /// Gives `op` its body: a function of two scalars of type `element`.
 void addBinaryBody(Operation *op, Type element, ElementFn compute);
 
@@ -61,6 +71,10 @@ Value createPolynomial(ImplicitLocOpBuilder &b, Value x,
 
 /// A float constant of the scalar or vector `type`.
 Value createFloat(ImplicitLocOpBuilder &b, Type type, double value);
+
+/// An integer constant of the scalar, vector or tensor `type`, modulo its
+/// range.
+Value createInteger(ImplicitLocOpBuilder &b, Type type, int64_t value);
 
 /// A 0-d tensor that holds zero.
 Value createZero(ImplicitLocOpBuilder &b, Type elementType);
@@ -104,6 +118,11 @@ void lowerEach(Operation *root,
 /// True for a `linalg.generic` that only yields its one input.
 bool isView(linalg::GenericOp op);
 
+/// True for a map that is marked `lowering.widens`.
+bool isWidening(Operation *op);
+
+void markWidening(Operation *op);
+
 /// The `order` of `createTranspose`, if `op` is a transpose.
 std::optional<SmallVector<int64_t>> matchTranspose(Operation *op);
 
@@ -117,6 +136,8 @@ void absorbLocation(Operation *op, Operation *other);
 
 /// Names the kernel that will be built around `op`.
 void setLabel(Operation *op, StringRef label);
+
+bool hasLabel(Operation *op, StringRef label);
 
 /// Erases the unused pure ops of `block` and of the control flow in it.
 void eraseDeadOps(Block &block);

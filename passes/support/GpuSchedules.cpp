@@ -1,9 +1,9 @@
 #include "support/GpuSchedules.h"
 
-#include "support/HalfPrecision.h"
 #include "support/Kernels.h"
 #include "support/Reductions.h"
 #include "support/Sizes.h"
+#include "support/SmallFloats.h"
 #include "support/Target.h"
 
 #include <numeric>

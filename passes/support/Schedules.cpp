@@ -1,10 +1,12 @@
 #include "support/Schedules.h"
 
 #include "support/Declines.h"
+#include "support/Encodings.h"
 #include "support/GpuSchedules.h"
-#include "support/HalfPrecision.h"
 #include "support/Kernels.h"
+#include "support/Packing.h"
 #include "support/Sizes.h"
+#include "support/SmallFloats.h"
 #include "support/Target.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FormatVariadic.h"
@@ -27,6 +29,10 @@ std::string findWinogradMisfit(ConvOp op) {
     return refuse("stride", describeSizes(op.getStrides()));
   if (op.getDilations() != ArrayRef<int64_t>{1, 1})
     return refuse("dilation", describeSizes(op.getDilations()));
+  if (DecodeOp filter = Packing(op, 1, {}).rhs;
+      filter &&
+      (isInteger(filter.getEncoding()) || countBits(filter.getEncoding()) < 16))
+    return "Winograd's method takes weights of 16 or 32 bits";
   int64_t groups = op.getFilter().getType().getDimSize(0);
   return groups == 1 ? "" : refuse("groups", std::to_string(groups));
 }
@@ -40,18 +46,21 @@ bool isMapOfMatrices(Operation *root) {
          typeOf(root->getResult(0)).getRank() > 1;
 }
 
-std::string findTransposeMisfit(Operation *map) {
-  return findTypeMisfit("the transposing kernel", map->getResult(0).getType());
+std::string findTransposeMisfit(Operation *map, bool onGpu) {
+  Type element = getElementTypeOrSelf(map->getResult(0));
+  if (!onGpu && (element.isInteger(8) || element.isInteger(16)))
+    return "";
+  return findTypeMisfit("the transposing kernel", element);
 }
 
-static bool fitsTranspose(Operation *root) {
-  return isMapOfMatrices(root) && findTransposeMisfit(root).empty();
+static bool fitsTranspose(Operation *root, bool onGpu) {
+  return isMapOfMatrices(root) && findTransposeMisfit(root, onGpu).empty();
 }
 
 static SmallVector<StringRef> getGpuAlgorithms(Operation *root) {
   if (isa<MatmulOp, ConvOp, AttentionOp>(root))
     return {BlockScheduleAttr::getMnemonic()};
-  if (fitsTranspose(root))
+  if (fitsTranspose(root, /*onGpu=*/true))
     return {ThreadScheduleAttr::getMnemonic(),
             SquareScheduleAttr::getMnemonic()};
   return {ThreadScheduleAttr::getMnemonic()};
@@ -63,12 +72,12 @@ SmallVector<StringRef> getAlgorithms(Operation *root, bool onGpu) {
   if (fitsWinograd(root))
     return {TileScheduleAttr::getMnemonic(),
             WinogradScheduleAttr::getMnemonic()};
-  if (fitsTranspose(root))
+  if (fitsTranspose(root, /*onGpu=*/false))
     return {LoopScheduleAttr::getMnemonic(),
             TransposeScheduleAttr::getMnemonic()};
-  if (isa<MatmulOp>(root))
+  if (isa<MatmulOp>(root) && !Packing(root, 1, {}).hasNarrowFactor())
     return {TileScheduleAttr::getMnemonic(), LoopScheduleAttr::getMnemonic()};
-  if (isa<ConvOp, AttentionOp>(root))
+  if (isa<MatmulOp, ConvOp, AttentionOp>(root))
     return {TileScheduleAttr::getMnemonic()};
   if (isa<SoftmaxOp, NormalizeOp>(root))
     return {RowScheduleAttr::getMnemonic()};
@@ -151,6 +160,7 @@ DictionaryAttr describeSchedule(Attribute schedule) {
     add("tiles_per_task", tiles.getTilesPerTask());
     add("prefetch", tiles.getPrefetch());
     addOrder(tiles.getOrder(), 3);
+    add("dot", tiles.getDot());
   }
   fields.set(kAlgorithmField, b.getStringAttr(algorithm));
   return fields.getDictionary(b.getContext());
@@ -218,7 +228,8 @@ Attribute changeSchedule(Attribute schedule, DictionaryAttr changes,
     return SquareScheduleAttr::get(context, get("along"));
   auto tiles = TileScheduleAttr::getChecked(
       emitError, context, get("rows"), get("vectors"), get("lanes"),
-      get("unroll"), get("tiles_per_task"), get("prefetch"), getOrder(3));
+      get("unroll"), get("tiles_per_task"), get("prefetch"), getOrder(3),
+      get("dot"));
   if (!tiles || isa<TileScheduleAttr>(schedule))
     return tiles;
   return WinogradScheduleAttr::getChecked(emitError, context, get("patch"),
@@ -262,9 +273,17 @@ std::string findMisfit(Operation *root, Attribute schedule, TargetAttr target) {
   if (along && (along.getInt() < 0 ||
                 along.getInt() >= typeOf(root->getResult(0)).getRank() - 1))
     return "along must be a dimension of the result before its last";
-  auto tiles = dyn_cast<TileScheduleAttr>(schedule);
-  if (tiles && tiles.getOrder() && isa<AttentionOp>(root))
+  TileScheduleAttr tiles = getTiles(schedule);
+  if (!tiles)
+    return "";
+  if (tiles.getOrder() && isa<AttentionOp>(root))
     return "attention has one order: its tasks take all panels";
+  SmallVector<int64_t> dots = getLegalDots(root);
+  if (isa<WinogradScheduleAttr>(schedule))
+    dots.truncate(1);
+  if (!llvm::is_contained(dots, tiles.getDot()))
+    return llvm::formatv("for these factors, dot must be {0:$[ or ]}",
+                         llvm::make_range(dots.begin(), dots.end()));
   return "";
 }
 

@@ -23,7 +23,7 @@ std::string findWinogradMisfit(ConvOp op);
 bool isMapOfMatrices(Operation *root);
 
 /// Why such a map cannot be transposed in squares, or nothing.
-std::string findTransposeMisfit(Operation *map);
+std::string findTransposeMisfit(Operation *map, bool onGpu);
 
 /// The register tile of `schedule`, or null if it has none.
 TileScheduleAttr getTiles(Attribute schedule);

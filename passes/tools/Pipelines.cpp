@@ -38,27 +38,29 @@ struct GraphFlags : PassPipelineOptions<GraphFlags> {
 } // namespace
 
 static void buildGraphPipeline(OpPassManager &module, const GraphFlags &flags) {
-  module.addPass(createExpandComposites({/*halfPrecision=*/flags.gpu}));
+  module.addPass(createExpandComposites());
   module.addPass(createSymbolDCEPass());
+  module.addNestedPass<func::FuncOp>(createHoistQuantization());
   module.addNestedPass<func::FuncOp>(createLowerControlFlow());
-  module.addPass(createLowerDots());
+  module.addPass(createLowerDots({/*bytes=*/!flags.gpu}));
   module.addPass(createLowerTransposedConvolutions());
   module.addPass(createLowerConvolutions());
-  OpPassManager &function = module.nest<func::FuncOp>();
-  function.addPass(createLowerPools());
-  function.addPass(createLowerGathers());
-  function.addPass(createLowerSorts());
+  OpPassManager &early = module.nest<func::FuncOp>();
+  early.addPass(createLowerPools());
+  early.addPass(createLowerGathers());
+  early.addPass(createLowerSorts());
   // The passes above may ask a tensor for its size. Those below never need to.
-  function.addPass(createResolveSizes());
-  if (flags.gpu)
-    function.addPass(createNarrowProducts());
+  early.addPass(createResolveSizes());
+  module.addPass(createNarrowProducts({flags.gpu}));
+  OpPassManager &function = module.nest<func::FuncOp>();
+  function.addPass(createLowerQuantization());
   // An append needs its rows outermost, which a new layout could undo.
   function.addPass(createFormAppends());
   function.addPass(createPropagateLayouts());
   // These take part in the layout only while they are one op.
   function.addPass(createLowerResizes({/*separate=*/!flags.gpu}));
   function.addPass(createLowerGroupNorms());
-  function.addPass(createEmulateHalfPrecision({/*native=*/flags.gpu}));
+  function.addPass(createEmulateSmallFloats());
   function.addPass(createCSEPass());
   function.addPass(createVerifyGraph());
   function.addPass(createFormKernels());

@@ -1,0 +1,176 @@
+#include "cpu/Dots.h"
+
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "support/Builders.h"
+#include "support/Encodings.h"
+#include "support/SmallFloats.h"
+
+namespace mlir::lowering {
+
+Type getOperandType(Builder &b, const Packing &packing) {
+  return packing.dot == 1 ? Type(b.getF32Type())
+                          : b.getIntegerType(packing.getOperandBits());
+}
+
+/// The same bits as a vector of `element`s.
+static Value regroup(ImplicitLocOpBuilder &b, Value vector, Type element) {
+  int64_t bits =
+      countLanes(vector) * getElementTypeOrSelf(vector).getIntOrFloatBitWidth();
+  return b.createOrFold<vector::BitCastOp>(
+      VectorType::get(bits / element.getIntOrFloatBitWidth(), element), vector);
+}
+
+/// Lane `i` of the result is lane `pick(i)` of `first` followed by `second`.
+static Value shuffle(ImplicitLocOpBuilder &b, Value first, Value second,
+                     int64_t lanes, function_ref<int64_t(int64_t)> pick) {
+  return vector::ShuffleOp::create(b, first, second,
+                                   llvm::map_to_vector(llvm::seq(lanes), pick));
+}
+
+Value convertRow(ImplicitLocOpBuilder &b, const Packing &packing, Value stored,
+                 Value zero) {
+  if (packing.isLhsReady())
+    return stored;
+  if (packing.getByteShift() != 0)
+    return arith::XOrIOp::create(b, stored,
+                                 createInteger(b, stored.getType(), 0x80));
+  Value wide = widenElements(b, stored, packing.lhs.getEncoding(),
+                             getOperandType(b, packing));
+  return zero ? combine<arith::SubIOp>(b, wide, zero) : wide;
+}
+
+Value convertColumns(ImplicitLocOpBuilder &b, const Packing &packing,
+                     Value word, int64_t step, Value zeros) {
+  if (!packing.rhs || (!packing.isInteger() && packing.dot > 1))
+    return word;
+  Encoding encoding = packing.rhs.getEncoding();
+  int64_t bits = packing.getOperandBits();
+  Type integer = b.getIntegerType(bits);
+  if (encoding == Encoding::S4) {
+    word = regroup(b, word, integer);
+    auto count = [&](int64_t n) { return createInteger(b, word.getType(), n); };
+    word = b.createOrFold<arith::ShLIOp>(word, count(bits - 4 - 4 * step));
+    word = arith::ShRSIOp::create(b, word, count(bits - 4));
+  } else {
+    word = widenElements(b, word, encoding, integer);
+  }
+  if (zeros) {
+    zeros = shuffle(b, zeros, zeros, countLanes(word),
+                    [&](int64_t i) { return i / packing.dot; });
+    word = arith::SubIOp::create(
+        b, word, widenElements(b, zeros, Encoding::S8, integer));
+  }
+  if (isInteger(encoding) && !packing.isInteger())
+    return arith::SIToFPOp::create(b, withElement(word, b.getF32Type()), word);
+  return word;
+}
+
+/// What the instruction computes, for a target that lacks it.
+static Value emulateDot(ImplicitLocOpBuilder &b, const Packing &packing,
+                        Value sum, Value lhs, Value rhs) {
+  int64_t dot = packing.dot;
+  bool isUnsigned = packing.getOperandBits() == 8 &&
+                    packing.getByteShift() +
+                            128 * (packing.lhs.getEncoding() == Encoding::U8) >
+                        0;
+  Encoding right = packing.isInteger() ? Encoding::S8 : Encoding::BF16;
+  for (int64_t term = 0; term < dot; ++term) {
+    auto widen = [&](Value operand, Encoding encoding, auto getPlace) {
+      Value picked =
+          shuffle(b, operand, operand, countLanes(sum),
+                  [&](int64_t i) { return getPlace(i) * dot + term; });
+      return widenElements(b, picked, encoding, getElementTypeOrSelf(sum));
+    };
+    bool isSquare = dot == kMatrixDot;
+    Value x = widen(lhs, isUnsigned ? Encoding::U8 : right,
+                    [&](int64_t i) { return isSquare ? i / 2 : i; });
+    Value y =
+        widen(rhs, right, [&](int64_t i) { return isSquare ? i % 2 : i; });
+    sum = createMultiplyAdd(b, x, y, sum);
+  }
+  return sum;
+}
+
+static Value addDot(ImplicitLocOpBuilder &b, const Packing &packing, Value sum,
+                    Value lhs, Value rhs) {
+  if (packing.dot == 1)
+    return vector::FMAOp::create(b, lhs, rhs, sum);
+  const DotInstruction *instruction =
+      findDotInstruction(packing, countLanes(sum));
+  if (!instruction)
+    return emulateDot(b, packing, sum, lhs, rhs);
+  Values operands = {lhs, rhs};
+  if (!packing.isInteger())
+    for (Value &operand : operands)
+      operand = regroup(b, operand, b.getBF16Type());
+  if (instruction->accumulates)
+    operands.insert(operands.begin(), sum);
+  Value result =
+      LLVM::CallIntrinsicOp::create(
+          b, sum.getType(), b.getStringAttr(instruction->intrinsic), operands)
+          .getResult(0);
+  return instruction->accumulates ? result
+                                  : arith::AddIOp::create(b, sum, result);
+}
+
+/// Two rows and two columns give a square. The sums of the upper row hold the
+/// squares on the left, and those of the lower row the squares on the right.
+static Values addSquares(ImplicitLocOpBuilder &b, const Packing &packing,
+                         ValueRange sums, function_ref<Value(int64_t)> getRow,
+                         ValueRange columns) {
+  constexpr int64_t kBytes = 2 * kMatrixDot;
+  Values next;
+  for (int64_t row = 0; next.size() < sums.size(); row += 2) {
+    Value upper = getRow(row);
+    Value rows =
+        shuffle(b, upper, getRow(row + 1), kBytes, [](int64_t i) { return i; });
+    for (int64_t half : {0, 1}) {
+      for (Value four : columns) {
+        Value two = shuffle(b, four, four, kBytes,
+                            [&](int64_t i) { return half * kBytes + i; });
+        next.push_back(addDot(b, packing, sums[next.size()], rows, two));
+      }
+    }
+  }
+  return next;
+}
+
+Values addProducts(ImplicitLocOpBuilder &b, const Packing &packing,
+                   ValueRange sums, function_ref<Value(int64_t)> getRow,
+                   ValueRange columns) {
+  if (packing.dot == kMatrixDot)
+    return addSquares(b, packing, sums, getRow, columns);
+  int64_t lanes = countLanes(sums.front());
+  Values next;
+  for (int64_t row = 0; next.size() < sums.size(); ++row) {
+    Value x = getRow(row);
+    // One load broadcasts all of a lane's terms.
+    if (packing.dot == 1) {
+      x = spread(b, x, lanes);
+    } else {
+      Value word =
+          vector::ExtractOp::create(b, regroup(b, x, b.getI32Type()), 0);
+      x = regroup(b, spread(b, word, lanes), getElementTypeOrSelf(x));
+    }
+    for (Value column : columns)
+      next.push_back(addDot(b, packing, sums[next.size()], x, column));
+  }
+  return next;
+}
+
+Values straightenSums(ImplicitLocOpBuilder &b, const Packing &packing,
+                      ValueRange sums, int64_t vectors) {
+  Values straight = sums;
+  if (packing.dot != kMatrixDot)
+    return straight;
+  for (auto [i, sum] : llvm::enumerate(straight)) {
+    int64_t lower = int64_t(i) / vectors % 2;
+    size_t left = i - lower * vectors;
+    sum = shuffle(b, sums[left], sums[left + vectors], 4, [&](int64_t column) {
+      return column / 2 * 4 + 2 * lower + column % 2;
+    });
+  }
+  return straight;
+}
+
+} // namespace mlir::lowering
