@@ -15,6 +15,7 @@ alias = torch.Tensor.detach
 find_container = containers.find_container
 from_capsule = torch.from_dlpack
 from_number = torch.tensor
+ML_DTYPES = ("bfloat16", "float8_e4m3fn", "float8_e5m2")  # NumPy has these from that package.
 # CUDA's own 0 could also mean each thread's default stream, so DLPack forbids it.
 _LEGACY_DEFAULT_STREAM = 1
 
@@ -62,9 +63,12 @@ def as_tensor(value: Any, name: str, is_written: bool) -> Any:
 
 
 def _from_array(array: Any) -> torch.Tensor:
-    array = numpy_arrays.plain(array)
-    if array.dtype.kind == "V" and array.dtype.name == "bfloat16":  # That of ml_dtypes.
-        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    return from_numpy(numpy_arrays.plain(array))
+
+
+def from_numpy(array: np.ndarray) -> torch.Tensor:
+    if (name := array.dtype.name) in ML_DTYPES:
+        return torch.from_numpy(array.view(f"i{array.itemsize}")).view(getattr(torch, name))
     return torch.from_numpy(array)
 
 

@@ -17,7 +17,7 @@ from lowering.capture.composites.markers import Span
 from lowering.capture.composites.outcomes import Provenance
 from lowering.capture.graphs.nodes import named_arguments
 from lowering.errors import UnsupportedError
-from lowering.importer import limits, problems
+from lowering.importer import float8, limits, problems
 from lowering.importer.bodies import Bodies
 from lowering.importer.cases import Argument, Case, Main
 from lowering.importer.composites import write_composite, write_custom_call
@@ -277,6 +277,7 @@ class _Converter:
         if name not in RULES:
             self.provenance.custom_calls.add(origin.node)
             return write_custom_call(call, node, operands)
+        float8.check_op(name, node)
         if node in self._preserved and types:
             self.provenance.composites.setdefault(origin.node, []).append(str(node.target))
             return write_composite(self._bodies, call, node, operands)

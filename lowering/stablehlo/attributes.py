@@ -9,6 +9,7 @@ from torch_mlir import ir
 
 from lowering.stablehlo.sizes import Shape
 
+FLOAT8 = {torch.float8_e4m3fn: "f8E4M3FN", torch.float8_e5m2: "f8E5M2"}
 ELEMENT_TYPES = {
     torch.bool: "i1",
     torch.uint8: "ui8",
@@ -16,6 +17,7 @@ ELEMENT_TYPES = {
     torch.int16: "i16",
     torch.int32: "i32",
     torch.int64: "i64",
+    **FLOAT8,
     torch.float16: "f16",
     torch.bfloat16: "bf16",
     torch.float32: "f32",
@@ -48,6 +50,8 @@ def splat(value: bool | int | float, shape: Shape, dtype: torch.dtype) -> ir.Att
     if dtype == torch.bool:
         element = ir.BoolAttr.get(bool(value))
     elif dtype.is_floating_point:
+        if dtype in FLOAT8:  # MLIR would make NaN of what eager saturates.
+            value = torch.tensor(float(value), dtype=torch.float32).to(dtype).item()
         element = ir.FloatAttr.get(element_type(dtype), float(value))
     else:
         limits = torch.iinfo(dtype)

@@ -80,6 +80,10 @@ class Tensor:
     def to(self, dtype: torch.dtype) -> "Tensor":
         if dtype == self.dtype:
             return self
+        if self.dtype in attributes.FLOAT8 and not dtype.is_floating_point:
+            return self.to(torch.float32).to(dtype)
+        if dtype in attributes.FLOAT8:
+            return self.to(torch.float32)._to_float8(dtype)
         if dtype == torch.bool:
             return self.ne(0)
         # Eager wraps a float that is out of a narrow integer's range.
@@ -87,6 +91,12 @@ class Tensor:
         return self.builder.emit(
             "convert", [self.to(torch.int64) if wraps else self], self.shape, dtype
         )
+
+    def _to_float8(self, dtype: torch.dtype) -> "Tensor":
+        """Eager saturates the type that has no infinity. StableHLO leaves that open."""
+        most = torch.finfo(dtype).max
+        x = self.maximum(-most).minimum(most) if dtype == torch.float8_e4m3fn else self
+        return self.builder.emit("convert", [x], self.shape, dtype)
 
     def bitcast(self, dtype: torch.dtype) -> "Tensor":
         """The same bits as another dtype of the same width."""

@@ -59,14 +59,14 @@ def to_tensor(value: ir.Attribute) -> torch.Tensor:
     shape, dtype = value.type.shape, attributes.dtype_of(value)
     if 0 in shape:
         return torch.empty(shape, dtype=dtype)
-    if dtype == torch.bfloat16:
-        value = _bits_of(value)
+    if dtype in (torch.bfloat16, *attributes.FLOAT8):
+        value = _bits_of(value, 8 * dtype.itemsize)
     return torch.from_numpy(np.array(value)).reshape(shape).view(dtype)
 
 
-def _bits_of(value: ir.Attribute) -> ir.Attribute:
-    """16-bit elements as integers, since the bindings cannot read bfloat16."""
-    type_ = ir.RankedTensorType.get(value.type.shape, ir.IntegerType.get_signless(16))
+def _bits_of(value: ir.Attribute, width: int) -> ir.Attribute:
+    """The elements as integers, since the bindings cannot read the floats that NumPy lacks."""
+    type_ = ir.RankedTensorType.get(value.type.shape, ir.IntegerType.get_signless(width))
     module = blocks.module_of(
         [value.type], lambda given: ir.Operation.create("stablehlo.bitcast_convert", [type_], given)
     )

@@ -38,7 +38,7 @@ def test_one_error_lists_every_op_with_its_line():
 REFUSED = {
     "random": (lambda x: x + torch.randn(4), "random"),
     "complex": (lambda x: (x * 1j).cumprod(0), "cumprod.*on complex numbers"),
-    "float8": (lambda x: x.to(torch.float8_e4m3fn), "float8"),
+    "float8": (lambda x: x.to(torch.float8_e4m3fnuz), "float8_e4m3fnuz is not supported"),
 }
 
 

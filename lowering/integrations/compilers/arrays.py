@@ -5,18 +5,16 @@ from typing import Any
 import numpy as np
 import torch
 
+from lowering.calling.frameworks import dtype_name
+from lowering.calling.torch_tensors import ML_DTYPES
+
 PORTABLE_VERSION = "1.15.0"
 
 
 def to_numpy(tensor: torch.Tensor) -> "np.ndarray[Any, Any]":
-    if tensor.dtype != torch.bfloat16:
+    if (name := dtype_name(tensor.dtype)) not in ML_DTYPES:
         return tensor.numpy()
     import ml_dtypes
 
-    return tensor.view(torch.int16).numpy().view(ml_dtypes.bfloat16)
-
-
-def from_numpy(array: "np.ndarray[Any, Any]") -> torch.Tensor:
-    if array.dtype.name == "bfloat16":
-        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
-    return torch.from_numpy(array)
+    bits = tensor.view(torch.int8 if tensor.itemsize == 1 else torch.int16)
+    return bits.numpy().view(getattr(ml_dtypes, name))

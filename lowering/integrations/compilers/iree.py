@@ -7,7 +7,8 @@ import torch
 
 from lowering import Backend, Program, UnsupportedError
 from lowering.backends.interface import Runner
-from lowering.integrations.compilers.arrays import PORTABLE_VERSION, from_numpy, to_numpy
+from lowering.calling.torch_tensors import from_numpy
+from lowering.integrations.compilers.arrays import PORTABLE_VERSION, to_numpy
 
 try:
     import iree.compiler
