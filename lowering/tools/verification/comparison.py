@@ -18,7 +18,7 @@ TOLERANCES = {
     torch.bfloat16: 5e-2,
 }
 # A result that is all cancellation says nothing of the scale at which it was rounded.
-_SMALLEST_SCALE = 0.1
+SMALLEST_SCALE = 0.1
 _SAMPLE_SIZE = 10_000
 
 
@@ -27,6 +27,8 @@ class Expected:
     value: Any
     tolerance: float
     uninitialised: torch.Tensor  # A mask that broadcasts over `as_real(value)`.
+    slack: float = 0.0  # An absolute error that is allowed besides, even in integers.
+    smallest_scale: float = SMALLEST_SCALE
 
 
 @dataclass(frozen=True)
@@ -46,10 +48,12 @@ def difference(actual: Any, expected: Expected) -> Difference | None:
     errors = (got.double() - want.double()).abs().nan_to_num(math.inf, math.inf)
     if want.is_floating_point():
         sizes = want.double().abs()
-        scale = _scale(sizes.masked_fill(expected.uninitialised, 0))
-        is_right |= errors.isfinite() & (errors <= expected.tolerance * (sizes + scale))
+        scale = max(_scale(sizes.masked_fill(expected.uninitialised, 0)), expected.smallest_scale)
+        limits = expected.tolerance * (sizes + scale) + expected.slack
+        is_right |= errors.isfinite() & (errors <= limits)
     else:
         errors = errors.clamp(min=1)  # float64 cannot tell large neighbours apart.
+        is_right |= errors <= expected.slack
     if is_right.all():
         return None
     worst = torch.unravel_index(errors.masked_fill(is_right, -1).argmax(), errors.shape)
@@ -70,6 +74,8 @@ def as_real(value: Any) -> torch.Tensor:
     if not isinstance(value, torch.Tensor):
         return torch.tensor(value, dtype=torch.float64 if isinstance(value, float) else None)
     value = value.detach().resolve_conj().resolve_neg()
+    if value.is_floating_point() and value.itemsize == 1:  # Eager hardly computes in float8.
+        return value.float()
     return torch.view_as_real(value) if value.is_complex() else value
 
 
@@ -81,7 +87,7 @@ def _scale(sizes: torch.Tensor) -> float:
     """The median of the distinct sizes, which a mask of zeros or of huge numbers does not move."""
     sizes = sizes[sizes.isfinite()]
     sample = sizes[:: 1 + len(sizes) // _SAMPLE_SIZE].unique()
-    return max(sample.median().item() if len(sample) else 0, _SMALLEST_SCALE)
+    return sample.median().item() if len(sample) else 0
 
 
 def _type_of(value: Any) -> str:

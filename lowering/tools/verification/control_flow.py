@@ -1,7 +1,7 @@
 """Follows a module's calls, branches, loops and checks, for both ways of computing its ops."""
 
 from collections import ChainMap
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,9 +13,13 @@ from lowering.stablehlo import blocks, kinds
 Values = ChainMap[ir.Value, Any]  # Each is something that NumPy can read.
 # Takes any other op and the values that are in sight of it, and gives its results.
 Compute = Callable[[ir.Operation, Values], Sequence[Any]]
+# For some values, a function that takes what was computed and gives what to go on with.
+Changes = Mapping[ir.Value, Callable[[Any], Any]]
 
 
-def run_main(module: ir.Module, arguments: Sequence[Any], compute: Compute) -> list[Any]:
+def run_main(
+    module: ir.Module, arguments: Sequence[Any], compute: Compute, changes: Changes | None = None
+) -> list[Any]:
     """Raises CheckError where compiled code should."""
     functions = blocks.functions_of(module)
 
@@ -23,7 +27,8 @@ def run_main(module: ir.Module, arguments: Sequence[Any], compute: Compute) -> l
         values = outer.new_child(dict(zip(region.blocks[0].arguments, arguments, strict=True)))
         ops, end = blocks.split(region.blocks[0])
         for op in ops:
-            values.update(zip(op.results, step(op, values), strict=True))
+            for result, value in zip(op.results, step(op, values), strict=True):
+                values[result] = changes[result](value) if changes and result in changes else value
         return [values[operand] for operand in end.operands]
 
     def step(op: ir.Operation, values: Values) -> Sequence[Any]:

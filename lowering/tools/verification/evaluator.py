@@ -15,7 +15,7 @@ from lowering.program.data import ProgramData
 from lowering.stablehlo import attributes, blocks, kinds
 from lowering.stablehlo.bindings import new_context, stablehlo
 from lowering.stablehlo.weights import as_real, to_tensor, typed
-from lowering.tools.verification.control_flow import Values, run_main
+from lowering.tools.verification.control_flow import Changes, Values, run_main
 from lowering.tools.verification.interpreter import NotInterpreted
 
 Tensor = torch.Tensor
@@ -56,11 +56,16 @@ _REDUCTIONS: dict[str, Callable[..., Tensor]] = {
 _STRUCTURED: dict[str, Callable[..., Tensor]] = {}
 
 
-def evaluate(program: ProgramData, inputs: Sequence[Tensor]) -> list[Tensor]:
+def evaluate(
+    program: ProgramData,
+    inputs: Sequence[Tensor],
+    changes: Callable[[ir.Module], Changes] = lambda _: {},
+) -> list[Tensor]:
     """`main`'s results. Raises CheckError where compiled code should."""
     arguments = [as_real(tensor).cpu() for tensor in (*program.weights.values(), *inputs)]
     with new_context(), ir.Location.unknown(), torch.no_grad():
-        results = run_main(ir.Module.parse(program.checked_text), arguments, _compute)
+        module = ir.Module.parse(program.checked_text)
+        results = run_main(module, arguments, _compute, changes(module))
     return typed(program.signature.results, [result.contiguous() for result in results])
 
 

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -11,6 +11,7 @@ from torch.export import Dim, ExportedProgram
 from torch.export.graph_signature import InputKind
 
 from lowering.capture.graphs import editing
+from lowering.tools.verification.comparison import Expected
 
 # Right after each of these nodes, the values to copy out.
 Taps = Mapping[fx.Node, Sequence[fx.Node]]
@@ -23,6 +24,8 @@ class BoundGraph:
     module: fx.GraphModule
     weights: Mapping[fx.Node, Any]  # And whatever else is fixed at export.
     inputs: Mapping[fx.Node, torch.Tensor]
+    # These are computed only to be compared. Their users read the value that is given.
+    given: Mapping[fx.Node, Expected] = field(default_factory=dict)
 
     @classmethod
     def of_program(cls, program: ExportedProgram, tensors: Sequence[torch.Tensor]) -> "BoundGraph":
@@ -60,12 +63,13 @@ class BoundGraph:
         return [
             node
             for node in self.steps()
-            if node <= step and (node.is_impure() or any(user > step for user in node.users))
+            if node <= step
+            and (node in self.given or node.is_impure() or any(user > step for user in node.users))
         ]
 
 
 class Probe(torch.nn.Module):
-    """Takes the graph's inputs, and returns a copy of each tapped value under its node's name.
+    """Takes its `example`, and returns a copy of each tapped value under its node's name.
 
     Weights stay weights and dynamic sizes stay dynamic, so that it compiles as the model does.
     """
@@ -78,25 +82,34 @@ class Probe(torch.nn.Module):
             if isinstance(value, torch.Tensor):
                 self.register_buffer(f"weight_{node.name}", value.detach())
 
+    def example(self) -> list[torch.Tensor]:
+        """The graph's inputs, then its given values. Those are flat, and so need no symbols."""
+        given = [expected.value.flatten() for expected in self._graph.given.values()]
+        return [*self._graph.inputs.values(), *given]
+
     def dynamic_shapes(self) -> Any:
         def dims(node: fx.Node) -> Any:
             sizes = getattr(node.meta.get("val"), "shape", ())
             return {dim: Dim.AUTO for dim, n in enumerate(sizes) if isinstance(n, torch.SymInt)}
 
-        return (list(map(dims, self._graph.inputs)),)
+        return ([*map(dims, self._graph.inputs), *[None] * len(self._graph.given)],)
 
     def forward(self, inputs: list[torch.Tensor]) -> dict[str, torch.Tensor]:
         graph = self._graph
         copies: dict[str, torch.Tensor] = {}
-        values: dict[fx.Node, Any] = dict(zip(graph.inputs, inputs, strict=True))
+        values: dict[fx.Node, Any] = dict(zip((*graph.inputs, *graph.given), inputs, strict=True))
+        own: dict[fx.Node, torch.Tensor] = {}
         values |= {n: self._buffers.get(f"weight_{n.name}", x) for n, x in graph.weights.items()}
         for node in graph.module.graph.nodes:
             if node.op == "get_attr":
                 values[node] = operator.attrgetter(node.target)(graph.module)
             elif node.op == "call_function":
                 args, kwargs = fx.map_arg((node.args, node.kwargs), values.__getitem__)
-                values[node] = self.call(node, args, kwargs)
-            copies |= {tapped.name: values[tapped].clone() for tapped in self._taps.get(node, ())}
+                result = self.call(node, args, kwargs)
+                if node in graph.given:
+                    own[node], result = result, _laid_out_like(result, values[node])
+                values[node] = result
+            copies |= {x.name: own.get(x, values[x]).clone() for x in self._taps.get(node, ())}
         return copies
 
     def call(self, node: fx.Node, args: Any, kwargs: Any) -> Any:
@@ -127,6 +140,11 @@ class BodyRecorder(Probe):
             return body(*operands)
 
         return run
+
+
+def _laid_out_like(like: torch.Tensor, flat: torch.Tensor) -> torch.Tensor:
+    torch._check(like.numel() <= len(flat))
+    return torch.zeros_like(like).copy_(flat[: like.numel()].view(like.shape))
 
 
 def _is_tensor(node: fx.Node) -> bool:

@@ -3,7 +3,6 @@
 import bisect
 import dataclasses
 import logging
-import operator
 from dataclasses import dataclass
 
 import torch
@@ -19,6 +18,7 @@ from lowering.tools.verification import eager
 from lowering.tools.verification.comparison import Difference
 from lowering.tools.verification.interpreter import NotInterpreted
 from lowering.tools.verification.probes import BodyRecorder, BoundGraph, Probe, Taps
+from lowering.tools.verification.quantized_models import maker, with_eagers_values
 from lowering.tools.verification.trial import Call, Trial
 
 _log = logging.getLogger(__name__)
@@ -31,12 +31,25 @@ class Culprit:
     difference: Difference
 
 
-def first_wrong_op(trial: Trial, stage: str, call: Call) -> Culprit | None:
-    """None if the stage agrees with the graph that `torch.export` captured."""
+def graph_of(trial: Trial, call: Call) -> BoundGraph:
+    """The one that `torch.export` captures, cut at its quantized activations."""
     tensors = trial.compilation.program().signature.flatten(call.args, call.kwargs)
     program = trial.trace(call.args, call.kwargs).program
     with no_warnings():
-        return _Search(trial, stage).inside(BoundGraph.of_program(program, tensors))
+        return with_eagers_values(BoundGraph.of_program(program, tensors), trial.limits.tolerance)
+
+
+def first_wrong_op(trial: Trial, stage: str, graph: BoundGraph) -> Culprit | None:
+    """None if the stage agrees with the graph."""
+    with no_warnings():
+        return _Search(trial, stage).inside(graph)
+
+
+def wrong_results(trial: Trial, stage: str, graph: BoundGraph) -> dict[fx.Node, Difference]:
+    """Among the graph's results and its quantized values. All between those stays fused."""
+    last = graph.steps()[-1]
+    with no_warnings():
+        return _Search(trial, stage).differences(graph, {last: graph.cut(last)})
 
 
 class _Search:
@@ -54,9 +67,7 @@ class _Search:
         found = steps and (self._tap_all(graph, steps) or self._bisect(graph, steps))
         if not found:
             return None
-        node, difference = found
-        while node.target is operator.getitem:
-            node = node.all_input_nodes[0]
+        node, difference = maker(found[0]), found[1]
         if inner := self._inside_bodies(graph, node):
             return Culprit((node, *inner.nodes), inner.difference)
         return Culprit((node,), difference)
@@ -65,7 +76,7 @@ class _Search:
         self, graph: BoundGraph, steps: list[fx.Node]
     ) -> tuple[fx.Node, Difference] | None:
         _log.info("comparing the result of each op")
-        wrong = self._differences(graph, {step: [step] for step in steps})
+        wrong = self.differences(graph, {step: [step] for step in steps})
         return next(iter(wrong.items()), None)
 
     def _bisect(self, graph: BoundGraph, steps: list[fx.Node]) -> tuple[fx.Node, Difference] | None:
@@ -77,7 +88,7 @@ class _Search:
 
         def is_wrong(step: fx.Node) -> bool:
             _log.info("comparing the ops up to %s", step.name)
-            wrong = self._differences(graph, {step: graph.cut(step)})
+            wrong = self.differences(graph, {step: graph.cut(step)})
             if wrong:
                 found[step] = wrong[max(wrong)]
             return bool(wrong)
@@ -91,16 +102,18 @@ class _Search:
         if not isinstance(node.target, torch._ops.HigherOrderOperator):
             return None
         recorder = BodyRecorder(graph, node, _CALLS_OF_A_BODY)
-        eager.rehearse(lambda: recorder([x.clone() for x in graph.inputs.values()]))
+        eager.rehearse(lambda: recorder([x.clone() for x in recorder.example()]))
         try:
             return next(filter(None, map(self.inside, recorder.bodies())), None)
         except (Error, NotInterpreted):
             return None  # The body cannot run alone, so the op around it takes the blame.
 
-    def _differences(self, graph: BoundGraph, taps: Taps) -> dict[fx.Node, Difference]:
-        probe, call = Probe(graph, taps), Call((list(graph.inputs.values()),))
+    def differences(self, graph: BoundGraph, taps: Taps) -> dict[fx.Node, Difference]:
+        probe = Probe(graph, taps)
+        call = Call((probe.example(),))
         source = Source(probe, call.args, dynamic_shapes=probe.dynamic_shapes())
         trial = Trial(Compilation(source, self._options), self._limits)
-        wrong = trial.differences(self._stage, call, trial.expect(call))
         names = {f"output[{node.name!r}]": node for nodes in taps.values() for node in nodes}
+        quantized = {name: graph.given[x] for name, x in names.items() if x in graph.given}
+        wrong = trial.differences(self._stage, call, trial.expect(call) | quantized)
         return {node: wrong[name] for name, node in names.items() if name in wrong}

@@ -68,7 +68,7 @@ class Trial:
         self._signature.flatten(call.args, call.kwargs)
         is_exported = isinstance(self.model, ExportedProgram)
         run = functools.partial(
-            _run_eagerly, self.model.module() if is_exported else self.model, self._state()
+            _run_eagerly, self.model.module() if is_exported else self.model, self.state()
         )
         try:
             return eager.expectations(lambda: self._observe(run, call), self.limits.tolerance)
@@ -119,7 +119,7 @@ class Trial:
     def _executable(self) -> Executable:
         return build_executable(self.compilation)
 
-    def _state(self) -> dict[str, torch.Tensor]:
+    def state(self) -> dict[str, torch.Tensor]:
         """The model's own tensors behind the program's state."""
         if not self._signature.state:
             return {}
