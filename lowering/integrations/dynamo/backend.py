@@ -8,7 +8,7 @@ from torch import fx
 
 from lowering.capture.composites.selection import Selection
 from lowering.errors import ArgumentError
-from lowering.integrations.dynamo import nodes, notices
+from lowering.integrations.dynamo import nodes, notices, quantized_weights
 from lowering.integrations.dynamo.partition import Context
 from lowering.integrations.dynamo.plan import Plan
 from lowering.loops import dynamo as loop_tracing
@@ -30,10 +30,11 @@ def compile_graph(
 ) -> Callable[..., Any]:
     """Only plans. A partition is compiled from the first tensors that reach it."""
     context = Context(_read_options(options or {}, mode), notices.Notices())
-    inputs = module.graph.find_nodes(op="placeholder")
-    output = module.graph.output_node()
-    early = nodes.known_at_entry(module.graph)
-    body = [n for n in module.graph.nodes if n.op not in ("placeholder", "output")]
+    graph, with_parts = quantized_weights.take_apart(module.graph)
+    inputs = graph.find_nodes(op="placeholder")
+    output = graph.output_node()
+    early = nodes.known_at_entry(graph)
+    body = [n for n in graph.nodes if n.op not in ("placeholder", "output")]
     body.sort(key=lambda node: node not in early)
     eager = {node for node in body if node in early or not nodes.is_tensor_code(node)}
     for node in body:
@@ -42,7 +43,7 @@ def compile_graph(
     plan = Plan(body, set(output.all_input_nodes), context.partition, eager=eager)
 
     def run(*args: Any) -> Any:
-        values = dict(zip(inputs, args, strict=True))
+        values = dict(zip(inputs, with_parts(args), strict=True))
         plan(values)
         return nodes.substitute(output.args[0], values)
 

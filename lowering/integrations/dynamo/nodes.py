@@ -34,6 +34,7 @@ _METADATA_OPS = {
 }
 # What Dynamo asserts of sizes that depend on data.
 _SIZE_CHECKS = ("_assert_scalar", "_check", "sym_constrain_range", "sym_constrain_range_for_size")
+_HELD = "_dynamo_static_input_type"
 _VIEW_ATTRIBUTES = ("T", "mT", "shape")
 
 
@@ -148,12 +149,16 @@ def why_opaque(node: fx.Node) -> str | None:
 def is_weight(node: fx.Node) -> bool:
     """Whether the node is a parameter or a module's tensor, of fixed shape. Only a hint."""
     example = example_of(node)
-    is_held = "_dynamo_static_input_type" in node.meta.get("tensor_dict", ())
+    is_held = _HELD in node.meta.get("tensor_dict", ())
     return (
         node.op == "placeholder"
         and (is_held or isinstance(example, torch.nn.Parameter))
         and all(isinstance(size, int) for size in example.shape)
     )
+
+
+def mark_weight(placeholder: fx.Node, example: torch.Tensor) -> None:
+    placeholder.meta.update(example_value=example, tensor_dict={_HELD: "unguarded"})
 
 
 def _module_of(node: fx.Node) -> str:
