@@ -102,6 +102,8 @@ static Value findPartRead(Value tensor) {
 
 /// Winograd's method reads the plain filter only for a spoilt patch.
 static bool isSpareFilter(Value tensor) {
+  if (tensor.hasOneUse() && isa<DecodeOp>(*tensor.user_begin()))
+    tensor = tensor.user_begin()->getResult(0);
   auto conv =
       tensor.hasOneUse() ? dyn_cast<ConvOp>(*tensor.user_begin()) : nullptr;
   return conv && conv.getTransformed() && conv.getFilter() == tensor;

@@ -12,7 +12,6 @@ namespace mlir::lowering {
 /// deep product is summed in runs of about this many terms.
 constexpr int64_t kRun = 256;
 
-/// Of the sums of a whole depth. Each block's integers are scaled to floats.
 Type Tile::getSumType() {
   return packing.isInteger() && packing.countBlocks() == 1
              ? Type(code.b.getI32Type())

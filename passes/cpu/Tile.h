@@ -21,6 +21,11 @@ public:
 
   DenseI64ArrayAttr getOrder() const { return schedule.getOrder(); }
 
+  TileScheduleAttr getSchedule() const { return schedule; }
+
+  /// Of the sums of a whole depth. Each block's integers are scaled to floats.
+  Type getSumType();
+
   /// The accumulators, all zero.
   Values start();
 
@@ -82,7 +87,6 @@ public:
 
 private:
   Address locate(int64_t i, const Address &first, const Index &rowStride);
-  Type getSumType();
   Values loadColumns(const Address &first);
   Values loadZeros(const Index &block);
   Values finishBlock(ValueRange sums);

@@ -9,6 +9,7 @@
 #include "emit/Reducer.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "support/Builders.h"
+#include "support/Encodings.h"
 #include "support/Winograd.h"
 
 namespace mlir::lowering {
@@ -24,16 +25,19 @@ public:
   Patches(Code &code, Elements &elements, ConvOp op,
           WinogradScheduleAttr schedule)
       : code(code), b(code.b), elements(elements), op(op),
-        tile(code, schedule.getTiles()),
-        directTile(code, schedule.getTiles(),
-                   getPacking(op, schedule.getTiles())),
-        transforms(b, schedule.getPatch()), side(schedule.getPatch()),
-        reach(side + 2), factorCount(reach * reach),
+        packing(getPacking(op, schedule.getTiles())),
+        tile(code, schedule.getTiles(), packing.withReadyWeights()),
+        transforms(b, schedule.getPatch(), packing.isInteger()),
+        side(schedule.getPatch()), reach(side + 2), factorCount(reach * reach),
         lanes(schedule.getTiles().getLanes()),
         perBlock(tile.rows * tile.perTask),
         channels(op.getFilter().getType().getShape().end()[-2]),
-        pixelStride(int64_t(llvm::alignTo(channels, kLineFloats))),
-        factorStride(perBlock * pixelStride + kLineFloats),
+        paddedChannels(op.getTransformed().getType().getShape().end()[-2]),
+        parts(packing.isInteger()
+                  ? Winograd::splitChannels(side, channels).first
+                  : 1),
+        pixelStride(int64_t(llvm::alignTo(paddedChannels, kLineFloats))),
+        factorStride(perBlock * pixelStride + kLineFloats * packing.dot),
         sumStride(perBlock * tile.columns + kLineFloats),
         input(elements.getShape(op.getInput())), output(elements.getShape(op)),
         patches({output[0], code.indices.divideCeil(output[1], side),
@@ -41,8 +45,8 @@ public:
 
   void emit() {
     int64_t factorsAt = kLineFloats + tile.rows * tile.columns;
-    int64_t sumsAt = factorsAt + factorCount * factorStride;
-    int64_t pixelsAt = sumsAt + factorCount * sumStride;
+    int64_t sumsAt = factorsAt + factorCount * factorStride / packing.dot;
+    int64_t pixelsAt = sumsAt + parts * factorCount * sumStride;
     int64_t paddedAt =
         pixelsAt +
         int64_t(llvm::alignTo(side * side, tile.rows)) * tile.columns;
@@ -50,10 +54,11 @@ public:
     Indices grid = {1, tile.countBlocks(product(patches)),
                     code.indices.divideCeil(output.back(), tile.columns)};
     auto task = [&](ArrayRef<Index> point, const Address &scratch) {
-      tile.scratch = directTile.scratch = scratch + kLineFloats;
-      factors = scratch + factorsAt;
-      sums = scratch + sumsAt;
-      pixels = scratch + pixelsAt;
+      tile.scratch = scratch + kLineFloats;
+      factors =
+          code.reinterpret(scratch + factorsAt, getOperandType(b, packing));
+      sums = code.reinterpret(scratch + sumsAt, tile.getSumType());
+      pixels = code.reinterpret(scratch + pixelsAt, tile.getSumType());
       padded = scratch + paddedAt;
       const Index &block = point[1], &panel = point[2];
       // A thread tends to get a block's panels one after the other.
@@ -65,7 +70,8 @@ public:
       multiply(block, panel);
       visitPatches(block, [&](const Index &row, ArrayRef<Index> corner) {
         transformOutput(row);
-        code.when(isSpoilt(corner), [&] { sumDirectly(corner, panel); });
+        if (!packing.isInteger())
+          code.when(isSpoilt(corner), [&] { sumDirectly(corner, panel); });
         storePatch(corner, panel);
       });
     };
@@ -102,26 +108,47 @@ private:
     return elements.getAddress(op.getInput()) + linearize(source, input);
   }
 
-  /// The input at `source`, where `channel` may have lanes.
-  Value loadOrZero(ArrayRef<Index> source, const Index &channel) {
-    Type type = withLanes(b.getF32Type(), channel.getLanes());
-    return code.branch(
-        isInImage(source), type,
-        [&]() -> Values {
-          return {convertRow(b, directTile.packing,
-                             code.load(getPixel(source) + channel), {})};
-        },
-        [&]() -> Values { return {createFloat(b, type, 0)}; })[0];
+  /// The stored integer that stands for 0 in the input.
+  int64_t getZero() {
+    return packing.lhs ? getLiteralZero(packing.lhs.getZero()).value_or(0) : 0;
   }
 
-  void copyWithPadding(ArrayRef<Index> corner) {
+  Value toOperands(Value stored) {
+    return convertRow(b, packing, stored,
+                      getZero() ? createInteger(b, b.getI16Type(), getZero())
+                                : Value());
+  }
+
+  /// The input at `source`, where `channel` may have lanes.
+  Value loadOrZero(ArrayRef<Index> source, const Index &channel) {
+    Address pixel = getPixel(source);
+    Type type =
+        withLanes(getElementTypeOrSelf(pixel.buffer), channel.getLanes());
+    return code.branch(
+        isInImage(source), type,
+        [&]() -> Values { return {code.load(pixel + channel)}; },
+        [&]() -> Values {
+          return {packing.lhs ? createInteger(b, type, getZero())
+                              : createFloat(b, type, 0)};
+        })[0];
+  }
+
+  /// Copies a patch's input, as it is stored or else `asOperands`.
+  Address copyWithPadding(ArrayRef<Index> corner, bool asOperands) {
+    Type stored =
+        getElementTypeOrSelf(elements.getAddress(op.getInput()).buffer);
+    Address to = asOperands ? padded : code.reinterpret(padded, stored);
     code.loopNest({reach, reach}, {}, [&](ArrayRef<Index> at, ValueRange) {
-      code.vectorLoop(Span::whole(channels), lanes, [&](const Index &channel) {
-        code.store(loadOrZero(getSource(corner, at), channel),
-                   padded + ((at[0] * reach + at[1]) * channels + channel));
-      });
+      code.vectorLoop(
+          Span::whole(channels), lanes * packing.dot,
+          [&](const Index &channel) {
+            Value x = loadOrZero(getSource(corner, at), channel);
+            code.store(asOperands ? toOperands(x) : x,
+                       to + ((at[0] * reach + at[1]) * channels + channel));
+          });
       return Values();
     });
+    return to;
   }
 
   void transformInput(const Index &row, ArrayRef<Index> corner) {
@@ -130,64 +157,77 @@ private:
       return {start.buffer, code.indices.emit(start.offset),
               code.indices.emit(width * channels)};
     };
-    auto copy = [&] {
-      copyWithPadding(corner);
-      return describe(padded, reach);
-    };
-    Values where =
-        directTile.packing.lhs
-            ? copy()
-            : code.branch(
-                  isInImage(getSource(corner, {reach - 1, reach - 1}),
-                            isInImage(first)),
-                  {padded.buffer.getType(), b.getIndexType(), b.getIndexType()},
-                  [&] { return describe(getPixel(first), input[2]); }, copy);
+    Address inPlace = getPixel(first);
+    Values where = code.branch(
+        isInImage(getSource(corner, {reach - 1, reach - 1}), isInImage(first)),
+        {inPlace.buffer.getType(), b.getIndexType(), b.getIndexType()},
+        [&] { return describe(inPlace, input[2]); },
+        [&] {
+          return describe(copyWithPadding(corner, /*asOperands=*/false), reach);
+        });
     Address start = {where[0], code.indices.get(where[1])};
     Index lineStride = code.indices.get(where[2]);
 
-    code.vectorLoop(Span::whole(channels), lanes, [&](const Index &channel) {
-      Values square;
-      for (int64_t i = 0; i < factorCount; ++i)
-        square.push_back(code.load(start + (lineStride * (i / reach) +
-                                            i % reach * channels + channel)));
-      for (auto [i, factor] :
-           llvm::enumerate(transforms.transformInput(square)))
-        code.store(factor, factors + (row * pixelStride + channel +
-                                      int64_t(i) * factorStride));
-    });
+    // The factors of added channels are left as they are: their weights are 0.
+    code.vectorLoop(
+        Span::whole(channels), lanes * packing.dot, [&](const Index &channel) {
+          Values square;
+          for (int64_t i = 0; i < factorCount; ++i)
+            square.push_back(toOperands(
+                code.load(start + (lineStride * (i / reach) +
+                                   i % reach * channels + channel))));
+          for (auto [i, factor] :
+               llvm::enumerate(transforms.transformInput(square)))
+            code.store(factor, factors + (row * pixelStride + channel +
+                                          int64_t(i) * factorStride));
+        });
   }
 
   void multiply(const Index &block, const Index &panel) {
     Index count = product(patches), first = block * perBlock;
-    code.loop(Span::whole(factorCount), [&](const Index &factor) {
-      Address weights =
-          elements.getAddress(op.getTransformed()) +
-          (panel * factorCount + factor) * channels * tile.columns;
-      tile.visitTiles(block, count, [&](const Index &number) {
-        tile.prefetchAfter(weights, channels, number - block * tile.perTask);
-        SmallVector<Address> rows;
-        for (int64_t row = 0; row < tile.rows; ++row)
-          rows.push_back(factors + factor * factorStride +
-                         (tile.getRow(number, row, count) - first) *
-                             pixelStride);
-        tile.spill(tile.multiply(rows, weights, channels),
-                   sums + factor * sumStride +
-                       (number * tile.rows - first) * tile.columns,
-                   tile.columns);
-      });
-    });
+    int64_t depth = paddedChannels / parts;
+    code.loopNest(
+        {factorCount, parts}, {}, [&](ArrayRef<Index> at, ValueRange) {
+          const Index &factor = at[0], &part = at[1];
+          Address weights = elements.getAddress(op.getTransformed()) +
+                            ((panel * factorCount + factor) * parts + part) *
+                                depth * tile.columns;
+          tile.visitTiles(block, count, [&](const Index &number) {
+            tile.prefetchAfter(weights, depth, number - block * tile.perTask);
+            Address rows = factors + (factor * factorStride + part * depth -
+                                      first * pixelStride);
+            tile.spill(tile.multiplyRows(number, rows, count, pixelStride,
+                                         weights, depth),
+                       sums + (part * factorCount + factor) * sumStride +
+                           (number * tile.rows - first) * tile.columns,
+                       tile.columns);
+          });
+          return Values();
+        });
   }
 
   void transformOutput(const Index &row) {
-    code.vectorLoop(Span::whole(tile.columns), lanes, [&](const Index &column) {
-      Values square;
-      for (int64_t i = 0; i < factorCount; ++i)
-        square.push_back(
-            code.load(sums + (row * tile.columns + column + i * sumStride)));
-      for (auto [i, pixel] :
-           llvm::enumerate(transforms.transformOutput(square)))
-        code.store(pixel, pixels + (column + int64_t(i) * tile.columns));
-    });
+    auto addPart = [&](const Index &part, bool isFirst) {
+      Address own =
+          sums + (part * factorCount * sumStride + row * tile.columns);
+      code.vectorLoop(
+          Span::whole(tile.columns), lanes, [&](const Index &column) {
+            Values square;
+            for (int64_t i = 0; i < factorCount; ++i)
+              square.push_back(code.load(own + (column + i * sumStride)));
+            for (auto [i, pixel] :
+                 llvm::enumerate(transforms.transformOutput(square))) {
+              Address place = pixels + (column + int64_t(i) * tile.columns);
+              code.store(
+                  isFirst ? pixel
+                          : arith::AddIOp::create(b, code.load(place), pixel),
+                  place);
+            }
+          });
+    };
+    addPart(0, /*isFirst=*/true);
+    code.loop({1, parts, parts},
+              [&](const Index &part) { addPart(part, /*isFirst=*/false); });
   }
 
   using PixelStep =
@@ -246,7 +286,9 @@ private:
   void sumDirectly(ArrayRef<Index> corner, const Index &panel) {
     constexpr int64_t kTaps = 3;
     int64_t depth = kTaps * channels;
-    copyWithPadding(corner);
+    copyWithPadding(corner, /*asOperands=*/true);
+    Tile direct(code, tile.getSchedule(), packing);
+    direct.scratch = tile.scratch;
     code.loop(
         Span::whole(llvm::divideCeilSigned(side * side, tile.rows)),
         [&](const Index &number) {
@@ -260,7 +302,7 @@ private:
             }
             Address weights = elements.getAddress(op.getFilter()) +
                               (panel * kTaps + line) * depth * tile.columns;
-            return directTile.accumulate(sums, rows, weights, depth);
+            return direct.accumulate(sums, rows, weights, depth);
           };
           tile.spill(code.loop(Span::whole(kTaps), tile.start(), addLine),
                      pixels + number * tile.rows * tile.columns, tile.columns);
@@ -282,13 +324,14 @@ private:
   ImplicitLocOpBuilder &b;
   Elements &elements;
   ConvOp op;
-  /// For the transformed filter, and for the plain one.
-  Tile tile, directTile;
+  Packing packing;
+  Tile tile;
   Winograd transforms;
 
   /// A patch has `side` pixels each way, and its windows cover `reach`.
   const int64_t side, reach, factorCount, lanes, perBlock, channels;
-  const int64_t pixelStride, factorStride, sumStride;
+  /// Integers are summed in `parts` of the channels.
+  const int64_t paddedChannels, parts, pixelStride, factorStride, sumStride;
   Indices input, output, patches;
 
   /// The parts of the current task's scratch: `[factor, patch, channel]`,

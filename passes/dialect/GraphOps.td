@@ -159,7 +159,7 @@ def Lowering_MatmulOp : Lowering_SizedOp<"matmul",
 
 def Lowering_ConvOp : Lowering_SizedOp<"conv",
     (ins Factor:$input, StaticFactor:$filter,
-         Optional<StaticShapeTensorOf<[F32]>>:$transformed,
+         Optional<StaticShapeTensorOf<[F32, I16]>>:$transformed,
          DenseI64ArrayAttr:$strides, DenseI64ArrayAttr:$dilations,
          DenseI64ArrayAttr:$low, UnitAttr:$packed),
     "$input `,` $filter (`transformed` $transformed^)?",

@@ -157,11 +157,22 @@ private:
                   : Value();
   }
 
+  /// Winograd's method takes each tap's pairs of channels apart from the
+  /// others'.
+  Value padChannels(Value filter, const Packing &packing) {
+    auto winograd = dyn_cast<WinogradScheduleAttr>(kernel.getScheduleAttr());
+    if (!winograd || !packing.isInteger())
+      return filter;
+    auto [parts, length] = Winograd::splitChannels(
+        winograd.getPatch(), typeOf(filter).getShape().end()[-2]);
+    return padToMultiples(b, filter, {parts * length, 1});
+  }
+
   Value packNarrow(DecodeOp op) {
     Operation *root = operand.getOwner();
     Packing packing = getPacking(root, getTiles(kernel.getScheduleAttr()));
     Value source = copies.lookupOrDefault(op.getSource());
-    Value matrix = mergeDepth(b, source, batchRank);
+    Value matrix = mergeDepth(b, padChannels(source, packing), batchRank);
     auto spread = [&](Value blocks) {
       return blocks ? spreadBlocks(b, copies.lookupOrDefault(blocks), matrix,
                                    packing.countBlocks())
@@ -195,20 +206,34 @@ private:
 
 } // namespace
 
+/// The packed filter as `[group, panel, 3, 3, in, columns]` of f32 or of bytes.
+/// The last two dimensions of bytes are in the order of their words.
+static Value getTaps(ImplicitLocOpBuilder &b, ConvOp conv) {
+  auto decode = conv.getFilter().getDefiningOp<DecodeOp>();
+  if (!decode)
+    return conv.getFilter();
+  Value stored = decode.getSource();
+  SmallVector<int64_t> shape(decode.getType().getShape());
+  if (isInteger(decode.getEncoding())) {
+    shape.end()[-2] = 1;
+    shape.end()[-2] = typeOf(stored).getNumElements() / llvm::product_of(shape);
+    return createReshape(b, stored,
+                         getAsIndexOpFoldResult(b.getContext(), shape));
+  }
+  auto widen = [&](ImplicitLocOpBuilder &b, ValueRange x) {
+    return widenElements(b, x[0], decode.getEncoding(), b.getF32Type());
+  };
+  Input input = {stored, getLoops(b.getContext(), shape.size())};
+  return createMap(b, getSizes(b, stored), b.getF32Type(), input, widen)
+      .getResult(0);
+}
+
 static void transformFilter(KernelOp kernel, ConvOp conv, int64_t patch) {
   ImplicitLocOpBuilder b(conv.getLoc(), kernel);
-  Value filter = conv.getFilter();
-  if (auto decode = filter.getDefiningOp<DecodeOp>()) {
-    auto widen = [&](ImplicitLocOpBuilder &b, ValueRange x) {
-      return widenElements(b, x[0], decode.getEncoding(), b.getF32Type());
-    };
-    Input stored = {decode.getSource(),
-                    getLoops(b.getContext(), decode.getType().getRank())};
-    filter = createMap(b, getSizes(b, filter), b.getF32Type(), stored, widen)
-                 .getResult(0);
-  }
-  Value transformed = Winograd(b, patch).transformFilter(filter);
-  auto belongs = llvm::IsaPred<tensor::EmptyOp, linalg::GenericOp>;
+  Value taps = getTaps(b, conv);
+  Value transformed = Winograd(b, patch, !getElementTypeOrSelf(taps).isF32())
+                          .transformFilter(taps);
+  auto belongs = llvm::IsaPred<tensor::EmptyOp, linalg::GenericOp, ReshapeOp>;
   conv.getTransformedMutable().assign(
       createKernel(b, transformed, belongs, "pack_winograd").getResult(0));
 }

@@ -89,7 +89,8 @@ static double estimateCycles(const Product &product, const TileShape &tile,
   const Packing &packing = product.packing;
   if (packing.getWeightBits() < packing.getOperandBits())
     step += 0.4 * tile.vectors;
-  step /= packing.dot;
+  if (findDotInstruction(packing, tile.lanes))
+    step /= double(packing.dot);
   // Many chips split a 512-bit FMA in two, and run narrower ones no slower.
   if (tile.lanes < getFloatLanes(target))
     step *= 0.7;
@@ -219,7 +220,8 @@ static Estimate<WinogradScheduleAttr> estimateWinograd(ConvOp op, int64_t patch,
       images * countPatches(shape[1]) * countPatches(shape[2]),
       countElements(shape[3]),
       countElements(op.getFilter().getType().getShape().end()[-2])};
-  product.packing.target = target;
+  product.packing =
+      Packing(op, getLegalDots(op).front(), target).withReadyWeights();
   TileShape tile = selectShape(product, target);
 
   // Small tasks keep their factors and sums near. Weights that do not stay in
@@ -234,8 +236,9 @@ static Estimate<WinogradScheduleAttr> estimateWinograd(ConvOp op, int64_t patch,
   TileScheduleAttr schedule =
       getSchedule(tile, tilesPerTask, streams, product.packing);
 
-  int64_t vectors = llvm::divideCeilSigned(product.depth, tile.lanes) +
-                    tile.countPanels(product) * tile.vectors;
+  int64_t vectors =
+      llvm::divideCeilSigned(product.depth, tile.lanes * product.packing.dot) +
+      tile.countPanels(product) * tile.vectors;
   double transforms =
       kCyclesPerTransformedVector * vectors * product.rows * product.batch;
   return {WinogradScheduleAttr::get(op.getContext(), patch, schedule),

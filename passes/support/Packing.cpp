@@ -52,7 +52,7 @@ bool Packing::isInteger() const {
 }
 
 int64_t Packing::getWeightBits() const {
-  return rhs ? countBits(rhs.getEncoding()) : 32;
+  return rhs ? countBits(rhs.getEncoding()) : getOperandBits();
 }
 
 int64_t Packing::getStepsPerWord() const {

@@ -19,6 +19,13 @@ struct Packing {
   /// `target` may be null.
   Packing(Operation *product, int64_t dot, TargetAttr target);
 
+  /// For a right factor that is stored as the instruction's operands.
+  Packing withReadyWeights() const {
+    Packing ready = *this;
+    ready.rhs = {};
+    return ready;
+  }
+
   bool hasNarrowFactor() const { return lhs || rhs; }
 
   /// Whether the instruction multiplies integers.

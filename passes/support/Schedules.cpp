@@ -1,13 +1,13 @@
 #include "support/Schedules.h"
 
 #include "support/Declines.h"
-#include "support/Encodings.h"
 #include "support/GpuSchedules.h"
 #include "support/Kernels.h"
 #include "support/Packing.h"
 #include "support/Sizes.h"
 #include "support/SmallFloats.h"
 #include "support/Target.h"
+#include "support/Winograd.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FormatVariadic.h"
 
@@ -29,10 +29,12 @@ std::string findWinogradMisfit(ConvOp op) {
     return refuse("stride", describeSizes(op.getStrides()));
   if (op.getDilations() != ArrayRef<int64_t>{1, 1})
     return refuse("dilation", describeSizes(op.getDilations()));
-  if (DecodeOp filter = Packing(op, 1, {}).rhs;
-      filter &&
-      (isInteger(filter.getEncoding()) || countBits(filter.getEncoding()) < 16))
-    return "Winograd's method takes weights of 16 or 32 bits";
+  if (Packing packing(op, 1, {}); packing.isInteger()) {
+    if (packing.rhs.getEncoding() != Encoding::S8 || packing.rhs.getZero())
+      return "for integers, Winograd's method takes symmetric int8 weights";
+  } else if (packing.getWeightBits() < 16) {
+    return "for floats, Winograd's method takes weights of 16 or 32 bits";
+  }
   int64_t groups = op.getFilter().getType().getDimSize(0);
   return groups == 1 ? "" : refuse("groups", std::to_string(groups));
 }
@@ -299,6 +301,11 @@ StringRef findWrongPacking(Operation *root, Attribute schedule) {
     auto conv = cast<ConvOp>(root);
     SmallVector<int64_t> shape(conv.getFilter().getType().getShape());
     shape[2] = shape[3] = winograd.getPatch() + 2;
+    if (winograd.getTiles().getDot() > 1) {
+      auto [parts, length] =
+          Winograd::splitChannels(winograd.getPatch(), shape[4]);
+      shape[4] = parts * length;
+    }
     if (!conv.getTransformed() ||
         conv.getTransformed().getType().getShape() != ArrayRef(shape))
       return "its filter is not transformed for this patch";

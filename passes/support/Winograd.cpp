@@ -9,15 +9,41 @@ namespace mlir::lowering {
 
 constexpr int64_t kTaps = 3;
 
-// With the usual points 1 and 2, the largest error is five times as large.
-Winograd::Winograd(ImplicitLocOpBuilder &b, int64_t patch)
-    : b(b), patch(patch), points(patch == 2 ? SmallVector<double>{1}
-                                            : SmallVector<double>{0.75, 1.5}) {}
+// In floats, the usual points 1 and 2 make the largest error five times as
+// large.
+Winograd::Winograd(ImplicitLocOpBuilder &b, int64_t patch, bool isInteger)
+    : b(b), patch(patch), isInteger(isInteger),
+      points(patch == 2  ? SmallVector<double>{1}
+             : isInteger ? SmallVector<double>{1, 2}
+                         : SmallVector<double>{0.75, 1.5}) {}
+
+/// What makes a line of the filter's factors whole.
+static int64_t getLineScale(int64_t patch) { return patch == 2 ? 2 : 24; }
+
+static int countScaleBits(int64_t patch) {
+  return 2 * llvm::countr_zero(uint64_t(getLineScale(patch)));
+}
+
+std::pair<int64_t, int64_t> Winograd::splitChannels(int64_t patch,
+                                                    int64_t channels) {
+  constexpr int64_t kLargestWindowSum = kTaps * kTaps * 255 * 128;
+  int64_t mostPairs =
+      (INT32_MAX >> countScaleBits(patch)) / kLargestWindowSum / 2;
+  int64_t pairs = llvm::divideCeilSigned(channels, 2);
+  int64_t parts =
+      std::max<int64_t>(llvm::divideCeilSigned(pairs, mostPairs), 1);
+  return {parts, 2 * llvm::divideCeilSigned(pairs, parts)};
+}
 
 /// `sum + factor * x`, where a null `sum` is zero.
 Value Winograd::addScaled(Value sum, double factor, Value x) {
   if (!sum && factor == 1)
     return x;
+  if (isInteger) {
+    Value term = b.createOrFold<arith::MulIOp>(
+        x, createInteger(b, x.getType(), std::llround(factor)));
+    return sum ? arith::AddIOp::create(b, sum, term) : term;
+  }
   if (sum && std::abs(factor) == 1)
     return factor > 0 ? Value(arith::AddFOp::create(b, sum, x))
                       : Value(arith::SubFOp::create(b, sum, x));
@@ -57,7 +83,7 @@ Winograd::Line Winograd::transformInputLine(ValueRange line) {
 Winograd::Line Winograd::transformOutputLine(ValueRange line) {
   Line pixels(patch);
   pixels.front() = line.front();
-  pixels.back() = line.back();
+  pixels.back() = addScaled({}, isInteger ? 2 : 1, line.back());
   for (auto [pair, point] : llvm::enumerate(points)) {
     Value plus = line[2 * pair + 1], minus = line[2 * pair + 2];
     Value parts[] = {addScaled(plus, 1, minus), addScaled(plus, -1, minus)};
@@ -75,7 +101,7 @@ Winograd::Line Winograd::transformFilterLine(ValueRange taps) {
     all.append({point, -point});
   Line factors;
   for (double point : all) {
-    double scale = 1;
+    double scale = isInteger ? double(getLineScale(patch)) : 1;
     for (double other : all)
       scale /= other == point ? 1 : point - other;
     Value sum;
@@ -83,7 +109,9 @@ Winograd::Line Winograd::transformFilterLine(ValueRange taps) {
       sum = addScaled(sum, scale * std::pow(point, i), tap);
     factors.push_back(sum);
   }
-  factors.push_back(taps.back());
+  // The whole scale would overflow here, so the output's transform has a half.
+  factors.push_back(addScaled(
+      {}, isInteger ? double(getLineScale(patch)) / 2 : 1, taps.back()));
   return factors;
 }
 
@@ -109,7 +137,17 @@ SmallVector<Value> Winograd::transformInput(ValueRange square) {
 }
 
 SmallVector<Value> Winograd::transformOutput(ValueRange square) {
-  return transformSquare(square, patch + 2, &Winograd::transformOutputLine);
+  Line pixels =
+      transformSquare(square, patch + 2, &Winograd::transformOutputLine);
+  if (!isInteger)
+    return pixels;
+  int bits = countScaleBits(patch);
+  APInt odd(32, getLineScale(patch) * getLineScale(patch) >> bits);
+  int64_t inverse = odd.multiplicativeInverse().getSExtValue();
+  for (Value &pixel : pixels)
+    pixel = arith::ShRSIOp::create(b, addScaled({}, double(inverse), pixel),
+                                   createInteger(b, pixel.getType(), bits));
+  return pixels;
 }
 
 /// Whether `taps` are whole numbers, and not all zero.
@@ -138,10 +176,12 @@ Value Winograd::transformFilter(Value packed) {
     tap.index[kColumnDim] = b.getAffineConstantExpr(int64_t(i) % kTaps);
   }
 
+  Type element = isInteger ? Type(b.getI16Type()) : b.getF32Type();
   // In f64, so that each weight is rounded once.
   auto compute = [&](ImplicitLocOpBuilder &inner, ValueRange narrow) -> Value {
     auto transformAlong = [&](int64_t dim, ValueRange line) {
-      Line factors = Winograd(inner, patch).transformFilterLine(line);
+      Line factors =
+          Winograd(inner, patch, isInteger).transformFilterLine(line);
       Value position = linalg::IndexOp::create(inner, dim), chosen = factors[0];
       for (int64_t i = 1; i < patch + 2; ++i) {
         Value isHere =
@@ -153,17 +193,20 @@ Value Winograd::transformFilter(Value packed) {
     };
     Line wide, rows;
     for (Value tap : narrow)
-      wide.push_back(arith::ExtFOp::create(inner, inner.getF64Type(), tap));
+      wide.push_back(createConversion(
+          inner, tap, isInteger ? element : inner.getF64Type()));
     for (int64_t row = 0; row < kTaps; ++row)
       rows.push_back(
           transformAlong(kColumnDim, ArrayRef(wide).slice(row * kTaps, kTaps)));
-    Value weight = arith::TruncFOp::create(inner, inner.getF32Type(),
-                                           transformAlong(kRowDim, rows));
+    Value weight =
+        createConversion(inner, transformAlong(kRowDim, rows), element);
+    if (isInteger)
+      return weight;
     return arith::SelectOp::create(inner, areCounts(inner, narrow),
                                    createFloat(inner, inner.getF32Type(), NAN),
                                    weight);
   };
-  return createMap(b, sizes, b.getF32Type(), taps, compute).getResult(0);
+  return createMap(b, sizes, element, taps, compute).getResult(0);
 }
 
 } // namespace mlir::lowering

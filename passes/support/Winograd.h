@@ -11,13 +11,22 @@ namespace mlir::lowering {
 /// Builds the transforms for `patch` by `patch` outputs. They evaluate
 /// polynomials at 0, at pairs of opposite points and at infinity, in that
 /// order. Squares are in row-major order.
+///
+/// For bytes they are exact. The points are whole, the filter is scaled so that
+/// its factors are whole too, and both kinds of factor fit an i16.
 class Winograd {
 public:
-  Winograd(ImplicitLocOpBuilder &b, int64_t patch);
+  Winograd(ImplicitLocOpBuilder &b, int64_t patch, bool isInteger);
+
+  /// The i32 sums wrap around, and the scale takes their lowest bits. So the
+  /// channels are summed in parts, each short enough to leave its result whole.
+  /// Returns the number of parts and their length, which is even.
+  static std::pair<int64_t, int64_t> splitChannels(int64_t patch,
+                                                   int64_t channels);
 
   /// `[group, panel, 3, 3, in, columns]` with `patch + 2` in place of each 3.
-  /// A window of whole numbers gives NaN, so that the kernel sums directly:
-  /// such a filter counts, and counts must be exact.
+  /// In floats, a window of whole numbers gives NaN, so that the kernel sums
+  /// directly: such a filter counts, and counts must be exact.
   Value transformFilter(Value packed);
 
   /// From a square of `patch + 2` input pixels to as many factors.
@@ -40,6 +49,7 @@ private:
 
   ImplicitLocOpBuilder &b;
   int64_t patch;
+  bool isInteger;
   /// The positive point of each pair.
   SmallVector<double> points;
 };

@@ -4,6 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from codegen.results.comparing import Each, algorithms, assert_near, check
+from narrow_cases import Weight, dequantize, extremes
 from torch import nn
 from torch.export import Dim
 
@@ -116,3 +117,22 @@ def test_other_convolutions_refuse_it():
     model = Each([nn.Conv2d(8, 8, 3, stride=2)])
     with pytest.raises(lowering.ArgumentError, match="its algorithm must be tiles"):
         force(model, torch.randn(1, 8, 9, 9))
+
+
+@pytest.mark.parametrize("patch", [2, 4])
+@pytest.mark.parametrize("channels", [3, 114, 231])
+def test_bytes_are_exact_at_their_extremes(patch, channels):
+    class Model(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.weight = Weight(19, channels, 3, 3)
+
+        def forward(self, x):
+            return F.conv2d(dequantize(x, 255), self.weight(), padding=1)
+
+    model, x = Model(), extremes(4, channels, 9, 14, low=0, high=255, dtype=torch.uint8)
+    # Stripes and checks drive the transforms to their extremes too.
+    x[1] = torch.tensor([255, 0, 0, 255]).repeat(4)[:14] ^ (torch.arange(9)[:, None] // 2 % 2 * 255)
+    model.weight.values[1] = torch.tensor([[-128, 127, -128], [127, -128, 127], [-128, 127, -128]])
+    exact = F.conv2d(dequantize(x, 255).double(), model.weight().double(), padding=1)
+    assert torch.equal(force(model, x, patch=patch)(x), exact.float())
