@@ -65,6 +65,17 @@ Value convertColumns(ImplicitLocOpBuilder &b, const Packing &packing,
   return word;
 }
 
+/// LLVM would otherwise add several steps' products to each other first, for
+/// which there are no registers. Its fence takes only floats.
+static Value keepOrder(ImplicitLocOpBuilder &b, Value sum) {
+  Type floats = withElement(sum, b.getF32Type());
+  Value fenced = LLVM::CallIntrinsicOp::create(
+                     b, floats, b.getStringAttr("llvm.arithmetic.fence"),
+                     Value(arith::BitcastOp::create(b, floats, sum)))
+                     .getResult(0);
+  return arith::BitcastOp::create(b, sum.getType(), fenced);
+}
+
 /// What the instruction computes, for a target that lacks it.
 static Value emulateDot(ImplicitLocOpBuilder &b, const Packing &packing,
                         Value sum, Value lhs, Value rhs) {
@@ -87,6 +98,8 @@ static Value emulateDot(ImplicitLocOpBuilder &b, const Packing &packing,
     Value y =
         widen(rhs, right, [&](int64_t i) { return isSquare ? i % 2 : i; });
     sum = createMultiplyAdd(b, x, y, sum);
+    if (packing.isInteger())
+      sum = keepOrder(b, sum);
   }
   return sum;
 }
@@ -109,8 +122,9 @@ static Value addDot(ImplicitLocOpBuilder &b, const Packing &packing, Value sum,
       LLVM::CallIntrinsicOp::create(
           b, sum.getType(), b.getStringAttr(instruction->intrinsic), operands)
           .getResult(0);
-  return instruction->accumulates ? result
-                                  : arith::AddIOp::create(b, sum, result);
+  return instruction->accumulates
+             ? result
+             : keepOrder(b, arith::AddIOp::create(b, sum, result));
 }
 
 /// Two rows and two columns give a square. The sums of the upper row hold the

@@ -35,6 +35,18 @@ static LogicalResult compareWithBound(Op op, PatternRewriter &rewriter) {
   return success();
 }
 
+/// A product that may be fused is so with whichever sum takes it.
+static LogicalResult inviteProduct(arith::AddFOp op,
+                                   PatternRewriter &rewriter) {
+  auto product = op.getLhs().getDefiningOp<arith::MulFOp>();
+  auto contract = arith::FastMathFlags::contract;
+  if (!product || product.getFastmath() != contract ||
+      op.getFastmath() == contract)
+    return failure();
+  rewriter.modifyOpInPlace(op, [&] { op.setFastmath(contract); });
+  return success();
+}
+
 /// False for a module without a target.
 static bool targetHas(ModuleOp module, StringRef feature) {
   auto target = module->getAttrOfType<TargetAttr>(kTargetAttr);
@@ -153,6 +165,7 @@ struct LowerMath : impl::LowerMathBase<LowerMath> {
     // them.
     if (targetHas(getOperation(), "fma") || targetHas(getOperation(), "neon"))
       populateUpliftToFMAPatterns(inlined);
+    inlined.add(inviteProduct);
     inlined.add(expandWidening);
     inlined.add(expandRounding);
     inlined.add(expandExp);

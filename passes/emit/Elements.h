@@ -79,6 +79,12 @@ private:
   Value computePad(PadOp op, ArrayRef<Index> index);
   Value computePadByLane(PadOp op, ArrayRef<Index> index, int64_t lanes);
   Value computePadMasked(PadOp op, ArrayRef<Index> source, int64_t lanes);
+  /// Checks the padding of `op`'s first input once for all that `compute`
+  /// reads, along the dimensions where the points `first` and `last` of its
+  /// loops agree.
+  Values branchOnPadding(linalg::GenericOp op, ArrayRef<Index> first,
+                         ArrayRef<Index> last, TypeRange types,
+                         function_ref<Values()> compute);
   Value getNearby(Value tensor, ArrayRef<Index> index, double slope);
   Value computeProduct(MatmulOp op, ArrayRef<Index> index);
   Values computeReduction(linalg::GenericOp op, ArrayRef<Index> index);
@@ -97,6 +103,8 @@ private:
   func::FuncOp kernel;
   Values arguments;
   DenseMap<Value, SmallVector<Computed, 1>> computed;
+  /// Indices that a branch has found to be below their limits.
+  SmallVector<std::pair<Index, Index>, 0> knownWithin;
   /// The root's result and its element, while an epilogue is applied to it.
   std::pair<Value, Value> given;
 };

@@ -35,6 +35,10 @@ Value Elements::computePad(PadOp op, ArrayRef<Index> index) {
     if (!regular || (position.getLanes() > 1 && strides[dim] != 1))
       return computePadByLane(op, index, lanes);
     auto [first, step] = *regular;
+    if (step == 0 && strides[dim] == 1 &&
+        (isWithin(first, from[dim]) ||
+         llvm::is_contained(knownWithin, std::pair(first, from[dim]))))
+      continue;
     inside = code.isWithin(first, from[dim], inside);
     if (step != 0) {
       inside = code.isWithin(first + step * (lanes - 1), from[dim], inside);
@@ -61,6 +65,36 @@ Value Elements::computePad(PadOp op, ArrayRef<Index> index) {
         return {lanesMayDiffer ? computeEdge()
                                : spread(b, get(op.getValue(), {}), lanes)};
       })[0];
+}
+
+Values Elements::branchOnPadding(linalg::GenericOp op, ArrayRef<Index> first,
+                                 ArrayRef<Index> last, TypeRange types,
+                                 function_ref<Values()> compute) {
+  auto pad = op.getInputs().front().getDefiningOp<PadOp>();
+  if (!pad)
+    return compute();
+  Indices from = getShape(pad.getSource()), to = getShape(pad);
+  Indices offsets = getIndices(pad.getOffsets());
+  SmallVector<std::pair<Index, Index>, 0> bounds;
+  Value inside;
+  for (auto [dim, expr] :
+       llvm::enumerate(op.getIndexingMapsArray().front().getResults())) {
+    Index position = code.indices.evaluate(expr, first) - offsets[dim];
+    if (from[dim] == to[dim] || position.getLanes() > 1 ||
+        position != code.indices.evaluate(expr, last) - offsets[dim])
+      continue;
+    bounds.emplace_back(position, from[dim]);
+    inside = code.isWithin(position, from[dim], inside);
+  }
+  if (!inside)
+    return compute();
+  return code.branch(
+      inside, types,
+      [&] {
+        llvm::SaveAndRestore known(knownWithin, bounds);
+        return compute();
+      },
+      compute);
 }
 
 Value Elements::computePadMasked(PadOp op, ArrayRef<Index> source,

@@ -81,16 +81,20 @@ Values Elements::reduceInOrder(linalg::GenericOp op, ArrayRef<Indices> group) {
   if (group.size() == 1 || !taps || *taps > kLongestUnrolled)
     return code.loopNest(ranges, inits, step);
   ranges[inner] = 1;
-  return code.loopNest(ranges, inits,
-                       [&](ArrayRef<Index> outer, ValueRange carried) {
-                         Indices reduced(outer);
-                         Values next = carried;
-                         for (int64_t tap = 0; tap < *taps; ++tap) {
-                           reduced[inner] = tap;
-                           next = step(reduced, next);
-                         }
-                         return next;
-                       });
+  auto addLine = [&](ArrayRef<Index> outer, ValueRange carried) {
+    Indices first(outer), last(outer);
+    last[inner] = *taps - 1;
+    return branchOnPadding(op, join(group.front(), first),
+                           join(group.back(), last), carried.getTypes(), [&] {
+                             Values next = carried;
+                             for (int64_t tap = 0; tap < *taps; ++tap) {
+                               first[inner] = tap;
+                               next = step(first, next);
+                             }
+                             return next;
+                           });
+  };
+  return code.loopNest(ranges, inits, addLine);
 }
 
 void Elements::reduceTogether(linalg::GenericOp op, ArrayRef<Indices> group) {

@@ -181,6 +181,10 @@ private:
                      getLoops(b.getContext(), rank)));
     if (columnScale)
       scaled = createBinary<arith::MulFOp>(b, scaled, readColumns(columnScale));
+    // A bias may join the last product in one FMA.
+    scaled.getDefiningOp()->walk([](arith::MulFOp product) {
+      product.setFastmath(arith::FastMathFlags::contract);
+    });
     for (OpOperand *use : uses)
       use->set(scaled);
   }
