@@ -39,30 +39,59 @@ Value convertRow(ImplicitLocOpBuilder &b, const Packing &packing, Value stored,
   return zero ? combine<arith::SubIOp>(b, wide, zero) : wide;
 }
 
+/// The nibble number `step` of each i32 of `word`, as a float.
+static Value convertNibbles(ImplicitLocOpBuilder &b, Value word, int64_t step) {
+  constexpr int64_t kValues = 16, kFractionBits = 23, kBias = 127;
+  auto number = [&](int64_t n) { return createInteger(b, word.getType(), n); };
+  auto floats = VectorType::get(countLanes(word), b.getF32Type());
+  if (countLanes(word) == kValues) {
+    auto values = llvm::map_to_vector(llvm::seq(kValues), [](int64_t bits) {
+      return float(llvm::SignExtend64<4>(bits));
+    });
+    Value table = arith::ConstantOp::create(
+        b, DenseElementsAttr::get(floats, ArrayRef(values)));
+    return PermuteOp::create(
+        b, floats, table,
+        b.createOrFold<arith::ShRUIOp>(word, number(4 * step)));
+  }
+  // Four nibbles, raised by 8, become the fraction of a float. A mask then
+  // keeps one, and the exponent that makes its last bit count 1.
+  Value half = step < 4 ? Value(arith::AndIOp::create(b, word, number(0xffff)))
+                        : arith::ShRUIOp::create(b, word, number(16));
+  half = arith::XOrIOp::create(b, half, number(0x7f808888));
+  int64_t place = 4 * (step % 4), power = kFractionBits - place;
+  Value bits = arith::AndIOp::create(
+      b, half, number((kBias + power) << kFractionBits | 0xf << place));
+  return arith::SubFOp::create(b, arith::BitcastOp::create(b, floats, bits),
+                               createFloat(b, floats, (1 << power) + 8));
+}
+
 Value convertColumns(ImplicitLocOpBuilder &b, const Packing &packing,
                      Value word, int64_t step, Value zeros) {
   if (!packing.rhs || (!packing.isInteger() && packing.dot > 1))
     return word;
   Encoding encoding = packing.rhs.getEncoding();
+  Type type = getOperandType(b, packing);
   int64_t bits = packing.getOperandBits();
-  Type integer = b.getIntegerType(bits);
-  if (encoding == Encoding::S4) {
-    word = regroup(b, word, integer);
+  if (encoding != Encoding::S4) {
+    word = widenElements(b, word, encoding, type);
+  } else if (type.isF32()) {
+    word = convertNibbles(b, regroup(b, word, b.getI32Type()), step);
+  } else {
+    word = regroup(b, word, type);
     auto count = [&](int64_t n) { return createInteger(b, word.getType(), n); };
     word = b.createOrFold<arith::ShLIOp>(word, count(bits - 4 - 4 * step));
     word = arith::ShRSIOp::create(b, word, count(bits - 4));
-  } else {
-    word = widenElements(b, word, encoding, integer);
   }
-  if (zeros) {
-    zeros = shuffle(b, zeros, zeros, countLanes(word),
-                    [&](int64_t i) { return i / packing.dot; });
-    word = arith::SubIOp::create(
-        b, word, widenElements(b, zeros, Encoding::S8, integer));
-  }
-  if (isInteger(encoding) && !packing.isInteger())
-    return arith::SIToFPOp::create(b, withElement(word, b.getF32Type()), word);
-  return word;
+  if (!zeros)
+    return word;
+  if (type.isF32())
+    return arith::SubFOp::create(b, word,
+                                 widenElements(b, zeros, Encoding::S8, type));
+  return arith::SubIOp::create(
+      b, word, shuffle(b, zeros, zeros, countLanes(word), [&](int64_t i) {
+        return i / packing.dot;
+      }));
 }
 
 /// LLVM would otherwise add several steps' products to each other first, for

@@ -83,7 +83,8 @@ private:
 
   int64_t getRowsOffset() {
     return kLineFloats +
-           int64_t(llvm::alignTo(tile.rows * tile.columns, kLineFloats));
+           int64_t(llvm::alignTo(tile.rows * tile.columns * tile.streams,
+                                 kLineFloats));
   }
 
   /// Rows that are many lines apart would crowd into few of the cache's sets.
@@ -134,13 +135,14 @@ static void emitProducts(Code &code, Elements &elements, Operation *root,
   Index panels = code.indices.divideCeil(products.width, tile.columns);
   // In this order, neighbouring tasks have the same rows, which stay in the
   // cache.
-  Indices grid = {products.count, tile.countBlocks(products.height), panels};
+  Indices grid = {products.count, tile.countBlocks(products.height),
+                  code.indices.divideCeil(panels, tile.streams)};
   auto task = [&](ArrayRef<Index> point, const Address &scratch) {
     const Index &which = point[0], &block = point[1], &panel = point[2];
     tile.scratch = scratch;
     if (staged)
       staged->open(scratch, which, block);
-    tile.openPanel(elements, which * panels + panel);
+    tile.openPanel(elements, which * panels, panel, panels, depth);
     Address weights =
         products.panels + (which * panels + panel) * depth * tile.columns;
     tile.visitTiles(block, products.height, [&](const Index &number) {
@@ -160,12 +162,16 @@ static void emitProducts(Code &code, Elements &elements, Operation *root,
     });
   };
   code.parallel(grid,
-                staged ? staged->countScratch() : tile.rows * tile.columns,
+                staged ? staged->countScratch()
+                       : tile.rows * tile.columns * tile.streams,
                 task, tile.getOrder());
 }
 
-void emitMatmul(Code &code, Elements &elements, MatmulOp op,
-                TileScheduleAttr schedule) {
+/// Computes nothing if `runs` is 0 and not 1.
+static void emitMatmulIf(Code &code, Elements &elements, MatmulOp op,
+                         TileScheduleAttr schedule, const Index &runs) {
+  if (runs == 0)
+    return;
   Indices shape = elements.getShape(op);
   ArrayRef<Index> batch = ArrayRef(shape).take_front(op.getBatchRank());
   ArrayRef<Index> rows = ArrayRef(shape).drop_front(batch.size()).drop_back();
@@ -188,8 +194,34 @@ void emitMatmul(Code &code, Elements &elements, MatmulOp op,
                getZero(code, elements, tile.packing, locate(which, row, 0)));
   };
   emitProducts(code, elements, op, tile,
-               {product(batch), height, depth, shape.back(), depth,
+               {product(batch) * runs, height, depth, shape.back(), depth,
                 elements.getAddress(op.getRhs()), sum, stage, locate});
+}
+
+void emitMatmul(Code &code, Elements &elements, MatmulOp op,
+                TileScheduleAttr schedule) {
+  if (schedule.getStreams() == 1)
+    return emitMatmulIf(code, elements, op, schedule, 1);
+  Indices shape = elements.getShape(op);
+  Index height =
+      product(ArrayRef(shape).drop_front(op.getBatchRank()).drop_back());
+  Index isOneRow = height == 1 ? 1 : 0;
+  if (!height.getConstant())
+    isOneRow = code.indices.getSize(arith::IndexCastUIOp::create(
+        code.b, code.b.getIndexType(), code.isWithin(height, 2)));
+  auto derive = [&](int64_t rows, int64_t prefetch, int64_t streams) {
+    return TileScheduleAttr::get(
+        op.getContext(), rows, schedule.getVectors(), schedule.getLanes(),
+        schedule.getUnroll(), schedule.getTilesPerTask(), prefetch,
+        schedule.getOrder(), schedule.getDot(), streams);
+  };
+  emitMatmulIf(code, elements, op,
+               derive(schedule.getDot() == kMatrixDot ? 2 : 1, /*prefetch=*/0,
+                      schedule.getStreams()),
+               isOneRow);
+  emitMatmulIf(code, elements, op,
+               derive(schedule.getRows(), schedule.getPrefetch(), 1),
+               1 - isOneRow);
 }
 
 void emitConv(Code &code, Elements &elements, ConvOp op,

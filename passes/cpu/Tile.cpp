@@ -22,15 +22,26 @@ Values Tile::start() {
   Type type = withLanes(packing.isInteger() ? Type(code.b.getI32Type())
                                             : code.b.getF32Type(),
                         schedule.getLanes());
-  return Values(rows * schedule.getVectors(),
+  return Values(rows * countVectors(),
                 arith::ConstantOp::create(code.b, code.b.getZeroAttr(type)));
 }
 
-void Tile::openPanel(Elements &elements, const Index &number) {
+void Tile::openPanel(Elements &elements, const Index &before,
+                     const Index &number, const Index &count,
+                     const Index &depth) {
+  panelDepth = depth;
+  panelCount = count;
+  // So each stream runs on from one task to the next. The last panel repeats.
+  streamDistance = code.indices.divideCeil(count, streams);
+  streamPanels = {0};
+  for (int64_t stream = 1; stream < streams; ++stream)
+    streamPanels.push_back(
+        code.indices.min(streamDistance * stream, count - 1 - number));
   if (!packing.rhs)
     return;
   auto locate = [&](Value tensor, int64_t blocks) {
-    return tensor ? elements.getAddress(tensor) + number * (blocks * columns)
+    return tensor ? elements.getAddress(tensor) +
+                        (before + number) * (blocks * columns)
                   : Address();
   };
   scales = locate(packing.rhs.getScale(), packing.countBlocks());
@@ -45,16 +56,26 @@ void Tile::stage(const Address &from, const Address &to, const Index &count,
   });
 }
 
-/// A vector for each of the tile's, from one element for each column.
-Values Tile::loadColumns(const Address &first) {
-  return llvm::map_to_vector(llvm::seq(schedule.getVectors()), [&](int64_t i) {
-    return code.load(locate(i, first, 0));
+/// The offset of the first column of the tile's `vector`, where a panel has
+/// `panelSize` elements in each column, `terms` of them together.
+Index Tile::locateColumn(int64_t vector, const Index &panelSize,
+                         int64_t terms) {
+  return streamPanels[vector / schedule.getVectors()] * panelSize * columns +
+         vector % schedule.getVectors() * schedule.getLanes() * terms;
+}
+
+/// A vector for each of the tile's, from panels that are `blocks` deep.
+Values Tile::loadColumns(const Address &first, int64_t blocks) {
+  Index lane = code.indices.getLaneNumber(schedule.getLanes());
+  return llvm::map_to_vector(llvm::seq(countVectors()), [&](int64_t i) {
+    return code.load(first + (locateColumn(i, blocks) + lane));
   });
 }
 
 Values Tile::loadZeros(const Index &block) {
-  return zeros.buffer ? loadColumns(zeros + block * columns)
-                      : Values(schedule.getVectors());
+  return zeros.buffer
+             ? loadColumns(zeros + block * columns, packing.countBlocks())
+             : Values(countVectors());
 }
 
 Address Tile::getStored(const Address &weights) {
@@ -71,11 +92,12 @@ Values Tile::addWord(ValueRange sums, ArrayRef<Address> lhs,
   Values next = sums;
   for (int64_t step = 0; step < packing.getStepsPerWord(); ++step) {
     Values weights;
-    for (int64_t first = 0; first < columns; first += lanes) {
-      Value word = code.load(getStored(panel + (k * columns + first * terms)) +
-                             code.indices.getLaneNumber(stored));
-      weights.push_back(
-          convertColumns(code.b, packing, word, step, zeros[weights.size()]));
+    for (int64_t i = 0; i < countVectors(); ++i) {
+      Address first =
+          panel + (k * columns + locateColumn(i, panelDepth, terms));
+      Value word =
+          code.load(getStored(first) + code.indices.getLaneNumber(stored));
+      weights.push_back(convertColumns(code.b, packing, word, step, zeros[i]));
     }
     Index at = k + step * packing.dot + code.indices.getLaneNumber(packing.dot);
     next = addProducts(
@@ -123,7 +145,7 @@ Values Tile::multiply(ArrayRef<Address> lhs, const Address &panel,
                       const Index &depth) {
   if (packing.countBlocks() > 1)
     return accumulate(
-        Values(rows * schedule.getVectors(),
+        Values(rows * countVectors(),
                createFloat(code.b, withLanes(getSumType(), schedule.getLanes()),
                            0)),
         lhs, panel, depth);
@@ -143,7 +165,7 @@ Values Tile::multiplyRows(const Index &tile, const Address &matrix,
 
 /// The sums of one block of the depth, as floats that are yet to be scaled.
 Values Tile::finishBlock(ValueRange sums) {
-  Values floats = straightenSums(code.b, packing, sums, schedule.getVectors());
+  Values floats = straightenSums(code.b, packing, sums, countVectors());
   if (packing.isInteger())
     for (Value &sum : floats)
       sum =
@@ -159,7 +181,7 @@ Values Tile::accumulate(ValueRange sums, ArrayRef<Address> lhs,
     return accumulateRun(sums, lhs, panel, depth);
   int64_t length = blocks > 1 ? depth.getConstant().value_or(0) / blocks
                               : chooseRunLength(depth.getConstant());
-  spill(sums, scratch, columns);
+  spill(sums, scratch, columns * streams);
   code.loop(
       Span::whole(code.indices.divideCeil(depth, length)),
       [&](const Index &number) {
@@ -175,10 +197,11 @@ Values Tile::accumulate(ValueRange sums, ArrayRef<Address> lhs,
         // them.
         LLVM::FenceOp::create(code.b, LLVM::AtomicOrdering::seq_cst,
                               "singlethread");
-        Values factors =
-            blocks > 1 ? loadColumns(scales + number * columns) : Values();
+        Values factors = blocks > 1
+                             ? loadColumns(scales + number * columns, blocks)
+                             : Values();
         for (auto [i, term] : llvm::enumerate(terms)) {
-          Address place = locate(int64_t(i), scratch, columns);
+          Address place = locate(int64_t(i), scratch, columns * streams);
           Value total = code.load(place);
           code.store(blocks > 1
                          ? createMultiplyAdd(code.b, term,
@@ -189,7 +212,7 @@ Values Tile::accumulate(ValueRange sums, ArrayRef<Address> lhs,
       });
   Values totals;
   for (int64_t i = 0; i < int64_t(sums.size()); ++i)
-    totals.push_back(code.load(locate(i, scratch, columns)));
+    totals.push_back(code.load(locate(i, scratch, columns * streams)));
   return totals;
 }
 
@@ -223,13 +246,13 @@ Values Tile::accumulateRun(ValueRange sums, ArrayRef<Address> lhs,
 
 Values Tile::finish(ValueRange sums, function_ref<Value(int64_t)> getZero) {
   ImplicitLocOpBuilder &b = code.b;
-  int64_t vectors = schedule.getVectors();
+  int64_t vectors = countVectors();
   Values totals = packing.countBlocks() > 1
                       ? Values(sums)
                       : straightenSums(b, packing, sums, vectors);
   if (!columnSums.buffer)
     return totals;
-  Values ofColumns = loadColumns(columnSums);
+  Values ofColumns = loadColumns(columnSums, 1);
   for (int64_t row = 0; row < rows; ++row) {
     Value factor = createInteger(b, b.getI16Type(), -packing.getByteShift());
     if (Value zero = getZero(row))
@@ -245,7 +268,7 @@ Values Tile::finish(ValueRange sums, function_ref<Value(int64_t)> getZero) {
 
 /// Where accumulator number `i` belongs in a matrix that starts at `first`.
 Address Tile::locate(int64_t i, const Address &first, const Index &rowStride) {
-  int64_t lanes = schedule.getLanes(), vectors = schedule.getVectors();
+  int64_t lanes = schedule.getLanes(), vectors = countVectors();
   return first + (rowStride * (i / vectors) + i % vectors * lanes +
                   code.indices.getLaneNumber(lanes));
 }
@@ -266,11 +289,22 @@ void Tile::drain(
     ValueRange sums, const Index &tile, const Index &panel, const Index &height,
     const Index &width,
     function_ref<void(const Index &, const Index &, Value)> finish) {
-  spill(sums, scratch, columns);
+  spill(sums, scratch, columns * streams);
   Span down = code.getChunk(tile, rows, height);
   code.loop(down, [&](const Index &row) {
-    drainRow(scratch + (row - down.begin) * columns, panel, width,
-             [&](const Index &column, Value sum) { finish(row, column, sum); });
+    code.loop(Span::whole(streams), [&](const Index &stream) {
+      auto drainPanel = [&](const Index &number) {
+        drainRow(scratch + ((row - down.begin) * streams + stream) * columns,
+                 number, width, [&](const Index &column, Value sum) {
+                   finish(row, column, sum);
+                 });
+      };
+      if (streams == 1)
+        return drainPanel(panel);
+      Index number = panel + stream * streamDistance;
+      code.when(code.isWithin(number, panelCount),
+                [&] { drainPanel(code.indices.pin(number, panelCount)); });
+    });
   });
 }
 

@@ -17,7 +17,7 @@ public:
   Tile(Code &code, TileScheduleAttr schedule, const Packing &packing = {})
       : code(code), schedule(schedule), packing(packing),
         rows(schedule.getRows()), columns(schedule.getColumns()),
-        perTask(schedule.getTilesPerTask()) {}
+        perTask(schedule.getTilesPerTask()), streams(schedule.getStreams()) {}
 
   DenseI64ArrayAttr getOrder() const { return schedule.getOrder(); }
 
@@ -29,9 +29,11 @@ public:
   /// The accumulators, all zero.
   Values start();
 
-  /// Makes later products use the scales and zero points of panel `number`, of
-  /// all the matrices' panels.
-  void openPanel(Elements &elements, const Index &number);
+  /// Makes later products use the scales and zero points of the panel `number`
+  /// of a matrix, which has `count` panels of `depth` and follows `before`
+  /// others. Further streams read the panels at equal distances after that.
+  void openPanel(Elements &elements, const Index &before, const Index &number,
+                 const Index &count, const Index &depth);
 
   /// Writes `count` elements of a left factor as the instruction's operands.
   /// `zero` is their zero point, or null.
@@ -87,7 +89,9 @@ public:
 
 private:
   Address locate(int64_t i, const Address &first, const Index &rowStride);
-  Values loadColumns(const Address &first);
+  int64_t countVectors() const { return schedule.getVectors() * streams; }
+  Index locateColumn(int64_t vector, const Index &panelSize, int64_t terms = 1);
+  Values loadColumns(const Address &first, int64_t blocks);
   Values loadZeros(const Index &block);
   Values finishBlock(ValueRange sums);
   Values accumulateRun(ValueRange sums, ArrayRef<Address> lhs,
@@ -106,11 +110,14 @@ private:
   std::optional<Index> prefetchStart;
   /// Those of the current panel.
   Address scales, zeros, columnSums;
+  /// How many panels after the first each stream's is, and their depth.
+  Indices streamPanels = {0};
+  Index panelDepth, streamDistance, panelCount;
 
 public:
   const Packing packing;
-  const int64_t rows, columns, perTask;
-  /// `rows * columns` floats, which each task must provide.
+  const int64_t rows, columns, perTask, streams;
+  /// `rows * columns * streams` floats, which each task must provide.
   Address scratch;
 };
 

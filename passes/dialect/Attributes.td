@@ -72,6 +72,10 @@ def Lowering_TileScheduleAttr : Lowering_Attr<"TileSchedule", "tiles"> {
 
     In one step, each lane sums `dot` terms. That is 1 for a multiply-add of
     floats, and more for the instructions of `support/Packing.cpp`.
+
+    A matmul of one row waits for its weights, which several streams bring
+    faster than one. With `streams`, such a call takes a tile of one row that
+    reads as many panels at once.
   }];
   let parameters = (ins
     "int64_t":$rows,
@@ -81,7 +85,8 @@ def Lowering_TileScheduleAttr : Lowering_Attr<"TileSchedule", "tiles"> {
     "int64_t":$tiles_per_task,
     DefaultValuedParameter<"int64_t", "0">:$prefetch,
     OptionalParameter<"::mlir::DenseI64ArrayAttr">:$order,
-    DefaultValuedParameter<"int64_t", "1">:$dot
+    DefaultValuedParameter<"int64_t", "1">:$dot,
+    DefaultValuedParameter<"int64_t", "1">:$streams
   );
   let genVerifyDecl = 1;
   let extraClassDeclaration = [{

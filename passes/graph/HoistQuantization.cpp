@@ -13,17 +13,101 @@ namespace mlir::lowering {
 #define GEN_PASS_DEF_HOISTQUANTIZATION
 #include "graph/Passes.h.inc"
 
-/// True if `op` gives back the very bytes that `decode` reads.
-static bool undoes(QuantizeOp op, DecodeOp decode) {
+/// True if `op` finds the very steps that `decode` reads, within its bounds.
+static bool hasSameSteps(QuantizeOp op, DecodeOp decode) {
   APFloat scale(0.0F);
   auto wanted = float(op.getScale().convertToDouble());
   return decode.getEncoding() == op.getEncoding() && decode.getScale() &&
          matchPattern(decode.getScale(), m_ConstantFloat(&scale)) &&
          scale.convertToDouble() == wanted && std::isnormal(1 / wanted) &&
          std::isnormal(256 * wanted) && wanted > 0 &&
-         getLiteralZero(decode.getZero()) == int64_t(op.getZero()) &&
+         getLiteralZero(decode.getZero()) == int64_t(op.getZero());
+}
+
+static bool undoes(QuantizeOp op, DecodeOp decode) {
+  return hasSameSteps(op, decode) &&
          getByteRange(op.getEncoding()) ==
              std::pair<int64_t, int64_t>(op.getLow(), op.getHigh());
+}
+
+static int64_t clampStep(QuantizeOp op, double step) {
+  return int64_t(std::min(std::max(step, double(int64_t(op.getLow()))),
+                          double(int64_t(op.getHigh()))));
+}
+
+/// The number in all of `scalar`, which is of the body of `op`, if it is known.
+static std::optional<float> findNumber(linalg::GenericOp op, Value scalar) {
+  if (auto argument = dyn_cast<BlockArgument>(scalar);
+      argument && argument.getOwner() == op.getBody())
+    scalar = op.getMatchingOpOperand(argument)->get();
+  for (linalg::GenericOp view;
+       (view = scalar.getDefiningOp<linalg::GenericOp>()) && isView(view);)
+    scalar = view.getInputs().front();
+  APFloat number(0.0F);
+  if (!matchPattern(scalar, m_ConstantFloat(&number)) || number.isNaN())
+    return std::nullopt;
+  return number.convertToFloat();
+}
+
+/// Turns a ReLU or another clamp before `op` into narrower bounds. Rounding
+/// keeps the order, so the result is the same.
+static bool absorbClamp(QuantizeOp op) {
+  auto map = op.getSource().getDefiningOp<linalg::GenericOp>();
+  auto inverse = float(1 / op.getScale().convertToDouble());
+  if (!map || map.getBody()->getOperations().size() != 2 ||
+      !map.isAllParallelLoops() || !std::isnormal(inverse) || inverse < 0)
+    return false;
+  // A pad or a concatenation has lost its own readers if `op` came through it.
+  if (!llvm::all_of(map->getUsers(),
+                    llvm::IsaPred<QuantizeOp, tensor::DimOp, PadOp, ConcatOp>))
+    return false;
+  Operation *clamp = &map.getBody()->front();
+  if (!isa<arith::MaximumFOp, arith::MinimumFOp>(clamp) ||
+      !map.getBody()->back().getOperand(0).getDefiningOp() ||
+      clamp->getOperand(0) != map.getBody()->getArgument(0) ||
+      !map.getIndexingMapsArray().front().isIdentity() ||
+      !map.getIndexingMapsArray().back().isIdentity() ||
+      map.getOperand(0).getType() != op.getSource().getType())
+    return false;
+  std::optional<float> bound = findNumber(map, clamp->getOperand(1));
+  if (!bound)
+    return false;
+  int64_t step = clampStep(op, std::nearbyint(*bound * inverse) +
+                                   double(int64_t(op.getZero())));
+  isa<arith::MaximumFOp>(clamp) ? op.setLow(step) : op.setHigh(step);
+  op.getSourceMutable().assign(map.getOperand(0));
+  absorbLocation(op, map);
+  if (map->use_empty())
+    map.erase();
+  return true;
+}
+
+/// Makes one of `op` and an earlier quantizing that only it reads, if all that
+/// `op` does is to narrow its bounds.
+static bool absorbQuantize(QuantizeOp op) {
+  auto decode = op.getSource().getDefiningOp<DecodeOp>();
+  auto earlier =
+      decode ? decode.getSource().getDefiningOp<QuantizeOp>() : QuantizeOp();
+  if (!earlier || !earlier->hasOneUse() || !hasSameSteps(op, decode) ||
+      earlier.getScale() != op.getScale() ||
+      earlier.getZero() != op.getZero() ||
+      earlier.getEncoding() != op.getEncoding() ||
+      earlier.getSource().getType() != op.getSource().getType() ||
+      !llvm::all_of(decode->getUsers(), [&](Operation *user) {
+        return user == op || isa<tensor::DimOp>(user);
+      }))
+    return false;
+  int64_t low = clampStep(op, double(int64_t(earlier.getLow())));
+  op.setHigh(clampStep(op, double(int64_t(earlier.getHigh()))));
+  op.setLow(low);
+  op.getSourceMutable().assign(earlier.getSource());
+  absorbLocation(op, earlier);
+  return true;
+}
+
+static void absorbEarlier(QuantizeOp op) {
+  while (absorbClamp(op) || absorbQuantize(op))
+    continue;
 }
 
 /// True if all that reads the elements of `tensor` quantizes them like `op`.
@@ -64,6 +148,7 @@ struct Quantizer {
     b.setInsertionPoint(copy);
     copy.getSizesMutable().assign(
         getDynamicSizes(b, typeOf(tensor), getSizes(b, tensor)));
+    absorbEarlier(copy);
     return copy;
   }
 
@@ -83,7 +168,10 @@ struct Quantizer {
     if (auto pad = dyn_cast<PadOp>(producer))
       return matchPattern(pad.getValue(), m_AnyZeroFloat()) &&
                      std::isnormal(float(op.getScale().convertToDouble()))
-                 ? moveBytes(pad, {quantize(pad.getSource()), quantizeZero()})
+                 ? moveBytes(pad,
+                             {quantize(pad.getSource()),
+                              createByte(b, clampStep(op, double(int64_t(
+                                                              op.getZero()))))})
                  : Value();
     if (auto concat = dyn_cast<ConcatOp>(producer))
       return moveBytes(
@@ -94,12 +182,6 @@ struct Quantizer {
       if (Value source = hoist(reshape.getSource()))
         return moveBytes(reshape, source);
     return {};
-  }
-
-  Value quantizeZero() {
-    return createByte(
-        b, std::min<int64_t>(std::max<int64_t>(op.getZero(), op.getLow()),
-                             op.getHigh()));
   }
 
   /// A copy of `mover` that has `bytes` as its first operands.
@@ -154,6 +236,7 @@ namespace {
 struct HoistQuantization : impl::HoistQuantizationBase<HoistQuantization> {
   void runOnOperation() override {
     getOperation().walk([](QuantizeOp op) {
+      absorbEarlier(op);
       ImplicitLocOpBuilder b(op.getLoc(), op);
       if (Value hoisted = Quantizer{b, op}.hoist(op.getSource()))
         replaceOp(b, op, hoisted);

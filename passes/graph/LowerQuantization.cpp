@@ -1,63 +1,15 @@
 #include "graph/Passes.h"
 
 #include "mlir/Dialect/Math/IR/Math.h"
-#include "mlir/IR/Matchers.h"
 #include "support/Builders.h"
 #include "support/Encodings.h"
-
-#include <cmath>
 
 namespace mlir::lowering {
 
 #define GEN_PASS_DEF_LOWERQUANTIZATION
 #include "graph/Passes.h.inc"
 
-/// The number in all of `scalar`, which is of the body of `op`, if it is known.
-static std::optional<float> findNumber(linalg::GenericOp op, Value scalar) {
-  if (auto argument = dyn_cast<BlockArgument>(scalar);
-      argument && argument.getOwner() == op.getBody())
-    scalar = op.getMatchingOpOperand(argument)->get();
-  for (linalg::GenericOp view;
-       (view = scalar.getDefiningOp<linalg::GenericOp>()) && isView(view);)
-    scalar = view.getInputs().front();
-  APFloat number(0.0F);
-  if (!matchPattern(scalar, m_ConstantFloat(&number)) || number.isNaN())
-    return std::nullopt;
-  return number.convertToFloat();
-}
-
-/// Turns a ReLU or another clamp before `op` into narrower bounds. Rounding
-/// keeps the order, so the result is the same.
-static bool absorbClamp(QuantizeOp op) {
-  auto map = op.getSource().getDefiningOp<linalg::GenericOp>();
-  auto inverse = float(1 / op.getScale().convertToDouble());
-  if (!map || map.getBody()->getOperations().size() != 2 ||
-      !map.isAllParallelLoops() || !std::isnormal(inverse) || inverse < 0)
-    return false;
-  Operation *clamp = &map.getBody()->front();
-  if (!isa<arith::MaximumFOp, arith::MinimumFOp>(clamp) ||
-      !map.getBody()->back().getOperand(0).getDefiningOp() ||
-      clamp->getOperand(0) != map.getBody()->getArgument(0) ||
-      !map.getIndexingMapsArray().front().isIdentity() ||
-      !map.getIndexingMapsArray().back().isIdentity() ||
-      map.getOperand(0).getType() != op.getSource().getType())
-    return false;
-  std::optional<float> bound = findNumber(map, clamp->getOperand(1));
-  auto low = double(int64_t(op.getLow())), high = double(int64_t(op.getHigh()));
-  if (!bound || low > high)
-    return false;
-  auto step = int64_t(std::clamp(std::nearbyint(*bound * inverse) +
-                                     double(int64_t(op.getZero())),
-                                 low, high));
-  isa<arith::MaximumFOp>(clamp) ? op.setLow(step) : op.setHigh(step);
-  op.getSourceMutable().assign(map.getOperand(0));
-  absorbLocation(op, map);
-  return true;
-}
-
 static Value lowerQuantize(ImplicitLocOpBuilder &b, QuantizeOp op) {
-  while (absorbClamp(op))
-    b.setLoc(op.getLoc());
   // Adding this rounds to a whole number, and leaves it in the low bits.
   constexpr double kShifter = 0x1.8p23;
   auto compute = [&](ImplicitLocOpBuilder &b, ValueRange x) -> Value {
@@ -140,8 +92,6 @@ struct LowerQuantization : impl::LowerQuantizationBase<LowerQuantization> {
       if (!op.getFactor())
         replaceOp(b, op, lowerDecode(b, op));
     });
-    if (!getOperation().isExternal())
-      eraseDeadOps(getOperation().front());
   }
 };
 } // namespace

@@ -27,7 +27,8 @@ def HoistQuantization : GraphPass<"hoist-quantization"> {
   let summary = "Quantize before pads, concatenation and max pools, not after";
   let description = [{
     Those then move bytes, and the quantizing joins the kernel that computes its
-    input. Where it meets a decode of equal parameters, both vanish. A pad with
+    input. Where it meets a decode of equal parameters, both vanish, and a
+    ReLU or a clamp before it only narrows its bounds. A pad with
     the zero point goes behind a decode, where a convolution absorbs it.
   }];
 }

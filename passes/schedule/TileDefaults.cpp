@@ -104,9 +104,8 @@ static TileShape selectShape(ArrayRef<Product> products, TargetAttr target) {
   if (target.getVectorBits() == 512 && hasFeature(target, "avx512vl"))
     widths.push_back(widths.front() / 2);
   const Packing &packing = products.front().packing;
-  // One row needs more vectors to hide the latency, as narrow weights arrive
-  // faster.
-  int64_t mostVectors = packing.rhs && products.front().rows == 1 ? 8 : 4;
+  // One row gets its other vectors from other streams.
+  int64_t mostVectors = packing.rhs && products.front().rows == 1 ? 2 : 4;
   int64_t rowUnit = packing.dot == kMatrixDot ? 2 : 1;
   TileShape best = {rowUnit, 1, widths.front()};
   double least = INFINITY;
@@ -125,8 +124,7 @@ static TileShape selectShape(ArrayRef<Product> products, TargetAttr target) {
           ++spare;
         if (packing.dot == kMatrixDot)
           spare = vectors + rows / 2;
-        if (rows * vectors + (rows > 1 ? vectors : 1) + spare >
-            target.getRegisters())
+        if (rows * vectors + vectors + spare > target.getRegisters())
           break;
         double cycles = 0;
         for (const Product &product : products)
@@ -141,7 +139,8 @@ static TileShape selectShape(ArrayRef<Product> products, TargetAttr target) {
 }
 
 static TileScheduleAttr getSchedule(const TileShape &tile, int64_t tilesPerTask,
-                                    bool prefetches, const Packing &packing) {
+                                    bool prefetches, const Packing &packing,
+                                    int64_t streams = 1) {
   int64_t prefetch =
       prefetches
           ? llvm::divideCeilSigned(tile.vectors * tile.lanes, tilesPerTask)
@@ -149,7 +148,7 @@ static TileScheduleAttr getSchedule(const TileShape &tile, int64_t tilesPerTask,
   return TileScheduleAttr::get(packing.target.getContext(), tile.rows,
                                tile.vectors, tile.lanes, /*unroll=*/4,
                                tilesPerTask, prefetch,
-                               /*order=*/{}, packing.dot);
+                               /*order=*/{}, packing.dot, streams);
 }
 
 /// How many elements a row reads that the row before it did not. The windows of
@@ -162,6 +161,24 @@ static int64_t countInputsPerRow(Operation *root, const Product &product) {
       estimateElements(typeOf(conv.getInput()).getShape().back());
   return std::clamp<int64_t>(channels * llvm::product_of(conv.getStrides()), 1,
                              product.depth);
+}
+
+/// Several for a matmul of narrow weights that may have one row.
+static int64_t countStreams(Operation *root, const Product &product,
+                            const TileShape &tile, TargetAttr target) {
+  constexpr int64_t kMostStreams = 4;
+  auto matmul = dyn_cast<MatmulOp>(root);
+  if (!matmul || !product.packing.rhs ||
+      llvm::any_of(matmul.getType()
+                       .getShape()
+                       .drop_front(matmul.getBatchRank())
+                       .drop_back(),
+                   [](int64_t size) { return size > 1; }))
+    return 1;
+  int64_t sums = tile.vectors * (product.packing.dot == kMatrixDot ? 2 : 1);
+  return std::clamp<int64_t>(
+      std::min(target.getRegisters() / 2 / sums, tile.countPanels(product)), 1,
+      kMostStreams);
 }
 
 TileScheduleAttr selectTiles(Operation *root, TargetAttr target) {
@@ -190,10 +207,10 @@ TileScheduleAttr selectTiles(Operation *root, TargetAttr target) {
       std::max(llvm::divideCeilSigned(tiles, blocks), leastTiles), tiles);
 
   // Weights that do not stay in the cache arrive while the task before runs.
-  return getSchedule(tile, tilesPerTask,
-                     panels > 1 && product.countWeightBytes() >
-                                       target.getCacheBytes() / 2,
-                     product.packing);
+  return getSchedule(
+      tile, tilesPerTask,
+      panels > 1 && product.countWeightBytes() > target.getCacheBytes() / 2,
+      product.packing, countStreams(root, product, tile, target));
 }
 
 /// Adds the wait for weights that come from memory, which mostly overlaps.

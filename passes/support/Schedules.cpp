@@ -163,6 +163,7 @@ DictionaryAttr describeSchedule(Attribute schedule) {
     add("prefetch", tiles.getPrefetch());
     addOrder(tiles.getOrder(), 3);
     add("dot", tiles.getDot());
+    add("streams", tiles.getStreams());
   }
   fields.set(kAlgorithmField, b.getStringAttr(algorithm));
   return fields.getDictionary(b.getContext());
@@ -231,7 +232,7 @@ Attribute changeSchedule(Attribute schedule, DictionaryAttr changes,
   auto tiles = TileScheduleAttr::getChecked(
       emitError, context, get("rows"), get("vectors"), get("lanes"),
       get("unroll"), get("tiles_per_task"), get("prefetch"), getOrder(3),
-      get("dot"));
+      get("dot"), get("streams"));
   if (!tiles || isa<TileScheduleAttr>(schedule))
     return tiles;
   return WinogradScheduleAttr::getChecked(emitError, context, get("patch"),
@@ -280,6 +281,8 @@ std::string findMisfit(Operation *root, Attribute schedule, TargetAttr target) {
     return "";
   if (tiles.getOrder() && isa<AttentionOp>(root))
     return "attention has one order: its tasks take all panels";
+  if (tiles.getStreams() > 1 && !isa<MatmulOp>(root))
+    return "only a matmul has several streams";
   SmallVector<int64_t> dots = getLegalDots(root);
   if (isa<WinogradScheduleAttr>(schedule))
     dots.truncate(1);

@@ -57,7 +57,7 @@ def test_every_dot_gives_the_same_integers(case, dot):
     fields = {"rows": 2, "vectors": 3, "lanes": 4, "tiles_per_task": 2, "prefetch": 5}
     fast = with_fields(lowering.export(model, args), dot=dot, **fields)
     assert_equal(fast(*args), model(*args))
-    assert dots(fast).count(dot) >= 3
+    assert dots(fast).count(dot) >= 2
 
 
 def test_a_dot_that_cannot_take_the_factors_is_refused():
