@@ -12,6 +12,11 @@ namespace mlir::lowering {
 /// deep product is summed in runs of about this many terms.
 constexpr int64_t kRun = 256;
 
+/// Keeps LLVM from moving or reusing loads and stores across this point.
+static void forgetMemory(ImplicitLocOpBuilder &b) {
+  LLVM::FenceOp::create(b, LLVM::AtomicOrdering::seq_cst, "singlethread");
+}
+
 Type Tile::getSumType() {
   return packing.isInteger() && packing.countBlocks() == 1
              ? Type(code.b.getI32Type())
@@ -91,6 +96,9 @@ Values Tile::addWord(ValueRange sums, ArrayRef<Address> lhs,
   int64_t stored = lanes * terms / (packing.getWeightBits() == 4 ? 2 : 1);
   Values next = sums;
   for (int64_t step = 0; step < packing.getStepsPerWord(); ++step) {
+    // Loading the word again is cheaper than the registers that would hold it.
+    if (step > 0 && rows > 1 && packing.isInteger())
+      forgetMemory(code.b);
     Values weights;
     for (int64_t i = 0; i < countVectors(); ++i) {
       Address first =
@@ -195,8 +203,7 @@ Values Tile::accumulate(ValueRange sums, ArrayRef<Address> lhs,
                           blocks > 1 ? number : 0));
         // Or LLVM keeps the totals in registers, and spills the run's sums for
         // them.
-        LLVM::FenceOp::create(code.b, LLVM::AtomicOrdering::seq_cst,
-                              "singlethread");
+        forgetMemory(code.b);
         Values factors = blocks > 1
                              ? loadColumns(scales + number * columns, blocks)
                              : Values();

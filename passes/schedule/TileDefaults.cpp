@@ -98,6 +98,23 @@ static double estimateCycles(const Product &product, const TileShape &tile,
          product.depth * product.batch;
 }
 
+static int64_t countRegisters(const TileShape &tile, const Packing &packing,
+                              TargetAttr target) {
+  int64_t sums = tile.rows * tile.vectors;
+  // A square takes half a vector's columns, and two rows.
+  if (packing.dot == kMatrixDot)
+    return sums + 2 * tile.vectors + tile.rows / 2;
+  // x86 broadcasts into one spare register; NEON loads a row into each, and
+  // spills unless it can load ahead too.
+  int64_t spare = target.getVectorBits() == 128 ? tile.rows + 2 : 1;
+  // A product of pairs is added apart, and a word of nibbles serves more steps.
+  if (packing.isInteger() && packing.dot == 2)
+    ++spare;
+  else if (packing.getStepsPerWord() > 1)
+    spare += tile.vectors + 1;
+  return sums + tile.vectors + spare;
+}
+
 /// The shape that takes the fewest cycles for all of `products`.
 static TileShape selectShape(ArrayRef<Product> products, TargetAttr target) {
   SmallVector<int64_t> widths = {getFloatLanes(target)};
@@ -115,16 +132,8 @@ static TileShape selectShape(ArrayRef<Product> products, TargetAttr target) {
       if (products.size() > 1 && !llvm::isPowerOf2_64(vectors))
         continue;
       for (int64_t rows = rowUnit; rows <= kMostTileRows; rows += rowUnit) {
-        // x86 broadcasts into one spare register; NEON loads a row into each,
-        // and spills unless it can load ahead too.
-        int64_t spare = target.getVectorBits() == 128 ? rows + 2 : 1;
-        // A product that is added apart takes one more, as do two columns of
-        // each vector in a square.
-        if (packing.isInteger() && packing.dot == 2)
-          ++spare;
-        if (packing.dot == kMatrixDot)
-          spare = vectors + rows / 2;
-        if (rows * vectors + vectors + spare > target.getRegisters())
+        if (countRegisters({rows, vectors, lanes}, packing, target) >
+            target.getRegisters())
           break;
         double cycles = 0;
         for (const Product &product : products)
