@@ -58,7 +58,12 @@ class Linears(nn.Module):
 
     def example(self, rows=13):
         scales, zeros = 2.0 ** torch.randint(-2, 2, (rows, 1)), extremes(rows, 1).flip(0)
-        return extremes(rows, 37, low=0, high=255, dtype=torch.uint8), extremes(rows, 48), scales, zeros
+        return (
+            extremes(rows, 37, low=0, high=255, dtype=torch.uint8),
+            extremes(rows, 48),
+            scales,
+            zeros,
+        )
 
     def forward(self, unsigned, signed, scales, zeros):
         rows = torch.ops.torchao.dequantize_affine(signed, [1, 48], scales, zeros, torch.int8)

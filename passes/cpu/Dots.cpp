@@ -123,7 +123,7 @@ static Value emulateDot(ImplicitLocOpBuilder &b, const Packing &packing,
     };
     bool isSquare = dot == kMatrixDot;
     Value x = widen(lhs, isUnsigned ? Encoding::U8 : right,
-                    [&](int64_t i) { return isSquare ? i / 2 : i; });
+                    [&](int64_t i) { return isSquare ? i / 2 : 0; });
     Value y =
         widen(rhs, right, [&](int64_t i) { return isSquare ? i % 2 : i; });
     sum = createMultiplyAdd(b, x, y, sum);
@@ -187,10 +187,10 @@ Values addProducts(ImplicitLocOpBuilder &b, const Packing &packing,
   Values next;
   for (int64_t row = 0; next.size() < sums.size(); ++row) {
     Value x = getRow(row);
-    // One load broadcasts all of a lane's terms.
     if (packing.dot == 1) {
       x = spread(b, x, lanes);
-    } else {
+    } else if (findDotInstruction(packing, lanes)) {
+      // One load broadcasts all of a lane's terms.
       Value word =
           vector::ExtractOp::create(b, regroup(b, x, b.getI32Type()), 0);
       x = regroup(b, spread(b, word, lanes), getElementTypeOrSelf(x));

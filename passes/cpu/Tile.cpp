@@ -56,9 +56,13 @@ void Tile::openPanel(Elements &elements, const Index &before,
 
 void Tile::stage(const Address &from, const Address &to, const Index &count,
                  Value zero) {
-  code.vectorLoop(Span::whole(count), kStagedLanes, [&](const Index &i) {
-    code.store(convertRow(code.b, packing, code.load(from + i), zero), to + i);
-  });
+  // A dynamic count ends in single elements, fewer with a short vector.
+  int64_t lanes = count.getConstant() ? schedule.getLanes() * packing.dot : 1;
+  code.vectorLoop(
+      Span::whole(count), std::max(lanes, kStagedLanes), [&](const Index &i) {
+        code.store(convertRow(code.b, packing, code.load(from + i), zero),
+                   to + i);
+      });
 }
 
 /// The offset of the first column of the tile's `vector`, where a panel has

@@ -10,7 +10,7 @@ namespace mlir::lowering {
 /// summed. Matmul, convolution and attention differ only in where its rows are.
 class Tile {
 public:
-  /// How many elements `stage` converts at a time.
+  /// How many elements `stage` converts at a time, at least.
   static constexpr int64_t kStagedLanes = 16;
 
   /// Offsets in a panel count its weights, however many a byte holds.

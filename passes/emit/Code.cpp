@@ -2,6 +2,7 @@
 
 #include "dialect/Dialect.h"
 #include "emit/Buffers.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 
@@ -172,7 +173,12 @@ void Code::unlessHeld(const Address &tag, const Index &number,
   Value wanted =
       arith::IndexCastOp::create(b, b.getI32Type(), indices.emit(number + 1));
   Value held = arith::BitcastOp::create(b, b.getI32Type(), load(tag));
-  when(arith::CmpIOp::create(b, arith::CmpIPredicate::ne, held, wanted), fill);
+  // Or LLVM counts `fill`'s deeper loops as the hot ones, and keeps their
+  // constants in the registers that the task needs.
+  Value isNew = LLVM::ExpectOp::create(
+      b, arith::CmpIOp::create(b, arith::CmpIPredicate::ne, held, wanted),
+      arith::ConstantIntOp::create(b, 0, 1));
+  when(isNew, fill);
   store(arith::BitcastOp::create(b, b.getF32Type(), wanted), tag);
 }
 

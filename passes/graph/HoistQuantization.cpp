@@ -245,6 +245,8 @@ struct HoistQuantization : impl::HoistQuantizationBase<HoistQuantization> {
       if (!op.getScale() || typeOf(op.getScale()).hasStaticShape())
         sinkPad(op);
     });
+    if (!getOperation().isExternal())
+      eraseDeadOps(getOperation().front());
   }
 };
 } // namespace

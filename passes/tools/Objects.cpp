@@ -81,9 +81,13 @@ FailureOr<std::string> compile(llvm::Module &module,
 /// would otherwise call libm for each multiply-add, asks for more.
 static std::unique_ptr<llvm::TargetMachine>
 createHostMachine(Location loc, TargetAttr target) {
+  // LLVM would split this instruction to shorten a chain, but a tile has many.
+  bool hasVnni =
+      hasFeature(target, "avx512vnni") || hasFeature(target, "avxvnni");
   if (!isGpu(target))
-    return createTargetMachine(loc, target.getTriple(), target.getChip(),
-                               target.getFeatures());
+    return createTargetMachine(
+        loc, target.getTriple(), target.getChip(),
+        (target.getFeatures() + (hasVnni ? ",+fast-dpwssd" : "")).str());
   bool usesFma = hasFeature(target, "simulated") &&
                  llvm::sys::getHostCPUFeatures().lookup("fma");
   return createTargetMachine(loc, llvm::sys::getProcessTriple(), "",

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 import torch
 import torch.nn.functional as F
+from narrow_cases import Convolutions, Halves, Linears, WeightsAlone
 from torch import nn
 from torch.export import Dim
 from torch.testing import assert_close
@@ -133,6 +134,37 @@ def test_aarch64_code_matches_eager(tmp_path):
     assert_results(run([*qemu, "neoverse-n1", program], folder, x), model(x), rtol=1e-4, atol=1e-4)
     assert_refused(run([*qemu, "cortex-a53", program], folder, x), "lacks: dotprod")
     assert_refused(run([build(folder, tmp_path / "here")], folder, x), "built for aarch64")
+
+
+@pytest.mark.outside
+@pytest.mark.skipif(not shutil.which("qemu-aarch64"), reason="needs qemu-user")
+@pytest.mark.parametrize(
+    ("chip", "emulated", "dot"),
+    [("cortex-a53", "cortex-a53", 2), ("neoverse-n1", "neoverse-n1", 4), ("cortex-a76", "max", 8)],
+)
+def test_aarch64s_dot_instructions_match_eager(chip, emulated, dot, tmp_path):
+    torch.manual_seed(0)
+    target = lowering.Target("aarch64-linux-gnu", chip, "+i8mm" if dot == 8 else "")
+    qemu = ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", "-cpu", emulated]
+    runtime = tmp_path / "runtime.o"
+    sources = sorted(runtime_folder().rglob("*.cpp"))
+    command = ["aarch64-linux-gnu-g++", "-r", "-I", runtime_folder(), *sources, "-o", runtime]
+    subprocess.run(command, check=True)
+    for model, size, tolerance in [
+        (Linears(), 13, 0),
+        (Linears(), 1, 0),
+        (Convolutions(), 11, 0),
+        (WeightsAlone(), 13, 1e-4),
+        (Halves(torch.float16), 13, 2e-3),
+    ]:
+        args, folder = model.example(size), tmp_path / "artifact"
+        fast = lowering.compile(model, args, target=target)
+        fast.save(folder)
+        program = build(folder, tmp_path / "program", "aarch64-linux-gnu-gcc", [runtime])
+        process = run([*qemu, program], folder, *args)
+        assert_results(process, model(*args), rtol=tolerance, atol=tolerance)
+        if isinstance(model, Convolutions):
+            assert dot in [kernel.schedule.get("dot") for kernel in fast.kernels]
 
 
 FORMULAS = [

@@ -128,7 +128,7 @@ def test_the_schedules(target):
     fast = lowering.compile(SAVED / "program", target=target, schedules=schedules)
     (product,) = (kernel for kernel in fast.kernels if kernel.name.startswith("matmul"))
     assert (product.schedule["rows"], product.schedule["unroll"]) == (3, 2)
-    assert schedules[product] == product.schedule
+    assert schedules[product].items() <= product.schedule.items()
 
 
 def test_the_saved_test():

@@ -48,6 +48,10 @@ def _of_tiles(kernel: Kernel, schedule: Fields) -> Iterator[Fields]:
         yield {"prefetch": prefetch}
     yield from ({"unroll": unroll} for unroll in _scaled(schedule["unroll"], 16)[:2])
     yield from tasks[2:]
+    if schedule["streams"] > 1:
+        yield from ({"streams": streams} for streams in _scaled(schedule["streams"], 8)[:2])
+    if schedule["dot"] > 1:
+        yield {"dot": schedule["dot"] // 2}
     # With few rows, packing can cost more than it saves.
     if "matmul" in kernel.name and per_task == 1:
         yield {"algorithm": "loops"}

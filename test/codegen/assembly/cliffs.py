@@ -14,7 +14,10 @@
 # REDEFINE: %{target} = triple=aarch64-linux-gnu chip=neoverse-n1
 # RUN: %{check}
 
+import copy
+
 import torch
+from quantized_models import with_pt2e
 from torch import nn
 from torch.nn import functional
 
@@ -61,4 +64,9 @@ cases = [
     (resize, (1, 3, 60, 200)),
 ]
 programs = [lowering.export(model, (torch.zeros(shape),)) for model, shape in cases]
+image, tokens = torch.randn(cases[0][1]), torch.zeros(cases[2][1], dtype=torch.bfloat16)
+programs += [
+    lowering.export(with_pt2e(classifier, (image,)), (image,)),
+    lowering.export(copy.deepcopy(transformer).bfloat16(), (tokens,)),
+]
 print(*(hand_over(program, NativeBackend()) for program in programs), sep="\n// -----\n")

@@ -31,7 +31,7 @@ func.func @main(%x: tensor<4x4xf32>) -> tensor<16xf32> {
 
 UNSIGNED = """
 func.func @main(%x: tensor<4xi8>, %y: tensor<4xui8>, %z: tensor<4xi1>) -> tensor<4xi8> {
-  // CHECK: lowering.composite "acme.first"{{.*}} unsigned_inputs = array<i64: 1>
+  // CHECK: lowering.composite "acme.first"{{.*}}unsigned_inputs = array<i64: 1>
   %0 = stablehlo.composite "acme.first" %x, %y, %z {decomposition = @first} : (tensor<4xi8>, tensor<4xui8>, tensor<4xi1>) -> tensor<4xi8>
   return %0 : tensor<4xi8>
 }

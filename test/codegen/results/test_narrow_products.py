@@ -50,11 +50,11 @@ def with_fields(program, **fields):
 
 # Where this machine lacks the instruction, plain arithmetic on the same panels stands in.
 @pytest.mark.parametrize("case", [Linears, Convolutions])
-@pytest.mark.parametrize("dot", [2, 4, 8])
-def test_every_dot_gives_the_same_integers(case, dot):
+@pytest.mark.parametrize(("dot", "lanes"), [(2, 4), (4, 16), (8, 4)])
+def test_every_dot_gives_the_same_integers(case, dot, lanes):
     model = case()
     args = model.example()
-    fields = {"rows": 2, "vectors": 3, "lanes": 4, "tiles_per_task": 2, "prefetch": 5}
+    fields = {"rows": 2, "vectors": 3, "lanes": lanes, "tiles_per_task": 2, "prefetch": 5}
     fast = with_fields(lowering.export(model, args), dot=dot, **fields)
     assert_equal(fast(*args), model(*args))
     assert dots(fast).count(dot) >= 2
@@ -72,6 +72,13 @@ def test_weights_alone_are_widened_in_the_tile(rows, target):
     model = WeightsAlone()
     fast = check(model, *model.example(rows), target=target)
     assert all(kernel.name.startswith(("matmul", "pack", "map")) for kernel in fast.kernels)
+
+
+def test_sixteen_lanes_look_their_nibbles_up():
+    model = WeightsAlone()
+    args = model.example(1)
+    fast = with_fields(lowering.export(model, args), lanes=16, vectors=1, streams=2)
+    assert_near(fast(*args), model(*args))
 
 
 @pytest.mark.parametrize("case", [Linears, WeightsAlone, Halves])

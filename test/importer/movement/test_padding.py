@@ -9,7 +9,7 @@ from movement_cases import assert_matches_eager
 from op_cases import case, dynamic, ramp
 
 import lowering
-from lowering.stablehlo.attributes import ELEMENT_TYPES
+from lowering.stablehlo.attributes import ELEMENT_TYPES, FLOAT8
 
 EXACTLY = {"rtol": 0, "atol": 0}
 MODES = ("constant", "reflect", "replicate", "circular")
@@ -45,7 +45,7 @@ def test_padding_to_a_multiple_or_a_fixed_length():
 def test_every_dtype_is_kept():
     def model(tensors):
         filled = [F.pad(x, (1, -1, 0, 1), value=2.7) for x in tensors]
-        numbers = [x for x in tensors if x.dtype != torch.bool]
+        numbers = [x for x in tensors if x.dtype not in (torch.bool, *FLOAT8)]
         return filled, [F.pad(x, (2, 1), mode) for x in numbers for mode in MODES[1:3]]
 
     assert_matches_eager(case(model, [ramp(2, 3, dtype=t) for t in ELEMENT_TYPES]), **EXACTLY)

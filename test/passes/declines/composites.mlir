@@ -27,10 +27,10 @@ func.func @no_operands() {
   return
 }
 
-func.func @result_type(%x: tensor<8xbf16>) {
-  // expected-remark @+1 {{aten.gelu.default: the kernel computes in float32, and this is bfloat16}}
+func.func @result_type(%x: tensor<8xf32>) {
+  // expected-remark @+1 {{aten.gelu.default: the kernel computes in float32, and this is float64}}
   %0 = lowering.composite "aten.gelu.default"(%x) body @body {version = 1 : i32}
-      : (tensor<8xbf16>) -> tensor<8xbf16>
+      : (tensor<8xf32>) -> tensor<8xf64>
   return
 }
 

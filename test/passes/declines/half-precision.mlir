@@ -1,6 +1,6 @@
-// RUN: lowering-opt %s --lowering-expand-composites=half-precision --lowering-report-declines --verify-diagnostics -o /dev/null
+// RUN: lowering-opt %s --lowering-expand-composites --lowering-report-declines --verify-diagnostics -o /dev/null
 
-// With this option, the type is no reason to decline.
+// The type is no reason to decline.
 func.func @covered(%x: tensor<8xbf16>) {
   %0 = lowering.composite "aten.gelu.default"(%x) body @body {version = 1 : i32}
       : (tensor<8xbf16>) -> tensor<8xbf16>

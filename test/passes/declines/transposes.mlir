@@ -30,19 +30,6 @@ func.func @integers(%x: tensor<64x64xi64>) {
   return
 }
 
-func.func @half_precision(%x: tensor<64x64xi16>) {
-  %0 = lowering.kernel "transpose" : tensor<64x64xi16> {
-    %empty = tensor.empty() : tensor<64x64xi16>
-    // expected-remark @+1 {{transpose: the transposing kernel computes in float32, and this is a 16-bit type}}
-    %y = linalg.generic #transpose ins(%x : tensor<64x64xi16>) outs(%empty : tensor<64x64xi16>) {
-    ^bb0(%in: i16, %out: i16):
-      linalg.yield %in : i16
-    } -> tensor<64x64xi16>
-    lowering.yield %y : tensor<64x64xi16>
-  }
-  return
-}
-
 // This one runs only once.
 func.func @weight(%x: tensor<64x64xi64> {lowering.constant}) {
   %0 = lowering.kernel "transpose" : tensor<64x64xi64> {

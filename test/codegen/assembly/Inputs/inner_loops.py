@@ -1,6 +1,7 @@
 """Reads assembly, and prints a line for each innermost loop of a kernel that uses vectors.
 
-The argument is the target's widest register: ymm, zmm or 4s.
+The argument is the target's widest register: ymm, zmm or 4s. A second one names the instruction
+to count in place of the FMA.
 """
 
 import re
@@ -26,12 +27,14 @@ def count(pattern, body):
 
 
 register, assembly = sys.argv[1], sys.stdin.read()
-# x29 is a register like any other, unless it is made the frame pointer.
-frame = r"|\[x29\b" * bool(re.search(r"\bx29, sp\b", assembly))
+fma = rf"^({{vex}} )?({sys.argv[2] if sys.argv[2:] else 'vfmadd|fmla|fmadd'})"
 for kernel, body in find_loops(assembly.splitlines()):
+    # x29 is a register like any other, unless the function makes it the frame pointer.
+    function = assembly.partition(f"\n{kernel}:")[2].partition(".Lfunc_end")[0]
+    frame = r"|\[x29\b" * bool(re.search(r"\bx29, sp\b", function))
     wide = [line for line in body if register in line]
-    fmas = count(r"^(vfmadd|fmla)", wide)
-    narrow = count(r"^(vfmadd|fmla|fmadd)", body) - fmas
+    fmas = count(fma, wide)
+    narrow = count(fma, body) - fmas
     stack = count(r"\(%rsp|\[sp\b" + frame, body)
     # A register tile only multiplies and adds. An epilogue or a transform does more, or stores.
     others = count(r"^(v|f)(mul|add|sub|div|max|min)", body)

@@ -4,6 +4,7 @@
 // CHECK-LABEL: func private @winograd(
 // CHECK: lowering.parallel
 // CHECK: arith.cmpi ne
+// CHECK: llvm.intr.expect
 // CHECK-NEXT: scf.if
 // CHECK: vector.load %arg2
 // CHECK-COUNT-2: vector.fma {{.*}} : vector<8xf32>

@@ -1,12 +1,8 @@
-// RUN: lowering-opt %s --lowering-emulate-half-precision | FileCheck %s --implicit-check-not=f16
-// RUN: lowering-opt %s --lowering-emulate-half-precision=native=true | FileCheck %s --check-prefix=NATIVE
-// NATIVE-LABEL: func @adds(%{{.*}}: tensor<4xi16>)
-// NATIVE: arith.extf {{.*}} : bf16 to f32
-// NATIVE: arith.truncf {{.*}} : f32 to bf16
+// RUN: lowering-opt %s --lowering-emulate-small-floats | FileCheck %s --implicit-check-not=f8E
 
 #all = affine_map<(i) -> (i)>
 
-// EXAMPLE: --lowering-emulate-half-precision=native
+// EXAMPLE: --lowering-emulate-small-floats
 // CHECK-LABEL: func @adds(%{{.*}}: tensor<4xi16>) -> tensor<4xi16>
 func.func @adds(%x: tensor<4xbf16>) -> tensor<4xbf16> {
   // CHECK: arith.constant dense<16256> : tensor<4xi16>
@@ -15,10 +11,11 @@ func.func @adds(%x: tensor<4xbf16>) -> tensor<4xbf16> {
   %sum = linalg.generic {indexing_maps = [#all, #all, #all], iterator_types = ["parallel"]}
       ins(%x, %ones : tensor<4xbf16>, tensor<4xbf16>) outs(%empty : tensor<4xbf16>) {
   ^bb0(%a: bf16, %b: bf16, %out: bf16):
-    // CHECK: %[[A:.*]] = arith.bitcast {{.*}} : i32 to f32
-    // CHECK: %[[B:.*]] = arith.bitcast {{.*}} : i32 to f32
+    // CHECK: %[[A:.*]] = arith.extf {{.*}} : bf16 to f32
+    // CHECK: %[[B:.*]] = arith.extf {{.*}} : bf16 to f32
     // CHECK: arith.addf %[[A]], %[[B]] : f32
-    // CHECK: %[[ROUNDED:.*]] = arith.trunci {{.*}} : i32 to i16
+    // CHECK: arith.truncf {{.*}} : f32 to bf16
+    // CHECK: %[[ROUNDED:.*]] = arith.bitcast {{.*}} : bf16 to i16
     // CHECK: linalg.yield %[[ROUNDED]]
     %y = arith.addf %a, %b : bf16
     linalg.yield %y : bf16
@@ -26,6 +23,14 @@ func.func @adds(%x: tensor<4xbf16>) -> tensor<4xbf16> {
   return %sum : tensor<4xbf16>
 }
 // EXAMPLE-END
+
+// CHECK-LABEL: func @widens_a_byte(%{{.*}}: i8) -> f32
+// CHECK: arith.shli {{.*}} : i16
+// CHECK: arith.extf {{.*}} : f16 to f32
+func.func @widens_a_byte(%a: f8E5M2) -> f32 {
+  %y = arith.extf %a : f8E5M2 to f32
+  return %y : f32
+}
 
 // Choosing between two values converts neither.
 // CHECK-LABEL: func @selects
