@@ -24,6 +24,8 @@ from bench.machine import Work
 _ERROR_OF_ZEROS = 1.0
 # Rounding to few bits is chaotic, so the errors of fewer numbers than this compare by luck.
 _LEAST_COMPARED = 1000
+# The errors of one result move together, by up to a third from one input to the next.
+_LEAST_INPUTS = 12
 
 
 @dataclass
@@ -143,7 +145,7 @@ def _set_contest(name: str, path: Path) -> Contest:
     examples, expected = {original: inputs}, model(*inputs)
     contest = Contest(name, Work.of(model, inputs))
     if precision:
-        count = math.ceil(_LEAST_COMPARED / expected.numel())
+        count = max(math.ceil(_LEAST_COMPARED / expected.numel()), _LEAST_INPUTS)
         expected = _sample(functools.partial(model, *inputs), inputs, count)
         model, inputs = workloads.load(name)
         examples[name] = inputs

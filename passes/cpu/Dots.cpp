@@ -36,6 +36,8 @@ Value convertRow(ImplicitLocOpBuilder &b, const Packing &packing, Value stored,
                                  createInteger(b, stored.getType(), 0x80));
   Value wide = widenElements(b, stored, packing.lhs.getEncoding(),
                              getOperandType(b, packing));
+  if (!zero && packing.getStoredZero() != 0)
+    zero = createInteger(b, b.getI16Type(), packing.getStoredZero());
   return zero ? combine<arith::SubIOp>(b, wide, zero) : wide;
 }
 
@@ -109,10 +111,6 @@ static Value keepOrder(ImplicitLocOpBuilder &b, Value sum) {
 static Value emulateDot(ImplicitLocOpBuilder &b, const Packing &packing,
                         Value sum, Value lhs, Value rhs) {
   int64_t dot = packing.dot;
-  bool isUnsigned = packing.getOperandBits() == 8 &&
-                    packing.getByteShift() +
-                            128 * (packing.lhs.getEncoding() == Encoding::U8) >
-                        0;
   Encoding right = packing.isInteger() ? Encoding::S8 : Encoding::BF16;
   for (int64_t term = 0; term < dot; ++term) {
     auto widen = [&](Value operand, Encoding encoding, auto getPlace) {
@@ -122,7 +120,7 @@ static Value emulateDot(ImplicitLocOpBuilder &b, const Packing &packing,
       return widenElements(b, picked, encoding, getElementTypeOrSelf(sum));
     };
     bool isSquare = dot == kMatrixDot;
-    Value x = widen(lhs, isUnsigned ? Encoding::U8 : right,
+    Value x = widen(lhs, packing.wantsUnsigned() ? Encoding::U8 : right,
                     [&](int64_t i) { return isSquare ? i / 2 : 0; });
     Value y =
         widen(rhs, right, [&](int64_t i) { return isSquare ? i % 2 : i; });

@@ -12,9 +12,10 @@ namespace mlir::lowering {
 /// the bits of bf16.
 Type getOperandType(Builder &b, const Packing &packing);
 
-/// Stored elements of the left factor as operands. `zero` is its zero point.
+/// Stored elements of the left factor as operands. `zero` is its zero point,
+/// which may be left out if it is a literal.
 Value convertRow(ImplicitLocOpBuilder &b, const Packing &packing, Value stored,
-                 Value zero);
+                 Value zero = {});
 
 /// The operands of step number `step` in a `word` of a panel. `zeros`, if it is
 /// not null, has the zero point of each column.

@@ -79,8 +79,6 @@ public:
   }
 
 private:
-  static constexpr int64_t kLineBits = 512, kLineFloats = 16;
-
   int64_t getRowsOffset() {
     return kLineFloats +
            int64_t(llvm::alignTo(tile.rows * tile.columns * tile.streams,
@@ -142,18 +140,18 @@ static void emitProducts(Code &code, Elements &elements, Operation *root,
     tile.scratch = scratch;
     if (staged)
       staged->open(scratch, which, block);
-    tile.openPanel(elements, which * panels, panel, panels, depth);
+    tile.panels.open(elements, which * panels, panel, panels, depth);
     Address weights =
         products.panels + (which * panels + panel) * depth * tile.columns;
     tile.visitTiles(block, products.height, [&](const Index &number) {
-      tile.prefetchAfter(weights, depth, number - block * tile.perTask);
-      Values sums = staged ? staged->sum(number, weights)
-                           : products.sum(which, number, weights);
-      sums = tile.finish(sums, [&](int64_t row) {
+      tile.panels.prefetchAfter(weights, depth, number - block * tile.perTask);
+      tile.setZeros([&](int64_t row) {
         Index at = tile.getRow(number, row, products.height);
         return getZero(code, elements, tile.packing,
                        products.locate(which, at, 0));
       });
+      Values sums = tile.finish(staged ? staged->sum(number, weights)
+                                       : products.sum(which, number, weights));
       tile.drain(sums, number, panel, products.height, products.width,
                  [&](const Index &row, const Index &column, Value sum) {
                    elements.store(root, products.locate(which, row, column),

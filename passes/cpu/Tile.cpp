@@ -2,9 +2,8 @@
 
 #include "cpu/Dots.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
-#include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "support/Builders.h"
-#include "support/SmallFloats.h"
+#include "support/Encodings.h"
 
 namespace mlir::lowering {
 
@@ -23,35 +22,15 @@ Type Tile::getSumType() {
              : code.b.getF32Type();
 }
 
-Values Tile::start() {
-  Type type = withLanes(packing.isInteger() ? Type(code.b.getI32Type())
-                                            : code.b.getF32Type(),
-                        schedule.getLanes());
-  return Values(rows * countVectors(),
+Values Tile::createZeros(Type element) {
+  Type type = withLanes(element, schedule.getLanes());
+  return Values(rows * panels.countVectors(),
                 arith::ConstantOp::create(code.b, code.b.getZeroAttr(type)));
 }
 
-void Tile::openPanel(Elements &elements, const Index &before,
-                     const Index &number, const Index &count,
-                     const Index &depth) {
-  panelDepth = depth;
-  panelCount = count;
-  // So each stream runs on from one task to the next. The last panel repeats.
-  streamDistance = code.indices.divideCeil(count, streams);
-  streamPanels = {0};
-  for (int64_t stream = 1; stream < streams; ++stream)
-    streamPanels.push_back(
-        code.indices.min(streamDistance * stream, count - 1 - number));
-  if (!packing.rhs)
-    return;
-  auto locate = [&](Value tensor, int64_t blocks) {
-    return tensor ? elements.getAddress(tensor) +
-                        (before + number) * (blocks * columns)
-                  : Address();
-  };
-  scales = locate(packing.rhs.getScale(), packing.countBlocks());
-  zeros = locate(packing.rhs.getZero(), packing.countBlocks());
-  columnSums = locate(packing.rhs.getSums(), 1);
+Values Tile::start() {
+  return createZeros(packing.isInteger() ? Type(code.b.getI32Type())
+                                         : code.b.getF32Type());
 }
 
 void Tile::stage(const Address &from, const Address &to, const Index &count,
@@ -65,84 +44,21 @@ void Tile::stage(const Address &from, const Address &to, const Index &count,
       });
 }
 
-/// The offset of the first column of the tile's `vector`, where a panel has
-/// `panelSize` elements in each column, `terms` of them together.
-Index Tile::locateColumn(int64_t vector, const Index &panelSize,
-                         int64_t terms) {
-  return streamPanels[vector / schedule.getVectors()] * panelSize * columns +
-         vector % schedule.getVectors() * schedule.getLanes() * terms;
-}
-
-/// A vector for each of the tile's, from panels that are `blocks` deep.
-Values Tile::loadColumns(const Address &first, int64_t blocks) {
-  Index lane = code.indices.getLaneNumber(schedule.getLanes());
-  return llvm::map_to_vector(llvm::seq(countVectors()), [&](int64_t i) {
-    return code.load(first + (locateColumn(i, blocks) + lane));
-  });
-}
-
-Values Tile::loadZeros(const Index &block) {
-  return zeros.buffer
-             ? loadColumns(zeros + block * columns, packing.countBlocks())
-             : Values(countVectors());
-}
-
-Address Tile::getStored(const Address &weights) {
-  return {weights.buffer, packing.getWeightBits() == 4
-                              ? code.indices.divide(weights.offset, 2)
-                              : weights.offset};
-}
-
 /// Takes the steps of the panel's word that begins at the depth `k`.
 Values Tile::addWord(ValueRange sums, ArrayRef<Address> lhs,
                      const Address &panel, const Index &k, ValueRange zeros) {
-  int64_t lanes = schedule.getLanes(), terms = packing.getWordTerms();
-  int64_t stored = lanes * terms / (packing.getWeightBits() == 4 ? 2 : 1);
   Values next = sums;
   for (int64_t step = 0; step < packing.getStepsPerWord(); ++step) {
     // Loading the word again is cheaper than the registers that would hold it.
     if (step > 0 && rows > 1 && packing.isInteger())
       forgetMemory(code.b);
-    Values weights;
-    for (int64_t i = 0; i < countVectors(); ++i) {
-      Address first =
-          panel + (k * columns + locateColumn(i, panelDepth, terms));
-      Value word =
-          code.load(getStored(first) + code.indices.getLaneNumber(stored));
-      weights.push_back(convertColumns(code.b, packing, word, step, zeros[i]));
-    }
+    Values weights = panels.loadOperands(panel, k, step, zeros);
     Index at = k + step * packing.dot + code.indices.getLaneNumber(packing.dot);
     next = addProducts(
         code.b, packing, next,
         [&](int64_t row) { return code.load(lhs[row] + at); }, weights);
   }
   return next;
-}
-
-void Tile::prefetchAfter(const Address &panel, const Index &depth,
-                         const Index &nth) {
-  panelStart = panel.offset;
-  prefetchStart =
-      panel.offset + depth * (nth * schedule.getPrefetch() + columns);
-}
-
-/// For the `terms` that begin at the depth `k`.
-void Tile::prefetch(const Address &panel, const Index &k, int64_t terms) {
-  constexpr int64_t kLineBits = 512;
-  constexpr uint32_t kIntoLevel2 = 2;
-  if (!prefetchStart)
-    return;
-  int64_t perTerm = schedule.getPrefetch();
-  Index done = code.indices.divide(panel.offset - panelStart, columns) + k;
-  for (int64_t i = 0; i < perTerm * terms;
-       i += kLineBits / packing.getWeightBits()) {
-    Address ahead =
-        getStored({panel.buffer, *prefetchStart + done * perTerm + i});
-    memref::PrefetchOp::create(code.b, ahead.buffer,
-                               code.indices.emit(ahead.offset),
-                               /*isWrite=*/false, kIntoLevel2,
-                               /*isDataCache=*/true);
-  }
 }
 
 /// Runs of equal length where the depth allows it, as their loop is then fixed.
@@ -156,11 +72,7 @@ static int64_t chooseRunLength(std::optional<int64_t> depth) {
 Values Tile::multiply(ArrayRef<Address> lhs, const Address &panel,
                       const Index &depth) {
   if (packing.countBlocks() > 1)
-    return accumulate(
-        Values(rows * countVectors(),
-               createFloat(code.b, withLanes(getSumType(), schedule.getLanes()),
-                           0)),
-        lhs, panel, depth);
+    return accumulate(createZeros(getSumType()), lhs, panel, depth);
   if (depth.getConstant().value_or(2 * kRun) < 2 * kRun)
     return accumulateRun(start(), lhs, panel, depth);
   return accumulate(start(), lhs, panel, depth);
@@ -175,14 +87,37 @@ Values Tile::multiplyRows(const Index &tile, const Address &matrix,
   return multiply(lhs, panel, depth);
 }
 
-/// The sums of one block of the depth, as floats that are yet to be scaled.
-Values Tile::finishBlock(ValueRange sums) {
-  Values floats = straightenSums(code.b, packing, sums, countVectors());
-  if (packing.isInteger())
-    for (Value &sum : floats)
-      sum =
-          arith::SIToFPOp::create(code.b, withElement(sum, getSumType()), sum);
-  return floats;
+void Tile::setZeros(function_ref<Value(int64_t)> getZero) {
+  if (!packing.needsColumnSums())
+    return;
+  ImplicitLocOpBuilder &b = code.b;
+  rowOffsets = llvm::map_to_vector(llvm::seq(rows), [&](int64_t row) {
+    Value offset = createInteger(b, b.getI16Type(), -packing.getByteShift());
+    if (Value zero = getZero(row))
+      offset = arith::SubIOp::create(b, offset, zero);
+    return createConversion(b, offset, getSumType());
+  });
+}
+
+/// The true sums of one block of the depth, which are yet to be scaled. Floats
+/// hold a block's whole numbers exactly.
+Values Tile::finishBlock(ValueRange sums, const Index &block) {
+  ImplicitLocOpBuilder &b = code.b;
+  if (!packing.isInteger())
+    return sums;
+  auto convert = [&](Value x) {
+    return widenElements(b, x, Encoding::S8, getSumType());
+  };
+  int64_t vectors = panels.countVectors();
+  Values totals =
+      llvm::map_to_vector(straightenSums(b, packing, sums, vectors), convert);
+  Values ofColumns = panels.loadColumnSums(block);
+  for (auto [row, offset] : llvm::enumerate(rowOffsets))
+    for (auto [total, sum] : llvm::zip(
+             MutableArrayRef(totals).drop_front(row * vectors), ofColumns))
+      total = createMultiplyAdd(b, spread(b, offset, schedule.getLanes()),
+                                convert(sum), total);
+  return totals;
 }
 
 Values Tile::accumulate(ValueRange sums, ArrayRef<Address> lhs,
@@ -204,13 +139,12 @@ Values Tile::accumulate(ValueRange sums, ArrayRef<Address> lhs,
         Values terms = finishBlock(
             accumulateRun(start(), rows, panel + run.begin * columns,
                           code.indices.pin(run.end - run.begin, length + 1),
-                          blocks > 1 ? number : 0));
+                          blocks > 1 ? number : 0),
+            number);
         // Or LLVM keeps the totals in registers, and spills the run's sums for
         // them.
         forgetMemory(code.b);
-        Values factors = blocks > 1
-                             ? loadColumns(scales + number * columns, blocks)
-                             : Values();
+        Values factors = panels.loadScales(number);
         for (auto [i, term] : llvm::enumerate(terms)) {
           Address place = locate(int64_t(i), scratch, columns * streams);
           Value total = code.load(place);
@@ -233,7 +167,7 @@ Values Tile::accumulateRun(ValueRange sums, ArrayRef<Address> lhs,
   int64_t terms = packing.getWordTerms();
   int64_t unroll =
       llvm::divideCeilSigned(schedule.getUnroll(), packing.getStepsPerWord());
-  Values columnZeros = loadZeros(block);
+  Values columnZeros = panels.loadZeros(block);
   auto addWords = [&](ValueRange sums, const Index &first, int64_t count) {
     Values next = sums;
     for (int64_t i = 0; i < count; ++i)
@@ -244,7 +178,7 @@ Values Tile::accumulateRun(ValueRange sums, ArrayRef<Address> lhs,
   Index rounds = code.indices.divide(words, unroll);
   Values partial = code.loop(
       Span::whole(rounds), sums, [&](const Index &i, ValueRange sums) {
-        prefetch(panel, i * (unroll * terms), unroll * terms);
+        panels.prefetch(panel, i * (unroll * terms), unroll * terms);
         return addWords(sums, i * unroll, unroll);
       });
   Index done = rounds * unroll;
@@ -255,31 +189,13 @@ Values Tile::accumulateRun(ValueRange sums, ArrayRef<Address> lhs,
       [&](const Index &k, ValueRange sums) { return addWords(sums, k, 1); });
 }
 
-Values Tile::finish(ValueRange sums, function_ref<Value(int64_t)> getZero) {
-  ImplicitLocOpBuilder &b = code.b;
-  int64_t vectors = countVectors();
-  Values totals = packing.countBlocks() > 1
-                      ? Values(sums)
-                      : straightenSums(b, packing, sums, vectors);
-  if (!columnSums.buffer)
-    return totals;
-  Values ofColumns = loadColumns(columnSums, 1);
-  for (int64_t row = 0; row < rows; ++row) {
-    Value factor = createInteger(b, b.getI16Type(), -packing.getByteShift());
-    if (Value zero = getZero(row))
-      factor = arith::SubIOp::create(b, factor, zero);
-    factor = spread(b, createConversion(b, factor, getSumType()),
-                    schedule.getLanes());
-    for (auto [total, sum] : llvm::zip(
-             MutableArrayRef(totals).drop_front(row * vectors), ofColumns))
-      total = createMultiplyAdd(b, factor, sum, total);
-  }
-  return totals;
+Values Tile::finish(ValueRange sums) {
+  return packing.countBlocks() > 1 ? Values(sums) : finishBlock(sums, 0);
 }
 
 /// Where accumulator number `i` belongs in a matrix that starts at `first`.
 Address Tile::locate(int64_t i, const Address &first, const Index &rowStride) {
-  int64_t lanes = schedule.getLanes(), vectors = countVectors();
+  int64_t lanes = schedule.getLanes(), vectors = panels.countVectors();
   return first + (rowStride * (i / vectors) + i % vectors * lanes +
                   code.indices.getLaneNumber(lanes));
 }
@@ -303,18 +219,11 @@ void Tile::drain(
   spill(sums, scratch, columns * streams);
   Span down = code.getChunk(tile, rows, height);
   code.loop(down, [&](const Index &row) {
-    code.loop(Span::whole(streams), [&](const Index &stream) {
-      auto drainPanel = [&](const Index &number) {
-        drainRow(scratch + ((row - down.begin) * streams + stream) * columns,
-                 number, width, [&](const Index &column, Value sum) {
-                   finish(row, column, sum);
-                 });
-      };
-      if (streams == 1)
-        return drainPanel(panel);
-      Index number = panel + stream * streamDistance;
-      code.when(code.isWithin(number, panelCount),
-                [&] { drainPanel(code.indices.pin(number, panelCount)); });
+    panels.visitStreams(panel, [&](const Index &stream, const Index &number) {
+      drainRow(scratch + ((row - down.begin) * streams + stream) * columns,
+               number, width, [&](const Index &column, Value sum) {
+                 finish(row, column, sum);
+               });
     });
   });
 }

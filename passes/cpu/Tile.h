@@ -1,8 +1,7 @@
 #ifndef LOWERING_CPU_TILE_H
 #define LOWERING_CPU_TILE_H
 
-#include "emit/Elements.h"
-#include "support/Packing.h"
+#include "cpu/Panels.h"
 
 namespace mlir::lowering {
 
@@ -13,11 +12,11 @@ public:
   /// How many elements `stage` converts at a time, at least.
   static constexpr int64_t kStagedLanes = 16;
 
-  /// Offsets in a panel count its weights, however many a byte holds.
   Tile(Code &code, TileScheduleAttr schedule, const Packing &packing = {})
       : code(code), schedule(schedule), packing(packing),
-        rows(schedule.getRows()), columns(schedule.getColumns()),
-        perTask(schedule.getTilesPerTask()), streams(schedule.getStreams()) {}
+        panels(code, schedule, packing), rows(schedule.getRows()),
+        columns(schedule.getColumns()), perTask(schedule.getTilesPerTask()),
+        streams(schedule.getStreams()) {}
 
   DenseI64ArrayAttr getOrder() const { return schedule.getOrder(); }
 
@@ -29,21 +28,14 @@ public:
   /// The accumulators, all zero.
   Values start();
 
-  /// Makes later products use the scales and zero points of the panel `number`
-  /// of a matrix, which has `count` panels of `depth` and follows `before`
-  /// others. Further streams read the panels at equal distances after that.
-  void openPanel(Elements &elements, const Index &before, const Index &number,
-                 const Index &count, const Index &depth);
-
   /// Writes `count` elements of a left factor as the instruction's operands.
-  /// `zero` is their zero point, or null.
+  /// `zero` is their zero point, unless that is a literal.
   void stage(const Address &from, const Address &to, const Index &count,
-             Value zero);
+             Value zero = {});
 
-  /// Makes later products prefetch a share of the panel after `panel`, which is
-  /// `depth` deep. The tile is the `nth` of its task.
-  void prefetchAfter(const Address &panel, const Index &depth,
-                     const Index &nth);
+  /// Must precede the products of narrow factors. `getZero` gives the zero
+  /// point of each of the tile's rows, or null.
+  void setZeros(function_ref<Value(int64_t)> getZero);
 
   /// Accumulator `[r][c]` sums `lhs[r][k] * panel[k][c]` for `k` below `depth`.
   Values multiply(ArrayRef<Address> lhs, const Address &panel,
@@ -58,9 +50,8 @@ public:
                       const Index &height, const Index &rowStride,
                       const Address &panel, const Index &depth);
 
-  /// Must follow the last product of narrow factors. `getZero` gives the zero
-  /// point of each of the tile's rows, or null.
-  Values finish(ValueRange sums, function_ref<Value(int64_t)> getZero);
+  /// Must follow the last product of narrow factors.
+  Values finish(ValueRange sums);
 
   /// Writes the accumulators to memory, `rowStride` elements between rows.
   void spill(ValueRange sums, const Address &to, const Index &rowStride);
@@ -89,33 +80,22 @@ public:
 
 private:
   Address locate(int64_t i, const Address &first, const Index &rowStride);
-  int64_t countVectors() const { return schedule.getVectors() * streams; }
-  Index locateColumn(int64_t vector, const Index &panelSize, int64_t terms = 1);
-  Values loadColumns(const Address &first, int64_t blocks);
-  Values loadZeros(const Index &block);
-  Values finishBlock(ValueRange sums);
+  Values createZeros(Type element);
+  Values finishBlock(ValueRange sums, const Index &block);
   Values accumulateRun(ValueRange sums, ArrayRef<Address> lhs,
                        const Address &panel, const Index &depth,
                        const Index &block = 0);
   Values addWord(ValueRange sums, ArrayRef<Address> lhs, const Address &panel,
                  const Index &k, ValueRange zeros);
 
-  Address getStored(const Address &weights);
-  void prefetch(const Address &panel, const Index &k, int64_t terms);
-
   Code &code;
   TileScheduleAttr schedule;
-  /// Where the current panel starts, and the offset to prefetch from.
-  Index panelStart;
-  std::optional<Index> prefetchStart;
-  /// Those of the current panel.
-  Address scales, zeros, columnSums;
-  /// How many panels after the first each stream's is, and their depth.
-  Indices streamPanels = {0};
-  Index panelDepth, streamDistance, panelCount;
+  /// What each row's bytes lack, as the instruction takes them.
+  Values rowOffsets;
 
 public:
   const Packing packing;
+  Panels panels;
   const int64_t rows, columns, perTask, streams;
   /// `rows * columns * streams` floats, which each task must provide.
   Address scratch;

@@ -2,25 +2,26 @@
 
 #include "emit/Buffers.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
-#include "support/Builders.h"
-#include "support/Encodings.h"
 #include "llvm/Support/FormatVariadic.h"
 
 namespace mlir::lowering {
 
-/// A buffer of `count` elements that stand for zero, to be read in place of a
+/// A buffer of channels that stand for zero, to be read in place of a
 /// pixel outside the image.
-static Value getZeros(ImplicitLocOpBuilder &b, ModuleOp module, Type element,
-                      int64_t zero, int64_t count) {
-  auto tensor = RankedTensorType::get({count}, element);
+Value Windows::getZeros() {
+  ImplicitLocOpBuilder &b = code.b;
+  auto module = op->getParentOfType<ModuleOp>();
+  Type element = getElementTypeOrSelf(image.buffer);
+  auto tensor = RankedTensorType::get({channels}, element);
   TypedAttr value = b.getZeroAttr(tensor);
-  std::string name = "zeros_" + std::to_string(count);
+  std::string name = "zeros_" + std::to_string(channels);
   if (!element.isF32()) {
-    APInt bits(element.getIntOrFloatBitWidth(), uint8_t(zero));
+    APInt bits(element.getIntOrFloatBitWidth(),
+               uint8_t(tile.packing.getStoredZero()));
     value = DenseElementsAttr::get(tensor, bits);
     name += llvm::formatv("_{0}_{1}", element, bits.getZExtValue());
   }
-  auto type = MemRefType::get({count}, element);
+  auto type = MemRefType::get({channels}, element);
   if (!module.lookupSymbol(name)) {
     auto top = ImplicitLocOpBuilder::atBlockBegin(b.getLoc(), module.getBody());
     memref::GlobalOp::create(top, name, b.getStringAttr("private"), type, value,
@@ -37,8 +38,6 @@ Windows::Windows(Code &code, Elements &elements, ConvOp op, Tile &tile)
   ArrayRef<int64_t> filter = op.getFilter().getType().getShape();
   window.assign(filter.begin() + 2, filter.end() - 2);
   channels = filter[filter.size() - 2];
-  if (DecodeOp decode = tile.packing.lhs)
-    zero = getLiteralZero(decode.getZero()).value_or(0);
 }
 
 bool Windows::isPointwise() {
@@ -138,9 +137,7 @@ Values Windows::sumInterior(const Address &first, ArrayRef<Index> pixel,
 
 Values Windows::sumAtEdge(const Address &first, const Index &number,
                           const Address &panel) {
-  ImplicitLocOpBuilder &b = code.b;
-  Value zeros = getZeros(b, op->getParentOfType<ModuleOp>(),
-                         getElementTypeOrSelf(first.buffer), zero, channels);
+  Value zeros = getZeros();
   SmallVector<Indices, 0> rowPixels;
   for (int64_t row = 0; row < tile.rows; ++row)
     rowPixels.push_back(getPixel(tile.getRow(number, row, product(pixels))));
@@ -158,15 +155,10 @@ Values Windows::sumAtEdge(const Address &first, const Index &number,
 // Staged
 //===----------------------------------------------------------------------===//
 
-static Value createZeroPoint(ImplicitLocOpBuilder &b, int64_t zero) {
-  return zero == 0 ? Value() : createInteger(b, b.getI16Type(), zero);
-}
-
 void Windows::stage(const Index &group, const Index &row, const Address &to) {
   Address first = image + group * channels;
-  Value zeroPoint = createZeroPoint(code.b, zero);
   if (isPointwise())
-    return tile.stage(first + row * input.back(), to, channels, zeroPoint);
+    return tile.stage(first + row * input.back(), to, channels);
 
   // Whole vectors run over a line's end, where the next line then overwrites
   // them.
@@ -183,7 +175,7 @@ void Windows::stage(const Index &group, const Index &row, const Address &to) {
         product(input), isInside);
   auto stageLine = [&](ArrayRef<Index> tap, ValueRange) {
     tile.stage(first + linearize(getSource(pixel, tap), input),
-               to + linearize(tap, taps) * length, rounded, zeroPoint);
+               to + linearize(tap, taps) * length, rounded);
     return Values();
   };
   code.branch(
@@ -196,13 +188,10 @@ void Windows::stage(const Index &group, const Index &row, const Address &to) {
 
 void Windows::stageAtEdge(const Address &first, ArrayRef<Index> pixel,
                           const Address &to) {
-  ImplicitLocOpBuilder &b = code.b;
-  Value zeros = getZeros(b, op->getParentOfType<ModuleOp>(),
-                         getElementTypeOrSelf(first.buffer), zero, channels);
+  Value zeros = getZeros();
   code.loopNest(window, {}, [&](ArrayRef<Index> tap, ValueRange) {
     tile.stage(getPixelOr(zeros, first, getSource(pixel, tap)),
-               to + linearize(tap, window) * channels, channels,
-               createZeroPoint(b, zero));
+               to + linearize(tap, window) * channels, channels);
     return Values();
   });
 }

@@ -25,6 +25,7 @@ public:
   void stage(const Index &group, const Index &row, const Address &to);
 
 private:
+  Value getZeros();
   bool isPointwise();
   bool hasContiguousLines();
   Indices getPixel(const Index &number);
@@ -45,8 +46,6 @@ private:
   Address image;
   Indices input, pixels, window;
   int64_t channels;
-  /// The stored integer that stands for 0.
-  int64_t zero = 0;
 };
 
 } // namespace mlir::lowering

@@ -9,14 +9,9 @@
 #include "emit/Reducer.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "support/Builders.h"
-#include "support/Encodings.h"
 #include "support/Winograd.h"
 
 namespace mlir::lowering {
-
-/// Keeps the parts of the scratch aligned, and the matrices of a patch's
-/// factors out of each other's cache sets.
-constexpr int64_t kLineFloats = 16;
 
 namespace {
 
@@ -108,17 +103,6 @@ private:
     return elements.getAddress(op.getInput()) + linearize(source, input);
   }
 
-  /// The stored integer that stands for 0 in the input.
-  int64_t getZero() {
-    return packing.lhs ? getLiteralZero(packing.lhs.getZero()).value_or(0) : 0;
-  }
-
-  Value toOperands(Value stored) {
-    return convertRow(b, packing, stored,
-                      getZero() ? createInteger(b, b.getI16Type(), getZero())
-                                : Value());
-  }
-
   /// The input at `source`, where `channel` may have lanes.
   Value loadOrZero(ArrayRef<Index> source, const Index &channel) {
     Address pixel = getPixel(source);
@@ -128,7 +112,7 @@ private:
         isInImage(source), type,
         [&]() -> Values { return {code.load(pixel + channel)}; },
         [&]() -> Values {
-          return {packing.lhs ? createInteger(b, type, getZero())
+          return {packing.lhs ? createInteger(b, type, packing.getStoredZero())
                               : createFloat(b, type, 0)};
         })[0];
   }
@@ -143,7 +127,7 @@ private:
           Span::whole(channels), lanes * packing.dot,
           [&](const Index &channel) {
             Value x = loadOrZero(getSource(corner, at), channel);
-            code.store(asOperands ? toOperands(x) : x,
+            code.store(asOperands ? convertRow(b, packing, x) : x,
                        to + ((at[0] * reach + at[1]) * channels + channel));
           });
       return Values();
@@ -173,7 +157,8 @@ private:
         Span::whole(channels), lanes * packing.dot, [&](const Index &channel) {
           Values square;
           for (int64_t i = 0; i < factorCount; ++i)
-            square.push_back(toOperands(
+            square.push_back(convertRow(
+                b, packing,
                 code.load(start + (lineStride * (i / reach) +
                                    i % reach * channels + channel))));
           for (auto [i, factor] :
@@ -193,7 +178,8 @@ private:
                             ((panel * factorCount + factor) * parts + part) *
                                 depth * tile.columns;
           tile.visitTiles(block, count, [&](const Index &number) {
-            tile.prefetchAfter(weights, depth, number - block * tile.perTask);
+            tile.panels.prefetchAfter(weights, depth,
+                                      number - block * tile.perTask);
             Address rows = factors + (factor * factorStride + part * depth -
                                       first * pixelStride);
             tile.spill(tile.multiplyRows(number, rows, count, pixelStride,
@@ -330,7 +316,8 @@ private:
 
   /// A patch has `side` pixels each way, and its windows cover `reach`.
   const int64_t side, reach, factorCount, lanes, perBlock, channels;
-  /// Integers are summed in `parts` of the channels.
+  /// Integers are summed in `parts` of the channels. An extra line in a stride
+  /// keeps the matrices of a patch out of each other's cache sets.
   const int64_t paddedChannels, parts, pixelStride, factorStride, sumStride;
   Indices input, output, patches;
 

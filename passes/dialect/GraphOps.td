@@ -118,7 +118,7 @@ def Lowering_DecodeOp : Lowering_SizedOp<"decode",
     (ins AnyRankedTensor:$source, Lowering_Encoding:$encoding,
          Optional<RankedTensorOf<[AnySignlessInteger]>>:$zero,
          Optional<RankedTensorOf<[F32, F64]>>:$scale,
-         Optional<RankedTensorOf<[F32, I32]>>:$sums, UnitAttr:$factor,
+         Optional<RankedTensorOf<[I16, I32]>>:$sums, UnitAttr:$factor,
          UnitAttr:$packed),
     "$encoding $source (`zero` $zero^)? (`scale` $scale^)? (`sums` $sums^)?",
     [AttrSizedOperandSegments]> {
@@ -130,8 +130,8 @@ def Lowering_DecodeOp : Lowering_SizedOp<"decode",
 
     A decode that is a `factor` of a matmul or a convolution is never stored: the
     register tile reads the source. Once that is `packed` (see `Packing`), `zero`
-    and `scale` are `[b.., panel, block, columns]`, and `sums` has the sum of
-    each column of the result.
+    and `scale` are `[b.., panel, block, columns]`. So is `sums`, which has the
+    sum of the source in each block of a column.
   }];
 }
 

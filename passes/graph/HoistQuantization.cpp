@@ -4,7 +4,6 @@
 #include "mlir/IR/Matchers.h"
 #include "support/Builders.h"
 #include "support/Encodings.h"
-#include "support/SmallFloats.h"
 
 #include <cmath>
 
@@ -88,8 +87,9 @@ static bool absorbQuantize(QuantizeOp op) {
   auto decode = op.getSource().getDefiningOp<DecodeOp>();
   auto earlier =
       decode ? decode.getSource().getDefiningOp<QuantizeOp>() : QuantizeOp();
-  if (!earlier || !earlier->hasOneUse() || !hasSameSteps(op, decode) ||
-      earlier.getScale() != op.getScale() ||
+  // NaN becomes 0 in both.
+  if (!earlier || clampStep(op, 0) != 0 || !earlier->hasOneUse() ||
+      !hasSameSteps(op, decode) || earlier.getScale() != op.getScale() ||
       earlier.getZero() != op.getZero() ||
       earlier.getEncoding() != op.getEncoding() ||
       earlier.getSource().getType() != op.getSource().getType() ||
@@ -168,34 +168,26 @@ struct Quantizer {
     if (auto pad = dyn_cast<PadOp>(producer))
       return matchPattern(pad.getValue(), m_AnyZeroFloat()) &&
                      std::isnormal(float(op.getScale().convertToDouble()))
-                 ? moveBytes(pad,
+                 ? cloneOnto(b, pad,
                              {quantize(pad.getSource()),
                               createByte(b, clampStep(op, double(int64_t(
                                                               op.getZero()))))})
                  : Value();
     if (auto concat = dyn_cast<ConcatOp>(producer))
-      return moveBytes(
-          concat, llvm::map_to_vector(concat.getInputs(), [&](Value input) {
+      return cloneOnto(
+          b, concat, llvm::map_to_vector(concat.getInputs(), [&](Value input) {
             return quantize(input);
           }));
     if (auto reshape = dyn_cast<ReshapeOp>(producer))
       if (Value source = hoist(reshape.getSource()))
-        return moveBytes(reshape, source);
+        return cloneOnto(b, reshape, source);
     return {};
   }
 
-  /// A copy of `mover` that has `bytes` as its first operands.
-  Value moveBytes(Operation *mover, ValueRange bytes) {
-    Operation *copy = b.clone(*mover);
-    copy->setOperands(0, bytes.size(), bytes);
-    Value result = copy->getResult(0);
-    result.setType(withElement(result, b.getI8Type()));
-    return result;
-  }
-
   Value poolBytes(PoolOp pool) {
-    Value result = moveBytes(
-        pool, {quantize(pool.getInput()), createByte(b, int64_t(op.getLow()))});
+    Value result = cloneOnto(
+        b, pool,
+        {quantize(pool.getInput()), createByte(b, int64_t(op.getLow()))});
     result.getDefiningOp<PoolOp>().setCombiner(
         op.getEncoding() == Encoding::U8 ? arith::MaxUIOp::getOperationName()
                                          : arith::MaxSIOp::getOperationName());
@@ -225,11 +217,7 @@ static void sinkPad(DecodeOp op) {
   Value decoded = DecodeOp::create(
       b, type, pad.getSource(), op.getEncoding(), op.getZero(), op.getScale(),
       /*sums=*/Value(), /*factor=*/false, /*packed=*/false, sizes);
-  Value zeros = createZero(b, element);
-  auto padded = cast<PadOp>(b.clone(*pad));
-  padded->setOperands(0, 2, {decoded, zeros});
-  padded.getResult().setType(pad.getType().clone(element));
-  replaceOp(b, op, padded);
+  replaceOp(b, op, cloneOnto(b, pad, {decoded, createZero(b, element)}));
 }
 
 namespace {

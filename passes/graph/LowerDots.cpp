@@ -68,7 +68,7 @@ static Value createMatmul(ImplicitLocOpBuilder &b, Value lhs, Value rhs,
   return sum.getResult(0);
 }
 
-static Value lowerDot(ImplicitLocOpBuilder &b, DotOp op, bool &bytes,
+static Value lowerDot(ImplicitLocOpBuilder &b, DotOp op, const bool &bytes,
                       Declines &declines) {
   SmallVector<int64_t> rows =
       getFreeDims(op.getLhs(), op.getLhsBatch(), op.getLhsContracted());
@@ -105,7 +105,8 @@ struct LowerDots : impl::LowerDotsBase<LowerDots> {
 
   void runOnOperation() override {
     Declines declines(getOperation());
-    lowerEach(getOperation(), lowerDot, bytes.getValue(), declines);
+    lowerEach(getOperation(), lowerDot, std::as_const(bytes.getValue()),
+              declines);
   }
 };
 } // namespace

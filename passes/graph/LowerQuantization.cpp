@@ -19,8 +19,15 @@ static Value lowerQuantize(ImplicitLocOpBuilder &b, QuantizeOp op) {
     auto zero = int64_t(op.getZero());
     Value steps = arith::MulFOp::create(
         b, x[0], number(1 / op.getScale().convertToDouble()));
-    steps = arith::MaximumFOp::create(
-        b, steps, number(double(int64_t(op.getLow()) - zero)));
+    // NaN is to become 0, as in eager. That costs nothing if 0 is the bound.
+    Value isNumber =
+        op.getLow() == 0
+            ? Value()
+            : arith::CmpFOp::create(b, arith::CmpFPredicate::ORD, steps, steps);
+    Value least = number(double(int64_t(op.getLow()) - zero));
+    steps = arith::SelectOp::create(
+        b, arith::CmpFOp::create(b, arith::CmpFPredicate::OGT, steps, least),
+        steps, least);
     steps = arith::MinimumFOp::create(
         b, steps, number(double(int64_t(op.getHigh()) - zero)));
     // An odd zero point would send ties the other way.
@@ -28,8 +35,11 @@ static Value lowerQuantize(ImplicitLocOpBuilder &b, QuantizeOp op) {
         arith::AddFOp::create(b, steps, number(kShifter + double(zero & ~1)));
     if (zero & 1)
       steps = arith::AddFOp::create(b, steps, number(1));
-    return arith::TruncIOp::create(
-        b, b.getI8Type(), arith::BitcastOp::create(b, b.getI32Type(), steps));
+    Value bits = arith::BitcastOp::create(b, b.getI32Type(), steps);
+    if (isNumber)
+      bits = arith::SelectOp::create(b, isNumber, bits,
+                                     createInteger(b, b.getI32Type(), 0));
+    return arith::TruncIOp::create(b, b.getI8Type(), bits);
   };
   Input input = {op.getSource(),
                  getLoops(b.getContext(), op.getType().getRank())};
@@ -54,7 +64,7 @@ static Value lowerDecode(ImplicitLocOpBuilder &b, DecodeOp op) {
     if (op.getZero())
       value = arith::SubFOp::create(b, value, createConversion(b, x[1], wide));
     if (op.getScale())
-      value = arith::MulFOp::create(b, value, x.drop_back().back());
+      value = arith::MulFOp::create(b, value, x[inputs.size() - 1]);
     return createConversion(b, value, element);
   };
   linalg::GenericOp map =

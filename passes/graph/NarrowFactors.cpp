@@ -3,7 +3,6 @@
 #include "mlir/IR/Matchers.h"
 #include "support/Builders.h"
 #include "support/Encodings.h"
-#include "support/SmallFloats.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 namespace mlir::lowering {
@@ -120,16 +119,6 @@ static Value reshapeBlocks(ImplicitLocOpBuilder &b, Value blocks,
   return createReshape(b, blocks, sizes);
 }
 
-/// A copy of `op` whose first operands are `narrow`.
-static Value moveNarrow(ImplicitLocOpBuilder &b, Operation *op,
-                        ValueRange narrow) {
-  Operation *copy = b.clone(*op);
-  copy->setOperands(0, narrow.size(), narrow);
-  Value result = copy->getResult(0);
-  result.setType(withElement(result, getElementTypeOrSelf(narrow.front())));
-  return result;
-}
-
 static Traced tracePad(ImplicitLocOpBuilder &b, PadOp op) {
   if (!matchPattern(op.getValue(), m_PosZeroFloat()))
     return std::nullopt;
@@ -146,7 +135,7 @@ static Traced tracePad(ImplicitLocOpBuilder &b, PadOp op) {
   Value filler =
       *zero == 0 ? createZero(b, element)
                  : createInteger(b, RankedTensorType::get({}, element), *zero);
-  return rearrange(b, *factor, moveNarrow(b, op, {factor->source, filler}),
+  return rearrange(b, *factor, cloneOnto(b, op, {factor->source, filler}),
                    [](Value) { return Value(); });
 }
 
@@ -268,7 +257,7 @@ Traced traceFactor(Value tensor) {
         Traced factor = traceFactor(op->getOperand(0));
         if (!factor)
           return std::nullopt;
-        Value source = moveNarrow(b, op, factor->source);
+        Value source = cloneOnto(b, op, factor->source);
         return rearrange(b, *factor, source, [&](Value blocks) {
           auto reshape = dyn_cast<ReshapeOp>(op);
           return reshape ? reshapeBlocks(b, blocks, reshape) : Value();

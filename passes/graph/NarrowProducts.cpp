@@ -47,6 +47,7 @@ static int64_t countBlocks(Value blocks, int64_t first, int64_t dims) {
                                            : llvm::product_of(shape);
 }
 
+/// As `lowering.decode` says, a zero point that is known to is an i16.
 static bool fitsByte(Value zero) {
   return !zero || getElementTypeOrSelf(zero).isInteger(16);
 }
@@ -57,6 +58,7 @@ static bool fitsSum(const NarrowFactor &lhs, const NarrowFactor &rhs,
   auto getLargest = [](const NarrowFactor &factor) {
     auto [least, greatest] = getByteRange(factor.encoding);
     std::optional<int64_t> zero = getLiteralZero(factor.zero);
+    // One that is not a literal may be any byte, of either sign.
     return std::max(zero.value_or(255) - least, greatest - zero.value_or(-128));
   };
   return 0 <= depth && depth <= INT32_MAX / (getLargest(lhs) * getLargest(rhs));
@@ -168,7 +170,8 @@ private:
       if (*scale)
         *scale = createConversion(b, *scale, f32);
     // A literal and a weight's scales are multiplied once, in advance.
-    if (rowScale && columnScale && matchPattern(rowScale, m_Constant()))
+    if (rowScale && columnScale && countBlocks(rowScale, 0, rank) == 1 &&
+        matchPattern(rowScale, m_Constant()))
       columnScale = createBinary<arith::MulFOp>(
           b, columnScale,
           {std::exchange(rowScale, {}),

@@ -96,27 +96,34 @@ static Value spreadBlocks(ImplicitLocOpBuilder &b, Value blocks, Value matrix,
       readBlocks(blocks, shape, getLoops(b.getContext(), shape.size())));
 }
 
-/// The sum of each column of the signed `bytes`, times `scales` unless null.
-static Value sumColumns(ImplicitLocOpBuilder &b, Value bytes, Value scales,
-                        int64_t columns) {
-  Input weights = {padToMultiples(b, bytes, columns),
-                   getLoops(b.getContext(), typeOf(bytes).getRank())};
-  std::swap(weights.index.back(), weights.index.end()[-2]);
-  SmallVector<Input> inputs = {weights};
-  if (scales)
-    inputs.push_back(readBlocks(padToMultiples(b, scales, columns),
-                                typeOf(weights.tensor).getShape(),
-                                weights.index));
-  Sizes sizes = getSizes(b, weights.tensor);
-  sizes.erase(sizes.end() - 2);
-  Type type = scales ? Type(b.getF32Type()) : b.getI32Type();
+/// `[batch.., depth, n]` of signed bytes as `[batch.., panel, block, columns]`,
+/// with each block of the depth summed.
+static Value sumColumns(ImplicitLocOpBuilder &b, Value bytes,
+                        const Packing &packing, int64_t columns) {
+  int64_t batchRank = typeOf(bytes).getRank() - 2;
+  int64_t blocks = packing.countBlocks(),
+          depth = typeOf(bytes).getShape()[batchRank];
+  Sizes sizes = getPanelSizes(b, bytes, batchRank, columns);
+  Value padded = padToMultiples(b, bytes, columns);
+  Sizes split = getSizes(b, padded);
+  if (blocks > 1)
+    split[batchRank] = b.getIndexAttr(depth / blocks);
+  split.insert(split.begin() + batchRank, b.getIndexAttr(blocks));
+  sizes[batchRank + 1] = b.getIndexAttr(blocks);
+
+  SmallVector<AffineExpr> own = getLoops(b.getContext(), 4, batchRank);
+  Input weights = {createReshape(b, padded, split),
+                   getLoops(b.getContext(), batchRank)};
+  weights.index.append({own[1], own[3], own[0] * columns + own[2]});
+  // They are read beside the weights, so their size counts.
+  bool fitShorts =
+      blocks > 1 && depth / blocks << packing.getWeightBits() <= 1 << 16;
+  Type type = b.getIntegerType(fitShorts ? 16 : 32);
   auto add = [&](ImplicitLocOpBuilder &b, ValueRange x) -> Value {
-    Value weight = createConversion(b, x[0], type);
-    return scales ? createMultiplyAdd(b, weight, x[1], x[2])
-                  : arith::AddIOp::create(b, weight, x[1]);
+    return arith::AddIOp::create(b, createConversion(b, x[0], type), x[1]);
   };
-  Value zero = arith::ConstantOp::create(b, b.getZeroAttr(type));
-  return createReduction(b, sizes, zero, 1, inputs, add).getResult(0);
+  return createReduction(b, sizes, createInteger(b, type, 0), 1, weights, add)
+      .getResult(0);
 }
 
 namespace {
@@ -181,11 +188,10 @@ private:
     Value words = packing.getWordTerms() == 1
                       ? storePanels(source)
                       : store(createWords(b, matrix, packing, columns));
-    Value scales = spread(op.getScale());
     Value sums = packing.needsColumnSums()
-                     ? store(sumColumns(b, matrix, scales, columns))
+                     ? store(sumColumns(b, matrix, packing, columns))
                      : Value();
-    scales = storePanels(scales);
+    Value scales = storePanels(spread(op.getScale()));
     Value zeros = storePanels(spread(op.getZero()));
     Sizes sizes = getPanelSizes(b, source, batchRank, columns);
     RankedTensorType type = getTensorType(sizes, b.getF32Type());
@@ -215,8 +221,10 @@ static Value getTaps(ImplicitLocOpBuilder &b, ConvOp conv) {
   Value stored = decode.getSource();
   SmallVector<int64_t> shape(decode.getType().getShape());
   if (isInteger(decode.getEncoding())) {
-    shape.end()[-2] = 1;
-    shape.end()[-2] = typeOf(stored).getNumElements() / llvm::product_of(shape);
+    // The words have more channels than the filter, if some were added.
+    int64_t perChannel =
+        llvm::product_of(ArrayRef(shape).drop_back(2)) * shape.back();
+    shape.end()[-2] = typeOf(stored).getNumElements() / perChannel;
     return createReshape(b, stored,
                          getAsIndexOpFoldResult(b.getContext(), shape));
   }

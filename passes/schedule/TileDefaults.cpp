@@ -60,6 +60,10 @@ static Packing selectPacking(Operation *root, int64_t rows, TargetAttr target) {
   SmallVector<int64_t> dots = getLegalDots(root);
   for (int64_t dot : llvm::reverse(dots)) {
     Packing packing(root, dot, target);
+    // One row waits for memory, so it is spared the sums of each block.
+    if (rows == 1 && packing.countBlocks() > 1 && packing.needsColumnSums() &&
+        findDotInstruction({root, 2, target}, getFloatLanes(target)))
+      continue;
     if (findDotInstruction(packing, getFloatLanes(target)) &&
         (packing.isInteger() || isAmd) && (dot != kMatrixDot || rows > 1))
       return packing;

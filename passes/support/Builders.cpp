@@ -182,6 +182,14 @@ Value createPad(ImplicitLocOpBuilder &b, Value source, Value value,
                        getDynamicSizes(b, type, sizes));
 }
 
+Value cloneOnto(ImplicitLocOpBuilder &b, Operation *op, ValueRange operands) {
+  Operation *copy = b.clone(*op);
+  copy->setOperands(0, operands.size(), operands);
+  Value result = copy->getResult(0);
+  result.setType(typeOf(result).clone(getElementTypeOrSelf(operands.front())));
+  return result;
+}
+
 Value createNormalize(ImplicitLocOpBuilder &b, Value source,
                       ArrayRef<Size> rows, double epsilon, bool center) {
   Value matrix = createReshape(b, source, rows);

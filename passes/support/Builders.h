@@ -94,6 +94,10 @@ Value createPad(ImplicitLocOpBuilder &b, Value source, Value value,
                 ArrayRef<Size> sizes, ArrayRef<int64_t> offsets,
                 ArrayRef<int64_t> strides = {});
 
+/// A copy of `op`, which only moves or picks elements, that has `operands` as
+/// its first ones. Its result has their element type.
+Value cloneOnto(ImplicitLocOpBuilder &b, Operation *op, ValueRange operands);
+
 /// Normalises `source` as if it had the shape `rows`.
 Value createNormalize(ImplicitLocOpBuilder &b, Value source,
                       ArrayRef<Size> rows, double epsilon, bool center);

@@ -65,18 +65,24 @@ int64_t Packing::countBlocks() const {
   return typeOf(rhs.getScale()).getDimSize(batchRank + rhs.getPacked());
 }
 
+/// x86 multiplies unsigned bytes by signed ones, and Arm signed by signed.
+bool Packing::wantsUnsigned() const {
+  return dot == 4 && !(target && hasFeature(target, "neon"));
+}
+
 int64_t Packing::getByteShift() const {
   if (!isInteger() || getOperandBits() != 8)
     return 0;
-  // x86 multiplies unsigned bytes by signed ones, and Arm signed by signed.
-  bool wantsUnsigned =
-      dot != kMatrixDot && !(target && hasFeature(target, "neon"));
-  return 128 * (wantsUnsigned - (lhs.getEncoding() == Encoding::U8));
+  return 128 * (wantsUnsigned() - (lhs.getEncoding() == Encoding::U8));
 }
 
 bool Packing::needsColumnSums() const {
   return isInteger() && getOperandBits() == 8 &&
          getLiteralZero(lhs.getZero()) != -getByteShift();
+}
+
+int64_t Packing::getStoredZero() const {
+  return lhs ? getLiteralZero(lhs.getZero()).value_or(0) : 0;
 }
 
 bool Packing::isLhsReady() const {

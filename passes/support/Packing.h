@@ -43,6 +43,9 @@ struct Packing {
   /// Into how many blocks the right factor's scale and zero divide the depth.
   int64_t countBlocks() const;
 
+  /// Whether the instruction takes the left factor as unsigned bytes.
+  bool wantsUnsigned() const;
+
   /// What is added to each byte of the left factor, to give it the sign that
   /// the instruction wants.
   int64_t getByteShift() const;
@@ -50,6 +53,10 @@ struct Packing {
   /// Whether the left factor's zero point is taken off the sums, which needs
   /// the sum of each column.
   bool needsColumnSums() const;
+
+  /// The stored integer that stands for 0 in the left factor, if that is a
+  /// literal, as it is in a convolution. Else 0.
+  int64_t getStoredZero() const;
 
   /// Whether the left factor is stored as the instruction takes it.
   bool isLhsReady() const;

@@ -83,8 +83,11 @@ class Probe(torch.nn.Module):
                 self.register_buffer(f"weight_{node.name}", value.detach())
 
     def example(self) -> list[torch.Tensor]:
-        """The graph's inputs, then its given values. Those are flat, and so need no symbols."""
-        given = [expected.value.flatten() for expected in self._graph.given.values()]
+        """The graph's inputs, then its given values. Dynamic ones are flat, to need no symbols."""
+        given = [
+            expected.value if _is_static(node) else expected.value.flatten()
+            for node, expected in self._graph.given.items()
+        ]
         return [*self._graph.inputs.values(), *given]
 
     def dynamic_shapes(self) -> Any:
@@ -107,7 +110,7 @@ class Probe(torch.nn.Module):
                 args, kwargs = fx.map_arg((node.args, node.kwargs), values.__getitem__)
                 result = self.call(node, args, kwargs)
                 if node in graph.given:
-                    own[node], result = result, _laid_out_like(result, values[node])
+                    own[node], result = result, _laid_out_like(result, values[node], node)
                 values[node] = result
             copies |= {x.name: own.get(x, values[x]).clone() for x in self._taps.get(node, ())}
         return copies
@@ -142,9 +145,15 @@ class BodyRecorder(Probe):
         return run
 
 
-def _laid_out_like(like: torch.Tensor, flat: torch.Tensor) -> torch.Tensor:
-    torch._check(like.numel() <= len(flat))
-    return torch.zeros_like(like).copy_(flat[: like.numel()].view(like.shape))
+def _laid_out_like(like: torch.Tensor, given: torch.Tensor, node: fx.Node) -> torch.Tensor:
+    if not _is_static(node):
+        torch._check(like.numel() <= len(given))
+        given = given[: like.numel()].view(like.shape)
+    return torch.zeros_like(like).copy_(given)
+
+
+def _is_static(node: fx.Node) -> bool:
+    return not any(isinstance(size, torch.SymInt) for size in node.meta["val"].shape)
 
 
 def _is_tensor(node: fx.Node) -> bool:

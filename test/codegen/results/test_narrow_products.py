@@ -60,6 +60,18 @@ def test_every_dot_gives_the_same_integers(case, dot, lanes):
     assert dots(fast).count(dot) >= 2
 
 
+@pytest.mark.parametrize("dot", [4, 8])
+def test_zero_points_cancel_exactly_in_groups(dot):
+    model, x = nn.Module(), torch.full((2, 4096), 37, dtype=torch.int8)
+    model.weight = Weight(9, 4096, group=32)
+    model.weight.scales.uniform_(0.5, 1)
+    model.forward = lambda x: F.linear(dequantize(x, 37), model.weight())
+    x[1, 5] += 1
+    fast = with_fields(lowering.export(model, (x,)), dot=dot, rows=2, lanes=4)
+    assert dots(fast) == [dot]
+    assert_equal(fast(x), model(x))
+
+
 def test_a_dot_that_cannot_take_the_factors_is_refused():
     program = lowering.export(nn.Linear(8, 8), (torch.randn(4, 8),))
     [kernel] = [k for k in lowering.compile(program).kernels if "dot" in k.schedule]

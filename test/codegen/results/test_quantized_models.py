@@ -84,6 +84,7 @@ def test_moving_a_quantize_changes_no_bit(zero):
 
     x = (torch.arange(2 * 9 * 33).reshape(2, 9, 33) - 300) / 8
     x[0, 0, :4] = torch.tensor([math.inf, -math.inf, 1e30, -1e30])
+    x[1, 0, :2] = torch.tensor([0x7FC00000, 0x7FFFFFFF], dtype=torch.int32).view(torch.float32)
     args = x, extremes(2, 9, 33)
     torch.testing.assert_close(lowering.compile(model, args)(*args), model(*args), rtol=0, atol=0)
 

@@ -74,3 +74,15 @@ func.func @short_groups(%x: tensor<2x8xf32>, %w: tensor<8x4xi8>, %scales: tensor
   %y = lowering.matmul %x, %right {batch_rank = 0} : (tensor<2x8xf32>, tensor<8x4xf32>) -> tensor<2x4xf32>
   return %y : tensor<2x4xf32>
 }
+
+// Only one literal for all rows may join the columns' scales.
+// CHECK-LABEL: func @literal_rows
+// CHECK: %[[ROWS:.*]] = arith.constant dense<
+// CHECK: ins(%{{.*}}, %[[ROWS]] : tensor<2x4xf32>, tensor<2x1xf32>)
+func.func @literal_rows(%x: tensor<2x8xi8>, %w: tensor<8x4xi8>, %scales: tensor<1x4xf32>) -> tensor<2x4xf32> {
+  %rows = arith.constant dense<[[1.0], [2.0]]> : tensor<2x1xf32>
+  %left = lowering.decode u8 %x scale %rows : (tensor<2x8xi8>, tensor<2x1xf32>) -> tensor<2x8xf32>
+  %right = lowering.decode s8 %w scale %scales : (tensor<8x4xi8>, tensor<1x4xf32>) -> tensor<8x4xf32>
+  %y = lowering.matmul %left, %right {batch_rank = 0} : (tensor<2x8xf32>, tensor<8x4xf32>) -> tensor<2x4xf32>
+  return %y : tensor<2x4xf32>
+}

@@ -8,6 +8,7 @@ from torch.export import Dim
 from torchao import quantization as ao
 
 import lowering
+from lowering.pipeline.driver import build_executable
 from lowering.tools.verification import trial
 
 Q = torch.ops.quantized_decomposed
@@ -158,3 +159,17 @@ def test_a_fault_that_only_the_whole_model_has(monkeypatch):
 
     monkeypatch.setattr(trial.Trial, "_run_compiled", run)
     assert "output is off by up to 0.5" in str(verify(static()))
+
+
+def test_the_layers_are_the_models_own_kernels(monkeypatch):
+    def build(compilation):
+        executable = build_executable(compilation)
+        built.append([kernel.name for kernel in executable.kernels if "matmul" in kernel.name])
+        return executable
+
+    built, x = [], torch.randn(4, 64)
+    monkeypatch.setattr("lowering.tools.verification.trial.build_executable", build)
+    layers = nn.Linear(64, 32), nn.ReLU(), nn.Linear(32, 8)
+    assert lowering.verify(with_pt2e(nn.Sequential(*layers), (x,)), (x,))
+    whole, cut = built
+    assert whole == cut
