@@ -16,13 +16,15 @@ from lowering.support.imports import import_with, large_imports
 
 if TYPE_CHECKING:
     from lowering.api.backends import Backend, CpuBackend, CudaBackend
+    from lowering.api.generators import compile_generator
+    from lowering.api.loading import load
     from lowering.api.program import Program, export, extract
     from lowering.backends.interface import Claim
     from lowering.backends.native import CKernel
     from lowering.capture.composites.marking import composite
     from lowering.capture.partial import decompose
     from lowering.execution.executable import Executable
-    from lowering.execution.loaded import load
+    from lowering.generation.generator import Generator
     from lowering.integrations.onnx.export import to_onnx
     from lowering.loops.function import loop_for
     from lowering.machine.schedules import Schedules
@@ -46,6 +48,7 @@ __all__ = [
     "Executable",
     "ExportError",
     "FormatError",
+    "Generator",
     "Preserve",
     "Program",
     "Schedules",
@@ -54,6 +57,7 @@ __all__ = [
     "UnsupportedError",
     "check_backend",
     "compile",
+    "compile_generator",
     "composite",
     "decompose",
     "export",
@@ -74,17 +78,19 @@ _MODULE_OF = {
     "CudaBackend": "api.backends",
     "DEFAULT_PRESERVE": "program.preserve",
     "Executable": "execution.executable",
+    "Generator": "generation.generator",
     "Preserve": "program.preserve",
     "Program": "api.program",
     "Schedules": "machine.schedules",
     "Target": "machine.target",
     "check_backend": "tools.conformance",
     "compile": "pipeline.driver",
+    "compile_generator": "api.generators",
     "composite": "capture.composites.marking",
     "decompose": "capture.partial",
     "export": "api.program",
     "extract": "api.program",
-    "load": "execution.loaded",
+    "load": "api.loading",
     "loop_for": "loops.function",
     "to_onnx": "integrations.onnx.export",
     "tune": "tools.tuning.tuner",

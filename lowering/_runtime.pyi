@@ -19,12 +19,15 @@ def bind(
     results: list[tuple[int, int, list[int]]],
     threads: int,
     repeated: bool,
+    updated_slots: list[int] = ...,
     /,
 ) -> Function:
     """Fixes all that is the same in each call of a function.
 
     A result is DLPack's type code, the bits of an element, and a shape with -1 for each dynamic
     size. The memory that a `repeated` function frees is kept for later calls.
+
+    The last results go into the arguments at `updated_slots`, all or none, and are not returned.
     """
 
 def call(function: Function, trailing_slots: list[int], /) -> list[Any] | int:
@@ -57,6 +60,9 @@ def call_simulated(
 
     `buffers` has the address and the bytes of each argument.
     """
+
+def read_committed(copies: list[tuple[int, int, int]], /) -> None:
+    """Copies from an address to another, so many bytes, as no running call has changed them."""
 
 def open_gpu(driver: bytes, index: int, /) -> tuple[Gpu, bytes, int]:
     """Loads the driver. Also gives the GPU's name, and 80 for sm_80. Raises RuntimeError."""

@@ -10,8 +10,8 @@ using namespace lowering;
 static const int64_t memoryLimit = usableMemoryBytes();
 
 Call::Call(int threads, Demand demand)
-    : LoweringRuntime{onAllocate, onParallelFor, 0}, threads(threads),
-      demand(demand) {}
+    : LoweringHost{{onAllocate, onParallelFor, 0}, onRemember},
+      threads(threads), demand(demand) {}
 
 Block Call::takeResult(const void *data) {
   // A loop's result is the last of the buffers that it grew through.
@@ -46,8 +46,22 @@ bool Call::fits(int64_t bytes) const {
   return bytes >= 0 && bytes <= memoryLimit - heldBytes;
 }
 
+static Call &getCall(LoweringRuntime *runtime) {
+  return *static_cast<Call *>(reinterpret_cast<LoweringHost *>(runtime));
+}
+
+void Call::onRemember(LoweringRuntime *self, void *data, int64_t bytes) {
+  Call &call = getCall(self);
+  try {
+    call.journal.remember(data, bytes);
+  } catch (const std::bad_alloc &) {
+    call.hasForgotten = true;
+    call.refusedBytes = bytes;
+  }
+}
+
 void *Call::onAllocate(LoweringRuntime *self, int64_t bytes) {
-  auto &call = *static_cast<Call *>(self);
+  Call &call = getCall(self);
   void *data = nullptr;
   // No exception may unwind through generated code.
   try {
@@ -66,7 +80,9 @@ void *Call::onAllocate(LoweringRuntime *self, int64_t bytes) {
 int32_t Call::onParallelFor(LoweringRuntime *self, LoweringTasks tasks,
                             const LoweringSlot *arguments, int64_t count,
                             int64_t scratchBytes) {
-  auto &call = *static_cast<Call *>(self);
+  Call &call = getCall(self);
+  if (call.hasForgotten)
+    return LOWERING_OUT_OF_MEMORY;
   if (count <= 0)
     return call.interruption.poll() ? LOWERING_INTERRUPTED : LOWERING_OK;
   int32_t status = call.fits(scratchBytes)

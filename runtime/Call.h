@@ -2,6 +2,7 @@
 #define LOWERING_RUNTIME_CALL_H
 
 #include "Interruption.h"
+#include "Journal.h"
 #include "Memory.h"
 #include "lowering_abi.h"
 
@@ -11,7 +12,7 @@
 namespace lowering {
 
 /// The runtime of one call into a library. It owns what the call allocates.
-class Call : public LoweringRuntime {
+class Call : public LoweringHost {
 public:
   Call(int threads, Demand demand);
   virtual ~Call() = default;
@@ -34,12 +35,18 @@ private:
   static int32_t onParallelFor(LoweringRuntime *self, LoweringTasks tasks,
                                const LoweringSlot *arguments, int64_t count,
                                int64_t scratchBytes);
+  static void onRemember(LoweringRuntime *self, void *data, int64_t bytes);
   bool fits(int64_t bytes) const;
 
   int threads;
   Demand demand;
   std::vector<Block> blocks;
   int64_t heldBytes = 0, refusedBytes = 0;
+  bool hasForgotten = false;
+
+public:
+  /// After `blocks`, which it may write to as it goes.
+  Journal journal;
 };
 
 } // namespace lowering

@@ -56,13 +56,18 @@ static Block mapGuarded(size_t bytes, GuardedEdge edge) {
 GuardedCall::GuardedCall(int threads, GuardedEdge edge)
     : Call(threads, Demand::Once), edge(edge) {}
 
-void *GuardedCall::copyArgument(const void *data, int64_t bytes) {
+// While the copies are still there.
+GuardedCall::~GuardedCall() { journal.undo(); }
+
+void *GuardedCall::copyArgument(const void *data, int64_t bytes,
+                                bool isWritable) {
   void *copy = copies.emplace_back(mapGuarded(bytes, edge)).data();
   if (!copy)
     throw std::bad_alloc();
   std::memcpy(copy, data, bytes);
   Pages pages(copy, bytes);
-  mprotect(pages.start, pages.bytes, PROT_READ);
+  if (!isWritable)
+    mprotect(pages.start, pages.bytes, PROT_READ);
   return copy;
 }
 

@@ -15,9 +15,10 @@ enum class GuardedEdge : uint8_t { Start, End };
 class GuardedCall : public Call {
 public:
   GuardedCall(int threads, GuardedEdge edge);
+  ~GuardedCall() override;
 
-  /// A guarded, read-only copy that lasts as long as the call.
-  void *copyArgument(const void *data, int64_t bytes);
+  /// A guarded copy that lasts as long as the call.
+  void *copyArgument(const void *data, int64_t bytes, bool isWritable);
 
 private:
   Block newBlock(int64_t bytes) override;

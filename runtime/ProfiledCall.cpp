@@ -15,14 +15,15 @@ static int64_t nanoseconds() {
 int32_t ProfiledCall::runTasks(LoweringTasks tasks,
                                const LoweringSlot *arguments, int64_t count,
                                int64_t scratchBytes) {
-  if (site == LOWERING_EXTERNAL_SITE)
+  if (runtime.site == LOWERING_EXTERNAL_SITE)
     return Call::runTasks(tasks, arguments, count, scratchBytes);
   int64_t start = nanoseconds();
   int32_t status = Call::runTasks(tasks, arguments, count, scratchBytes);
   int64_t end = nanoseconds();
   // No exception may unwind through generated code.
   try {
-    records.insert(records.end(), {std::exchange(site, -1), start, end});
+    records.insert(records.end(),
+                   {std::exchange(runtime.site, -1), start, end});
     for (int slot = 0; slot < slotCount; ++slot)
       records.push_back(arguments[slot].size);
   } catch (const std::bad_alloc &) {

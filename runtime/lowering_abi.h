@@ -11,9 +11,9 @@ extern "C" {
 
 /* A library exports the version it was built for as
    `const int32_t lowering_abi_version`. A runtime also serves older ones:
-   version 1 assumes nothing about the contents of scratch, and version 2 never
-   polls. */
-#define LOWERING_ABI_VERSION 3
+   version 1 assumes nothing about the contents of scratch, version 2 never
+   polls, and version 3 writes to no argument. */
+#define LOWERING_ABI_VERSION 4
 
 /* A positive status N means that the manifest's check N - 1 failed. */
 enum {
@@ -60,11 +60,24 @@ typedef struct LoweringRuntime {
   int64_t site;
 } LoweringRuntime;
 
+/* What the `LoweringRuntime` of a library for a CPU is the start of. */
+typedef struct LoweringHost {
+  LoweringRuntime runtime;
+
+  /* Comes before the `parallel_for` whose tasks overwrite these bytes of an
+     argument. The runtime puts them back unless the call succeeds. If it cannot
+     save them, that `parallel_for` runs nothing and fails. */
+  void (*remember)(LoweringRuntime *self, void *data, int64_t bytes);
+} LoweringHost;
+
 /* A library exports two functions of this type:
      lowering_prepare: weights -> constants
      lowering_main:    constants, then inputs -> outputs
-   Neither writes to an argument. Each result is a whole block from `allocate`,
-   shared with no other result, and is valid only if the status is OK. */
+   Each result is a whole block from `allocate`, shared with no other result,
+   and is valid only if the status is OK. Neither writes to an argument, with
+   one exception: on a CPU, the new value of state or of a written input may be
+   made in that argument, and the result is then the argument itself. So it must
+   share no memory with another. */
 typedef int32_t (*LoweringFunction)(LoweringRuntime *runtime,
                                     const LoweringSlot *arguments,
                                     LoweringSlot *results);

@@ -14,7 +14,7 @@
 extern "C" {
 #endif
 
-enum { LOWERING_DESCRIPTION_VERSION = 1, LOWERING_DYNAMIC = -1 };
+enum { LOWERING_DESCRIPTION_VERSION = 2, LOWERING_DYNAMIC = -1 };
 
 /* A size may be LOWERING_DYNAMIC. A complex number is a pair of reals. */
 typedef struct LoweringSpec {
@@ -49,6 +49,9 @@ typedef struct LoweringDescription {
   int32_t is_prepared;
   int64_t stored_count, constant_count;
   const LoweringSpan *stored, *state, *initial_state;
+  /* From version 2: the positions of the inputs that the model writes to. */
+  int64_t written_count;
+  const int64_t *written;
 } LoweringDescription;
 
 typedef struct LoweringModel LoweringModel;
@@ -67,6 +70,13 @@ void lowering_close(LoweringModel *model);
    and one that fails leaves the state as it was. Inputs are never written. */
 LoweringResults *lowering_run(LoweringModel *model,
                               const LoweringTensor *inputs, int64_t count);
+
+/* The same, but the inputs that the model writes to get their new values, at
+   the cost of the change, and only the outputs are returned. Those inputs must
+   share no memory with another. A call that fails leaves them as they were. */
+LoweringResults *lowering_run_in_place(LoweringModel *model,
+                                       const LoweringTensor *inputs,
+                                       int64_t count);
 void lowering_free(LoweringResults *results);
 
 /* Gives the state the values that it had when the model was compiled. */

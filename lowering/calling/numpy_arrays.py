@@ -10,8 +10,8 @@ from lowering.errors import ArgumentError, UnsupportedError
 
 Tensor = np.ndarray
 CPU = "cpu"
-alias = np.ndarray.view
 copy_into = np.copyto
+empty_like = np.empty_like
 from_number = np.asarray
 _DTYPES = {np.dtype(code).name: np.dtype(code) for code in "?bhiqBHIQefdFD"}
 
@@ -70,6 +70,10 @@ def _is_plain(array: np.ndarray) -> bool:
         and array.dtype.isnative
         and all(stride >= 0 and stride % (array.itemsize or 1) == 0 for stride in array.strides)
     )
+
+
+def note_writes(_: Sequence[np.ndarray]) -> None:
+    """Only autograd needs to know."""
 
 
 def is_strided(_: np.ndarray) -> bool:

@@ -121,6 +121,13 @@ class Signature:
         """The outputs, then the new values of the written inputs and of the state."""
         return (*self.outputs, *(self.inputs[index] for index in self.written), *self.state)
 
+    @property
+    def updates(self) -> dict[int, int]:
+        """For each result that is a new value, the position of the old one, whose memory it may
+        reuse. Positions count the state and then the inputs."""
+        old = [*(len(self.state) + index for index in self.written), *range(len(self.state))]
+        return dict(enumerate(old, len(self.outputs)))
+
     def flatten(
         self,
         args: Sequence[Any],
@@ -184,8 +191,9 @@ class Signature:
     ) -> Any:
         """Does to the caller's arguments what the model does, and gives what it returns."""
         for position, index in enumerate(self.written, len(self.outputs)):
-            frameworks.named(self.framework).copy_into(inputs[index], results[position])
-            results[position] = inputs[index]
+            if results[position] is not inputs[index]:
+                frameworks.named(self.framework).copy_into(inputs[index], results[position])
+                results[position] = inputs[index]
         output = self.unflatten(results)
         if not (self.returned_caches or self.edits):
             return output

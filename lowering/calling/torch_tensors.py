@@ -11,10 +11,10 @@ from lowering.calling import containers, numpy_arrays
 
 Tensor = torch.Tensor
 CPU = torch.device("cpu")
-alias = torch.Tensor.detach
 find_container = containers.find_container
 from_capsule = torch.from_dlpack
 from_number = torch.tensor
+note_writes = torch.autograd.graph.increment_version
 ML_DTYPES = ("bfloat16", "float8_e4m3fn", "float8_e5m2")  # NumPy has these from that package.
 # CUDA's own 0 could also mean each thread's default stream, so DLPack forbids it.
 _LEGACY_DEFAULT_STREAM = 1
@@ -42,6 +42,11 @@ def dense(tensor: torch.Tensor) -> torch.Tensor:
 def snapshot(tensor: torch.Tensor, device: torch.device | None = None) -> torch.Tensor:
     with torch.inference_mode(False):
         return tensor.detach().to(device, memory_format=torch.contiguous_format, copy=True)
+
+
+def empty_like(tensor: torch.Tensor) -> torch.Tensor:
+    with torch.inference_mode(False):
+        return torch.empty_like(tensor)
 
 
 def copy_into(tensor: torch.Tensor, values: torch.Tensor) -> None:

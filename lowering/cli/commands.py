@@ -17,7 +17,7 @@ from lowering.codegen import toolchain
 from lowering.errors import ArgumentError
 from lowering.execution import profiling
 from lowering.execution.artifact import is_artifact
-from lowering.execution.loaded import NativeExecutable, load
+from lowering.execution.loaded import NativeExecutable, load_executable
 from lowering.machine import kernel_cache
 from lowering.machine.schedules import Schedules, as_schedules, spell
 from lowering.machine.target import Target
@@ -75,7 +75,7 @@ def run(arguments: Namespace) -> None:
                 f"{arguments.model} is compiled already: --preserve, --dump, --schedules and the "
                 "target options do not apply"
             )
-        executable = load(arguments.model, threads=arguments.threads)
+        executable = load_executable(arguments.model, arguments.threads, None)
         signature = executable.signature
         inputs = tensors.read_inputs(arguments.inputs, signature, example=None)
     else:

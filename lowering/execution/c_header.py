@@ -32,6 +32,7 @@ def render_header(artifact: "Artifact", tensors: Path) -> str:
     return environment.from_string(_TEMPLATE.read_text()).render(
         inputs=list(map(_describe, signature.inputs)),
         results=list(map(_describe, results)),
+        written=signature.written,
         conditions=postfix.conditions(signature),
         architecture=target.architecture_of(manifest.target),
         features=target.features_of(manifest.target),

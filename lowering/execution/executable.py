@@ -4,7 +4,7 @@ import math
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 from lowering.calling import frameworks
 from lowering.calling.frameworks import Tensor
@@ -40,7 +40,13 @@ class Executable(ABC):
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         inputs = self.signature.flatten(args, kwargs, self.device)
-        return self.signature.finish_call(args, kwargs, inputs, self.run_main(inputs))
+        return self.signature.finish_call(args, kwargs, inputs, self._advance(inputs))
+
+    def generate(self, *_: Any, **__: Any) -> NoReturn:
+        raise UnsupportedError(
+            "an executable has only the model's forward; to generate text, call "
+            "lowering.compile_generator(model).generate(...)"
+        )
 
     def __repr__(self) -> str:
         inputs = ", ".join(f"{spec.name}: {spec}" for spec in self.signature.inputs)
@@ -70,7 +76,7 @@ class Executable(ABC):
         for spec in self.signature.state:
             if spec.name not in state:
                 raise ArgumentError(f"the state lacks '{spec.name}'; it has {list(state)}")
-            like, value = self.state[spec.name], state[spec.name]
+            like, value = self.state.like(spec.name), state.like(spec.name)
             if type(value) is type(like) and value.device != like.device:
                 raise ArgumentError(
                     f"the state is on {value.device} and this model runs on {like.device}; to "
@@ -116,7 +122,7 @@ class Executable(ABC):
                 )
         state = {name: weights[name] for name in self.state if name in weights}
         for name, value in state.items():
-            like = self.state[name]
+            like = self.state.like(name)
             self._check_weight(name, str(like.dtype), like.shape, value)
         self._set_weights(weights)
         self.state.restart_from(state)
@@ -141,6 +147,10 @@ class Executable(ABC):
     def run_from_cpu(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         """`run_main` for the tools, whose tensors are on the CPU whatever the target."""
         return [result.cpu() for result in self.run_main([x.to(self.device) for x in inputs])]
+
+    def _advance(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        """The outputs and the written inputs' new values, which may be those inputs themselves."""
+        return self.run_main(inputs)
 
     def _check_weight(self, name: str, dtype: str, shape: Sequence[int], value: object) -> None:
         check_weight(name, dtype, shape, value, self._framework, self.device)

@@ -74,7 +74,11 @@ class Library:
         return Main(self, signature, constants)
 
     def call(
-        self, function: "runtime.Function", slots: list[int], *arguments: Sequence[Tensor]
+        self,
+        function: "runtime.Function",
+        slots: list[int],
+        *arguments: Sequence[Tensor],
+        updated: Sequence[Tensor] = (),
     ) -> list[Tensor]:
         """`arguments` are the tensors behind the bound slots and the given ones, in order."""
         if not (self.is_simulated or self._is_guarded):
@@ -84,7 +88,7 @@ class Library:
             return self.unpack(_simulate(function, slots, buffers))
         filled = [(start, size) for start, size in buffers if size]
         guarded = functools.partial(runtime.call_guarded, function, slots, filled)
-        results = guard_pages.call(guarded, self._framework.from_capsule)
+        results = guard_pages.call(guarded, self._framework, updated)
         if isinstance(results, int):
             raise self.failure(results)
         return results
@@ -117,6 +121,10 @@ class Main:
         # The extension holds only their addresses.
         self.constants = [*map(library.dense, constants)]
         self._dynamic_dims = [_dynamic_dims(spec) for spec in (*signature.state, *signature.inputs)]
+        # A GPU's checks come after its writes, so it leaves its arguments alone.
+        self._updated = [] if is_cuda(library.manifest.target) else [*signature.updates.values()]
+        counts = (1 + len(dims) for dims in self._dynamic_dims)
+        first_slots = [*itertools.accumulate(counts, initial=len(self.constants))]
         self._function = runtime.bind(
             library.handle,
             "lowering_main",
@@ -124,19 +132,38 @@ class Main:
             [_result_type(spec.dtype, spec.shape) for spec in signature.results],
             library.threads,
             True,
+            [first_slots[position] for position in self._updated],
         )
 
+    @property
+    def updates_in_place(self) -> bool:
+        return bool(self._updated)
+
     def __call__(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        """All the results. It leaves `inputs` as they are."""
+        if self._updated:
+            inputs, copies = self._with_copies(inputs)
+            return [*self.update(inputs), *copies]
+        return self.update(inputs)
+
+    def update(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        """Only the outputs. The inputs that it updates must be dense, and overlap no other."""
         dense = [*map(self._library.dense, inputs)]
-        return self._library.call(self._function, self._slots(dense), self.constants, dense)
+        updated = [dense[position] for position in self._updated]
+        slots = self._slots(dense)
+        return self._library.call(self._function, slots, self.constants, dense, updated=updated)
 
     def profile(self, inputs: Sequence[Tensor], slot_count: int) -> tuple[list[Tensor], bytes]:
         """The results, and the records of runtime/ProfiledCall.h."""
         if self._library.is_simulated:
             raise UnsupportedError("the simulator's times say nothing about a GPU's")
-        dense = [*map(self._library.dense, inputs)]
+        dense, copies = self._with_copies([*map(self._library.dense, inputs)])
         results, records = runtime.call_profiled(self._function, self._slots(dense), slot_count)
-        return self._library.unpack(results), records
+        return [*self._library.unpack(results), *copies], records
+
+    def _with_copies(self, inputs: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+        copies = {i: frameworks.of(inputs[i]).snapshot(inputs[i]) for i in self._updated}
+        return [copies.get(i, x) for i, x in enumerate(inputs)], [*copies.values()]
 
     def _slots(self, dense: Sequence[Tensor]) -> list[int]:
         if not any(self._dynamic_dims):

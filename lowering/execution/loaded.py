@@ -1,6 +1,7 @@
-"""An executable that runs a library of ours, and `lowering.load`."""
+"""An executable that runs a library of ours."""
 
 import dataclasses
+import itertools
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,6 +10,7 @@ import numpy as np
 
 from lowering.calling import frameworks
 from lowering.calling.frameworks import Tensor
+from lowering.calling.sharing import neighbours
 from lowering.calling.weight_forms import decode, encode
 from lowering.errors import ArgumentError, FormatError, ToolError, UnsupportedError
 from lowering.execution.artifact import Artifact, read_artifact, write_artifact
@@ -59,6 +61,22 @@ class NativeExecutable(Executable):
     def _call_main(self, tensors: Sequence[Tensor]) -> list[Tensor]:
         return self.runnable_main()(tensors)
 
+    def _advance(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        main, signature = self.runnable_main(), self.signature
+        if not main.updates_in_place:
+            return self.run_main(inputs)
+        targets = list(inputs)
+        # Compiled code may read any input after it has written another.
+        shared = {*itertools.chain(*neighbours(inputs))} if signature.written else ()
+        for index in signature.written:
+            is_shared = index in shared
+            targets[index] = (snapshot if is_shared else self._framework.dense)(inputs[index])
+        names = [spec.name for spec in signature.state]
+        outputs = self.state.lend(names, lambda state: main.update(state + targets))
+        written = [targets[index] for index in signature.written]
+        self._framework.note_writes(written)
+        return outputs + written
+
     def _kept_weights(self) -> Mapping[str, Tensor]:
         held, specs = self.artifact.weights, self.artifact.weight_specs
         return {s.name: decode(s.form, held[s.name], s.shape) for s in specs if s.is_kept}
@@ -106,22 +124,9 @@ def _open_library(artifact: Artifact, threads: int | None) -> Library:
     return Library(artifact.library, artifact.manifest, threads, framework)
 
 
-def load(
-    path: str | os.PathLike[str], *, threads: int | None = None, framework: str | None = None
+def load_executable(
+    path: str | os.PathLike[str], threads: int | None, framework: str | None
 ) -> Executable:
-    """Opens what `Executable.save` wrote. An artifact is native code: load only what you trust.
-
-    Args:
-        path: The artifact's folder.
-        threads: As for `compile`. An artifact does not record it.
-        framework: With `"numpy"`, calls give NumPy arrays and nothing imports torch. The default
-            is `"torch"` where that is installed, and otherwise `"numpy"`.
-
-    Example:
-        >>> fast.save("artifact")
-        >>> torch.equal(lowering.load("artifact")(x), fast(x))
-        True
-    """
     check_threads(threads)
     artifact = read_artifact(path, _choose_framework(framework))
     try:

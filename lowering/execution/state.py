@@ -5,16 +5,16 @@ from types import ModuleType
 from typing import Any
 
 from lowering.calling import frameworks
-from lowering.calling.frameworks import Device, Tensor, dtype_name
+from lowering.calling.frameworks import Device, Tensor, address, dtype_name
 from lowering.errors import ArgumentError
+from lowering.execution.library import runtime
 from lowering.support import forks
 
 
 class State(Mapping[str, Tensor]):
     """The current value of each buffer that the model writes to, by name. See docs/state.md.
 
-    A call returns each new value in memory of its own, which then replaces the old one. So nothing
-    is copied back, a failed call changes nothing, and a tensor read earlier stays as it was.
+    Calls update these in place, or replace them, so whoever reads one gets a copy.
     """
 
     def __init__(self, initial: Mapping[str, Tensor]) -> None:
@@ -23,9 +23,10 @@ class State(Mapping[str, Tensor]):
         self._lock = forks.Lock()
 
     def __getitem__(self, name: str) -> Tensor:
-        # An alias, so that reshaping it in place cannot change what native code is given.
-        value = self._values[name]
-        return frameworks.of(value).alias(value)
+        return _read({name: self._values[name]})[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._initial
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._initial)
@@ -36,9 +37,13 @@ class State(Mapping[str, Tensor]):
     def __repr__(self) -> str:
         return f"<State({', '.join(self)})>"
 
+    def like(self, name: str) -> Tensor:
+        """A tensor with the shape, the dtype and the device of a value."""
+        return self._initial[name]
+
     def to_tensors(self) -> dict[str, Tensor]:
         """The initial and the current values, by the names that an artifact gives them."""
-        parts = {"initial": self._initial, "state": self._values}
+        parts = {"initial": self._initial, "state": _read(self._values)}
         return {f"{part}.{name}": x for part in parts for name, x in parts[part].items()}
 
     def update(self, values: Mapping[str, Tensor | float]) -> None:
@@ -94,6 +99,23 @@ class State(Mapping[str, Tensor]):
             results = function([self._values[name] for name in names])
             self._values = self._values | dict(zip(names, results[-len(names) :], strict=True))
         return results
+
+    def lend(
+        self, names: Sequence[str], function: Callable[[list[Tensor]], list[Tensor]]
+    ) -> list[Tensor]:
+        """Calls `function` with these values, which it updates in place."""
+        if not names:
+            return function([])
+        with self._lock:
+            return function([self._values[name] for name in names])
+
+
+def _read(values: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Copies, without what a running call has written so far. It does not wait for that call."""
+    here = {name: x for name, x in values.items() if x.device == frameworks.of(x).CPU}
+    copies = {name: frameworks.of(x).empty_like(x) for name, x in here.items()}
+    runtime.read_committed([(address(x), address(copies[n]), x.nbytes) for n, x in here.items()])
+    return {name: copies[name] if name in here else snapshot(x) for name, x in values.items()}
 
 
 def snapshot(tensor: Tensor, device: Device | None = None) -> Tensor:

@@ -13,6 +13,7 @@ from lowering.capture.composites.selection import Selection, functional_form
 from lowering.capture.functional import interface, layouts, view_writes, writes
 from lowering.capture.functional.decompose import decompose, decompositions
 from lowering.capture.graphs import editing, finite_weights
+from lowering.capture.repeats import splicing
 from lowering.capture.tracing.trace import Traced
 from lowering.importer.rules import RULES
 from lowering.program.origin import Origin
@@ -48,6 +49,7 @@ class Captured:
         }
         self._decompositions = decompositions(keep=RULES)
         self.program = decompose(edited, self._decompositions, {*filter(selection.names, RULES)})
+        splicing.splice(self.program.graph_module)
         found = self.interface = interface.extract(self.program, written)
         fixed = {name: x for name, x in found.weights.items() if name not in found.state}
         self._finite_weights = finite_weights.require(self.program.graph_module, fixed)

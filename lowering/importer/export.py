@@ -1,6 +1,8 @@
 """The front end's two stages in order: capture, then import."""
 
 import contextlib
+import dataclasses
+import logging
 from collections.abc import Iterable
 from typing import Any
 
@@ -11,14 +13,19 @@ from lowering.capture.composites.selection import Selection
 from lowering.capture.graphs.training import check_inference_mode
 from lowering.capture.patches.containers import seeing_into_caches
 from lowering.capture.python_state import agreement
+from lowering.capture.repeats.ops import Unrepeatable
+from lowering.capture.repeats.tracing import layers_once
 from lowering.capture.sizes import declared, exploration, exported
 from lowering.capture.sizes.variant import Explored
 from lowering.capture.tracing.trace import Traced, opened, quietly, trace
+from lowering.errors import Error
 from lowering.importer.captured import Captured
 from lowering.importer.torch_mlir_api import import_graph
 from lowering.importer.variants import to_program
 from lowering.program.data import ProgramData
 from lowering.program.source import Source
+
+_log = logging.getLogger(__name__)
 
 
 def _seeing_into_caches(model: Any) -> contextlib.AbstractContextManager[None]:
@@ -38,7 +45,8 @@ def _capture(source: Source, preserve: Any) -> Explored[Captured]:
 
     def trace_once() -> Traced:
         selections.append(Selection(preserve, paths))
-        with modules.marking_calls(model, selections[-1].modules):
+        sharing = layers_once(model) if source.shares_layers else contextlib.nullcontext()
+        with modules.marking_calls(model, selections[-1].modules), sharing:
             traced = trace(model, args, kwargs, source.dynamic_shapes if wanted is None else None)
         program = traced.program
         check_inference_mode(program.graph_module, program.graph_signature.user_inputs)
@@ -54,7 +62,12 @@ def _capture(source: Source, preserve: Any) -> Explored[Captured]:
 
 def export(source: Source, preserve: Iterable[Any]) -> ProgramData:
     with quietly(), _seeing_into_caches(source.model):
-        return to_program(_capture(source, preserve))
+        if source.shares_layers:
+            try:
+                return to_program(_capture(source, preserve))
+            except (Error, Unrepeatable) as error:
+                _log.info("tracing each layer, as sharing them failed: %s", error)
+        return to_program(_capture(dataclasses.replace(source, shares_layers=False), preserve))
 
 
 def import_torch(source: Source, preserve: Iterable[Any]) -> str:

@@ -5,7 +5,8 @@ It is slow, and a fault ends the process, so it is for tests.
 
 import ctypes
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from types import ModuleType
 from typing import Any
 
 from lowering.calling.frameworks import address
@@ -30,20 +31,25 @@ def mode(target: Target | None = None) -> str | None:
 
 
 def call(
-    function: Callable[[bool], list[Any] | int], unpack: Callable[[Any], Any]
+    function: Callable[[bool], list[Any] | int], framework: ModuleType, updated: Sequence[Any]
 ) -> list[Any] | int:
     """The results or a check's status. `function` is `call_guarded`, but for its last argument.
 
     A buffer can touch a guard page at only one end, so the function runs once for each.
     """
-    runs = [function(guards_end) for guards_end in (True, False)]
-    at_end, at_start = (run if isinstance(run, int) else [*map(unpack, run)] for run in runs)
-    if _contents(at_end) != _contents(at_start):
+    before, contents = [*map(framework.snapshot, updated)], []
+    for guards_end in (True, False):
+        for tensor, old in zip(updated, before, strict=True):
+            framework.copy_into(tensor, old)
+        run = function(guards_end)
+        outcome = run if isinstance(run, int) else [*map(framework.from_capsule, run)]
+        contents.append((_contents(outcome), _contents(list(updated))))
+    if contents[0] != contents[1]:
         raise ToolError(
             "compiled code read or returned memory that it had not written: the outcome of a call "
             "changed with the poison in fresh memory"
         )
-    return at_start
+    return outcome
 
 
 def _contents(outcome: list[Any] | int) -> object:

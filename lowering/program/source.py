@@ -17,6 +17,8 @@ class Source:
     kwargs: Mapping[str, Any] | None = None
     dynamic_shapes: Any = None
     shapes: Mapping[str, Sequence[int]] | None = None  # For StableHLO, in place of an example.
+    # Whether equal layers are traced once. The program's `source_ops` then have only the first's.
+    shares_layers: bool = False
 
     def __post_init__(self) -> None:
         args, kwargs = as_call(self.model, self.args, self.kwargs)

@@ -39,6 +39,7 @@ class FolderFormat:
     manifest: str
     files: tuple[str, ...]  # All the others that it may have.
     marks: tuple[str, ...]  # Without one of these, a file of the same name is the user's own.
+    folders: tuple[str, ...] = ()  # Those of `files` that are folders.
     is_exclusive: bool = False  # Whether it refuses a folder that is not its own to replace.
 
     def is_in(self, folder: Path, *more: str) -> bool:
@@ -125,7 +126,7 @@ class FolderFormat:
         pending, files = self._pending(folder).name, {self.manifest, *self.files}
         is_ours = not names.isdisjoint((pending, *self.marks))
         for name in sorted(names & files):
-            if not is_ours or (folder / name).is_dir():
+            if not is_ours or (folder / name).is_dir() != (name in self.folders):
                 return f"that would replace {name}, which is no {self.noun}'s; name another folder"
         others = sorted(name for name in names - files if not _KEPT_BY_TOOLS.fullmatch(name))
         if self.is_exclusive and others:
@@ -184,9 +185,13 @@ class FolderFormat:
         """The manifest leaves first and comes last, for readers that know of no pending save."""
         new = drafts.contents_of(self._pending(folder))
         for name in (self.manifest, *self.files):
+            if name in self.folders:
+                shutil.rmtree(folder / name, ignore_errors=True)
             (folder / name).unlink(missing_ok=True)
         for name in (*self.files, self.manifest):
-            if (new / name).exists():
+            if (new / name).is_dir():
+                shutil.copytree(new / name, folder / name)
+            elif (new / name).exists():
                 try:
                     os.link(new / name, folder / name)
                 except OSError:

@@ -14,6 +14,12 @@ namespace mlir::lowering {
 constexpr int kAllocateSlot = offsetof(LoweringRuntime, allocate) / 8;
 constexpr int kSiteSlot = offsetof(LoweringRuntime, site) / 8;
 constexpr int kParallelForSlot = offsetof(LoweringRuntime, parallel_for) / 8;
+constexpr int kRememberSlot = offsetof(LoweringHost, remember) / 8;
+
+static bool remembers(Operation &op) {
+  return op.walk([](RememberOp) { return WalkResult::interrupt(); })
+      .wasInterrupted();
+}
 
 void SlotFunction::begin(StringRef name, Type result, ArrayRef<Type> arguments,
                          LLVM::Linkage linkage) {
@@ -69,7 +75,7 @@ public:
           {pointer, i64, i64, pointer}, LLVM::Linkage::Internal);
     loadArguments(function.getArgument(0));
     for (Operation &op : original.getOps())
-      if (op.isBeforeInBlock(loop) && !isa<ParallelOp>(op))
+      if (op.isBeforeInBlock(loop) && !isa<ParallelOp>(op) && !remembers(op))
         b.clone(op, values);
 
     Block &body = loop.getBody().front();
@@ -126,7 +132,21 @@ void EntryFunction::rewriteOp(Operation *op) {
   llvm::TypeSwitch<Operation *>(op)
       .Case<memref::AllocOp, AssertOp, ParallelOp, func::CallOp,
             func::ReturnOp>([&](auto op) { rewrite(op); })
-      .Default([&](Operation *op) { b.clone(*op, values); });
+      .Default([&](Operation *op) {
+        b.clone(*op, values)->walk([&](RememberOp copy) { replace(copy); });
+      });
+}
+
+void EntryFunction::replace(RememberOp op) {
+  OpBuilder::InsertionGuard guard(b);
+  b.setInsertionPoint(op);
+  Type buffer = op.getBuffer().getType();
+  Value address = LLVM::AddOp::create(b, toSlotValue(op.getBuffer()),
+                                      toBytes(op.getOffset(), buffer));
+  Value data = LLVM::IntToPtrOp::create(b, pointer, address);
+  callRuntime(kRememberSlot, LLVM::LLVMVoidType::get(b.getContext()),
+              {data, toBytes(op.getCount(), buffer)});
+  op.erase();
 }
 
 void EntryFunction::reserveCallSlots() {
@@ -146,7 +166,7 @@ Value EntryFunction::integer(Type type, int64_t value) {
 }
 
 Value EntryFunction::toSlotValue(Value old) {
-  Value value = values.lookup(old);
+  Value value = values.lookupOrDefault(old);
   if (isa<MemRefType>(value.getType()))
     value = memref::ExtractAlignedPointerAsIndexOp::create(b, value);
   if (value.getType().isIndex())

@@ -74,6 +74,8 @@ private:
   void rewrite(AssertOp op);
   void rewrite(ParallelOp op);
   void rewrite(func::CallOp op);
+  /// `op` is in the new function already, where it may be inside loops.
+  void replace(RememberOp op);
   void announceSite(int64_t site);
   void rewrite(func::ReturnOp op);
 

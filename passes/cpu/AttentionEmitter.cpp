@@ -3,11 +3,10 @@
 
 #include "cpu/Emitters.h"
 
+#include "cpu/Scores.h"
 #include "cpu/Tile.h"
 #include "emit/LongLoops.h"
-#include "emit/Reducer.h"
-#include "mlir/Dialect/Math/IR/Math.h"
-#include "support/Builders.h"
+#include "support/Attention.h"
 
 namespace mlir::lowering {
 
@@ -18,60 +17,104 @@ public:
   Attention(Code &code, Elements &elements, AttentionOp op,
             TileScheduleAttr schedule)
       : code(code), b(code.b), elements(elements), op(op), tile(code, schedule),
-        lanes(schedule.getLanes()), heads(elements.getShape(op)) {
-    valueWidth = heads.pop_back_val();
-    queries = heads.pop_back_val();
-    keyWidth = elements.getShape(op.getQuery()).back();
-    keys = ArrayRef(elements.getShape(op.getValue())).drop_back().back();
-    keyPanels = code.indices.divideCeil(keys, tile.columns);
-    valuePanels = code.indices.divideCeil(valueWidth, tile.columns);
-    scoreStride = keyPanels * tile.columns;
-  }
+        scores(code, elements, op, schedule), lanes(schedule.getLanes()),
+        group(schedule.getGroup()),
+        keyPanels(code.indices.divideCeil(scores.keys, tile.columns)),
+        valuePanels(code.indices.divideCeil(scores.valueWidth, tile.columns)) {}
 
-  void emit() {
-    Index perRow = scoreStride + tile.columns + keyWidth + 1;
-    code.parallel(join(heads, tile.countBlocks(queries)), perRow * tile.rows,
-                  [&](ArrayRef<Index> task, const Address &scratch) {
-                    head.assign(task.begin(), task.end() - 1);
-                    scores = scratch;
-                    tile.scratch = scores + scoreStride * tile.rows;
-                    scaledQueries = tile.scratch + tile.columns * tile.rows;
-                    factors = scaledQueries + keyWidth * tile.rows;
-                    tile.visitTiles(task.back(), queries,
-                                    [&](const Index &n) { emitTile(n); });
-                  });
+  /// Computes nothing if `runs` is 0 and not 1.
+  void emit(const Index &runs) {
+    Index keyFloats = keyPanels * scores.keyWidth * tile.columns;
+    Index valueFloats = valuePanels * scores.keys * tile.columns;
+    Index packed = group > 0 ? keyFloats + valueFloats + kLineFloats : 0;
+    Index perRow = scores.stride + tile.columns + scores.keyWidth + 1;
+    auto task = [&](ArrayRef<Index> point, const Address &scratch) {
+      head.assign(point.begin(), point.end() - 1);
+      if (group > 0) {
+        openPanels(scratch, keyFloats);
+      } else {
+        Index number = linearize(head, scores.heads);
+        keys = elements.getAddress(op.getKey()) + number * keyFloats;
+        values = elements.getAddress(op.getValue()) + number * valueFloats;
+      }
+      weights = scratch + packed;
+      tile.scratch = weights + scores.stride * tile.rows;
+      queries = tile.scratch + tile.columns * tile.rows;
+      factors = queries + scores.keyWidth * tile.rows;
+      tile.visitTiles(point.back(), scores.queries,
+                      [&](const Index &number) { emitTile(number); });
+    };
+    code.parallel(join(scores.heads, tile.countBlocks(scores.queries) * runs),
+                  packed + perRow * tile.rows, task);
   }
 
 private:
   void emitTile(const Index &number) {
-    pollIfLong(code, keys, /*iterationsPerPoll=*/1);
-    Index seen = countKeysSeen(number * tile.rows + (tile.rows - 1));
-    Index panels = code.indices.divideCeil(seen, tile.columns);
-    visitRows(number, [&](const Index &row, const Index &query) {
-      scaleQuery(row, query);
+    pollIfLong(code, scores.keys, /*iterationsPerPoll=*/1);
+    Span seen = scores.findVisible(
+        llvm::map_to_vector<1>(llvm::seq(tile.rows), [&](int64_t row) {
+          return getQuery(number, row);
+        }));
+    if (group > 0)
+      packUpTo(seen.end);
+    code.loop(Span::whole(tile.rows), [&](const Index &row) {
+      scores.loadQuery(getQuery(number, row), queries + row * scores.keyWidth);
     });
-    computeScores(panels);
-    visitRows(number, [&](const Index &row, const Index &query) {
-      if (op.getMask())
-        addMask(row, query);
-      exponentiate(row, countKeysSeen(query), panels * tile.columns);
+    computeScores(seen);
+    code.loop(Span::whole(tile.rows), [&](const Index &row) {
+      code.store(scores.exponentiate(getQuery(number, row), seen,
+                                     weights + row * scores.stride),
+                 factors + row);
     });
     weighValues(number, seen);
   }
 
-  /// Visits each row of the tile with its query. The last query repeats.
-  void visitRows(const Index &number,
-                 function_ref<void(const Index &, const Index &)> visit) {
-    code.loop(Span::whole(tile.rows), [&](const Index &row) {
-      Index query = code.indices.min(number * tile.rows + row, queries - 1);
-      visit(row, code.indices.pin(query, queries));
-    });
+  /// The last query repeats.
+  Indices getQuery(const Index &number, const Index &row) {
+    Index query =
+        code.indices.min(number * tile.rows + row, scores.queries - 1);
+    return join(head, code.indices.pin(query, scores.queries));
   }
 
-  Index countKeysSeen(const Index &query) {
-    if (!op.getCausal())
-      return keys;
-    return code.indices.pin(code.indices.min(query + 1, keys), keys + 1);
+  /// The scratch begins with the group whose panels it has, and how many keys
+  /// are in them. A thread tends to get a group's tasks one after the other.
+  void openPanels(const Address &scratch, const Index &keyFloats) {
+    packedCount = code.reinterpret(scratch + 1, b.getI32Type());
+    keys = scratch + kLineFloats;
+    values = keys + keyFloats;
+    code.unlessHeld(scratch,
+                    code.indices.divide(linearize(head, scores.heads), group),
+                    [&] { setPackedCount(0); });
+  }
+
+  void setPackedCount(const Index &count) {
+    code.store(
+        arith::IndexCastOp::create(b, b.getI32Type(), code.indices.emit(count)),
+        packedCount);
+  }
+
+  /// What a panel has past the last key or feature is never used.
+  void packUpTo(const Index &end) {
+    Index done = code.indices.getSize(arith::IndexCastOp::create(
+        b, b.getIndexType(), code.load(packedCount)));
+    code.loop({done, end, scores.keys}, [&](const Index &key) {
+      Index panel = code.indices.divide(key, tile.columns);
+      Address column =
+          keys + panel * (scores.keyWidth - 1) * tile.columns + key;
+      code.vectorLoop(Span::whole(scores.keyWidth), lanes, [&](const Index &i) {
+        code.store(elements.get(op.getKey(), join(head, {i, key})),
+                   column + i * tile.columns);
+      });
+      code.loop(Span::whole(valuePanels), [&](const Index &panel) {
+        Span across = code.getChunk(panel, tile.columns, scores.valueWidth);
+        Address row = values + (panel * scores.keys + key) * tile.columns;
+        code.vectorLoop(across, lanes, [&](const Index &i) {
+          code.store(elements.get(op.getValue(), join(head, {key, i})),
+                     row + (i - across.begin));
+        });
+      });
+      setPackedCount(key + 1);
+    });
   }
 
   SmallVector<Address> getRows(const Address &first, const Index &stride) {
@@ -80,102 +123,28 @@ private:
     });
   }
 
-  Address getPanel(Value packed, const Index &panels, const Index &panel,
-                   const Index &depth) {
-    return elements.getAddress(packed) +
-           (linearize(head, heads) * panels + panel) * depth * tile.columns;
-  }
-
-  Value number(double value, int64_t count = 1) {
-    return createFloat(b, withLanes(b.getF32Type(), count), value);
-  }
-
-  /// Queries are fewer than scores, but a large scale could make one overflow.
-  bool scalesQueries() {
-    return std::abs(op.getScale().convertToDouble()) <= 1;
-  }
-
-  Value scale(Value x) {
-    return combine<arith::MulFOp>(b, x,
-                                  number(op.getScale().convertToDouble()));
-  }
-
-  void scaleQuery(const Index &row, const Index &query) {
-    code.vectorLoop(Span::whole(keyWidth), lanes, [&](const Index &i) {
-      Value x = elements.get(op.getQuery(), join(head, {query, i}));
-      code.store(scalesQueries() ? scale(x) : x,
-                 scaledQueries + (row * keyWidth + i));
-    });
-  }
-
-  void computeScores(const Index &panels) {
+  void computeScores(const Span &seen) {
+    Index panels = code.indices.divideCeil(seen.end - seen.begin, tile.columns);
     code.loop(Span::whole(panels), [&](const Index &panel) {
-      Values products = tile.multiply(
-          getRows(scaledQueries, keyWidth),
-          getPanel(op.getKey(), keyPanels, panel, keyWidth), keyWidth);
-      if (!scalesQueries())
-        for (Value &product : products)
-          product = scale(product);
-      tile.spill(products, scores + panel * tile.columns, scoreStride);
+      Index first = seen.begin + panel * tile.columns;
+      Values products =
+          tile.multiply(getRows(queries, scores.keyWidth),
+                        keys + first * scores.keyWidth, scores.keyWidth);
+      for (Value &product : products)
+        product = scores.finishProduct(product);
+      tile.spill(products, weights + panel * tile.columns, scores.stride);
     });
   }
 
-  void addMask(const Index &row, const Index &query) {
-    code.vectorLoop(Span::whole(keys), lanes, [&](const Index &key) {
-      Address score = scores + (row * scoreStride + key);
-      Value bias = elements.get(op.getMask(), join(head, {query, key}));
-      code.store(combine<arith::AddFOp>(b, code.load(score), bias), score);
-    });
-  }
-
-  /// Replaces the first `seen` scores by their powers and the rest, up to
-  /// `padded`, by zero. Dividing by their sum waits until there are fewer.
-  void exponentiate(const Index &row, const Index &seen, const Index &padded) {
-    Address first = scores + row * scoreStride;
-    Index vectors = code.indices.divide(padded, tile.columns);
-    Index lane = code.indices.getLaneNumber(tile.columns);
-    auto reduce = [&](Reducer::Kind kind,
-                      function_ref<Value(const Index &)> replace) {
-      Reducer reducer(code, kind, b.getF32Type(), tile.columns);
-      auto step = [&](const Index &i, ValueRange carried) -> Values {
-        Value replaced = replace(i * tile.columns);
-        code.store(replaced, first + (i * tile.columns + lane));
-        return {reducer.add(carried[0], replaced, tile.columns)};
-      };
-      return reducer.finish(
-          code.loop(Span::whole(vectors), reducer.start(), step)[0]);
-    };
-
-    Value largest = reduce(Reducer::Kind::maximumf, [&](const Index &key) {
-      Value score = code.load(first + (key + lane));
-      if (seen == padded)
-        return score;
-      Value isSeen = vector::CreateMaskOp::create(
-          b, VectorType::get(tile.columns, b.getI1Type()),
-          code.indices.emit(seen - key));
-      return arith::SelectOp::create(b, isSeen, score,
-                                     number(-INFINITY, tile.columns))
-          .getResult();
-    });
-    Value allMasked = arith::CmpFOp::create(b, arith::CmpFPredicate::OEQ,
-                                            largest, number(-INFINITY));
-    largest = arith::SelectOp::create(b, allMasked, number(0), largest);
-    Value sum = reduce(Reducer::Kind::addf, [&](const Index &key) -> Value {
-      return math::ExpOp::create(
-          b,
-          combine<arith::SubFOp>(b, code.load(first + (key + lane)), largest));
-    });
-    Value inverse = arith::DivFOp::create(b, number(1), sum);
-    code.store(arith::SelectOp::create(b, allMasked, number(0), inverse),
-               factors + row);
-  }
-
-  void weighValues(const Index &number, const Index &seen) {
+  void weighValues(const Index &number, const Span &seen) {
+    Index depth = seen.end - seen.begin;
+    if (seen.begin != 0)
+      depth = code.indices.pin(depth, scores.keys + 1);
     code.loop(Span::whole(valuePanels), [&](const Index &panel) {
       Values weighed = tile.multiply(
-          getRows(scores, scoreStride),
-          getPanel(op.getValue(), valuePanels, panel, keys), seen);
-      tile.drain(weighed, number, panel, queries, valueWidth,
+          getRows(weights, scores.stride),
+          values + (panel * scores.keys + seen.begin) * tile.columns, depth);
+      tile.drain(weighed, number, panel, scores.queries, scores.valueWidth,
                  [&](const Index &query, const Index &column, Value sum) {
                    Value factor =
                        code.load(factors + (query - number * tile.rows));
@@ -190,23 +159,27 @@ private:
   Elements &elements;
   AttentionOp op;
   Tile tile;
-  int64_t lanes;
+  Scores scores;
+  int64_t lanes, group;
+  Index keyPanels, valuePanels;
 
-  /// Sizes. `heads` is all the leading dimensions.
-  Indices heads;
-  Index queries, keys, keyWidth, valueWidth, keyPanels, valuePanels,
-      scoreStride;
-
-  /// The current task's head, and the parts of its scratch.
+  /// The current task's head, that head's panels, and the parts of the scratch.
   Indices head;
-  Address scores, scaledQueries, factors;
+  Address keys, values, packedCount, weights, queries, factors;
 };
 
 } // namespace
 
 void emitAttention(Code &code, Elements &elements, AttentionOp op,
                    TileScheduleAttr schedule) {
-  Attention(code, elements, op, schedule).emit();
+  Index isFew = 0;
+  if (schedule.getGroup() > 0)
+    isFew = code.isAtMost(elements.getShape(op).end()[-2],
+                          countFewQueries(schedule.getGroup()));
+  if (isFew != 0)
+    emitFewQueries(code, elements, op, schedule, isFew);
+  if (isFew != 1)
+    Attention(code, elements, op, schedule).emit(1 - isFew);
 }
 
 } // namespace mlir::lowering

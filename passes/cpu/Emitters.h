@@ -39,6 +39,10 @@ void emitWinograd(Code &code, Elements &elements, ConvOp op,
 void emitAttention(Code &code, Elements &elements, AttentionOp op,
                    TileScheduleAttr schedule);
 
+/// Its other way. It computes nothing if `runs` is 0 and not 1.
+void emitFewQueries(Code &code, Elements &elements, AttentionOp op,
+                    TileScheduleAttr schedule, const Index &runs);
+
 } // namespace mlir::lowering
 
 #endif

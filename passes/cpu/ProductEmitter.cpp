@@ -203,15 +203,12 @@ void emitMatmul(Code &code, Elements &elements, MatmulOp op,
   Indices shape = elements.getShape(op);
   Index height =
       product(ArrayRef(shape).drop_front(op.getBatchRank()).drop_back());
-  Index isOneRow = height == 1 ? 1 : 0;
-  if (!height.getConstant())
-    isOneRow = code.indices.getSize(arith::IndexCastUIOp::create(
-        code.b, code.b.getIndexType(), code.isWithin(height, 2)));
+  Index isOneRow = code.isAtMost(height, 1);
   auto derive = [&](int64_t rows, int64_t prefetch, int64_t streams) {
     return TileScheduleAttr::get(
         op.getContext(), rows, schedule.getVectors(), schedule.getLanes(),
         schedule.getUnroll(), schedule.getTilesPerTask(), prefetch,
-        schedule.getOrder(), schedule.getDot(), streams);
+        schedule.getOrder(), schedule.getDot(), streams, /*group=*/0);
   };
   emitMatmulIf(code, elements, op,
                derive(schedule.getDot() == kMatrixDot ? 2 : 1, /*prefetch=*/0,

@@ -84,7 +84,7 @@ RowScheduleAttr::verify(function_ref<InFlightDiagnostic()> emitError,
 LogicalResult TileScheduleAttr::verify(
     function_ref<InFlightDiagnostic()> emitError, int64_t rows, int64_t vectors,
     int64_t lanes, int64_t unroll, int64_t tilesPerTask, int64_t prefetch,
-    DenseI64ArrayAttr order, int64_t dot, int64_t streams) {
+    DenseI64ArrayAttr order, int64_t dot, int64_t streams, int64_t group) {
   Rules rules{emitError};
   rules.range("rows", rows, 1, kMostAccumulators)
       .range("vectors", vectors, 1, kMostAccumulators)
@@ -97,6 +97,7 @@ LogicalResult TileScheduleAttr::verify(
       .require(dot != kMatrixDot || (rows % 2 == 0 && lanes == 4),
                "with dot=8, rows must be even and lanes must be 4")
       .range("streams", streams, 1, kMostUnrolled)
+      .range("group", group, 0, kMostAccumulators)
       .order(order, 3);
   if (rules.hold)
     rules.range("rows times vectors", rows * vectors, 1, kMostAccumulators)

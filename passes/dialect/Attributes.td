@@ -76,6 +76,11 @@ def Lowering_TileScheduleAttr : Lowering_Attr<"TileSchedule", "tiles"> {
     A matmul of one row waits for its weights, which several streams bring
     faster than one. With `streams`, such a call takes a tile of one row that
     reads as many panels at once.
+
+    With a `group`, attention reads its keys and values where they are stored,
+    as a cache needs, and only those from the first visible one to the last. So
+    many neighbouring heads share them. A call with few queries takes no tile,
+    and reads each key once for the group. With many, a task packs for itself.
   }];
   let parameters = (ins
     "int64_t":$rows,
@@ -86,7 +91,8 @@ def Lowering_TileScheduleAttr : Lowering_Attr<"TileSchedule", "tiles"> {
     DefaultValuedParameter<"int64_t", "0">:$prefetch,
     OptionalParameter<"::mlir::DenseI64ArrayAttr">:$order,
     DefaultValuedParameter<"int64_t", "1">:$dot,
-    DefaultValuedParameter<"int64_t", "1">:$streams
+    DefaultValuedParameter<"int64_t", "1">:$streams,
+    DefaultValuedParameter<"int64_t", "0">:$group
   );
   let genVerifyDecl = 1;
   let extraClassDeclaration = [{

@@ -19,6 +19,9 @@ def Lowering_Dialect : Dialect {
     |---|---|---|
     | `lowering.constant` | An argument | It is a weight, whose value is known before the first call. |
     | `lowering.shape` | An argument | Its sizes, in terms of symbols that all arguments share. |
+    | `lowering.updated_by` | An argument | It is state or a written input, and this result is its new value. |
+    | `lowering.in_place` | A scatter's call, and its function | It overwrites such an argument, and has the runtime remember what was there. |
+    | `lowering.passes_on` | A branch's `scf.yield`, or `return` | These operands may be in such an argument, and stay there. |
     | `lowering.label` | `linalg.generic` | What to call a kernel that is built around it. |
     | `lowering.half` | A matmul, convolution or attention | For a GPU, the 16-bit float type of its factors, which may be stored as i16. |
     | `lowering.widens` | `linalg.generic` | It decodes narrow elements, so its readers repeat it and its result is not stored. |
@@ -36,6 +39,9 @@ def Lowering_Dialect : Dialect {
   let discardableAttrs = (ins
     "::mlir::UnitAttr":$constant,
     "::mlir::AffineMapAttr":$shape,
+    "::mlir::IntegerAttr":$updated_by,
+    "::mlir::UnitAttr":$in_place,
+    "::mlir::DenseI64ArrayAttr":$passes_on,
     "::mlir::StringAttr":$label,
     "::mlir::TypeAttr":$half,
     "::mlir::UnitAttr":$widens,

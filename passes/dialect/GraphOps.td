@@ -176,14 +176,24 @@ def Lowering_ConvOp : Lowering_SizedOp<"conv",
 
 def Lowering_AttentionOp : Lowering_SizedOp<"attention",
     (ins Factor:$query, Factor:$key, Factor:$value,
-         Optional<F32RankedTensor>:$mask, F64Attr:$scale, UnitAttr:$causal,
+         Variadic<RankedTensorOf<[F32, I32]>>:$masks, F64Attr:$scale, UnitAttr:$causal,
          UnitAttr:$packed),
-    "$query `,` $key `,` $value (`mask` $mask^)?",
+    "$query `,` $key `,` $value (`mask` $masks^)?",
     [AttrSizedOperandSegments, AllRanksMatch<["query", "result"]>]> {
   let summary = "`softmax(query * key * scale + mask) * value`";
   let description = [{
     `key` is already transposed. `key` and `value` are packed as a matmul's
     `rhs` is. A row in which every key is masked gives zeros.
+
+    The mask may be followed by two tensors `[b.., q]`: where each query's
+    visible keys begin, and where they end. Their sizes may be 1, to broadcast.
+  }];
+  let extraClassDeclaration = [{
+    Value getMask() { return getMasks().empty() ? Value() : getMasks()[0]; }
+
+    ValueRange getVisibleKeys() {
+      return getMasks().drop_front(getMasks().empty() ? 0 : 1);
+    }
   }];
 }
 

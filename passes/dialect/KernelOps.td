@@ -82,6 +82,17 @@ def Lowering_ParallelOp : Lowering_Op<"parallel", [RecursiveMemoryEffects]> {
   let assemblyFormat = "$tasks `scratch` $scratch attr-dict-with-keyword $body";
 }
 
+def Lowering_RememberOp : Lowering_Op<"remember",
+    [MemoryEffects<[MemRead, MemWrite]>]> {
+  let summary = "Has the runtime save elements that are about to be overwritten";
+  let description = [{
+    If the call fails, the runtime puts back the `count` from `offset` on.
+  }];
+  let arguments = (ins AnyMemRef:$buffer, Index:$offset, Index:$count);
+  let assemblyFormat =
+      "$count `of` $buffer `[` $offset `]` attr-dict `:` type($buffer)";
+}
+
 def Lowering_PermuteOp : Lowering_Op<"permute", [Pure,
     AllTypesMatch<["source", "result"]>,
     AllShapesMatch<["source", "positions"]>]> {

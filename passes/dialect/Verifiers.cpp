@@ -268,6 +268,16 @@ LogicalResult AttentionOp::verify() {
   Shape value = shapeOf(getValue());
   if (query.size() < 2 || value.size() < 2)
     return require(*this, false, "matrices");
+  auto isBound = [&](Value keys) {
+    return shapeOf(keys).size() + 1 == query.size() &&
+           getElementTypeOrSelf(keys).isInteger(32);
+  };
+  if (ValueRange bounds = getVisibleKeys();
+      (getMask() && !getElementTypeOrSelf(getMask()).isF32()) ||
+      (!bounds.empty() &&
+       (bounds.size() != 2 || !llvm::all_of(bounds, isBound))))
+    return require(*this, false,
+                   "a mask of f32, alone or with two bounds of i32");
   Shape batch = query.drop_back(2);
   SmallVector<int64_t> scores(query);
   scores.back() = value.drop_back().back();

@@ -168,6 +168,13 @@ Address Code::reinterpret(const Address &place, Type element) {
           (getElementBytes(place.buffer.getType()) / getElementBytes(type))};
 }
 
+Index Code::isAtMost(const Index &size, int64_t most) {
+  if (std::optional<int64_t> known = size.getConstant())
+    return *known <= most ? 1 : 0;
+  return indices.getSize(arith::IndexCastUIOp::create(
+      b, b.getIndexType(), isWithin(size, most + 1)));
+}
+
 void Code::unlessHeld(const Address &tag, const Index &number,
                       function_ref<void()> fill) {
   Value wanted =

@@ -69,6 +69,9 @@ public:
   /// Whether `0 <= index < limit`, and `also` if that is given.
   Value isWithin(const Index &index, const Index &limit, Value also = {});
 
+  /// 1 or 0, by which a kernel with two ways multiplies their numbers of tasks.
+  Index isAtMost(const Index &size, int64_t most);
+
   /// The same memory as `element`s, which are no wider than its own.
   Address reinterpret(const Address &place, Type element);
 

@@ -31,6 +31,9 @@ public:
   /// What `function`, a region of scalar ops, yields for `operands`.
   Value apply(Region &function, ValueRange operands);
 
+  /// Of the element at `index` of one of the kernel's results.
+  Address getResultAddress(Value returned, ArrayRef<Index> index);
+
   /// What is stored now at `index` of the result of a root with no epilogue.
   Value loadStored(Operation *root, ArrayRef<Index> index);
 
@@ -92,7 +95,6 @@ private:
   bool needsReducer(linalg::GenericOp op, int64_t lanes);
 
   Value load(const Address &from, Type element);
-  Address getResultAddress(Value returned, ArrayRef<Index> index);
   Indices getIndices(ValueRange scalars);
   Value evaluate(Value scalar, Point &point);
   Index evaluateIndex(Value scalar, Point &point);

@@ -202,7 +202,7 @@ static Value expandAttention(ImplicitLocOpBuilder &b, Composite attention) {
   auto scale = attention.get<FloatAttr>("scale");
   RankedTensorType type = getTensorType(sizes, b.getF32Type());
   return AttentionOp::create(
-      b, type, query, key, value, mask,
+      b, type, query, key, value, mask ? ValueRange(mask) : ValueRange(),
       APFloat(scale ? scale.getValueAsDouble() : 1 / std::sqrt(width)),
       attention.flag("is_causal"), /*packed=*/false,
       getDynamicSizes(b, type, sizes));

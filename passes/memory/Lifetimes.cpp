@@ -1,7 +1,9 @@
 #include "memory/Lifetimes.h"
 
+#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "support/ControlFlow.h"
+#include "support/InPlace.h"
 #include "support/Sizes.h"
 
 namespace mlir::lowering {
@@ -27,8 +29,13 @@ Lifetimes::Lifetimes(Block &body) {
         recordUse(getUnderlying(tensor), op);
   }
 
-  for (CallOp call : getGraphOps<CallOp>(body)) {
-    if (!call.getInit() || !canOverwriteInit(call))
+  for (Operation *op : getGraphOps(body)) {
+    if (isa<scf::YieldOp>(op))
+      for (int64_t i : getPassedOn(op))
+        owners[op->getParentOp()->getResult(i)] = getOwner(op->getOperand(i));
+    auto call = dyn_cast<CallOp>(op);
+    if (!call || !call.getInit() ||
+        !(isInPlace(call) || canOverwriteInit(call)))
       continue;
     Value result = call.getResult(0), owner = getOwner(call.getInit());
     owners[result] = owner;

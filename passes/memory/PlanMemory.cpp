@@ -8,6 +8,7 @@
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/IRMapping.h"
 #include "support/ControlFlow.h"
+#include "support/InPlace.h"
 #include "llvm/ADT/MapVector.h"
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -159,13 +160,15 @@ private:
   }
 
   /// What a function or a branch gives. Whoever gets a buffer owns it, so none
-  /// is borrowed or given twice.
+  /// is given twice, nor borrowed unless it is marked to be passed on.
   SmallVector<Value> handOut(Operation *terminator) {
     SmallVector<Value> results;
     DenseSet<Value> given;
     for (Value value : terminator->getOperands()) {
+      bool isPassedOn =
+          llvm::is_contained(getPassedOn(terminator), int64_t(results.size()));
       results.push_back(lookup(value));
-      if (!isTensor(value))
+      if (!isTensor(value) || isPassedOn)
         continue;
       Value owner = lifetimes.getOwner(value);
       Operation *maker = owner.getDefiningOp();

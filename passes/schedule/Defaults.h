@@ -16,7 +16,8 @@ inline int64_t getFloatLanes(TargetAttr target) {
   return target.getVectorBits() / 32;
 }
 
-TileScheduleAttr selectTiles(Operation *root, TargetAttr target);
+TileScheduleAttr selectTiles(Operation *root, Constants &constants,
+                             TargetAttr target);
 
 WinogradScheduleAttr selectWinograd(ConvOp op, TargetAttr target);
 

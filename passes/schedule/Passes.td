@@ -44,6 +44,14 @@ def PackPanels : SchedulePass<"pack-panels"> {
   }];
 }
 
+def BoundKeys : SchedulePass<"bound-keys"> {
+  let summary = "Find the first and the last key that a mask lets each query see";
+  let description = [{
+    Attention whose schedule has a `group` gets these from two new kernels, and
+    reads no key outside them. Layers with one mask share those kernels' results.
+  }];
+}
+
 def OutlineKernels : SchedulePass<"outline-kernels"> {
   let summary = "Turn kernels into calls of functions, shared where equal";
   let description = [{
@@ -57,6 +65,17 @@ def HoistConstants : SchedulePass<"hoist-constants"> {
   let description = [{
     `prepare` takes the weights and returns the constants that `main` needs.
     `main` then takes those in place of the weights. An 8-bit weight stays 8-bit.
+  }];
+}
+
+def ReuseArguments : SchedulePass<"reuse-arguments"> {
+  let summary = "Let scatters overwrite state and written inputs";
+  let description = [{
+    A scatter into an argument with `lowering.updated_by` needs no copy of it,
+    if nothing reads the old value afterwards. That holds inside branches too,
+    but not inside loops. The scatter first has the runtime remember what it
+    overwrites, so that a call that fails changes nothing. On a GPU, whose checks
+    come late, the pass does nothing.
   }];
 }
 

@@ -57,7 +57,7 @@ static Attribute selectDefault(Operation *root, StringRef algorithm,
   if (algorithm == SquareScheduleAttr::getMnemonic())
     return selectSquares(root);
   if (algorithm == TileScheduleAttr::getMnemonic())
-    return selectTiles(root, target);
+    return selectTiles(root, constants, target);
   if (algorithm == WinogradScheduleAttr::getMnemonic())
     return selectWinograd(cast<ConvOp>(root), target);
   if (algorithm == RowScheduleAttr::getMnemonic())

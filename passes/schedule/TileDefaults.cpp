@@ -3,6 +3,8 @@
 
 #include "schedule/Defaults.h"
 
+#include "mlir/Dialect/Utils/StaticValueUtils.h"
+#include "support/Attention.h"
 #include "support/Kernels.h"
 #include "support/Packing.h"
 #include "support/Sizes.h"
@@ -126,7 +128,8 @@ static TileShape selectShape(ArrayRef<Product> products, TargetAttr target) {
     widths.push_back(widths.front() / 2);
   const Packing &packing = products.front().packing;
   // One row gets its other vectors from other streams.
-  int64_t mostVectors = packing.rhs && products.front().rows == 1 ? 2 : 4;
+  int64_t mostVectors =
+      products.size() == 1 && products.front().rows == 1 ? 2 : 4;
   int64_t rowUnit = packing.dot == kMatrixDot ? 2 : 1;
   TileShape best = {rowUnit, 1, widths.front()};
   double least = INFINITY;
@@ -153,7 +156,7 @@ static TileShape selectShape(ArrayRef<Product> products, TargetAttr target) {
 
 static TileScheduleAttr getSchedule(const TileShape &tile, int64_t tilesPerTask,
                                     bool prefetches, const Packing &packing,
-                                    int64_t streams = 1) {
+                                    int64_t streams = 1, int64_t group = 0) {
   int64_t prefetch =
       prefetches
           ? llvm::divideCeilSigned(tile.vectors * tile.lanes, tilesPerTask)
@@ -161,7 +164,7 @@ static TileScheduleAttr getSchedule(const TileShape &tile, int64_t tilesPerTask,
   return TileScheduleAttr::get(packing.target.getContext(), tile.rows,
                                tile.vectors, tile.lanes, /*unroll=*/4,
                                tilesPerTask, prefetch,
-                               /*order=*/{}, packing.dot, streams);
+                               /*order=*/{}, packing.dot, streams, group);
 }
 
 /// How many elements a row reads that the row before it did not. The windows of
@@ -176,17 +179,16 @@ static int64_t countInputsPerRow(Operation *root, const Product &product) {
                              product.depth);
 }
 
-/// Several for a matmul of narrow weights that may have one row.
+/// Several for a matmul that may have one row.
 static int64_t countStreams(Operation *root, const Product &product,
                             const TileShape &tile, TargetAttr target) {
   constexpr int64_t kMostStreams = 4;
   auto matmul = dyn_cast<MatmulOp>(root);
-  if (!matmul || !product.packing.rhs ||
-      llvm::any_of(matmul.getType()
-                       .getShape()
-                       .drop_front(matmul.getBatchRank())
-                       .drop_back(),
-                   [](int64_t size) { return size > 1; }))
+  if (!matmul || llvm::any_of(matmul.getType()
+                                  .getShape()
+                                  .drop_front(matmul.getBatchRank())
+                                  .drop_back(),
+                              [](int64_t size) { return size > 1; }))
     return 1;
   int64_t sums = tile.vectors * (product.packing.dot == kMatrixDot ? 2 : 1);
   return std::clamp<int64_t>(
@@ -194,7 +196,25 @@ static int64_t countStreams(Operation *root, const Product &product,
       kMostStreams);
 }
 
-TileScheduleAttr selectTiles(Operation *root, TargetAttr target) {
+/// Not 0 where packing the keys ahead might cost as much as using them: with
+/// few queries, or with keys that a mask may mostly hide, as in a cache.
+static int64_t selectGroup(Operation *root, Constants &constants) {
+  constexpr int64_t kLargestGroup = 8;
+  auto op = dyn_cast<AttentionOp>(root);
+  if (!op || constants.contains(op.getKey()))
+    return 0;
+  int64_t group = kLargestGroup, sharing = countSharingHeads(op);
+  while (sharing % group != 0)
+    --group;
+  Size queries = getStatedShape(op.getQuery()).end()[-2];
+  std::optional<int64_t> count = getConstantIntValue(queries);
+  bool hasOwnKeys = queries == getStatedShape(op.getKey()).back();
+  bool mayBeFew = !count || *count <= countFewQueries(group);
+  return !hasOwnKeys && (mayBeFew || op.getMask()) ? group : 0;
+}
+
+TileScheduleAttr selectTiles(Operation *root, Constants &constants,
+                             TargetAttr target) {
   Product product = describeProduct(root, target);
   SmallVector<Product> products = {product};
   // Attention's tile also multiplies the scores by the values.
@@ -220,10 +240,11 @@ TileScheduleAttr selectTiles(Operation *root, TargetAttr target) {
       std::max(llvm::divideCeilSigned(tiles, blocks), leastTiles), tiles);
 
   // Weights that do not stay in the cache arrive while the task before runs.
-  return getSchedule(
-      tile, tilesPerTask,
-      panels > 1 && product.countWeightBytes() > target.getCacheBytes() / 2,
-      product.packing, countStreams(root, product, tile, target));
+  return getSchedule(tile, tilesPerTask,
+                     panels > 1 && product.countWeightBytes() >
+                                       target.getCacheBytes() / 2,
+                     product.packing, countStreams(root, product, tile, target),
+                     selectGroup(root, constants));
 }
 
 /// Adds the wait for weights that come from memory, which mostly overlaps.

@@ -1,5 +1,6 @@
 #include "support/Schedules.h"
 
+#include "support/Attention.h"
 #include "support/Declines.h"
 #include "support/GpuSchedules.h"
 #include "support/Kernels.h"
@@ -96,7 +97,7 @@ int64_t getPanelColumns(Attribute schedule) {
   if (auto blocks = dyn_cast_if_present<BlockScheduleAttr>(schedule))
     return blocks.getPacked() ? blocks.getColumns() : 0;
   TileScheduleAttr tiles = getTiles(schedule);
-  return tiles ? tiles.getColumns() : 0;
+  return tiles && tiles.getGroup() == 0 ? tiles.getColumns() : 0;
 }
 
 DictionaryAttr describeSchedule(Attribute schedule) {
@@ -164,6 +165,7 @@ DictionaryAttr describeSchedule(Attribute schedule) {
     addOrder(tiles.getOrder(), 3);
     add("dot", tiles.getDot());
     add("streams", tiles.getStreams());
+    add("group", tiles.getGroup());
   }
   fields.set(kAlgorithmField, b.getStringAttr(algorithm));
   return fields.getDictionary(b.getContext());
@@ -232,7 +234,7 @@ Attribute changeSchedule(Attribute schedule, DictionaryAttr changes,
   auto tiles = TileScheduleAttr::getChecked(
       emitError, context, get("rows"), get("vectors"), get("lanes"),
       get("unroll"), get("tiles_per_task"), get("prefetch"), getOrder(3),
-      get("dot"), get("streams"));
+      get("dot"), get("streams"), get("group"));
   if (!tiles || isa<TileScheduleAttr>(schedule))
     return tiles;
   return WinogradScheduleAttr::getChecked(emitError, context, get("patch"),
@@ -283,6 +285,15 @@ std::string findMisfit(Operation *root, Attribute schedule, TargetAttr target) {
     return "attention has one order: its tasks take all panels";
   if (tiles.getStreams() > 1 && !isa<MatmulOp>(root))
     return "only a matmul has several streams";
+  if (int64_t group = tiles.getGroup(); group > 0) {
+    auto attention = dyn_cast<AttentionOp>(root);
+    if (!attention)
+      return "only attention has a group";
+    if (int64_t sharing = countSharingHeads(attention); sharing % group != 0)
+      return llvm::formatv("group must divide {0}, as that many heads share "
+                           "their keys and values",
+                           sharing);
+  }
   SmallVector<int64_t> dots = getLegalDots(root);
   if (isa<WinogradScheduleAttr>(schedule))
     dots.truncate(1);

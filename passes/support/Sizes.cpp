@@ -19,6 +19,11 @@ std::optional<ValueRange> getStatedSizes(Value tensor) {
   return std::nullopt;
 }
 
+Sizes getStatedShape(Value tensor) {
+  return getMixedValues(typeOf(tensor).getShape(), *getStatedSizes(tensor),
+                        tensor.getContext());
+}
+
 Sizes getSizes(ImplicitLocOpBuilder &b, Value tensor) {
   if (std::optional<ValueRange> stated = getStatedSizes(tensor))
     return getMixedValues(typeOf(tensor).getShape(), *stated, b);

@@ -24,6 +24,9 @@ inline bool isTensor(Value value) {
 /// `resolve-sizes`, only the sources of `bind_sizes` lack them.
 std::optional<ValueRange> getStatedSizes(Value tensor);
 
+/// All the sizes of a tensor that states its dynamic ones.
+Sizes getStatedShape(Value tensor);
+
 /// The sizes of `tensor`. Creates `tensor.dim` for those that are not stated.
 Sizes getSizes(ImplicitLocOpBuilder &b, Value tensor);
 

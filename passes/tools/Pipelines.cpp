@@ -86,11 +86,13 @@ static void buildSchedulePipeline(OpPassManager &module,
   module.addPass(createSelectSchedules({flags.overrides}));
   // Packing follows from a schedule, and adds kernels that need their own.
   module.addPass(createPackPanels());
+  module.addPass(createBoundKeys());
   module.addPass(createSelectSchedules({flags.overrides}));
   module.addPass(createOutlineKernels());
   // A weight that two kernels pack alike is then packed once.
   module.addPass(createCSEPass());
   module.addPass(createHoistConstants());
+  module.addPass(createReuseArguments());
   module.addPass(createPredictCapacities());
 }
 

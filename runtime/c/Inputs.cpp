@@ -1,5 +1,6 @@
 #include "Inputs.h"
 
+#include <algorithm>
 #include <cmath>
 #include <cstdlib>
 #include <stdexcept>
@@ -114,4 +115,25 @@ void lowering::checkInputs(const LoweringDescription &model,
   for (const auto *one = model.conditions; one->postfix; ++one)
     if (!holds(one->postfix, inputs))
       throw std::runtime_error(one->message);
+}
+
+int64_t lowering::countBytes(const LoweringTensor &tensor) {
+  static constexpr int64_t kBytes[] = {0, 1, 1, 2, 4, 8, 1,
+                                       2, 4, 8, 2, 2, 4, 8};
+  static_assert(std::size(kBytes) == LOWERING_F64 + 1);
+  return lowering_count(&tensor) * kBytes[tensor.type];
+}
+
+void lowering::checkApart(const LoweringDescription &model,
+                          const LoweringTensor *inputs) {
+  auto getStart = [&](int64_t i) { return uintptr_t(inputs[i].data); };
+  auto getEnd = [&](int64_t i) { return getStart(i) + countBytes(inputs[i]); };
+  for (int64_t i = 0; i < model.written_count; ++i)
+    for (int64_t a = model.written[i], b = 0; b < model.input_count; ++b)
+      if (a != b &&
+          std::max(getStart(a), getStart(b)) < std::min(getEnd(a), getEnd(b)))
+        throw std::runtime_error(
+            "inputs '" + std::string(model.inputs[a].name) + "' and '" +
+            model.inputs[b].name +
+            "' share memory, and the model writes to the first; pass a copy");
 }

@@ -9,6 +9,11 @@ namespace lowering {
 void checkInputs(const LoweringDescription &model, const LoweringTensor *inputs,
                  int64_t count);
 
+/// The same, unless each written input has its memory to itself.
+void checkApart(const LoweringDescription &model, const LoweringTensor *inputs);
+
+int64_t countBytes(const LoweringTensor &tensor);
+
 } // namespace lowering
 
 #endif

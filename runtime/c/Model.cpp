@@ -31,17 +31,22 @@ struct LoweringModel {
         state(files.read(description.state, description.state_count)),
         initialState(
             files.read(description.initial_state, description.state_count)) {
+    // The library of version 1 leaves its arguments alone.
+    if (description.version > 1)
+      written.assign(description.written,
+                     description.written + description.written_count);
     if (!description.is_prepared)
       prepare();
   }
 
-  std::unique_ptr<Results> run(const LoweringTensor *inputs) {
+  /// Gives the outputs. The inputs that the model writes to are updated.
+  std::unique_ptr<Results> runInPlace(const LoweringTensor *inputs) {
     std::unique_lock<std::mutex> turn(stateLock, std::defer_lock);
     if (description.state_count > 0)
       turn.lock();
     std::vector<LoweringSlot> arguments;
     appendSlots(constants, arguments);
-    appendSlots(state.empty() ? initialState : state, arguments);
+    appendSlots(state, arguments);
     for (int64_t i = 0; i < description.input_count; ++i) {
       arguments.push_back({inputs[i].data});
       for (int64_t dim = 0; dim < inputs[i].rank; ++dim)
@@ -53,18 +58,53 @@ struct LoweringModel {
       mostSlots += 1 + description.results[i].rank;
     std::vector<LoweringSlot> slots(mostSlots);
     Call call(threads, Demand::Repeated);
-    checkStatus(main(&call, arguments.data(), slots.data()), call);
+    checkStatus(main(&call.runtime, arguments.data(), slots.data()), call);
 
     const LoweringSlot *slot = slots.data();
     std::unique_ptr<Results> results = collect(call, slot);
-    if (description.state_count > 0)
-      setState(take(call, slot, description.state_count));
+    results->count -= int64_t(written.size());
+    std::vector<Journal::Copy> updates;
+    const LoweringTensor *value = results->tensors + results->count;
+    for (int64_t input : written)
+      updates.push_back(
+          copyOf(value++->data, inputs[input].data, countBytes(inputs[input])));
+    for (int64_t i = 0; i < description.state_count; ++i)
+      updates.push_back(
+          copyOf(slot++->data, state[i].data(), description.state[i].bytes));
+    call.journal.commit(updates);
+    return results;
+  }
+
+  /// Lets the model write to copies, which then are results.
+  std::unique_ptr<Results> run(const LoweringTensor *given) {
+    std::vector<LoweringTensor> inputs(given, given + description.input_count);
+    std::vector<Block> copies;
+    for (int64_t input : written) {
+      int64_t bytes = countBytes(given[input]);
+      void *copy =
+          copies.emplace_back(Block::allocate(bytes, Demand::Repeated)).data();
+      if (!copy)
+        throw std::bad_alloc();
+      std::copy_n(static_cast<const char *>(given[input].data), bytes,
+                  static_cast<char *>(copy));
+      inputs[input].data = copy;
+    }
+    std::unique_ptr<Results> results = runInPlace(inputs.data());
+    for (Block &copy : copies) {
+      results->described[results->count].data = copy.data();
+      results->blocks[results->count++] = std::move(copy);
+    }
     return results;
   }
 
   void reset() {
     std::lock_guard<std::mutex> turn(stateLock);
-    setState({});
+    std::vector<Journal::Copy> updates;
+    updates.reserve(state.size());
+    for (size_t i = 0; i < state.size(); ++i)
+      updates.push_back(copyOf(initialState[i].data(), state[i].data(),
+                               description.state[i].bytes));
+    Journal().commit(updates);
   }
 
   const LoweringDescription &description;
@@ -84,9 +124,8 @@ private:
     return blocks;
   }
 
-  void setState(std::vector<Block> next) {
-    auto delay = StateLock::delayForks();
-    state.swap(next);
+  static Journal::Copy copyOf(void *from, void *to, int64_t bytes) {
+    return {static_cast<char *>(from), static_cast<char *>(to), size_t(bytes)};
   }
 
   void prepare() {
@@ -94,7 +133,7 @@ private:
     appendSlots(constants, weights);
     Call call(threads, Demand::Once);
     LoweringFunction entry = library.function("lowering_prepare");
-    checkStatus(entry(&call, weights.data(), slots.data()), call);
+    checkStatus(entry(&call.runtime, weights.data(), slots.data()), call);
     constants = take(call, slots.data(), description.constant_count);
   }
 
@@ -127,8 +166,8 @@ private:
   int threads;
   CopiedLibrary library;
   LoweringFunction main;
-  /// `state` is empty while it has its initial values.
   std::vector<Block> constants, state, initialState;
+  std::vector<int64_t> written;
   StateLock stateLock;
 };
 
@@ -137,7 +176,7 @@ static thread_local std::string lastError;
 LoweringModel *lowering_open(const LoweringDescription *description,
                              const char *folder, int threads) {
   try {
-    if (description->version != LOWERING_DESCRIPTION_VERSION)
+    if (description->version > LOWERING_DESCRIPTION_VERSION)
       throw std::runtime_error("its model.h is newer than this runtime");
     checkMachine(*description);
     threads = std::min(threads > 0 ? threads : usableCpuCount(), kMaxThreads);
@@ -160,6 +199,22 @@ LoweringResults *lowering_run(LoweringModel *model,
   try {
     checkInputs(model->description, inputs, count);
     return model->run(inputs).release();
+  } catch (const std::exception &error) {
+    lastError = error.what();
+    return nullptr;
+  }
+}
+
+LoweringResults *lowering_run_in_place(LoweringModel *model,
+                                       const LoweringTensor *inputs,
+                                       int64_t count) {
+  try {
+    if (model->description.version == 1)
+      throw std::runtime_error("its model.h does not say which inputs are "
+                               "written; load the artifact and save it again");
+    checkInputs(model->description, inputs, count);
+    checkApart(model->description, inputs);
+    return model->runInPlace(inputs).release();
   } catch (const std::exception &error) {
     lastError = error.what();
     return nullptr;

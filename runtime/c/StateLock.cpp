@@ -23,15 +23,11 @@ static void freeLocksInChild() {
 StateLock::StateLock() {
   [[maybe_unused]] static int registered = pthread_atfork(
       [] { forkMutex.lock(); }, [] { forkMutex.unlock(); }, freeLocksInChild);
-  auto delay = delayForks();
+  std::lock_guard lock(forkMutex);
   getLiveLocks().insert(this);
 }
 
 StateLock::~StateLock() {
-  auto delay = delayForks();
+  std::lock_guard lock(forkMutex);
   getLiveLocks().erase(this);
-}
-
-std::unique_lock<std::mutex> StateLock::delayForks() {
-  return std::unique_lock(forkMutex);
 }

@@ -13,10 +13,6 @@ public:
   ~StateLock();
   StateLock(const StateLock &) = delete;
   StateLock &operator=(const StateLock &) = delete;
-
-  /// Hold this, and take no other lock, while the state is exchanged. A child
-  /// then sees the old state or the new one.
-  static std::unique_lock<std::mutex> delayForks();
 };
 
 } // namespace lowering

@@ -39,10 +39,16 @@ static PyObject *openLibrary(PyObject *arguments) {
 static PyObject *bindFunction(PyObject *arguments) {
   auto function = std::make_unique<Function>();
   PyObject *library = nullptr, *leadingSlots = nullptr, *results = nullptr;
+  PyObject *updatedSlots = nullptr;
   const char *name = nullptr;
   int repeated = 0;
-  checked(PyArg_ParseTuple(arguments, "OsOOip", &library, &name, &leadingSlots,
-                           &results, &function->threads, &repeated));
+  checked(PyArg_ParseTuple(arguments, "OsOOip|O", &library, &name,
+                           &leadingSlots, &results, &function->threads,
+                           &repeated, &updatedSlots));
+  if (updatedSlots)
+    forEachItem(updatedSlots, [&](PyObject *slot) {
+      function->updatedSlots.push_back(toInteger(slot));
+    });
   function->entry =
       fromCapsule<Library>(library, kLibraryCapsule).function(name);
   function->library.reset(Py_NewRef(library));
@@ -56,31 +62,52 @@ static PyObject *bindFunction(PyObject *arguments) {
   return toCapsule(std::move(function), kFunctionCapsule);
 }
 
+/// The results that update no argument. The others go into `arguments`.
 static PyObject *collectResults(const Function &function, Call &call,
-                                const LoweringSlot *slot) {
+                                const LoweringSlot *slot,
+                                const std::vector<LoweringSlot> &arguments) {
   Reference list(checked(PyList_New(0)));
-  for (const ResultType &type : function.results) {
-    Block block = call.takeResult((slot++)->data);
-    if (!block.data())
-      throw std::runtime_error("a result is not a block of its own");
+  std::vector<Journal::Copy> updates;
+  size_t outputs = function.results.size() - function.updatedSlots.size();
+  for (size_t i = 0; i < function.results.size(); ++i) {
+    const ResultType &type = function.results[i];
+    void *data = (slot++)->data;
     std::vector<int64_t> shape = type.shape;
-    for (int64_t &size : shape)
+    size_t bytes = type.element.bits / 8;
+    for (int64_t &size : shape) {
       if (size == kDynamicSize)
         size = (slot++)->size;
+      bytes *= size;
+    }
+    if (i >= outputs) {
+      void *place = arguments[function.updatedSlots[i - outputs]].data;
+      updates.push_back(
+          {static_cast<char *>(data), static_cast<char *>(place), bytes});
+      continue;
+    }
+    Block block = call.takeResult(data);
+    if (!block.data())
+      throw std::runtime_error("a result is not a block of its own");
     Reference capsule(
         checked(toDLPack(std::move(block), type.element, std::move(shape))));
     checked(PyList_Append(list.get(), capsule.get()) == 0);
   }
+  // A signal since the last poll would else fail a call that has had effect.
+  if (!updates.empty())
+    checked(PyErr_CheckSignals() == 0);
+  call.journal.commit(updates);
   return list.release();
 }
 
+/// The library gets `slots`, which may point to copies of the `arguments`.
 static PyObject *run(const Function &function, Call &call,
+                     const std::vector<LoweringSlot> &arguments,
                      const std::vector<LoweringSlot> &slots,
                      simulator::SimulatedDevice *device = nullptr) {
   std::vector<LoweringSlot> results(function.resultSlotCount);
   PyThreadState *state = PyEval_SaveThread();
   call.interruption.isWanted = [state] { return runSignalHandlers(state); };
-  int32_t status = function.entry(device ? &device->runtime : &call,
+  int32_t status = function.entry(device ? &device->runtime : &call.runtime,
                                   slots.data(), results.data());
   PyEval_RestoreThread(state);
 
@@ -92,7 +119,7 @@ static PyObject *run(const Function &function, Call &call,
                         call.describeShortage().c_str());
   if (status != LOWERING_OK)
     return PyLong_FromLong(status);
-  return collectResults(function, call, results.data());
+  return collectResults(function, call, results.data(), arguments);
 }
 
 static PyObject *callFunction(PyObject *arguments) {
@@ -100,7 +127,8 @@ static PyObject *callFunction(PyObject *arguments) {
   checked(PyArg_ParseTuple(arguments, "OO", &capsule, &trailingSlots));
   const auto &function = fromCapsule<Function>(capsule, kFunctionCapsule);
   Call call(function.threads, function.demand);
-  return run(function, call, joinSlots(function, trailingSlots));
+  std::vector<LoweringSlot> slots = joinSlots(function, trailingSlots);
+  return run(function, call, slots, slots);
 }
 
 static PyObject *callProfiled(PyObject *arguments) {
@@ -110,8 +138,8 @@ static PyObject *callProfiled(PyObject *arguments) {
       PyArg_ParseTuple(arguments, "OOi", &capsule, &trailingSlots, &slotCount));
   const auto &function = fromCapsule<Function>(capsule, kFunctionCapsule);
   ProfiledCall call(function.threads, function.demand, slotCount);
-  Reference outcome(
-      checked(run(function, call, joinSlots(function, trailingSlots))));
+  std::vector<LoweringSlot> slots = joinSlots(function, trailingSlots);
+  Reference outcome(checked(run(function, call, slots, slots)));
   const std::vector<int64_t> &records = call.getRecords();
   return Py_BuildValue("ON", outcome.get(),
                        checked(PyBytes_FromStringAndSize(
@@ -136,9 +164,12 @@ static PyObject *callGuarded(PyObject *arguments) {
                         [&](LoweringSlot one) { return one.size == address; });
     if (slot == slots.end())
       throw std::runtime_error("a buffer is not among the call's slots");
-    slot->data = call.copyArgument(slot->data, bytes);
+    const std::vector<int64_t> &updated = function.updatedSlots;
+    slot->data = call.copyArgument(
+        slot->data, bytes,
+        std::count(updated.begin(), updated.end(), slot - slots.begin()) > 0);
   });
-  return run(function, call, slots);
+  return run(function, call, joinSlots(function, trailingSlots), slots);
 }
 
 static PyObject *callSimulated(PyObject *arguments) {
@@ -153,7 +184,22 @@ static PyObject *callSimulated(PyObject *arguments) {
     checked(PyArg_ParseTuple(buffer, "LL", &address, &bytes));
     device.addArgument(reinterpret_cast<void *>(address), bytes);
   });
-  return run(function, call, joinSlots(function, trailingSlots), &device);
+  std::vector<LoweringSlot> slots = joinSlots(function, trailingSlots);
+  return run(function, call, slots, slots, &device);
+}
+
+static PyObject *readCommitted(PyObject *arguments) {
+  PyObject *list = nullptr;
+  checked(PyArg_ParseTuple(arguments, "O", &list));
+  std::vector<Journal::Copy> copies;
+  forEachItem(list, [&](PyObject *copy) {
+    long long from = 0, to = 0, bytes = 0;
+    checked(PyArg_ParseTuple(copy, "LLL", &from, &to, &bytes));
+    copies.push_back({reinterpret_cast<char *>(from),
+                      reinterpret_cast<char *>(to), size_t(bytes)});
+  });
+  Journal::readCommitted(copies);
+  return Py_NewRef(Py_None);
 }
 
 static PyObject *countUsableCpus(PyObject *arguments) {
@@ -203,6 +249,7 @@ static PyMethodDef methods[] = {
     {"call_profiled", catching<callProfiled>, METH_VARARGS, nullptr},
     {"call_guarded", catching<callGuarded>, METH_VARARGS, nullptr},
     {"call_simulated", catching<callSimulated>, METH_VARARGS, nullptr},
+    {"read_committed", catching<readCommitted>, METH_VARARGS, nullptr},
     {"open_gpu", catching<openGpu>, METH_VARARGS, nullptr},
     {"new_modules", catching<newModules>, METH_VARARGS, nullptr},
     {"new_queue", catching<newQueue>, METH_VARARGS, nullptr},

@@ -33,6 +33,8 @@ struct Function {
   LoweringFunction entry = nullptr;
   std::vector<LoweringSlot> leadingSlots;
   std::vector<ResultType> results;
+  /// For each of the last results, the slot of the argument that it updates.
+  std::vector<int64_t> updatedSlots;
   size_t resultSlotCount = 0;
   int threads = 1;
   Demand demand = Demand::Once;

@@ -30,7 +30,7 @@ int32_t SimulatedDevice::finish(int32_t status) const {
 }
 
 void *SimulatedDevice::onAllocate(int64_t bytes) {
-  void *data = call.allocate(&call, bytes);
+  void *data = call.runtime.allocate(&call.runtime, bytes);
   if (data) {
     std::memset(data, kPoison, bytes);
     regions.push_back({reinterpret_cast<uintptr_t>(data), bytes, true});
@@ -87,7 +87,7 @@ const void *SimulatedDevice::onLiteral(const void *data, int64_t bytes) {
   const void *&known = literals[{data, bytes}];
   if (known)
     return known;
-  if (void *copy = call.allocate(&call, bytes)) {
+  if (void *copy = call.runtime.allocate(&call.runtime, bytes)) {
     known = std::memcpy(copy, data, bytes);
     addArgument(known, bytes);
   }

@@ -18,6 +18,7 @@ from lowering.errors import cannot_compile
 from lowering.program.data import ProgramData
 from lowering.program.source_ops import CUSTOM_CALL
 from lowering.stablehlo import blocks
+from lowering.stablehlo.attributes import integer
 from lowering.stablehlo.bindings import new_context
 from lowering.stablehlo.printing import text_of
 
@@ -95,7 +96,7 @@ def _find(parent: ir.Operation, prefix: str) -> list[ir.Operation]:
 
 
 def _describe_arguments(main: ir.Operation, program: ProgramData) -> None:
-    """Marks the weights, and ties each dynamic size to the symbols that the inputs share."""
+    """Marks the weights and what is updated, and ties each dynamic size to shared symbols."""
     symbols: dict[str, ir.AffineExpr] = {}
 
     def to_affine(size: int | SymbolicSize) -> ir.AffineExpr:
@@ -111,4 +112,6 @@ def _describe_arguments(main: ir.Operation, program: ProgramData) -> None:
             shape = [to_affine(size) for size in spec.real_shape]
             sizes = ir.AffineMap.get(0, len(symbols), shape)
             attributes[-1]["lowering.shape"] = ir.AffineMapAttr.get(sizes)
+    for result, argument in program.signature.updates.items():
+        attributes[len(program.constants()) + argument]["lowering.updated_by"] = integer(result)
     main.attributes["arg_attrs"] = ir.ArrayAttr.get([ir.DictAttr.get(one) for one in attributes])

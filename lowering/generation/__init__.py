@@ -1,0 +1,1 @@
+"""Text generation: a `transformers` model as compiled steps, under its own `generate`."""

@@ -1,0 +1,87 @@
+"""Tries a model once in eager, to learn what its steps take, and compiles them."""
+
+import dataclasses
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch.export import Dim
+
+from lowering.errors import ArgumentError
+from lowering.generation import steps
+from lowering.generation.layout import TOKEN_AXIS, Slot, empty_cache, find_slots, is_recurrent
+from lowering.program.source import Source
+
+# Sizes that differ from each other and from 0 and 1.
+_BATCH, _TOKENS, _PAST, _KEPT, _SOURCE = 2, 5, 3, 4, 7
+LEAST_LENGTH = _TOKENS + _PAST
+
+
+@dataclasses.dataclass(frozen=True)
+class Sources:
+    slots: Sequence[Slot]
+    decoder: Source
+    encoder: Source | None
+
+
+def find_sources(model: Any, capacity: int, example: Mapping[str, torch.Tensor] | None) -> Sources:
+    encoder, source = None, []
+    with torch.no_grad():
+        if model.config.is_encoder_decoder:
+            inputs = _encoder_inputs(model, example)
+            encoder = Source(steps.EncoderStep(model), (), inputs, True, shares_layers=True)
+            source = [encoder.model(**inputs)]
+            source += [inputs["attention_mask"].clone()] if "attention_mask" in inputs else []
+        # One token, since a window may be too short to keep more.
+        cache, (ids, positions, mask) = empty_cache(model.config), _tokens(1)
+        steps.call_model(model, cache, ids, positions, mask, torch.tensor([0]), source)
+    slots = find_slots(cache, _BATCH, 1)
+    return Sources(slots, _decoder_source(model, slots, capacity, source), encoder)
+
+
+def _tokens(count: int) -> tuple[torch.Tensor, ...]:
+    """Ids, positions and a mask."""
+    positions = torch.arange(count).repeat(_BATCH, 1)
+    return torch.zeros_like(positions), positions, torch.ones_like(positions)
+
+
+def _decoder_source(
+    model: Any, slots: Sequence[Slot], capacity: int, source: list[torch.Tensor]
+) -> Source:
+    batch, source_length = Dim("batch", min=1), Dim("source", min=1)
+    tokens = {0: batch, 1: Dim("tokens", min=1, max=capacity)}
+    length = source[0].shape[1] if source else 0
+    cache = [slot.allocate(_BATCH, capacity, length) for slot in slots]
+    past = 0 if is_recurrent(slots) else _PAST
+    args = (*_tokens(_TOKENS), _tokens(past)[-1], torch.arange(_KEPT), source, cache)
+    shapes = (
+        *[tokens] * 3,
+        {0: batch, 1: Dim("past", max=capacity - 1)},
+        {0: Dim("kept", max=capacity)},
+        # The mask of audio counts frames, of which the encoder gives fewer.
+        [{0: batch, 1: source_length if x.shape[1] == length else Dim.AUTO} for x in source],
+        [{0: batch, TOKEN_AXIS: source_length} if slot.is_cross else {0: batch} for slot in slots],
+    )
+    return Source(steps.DecoderStep(model, slots, capacity), args, None, shapes, shares_layers=True)
+
+
+def _encoder_inputs(
+    model: Any, example: Mapping[str, torch.Tensor] | None
+) -> dict[str, torch.Tensor]:
+    if example is not None:
+        return {name: torch.cat([x[:1]] * _BATCH) for name, x in example.items()}
+    encoder, config = model.get_encoder(), model.config
+    name = getattr(encoder, "main_input_name", model.main_input_name)
+    if name == "input_ids":
+        ids, _, mask = _tokens(_SOURCE)
+        return {name: ids, "attention_mask": mask}
+    if name == "input_features" and hasattr(config, "num_mel_bins"):
+        strides = [x.stride[0] for x in encoder.children() if isinstance(x, torch.nn.Conv1d)]
+        frames = config.max_source_positions * math.prod(strides)
+        features = torch.zeros(_BATCH, config.num_mel_bins, frames, dtype=model.dtype)
+        return {name: features, "attention_mask": _tokens(frames)[-1]}
+    raise ArgumentError(
+        f"the encoder takes '{name}', whose shape the model's config does not give; pass what its "
+        "processor returns for one input as `example`"
+    )

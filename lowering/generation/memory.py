@@ -1,0 +1,61 @@
+"""The tensors that a compiled decoder keeps for one batch of texts, and the tokens behind them."""
+
+from collections.abc import Sequence
+
+import torch
+
+from lowering.generation.layout import TOKEN_AXIS, Slot, is_recurrent
+
+# A token costs about so many times as much alone as it does in a prompt.
+_COST_OF_A_SINGLE_TOKEN = 8
+
+
+class Memory:
+    def __init__(self, slots: Sequence[Slot], capacity: int, batch: int, source_length: int) -> None:
+        self._slots, self._capacity, self._source_length = slots, capacity, source_length
+        self.batch, self.length = batch, 0
+        self.tensors = [slot.allocate(batch, capacity, source_length) for slot in slots]
+        # Each piece is [3, batch, tokens], with the ids, the positions and the mask.
+        self._pieces = [torch.empty(3, batch, 0, dtype=torch.int64, device="cpu")]
+
+    def append(self, tokens: torch.Tensor) -> None:
+        self._pieces.append(tokens)
+        self.length += tokens.shape[-1]
+
+    def truncate(self, length: int) -> None:
+        self._pieces, self.length = [self._history()[..., :length]], length
+
+    def count_reusable(self, tokens: torch.Tensor) -> int:
+        """How many of the first `tokens` need not be fed again."""
+        total = tokens.shape[-1]
+        length = min(self.length, total)
+        is_same = (self._history()[..., :length] == tokens[..., :length]).flatten(0, 1).all(0)
+        shared = int(is_same.cumprod(0).sum())
+        if not is_recurrent(self._slots):
+            return shared
+        # A recurrent state cannot go back, and goes on by single tokens.
+        is_worthwhile = (total - shared) * _COST_OF_A_SINGLE_TOKEN <= total
+        return shared if shared == self.length and is_worthwhile else 0
+
+    def filled(self) -> list[torch.Tensor]:
+        """Views of what the steps have written."""
+        return [
+            x.narrow(TOKEN_AXIS, 0, self.length) if slot.grows else x
+            for slot, x in zip(self._slots, self.tensors, strict=True)
+        ]
+
+    def select(self, texts: torch.Tensor) -> None:
+        """Makes text `i` what text `texts[i]` was."""
+        old, history = self.filled(), self._history()[:, texts]
+        changed = torch.arange(len(texts))
+        if len(texts) == self.batch:
+            changed = changed[texts != changed]
+        else:
+            sizes = len(texts), self._capacity, self._source_length
+            self.tensors = [slot.allocate(*sizes) for slot in self._slots]
+        for before, after in zip(old, self.filled(), strict=True):
+            after[changed] = before[texts[changed]]
+        self._pieces, self.batch = [history], len(texts)
+
+    def _history(self) -> torch.Tensor:
+        return torch.cat(self._pieces, -1)

@@ -1,0 +1,141 @@
+"""A model without weights, whose own `generate` calls compiled code in place of `forward`."""
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from transformers import modeling_outputs
+
+from lowering.errors import ArgumentError, UnsupportedError
+from lowering.execution.executable import Executable
+from lowering.generation.cache import CompiledCache
+from lowering.generation.decoder import Decoder
+
+
+def create_shell(
+    kind: Any, config: Any, generation_config: Any, decoder: Decoder, encoder: Executable | None
+) -> Any:
+    """An instance of the model's class, since some have a `generate` of their own."""
+
+    def prepare_cache(_self: Any, settings: Any, given: dict[str, Any], *_: Any, **__: Any) -> None:
+        if given.get("cache") is None and settings.use_cache is not False:
+            given["cache"] = CompiledCache(decoder, config)
+
+    members = {
+        "__module__": kind.__module__,
+        "device": torch.device("cpu"),
+        "dtype": decoder.step.signature.outputs[0].dtype,
+        "forward": _by_name(kind.forward, functools.partial(_decode, decoder)),
+        "_prepare_cache_for_generation": prepare_cache,
+    }
+    with torch.device("meta"):
+        shell = kind(config).eval()
+    shell.__class__ = type(kind.__name__, (kind,), members)
+    shell.generation_config = generation_config
+    if encoder is not None:
+        part = shell.get_encoder()
+        forward = _by_name(type(part).forward, functools.partial(_encode, encoder))
+        part.forward = forward.__get__(part)
+    return shell
+
+
+def _by_name(method: Any, run: Callable[[Any, dict[str, Any]], Any]) -> Any:
+    """With the signature of `method`, from which `generate` learns what to pass."""
+    _, *names = inspect.signature(method).parameters
+
+    @functools.wraps(method)
+    def forward(module: Any, *args: Any, **kwargs: Any) -> Any:
+        given = dict(zip(names, args, strict=False)) | kwargs
+        given.pop("return_dict", None)
+        return run(module, {name: x for name, x in given.items() if x is not None})
+
+    return forward
+
+
+def _refuse_others(given: Mapping[str, Any]) -> None:
+    for name in (name for name, value in given.items() if value is not False):
+        raise UnsupportedError(
+            f"the generator was compiled to give the logits of token ids, and cannot take '{name}'; "
+            "leave it out, or call the model's own generate"
+        )
+
+
+def _encode(encoder: Executable, _: Any, given: dict[str, Any]) -> Any:
+    names = encoder.signature.arguments
+    inputs = {name: given.pop(name) for name in names if name in given}
+    if "attention_mask" in given and given["attention_mask"].all():
+        del given["attention_mask"]
+    _refuse_others(given)
+    specs = {spec.name: spec for spec in encoder.signature.inputs}
+    if "attention_mask" in names and inputs.keys() == names.keys() - {"attention_mask"}:
+        inputs["attention_mask"] = _full_mask(next(iter(inputs.values())), specs["attention_mask"])
+    inputs = {name: _as_integers(x) for name, x in inputs.items()}
+    return modeling_outputs.BaseModelOutput(last_hidden_state=encoder(**inputs))
+
+
+def _full_mask(like: torch.Tensor, spec: Any) -> torch.Tensor:
+    return torch.ones(len(like), max(like.shape[1:]), dtype=spec.dtype, device="cpu")
+
+
+def _as_integers(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor if tensor.is_floating_point() else tensor.long()
+
+
+def _take_source(decoder: Decoder, shell: Any, given: dict[str, Any]) -> list[torch.Tensor]:
+    """The encoder's result, and its mask if the decoder takes one."""
+    encoder, mask = shell.get_encoder(), given.pop("attention_mask", None)
+    name = getattr(encoder, "main_input_name", shell.main_input_name)
+    first, outputs = given.pop(name, None), given.pop("encoder_outputs", None)
+    hidden = (encoder(first, attention_mask=mask) if outputs is None else outputs)[0]
+    if len(decoder.step.signature.arguments["source"].children) == 1:
+        return [hidden]
+    return [hidden, hidden.new_ones(hidden.shape[:2], dtype=torch.int64) if mask is None else mask.long()]
+
+
+def _take_cache(decoder: Decoder, shell: Any, given: dict[str, Any]) -> CompiledCache:
+    cache = given.pop("cache", None)
+    if cache is None:
+        return CompiledCache(decoder, shell.config)
+    if not isinstance(cache, CompiledCache) or cache.decoder is not decoder:
+        raise ArgumentError(
+            f"argument 'cache': expected one that this generator returned, got a "
+            f"{type(cache).__name__}; leave it out, as the generator keeps the last text's cache"
+        )
+    return cache
+
+
+def _decode(decoder: Decoder, shell: Any, given: dict[str, Any]) -> Any:
+    source = _take_source(decoder, shell, given) if shell.config.is_encoder_decoder else []
+    prefix = "decoder_" if source else ""
+    cache, is_cached = _take_cache(decoder, shell, given), given.pop("use_cache", True)
+    ids, positions, mask = (
+        given.pop(prefix + name, None) for name in ("input_ids", "position_ids", "attention_mask")
+    )
+    kept = given.pop("logits_to_keep", 0)
+    _refuse_others(given)
+    if ids is None or ids.dim() != 2 or not ids.numel():
+        found = "none" if ids is None else f"the shape {list(ids.shape)}"
+        raise ArgumentError(f"expected token ids as [texts, tokens], at least one, and got {found}")
+
+    past, (batch, count) = cache.get_seq_length(), ids.shape
+    decoder.check_length(past + count)
+    if positions is None:
+        positions = torch.arange(past, past + count, device="cpu")
+    if mask is None:
+        mask = torch.ones(batch, past + count, dtype=torch.int64, device="cpu")
+    elif mask.shape != (batch, past + count):
+        raise ArgumentError(
+            f"argument '{prefix}attention_mask': expected the shape {[batch, past + count]} of the "
+            f"texts so far, got {list(mask.shape)}"
+        )
+    mask, kept = mask.long(), min(kept, count) or count
+    tokens = torch.stack([ids.long(), positions.expand_as(ids), mask[:, past:]])
+    if cache.memory is None:
+        cache.memory = decoder.open(tokens[..., : count - kept], source)
+    cache.forget_copies()
+    fresh = tokens[..., cache.memory.length - past :]
+    logits = decoder.feed(cache.memory, fresh, mask, kept, source)
+    output = modeling_outputs.Seq2SeqLMOutput if source else modeling_outputs.CausalLMOutputWithPast
+    return output(logits=logits, cache=cache if is_cached else None)

@@ -1,0 +1,133 @@
+#include "cpu/Scores.h"
+
+#include "emit/Reducer.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "support/Builders.h"
+
+namespace mlir::lowering {
+
+Scores::Scores(Code &code, Elements &elements, AttentionOp op,
+               TileScheduleAttr schedule)
+    : heads(elements.getShape(op)), code(code), b(code.b), elements(elements),
+      op(op), lanes(schedule.getLanes()), columns(schedule.getColumns()) {
+  valueWidth = heads.pop_back_val();
+  queries = heads.pop_back_val();
+  keyWidth = elements.getShape(op.getQuery()).back();
+  keys = ArrayRef(elements.getShape(op.getValue())).drop_back().back();
+  stride = code.indices.divideCeil(keys, columns) * columns;
+}
+
+Index Scores::loadBound(Value bounds, ArrayRef<Index> query) {
+  Indices index(query);
+  for (auto [position, size] :
+       llvm::zip_equal(index, typeOf(bounds).getShape()))
+    if (size == 1)
+      position = 0;
+  return code.indices.getSize(arith::IndexCastOp::create(
+      b, b.getIndexType(), elements.get(bounds, index)));
+}
+
+Span Scores::findVisible(ArrayRef<Indices> queries) {
+  IndexBuilder &indices = code.indices;
+  Span span = Span::whole(keys);
+  if (op.getCausal())
+    span.end =
+        indices.pin(indices.min(queries.back().back() + 1, keys), keys + 1);
+  ValueRange bounds = op.getVisibleKeys();
+  if (bounds.empty())
+    return span;
+  Value last = indices.emit(0);
+  for (const Indices &query : queries)
+    last = b.createOrFold<arith::MaxSIOp>(
+        last, indices.emit(loadBound(bounds[1], query)));
+  span.end =
+      indices.pin(indices.min(indices.getSize(last), span.end), keys + 1);
+  Index first = span.end;
+  for (const Indices &query : queries)
+    first =
+        indices.pin(indices.min(first, loadBound(bounds[0], query)), keys + 1);
+  span.begin = indices.pin(indices.divide(first, columns), keys + 1) * columns;
+  return span;
+}
+
+Value Scores::number(double value, int64_t count) {
+  return createFloat(b, withLanes(b.getF32Type(), count), value);
+}
+
+/// Queries are fewer than scores, but a large scale could make one overflow.
+bool Scores::scalesQueries() {
+  return std::abs(op.getScale().convertToDouble()) <= 1;
+}
+
+Value Scores::scale(Value x) {
+  return combine<arith::MulFOp>(b, x, number(op.getScale().convertToDouble()));
+}
+
+void Scores::loadQuery(ArrayRef<Index> query, const Address &to) {
+  code.vectorLoop(Span::whole(keyWidth), lanes, [&](const Index &i) {
+    Value x = elements.get(op.getQuery(), join(query, i));
+    code.store(scalesQueries() ? scale(x) : x, to + i);
+  });
+}
+
+Value Scores::finishProduct(Value product) {
+  return scalesQueries() ? product : scale(product);
+}
+
+void Scores::addMask(ArrayRef<Index> query, const Span &span,
+                     const Address &scores) {
+  Index count = span.end - span.begin;
+  if (!count.getConstant())
+    count = code.indices.pin(count, keys + 1);
+  code.vectorLoop(Span::whole(count), lanes, [&](const Index &i) {
+    Value bias = elements.get(op.getMask(), join(query, span.begin + i));
+    code.store(combine<arith::AddFOp>(b, code.load(scores + i), bias),
+               scores + i);
+  });
+}
+
+Value Scores::exponentiate(ArrayRef<Index> query, const Span &span,
+                           const Address &scores) {
+  if (op.getMask())
+    addMask(query, span, scores);
+  Index end = span.end;
+  if (op.getCausal())
+    end = code.indices.pin(code.indices.min(query.back() + 1, end), keys + 1);
+  Index seen = end - span.begin;
+  Index vectors = code.indices.divideCeil(span.end - span.begin, columns);
+  Index lane = code.indices.getLaneNumber(columns);
+  auto reduce = [&](Reducer::Kind kind,
+                    function_ref<Value(const Index &)> replace) {
+    Reducer reducer(code, kind, b.getF32Type(), columns);
+    auto step = [&](const Index &i, ValueRange carried) -> Values {
+      Value replaced = replace(i * columns);
+      code.store(replaced, scores + (i * columns + lane));
+      return {reducer.add(carried[0], replaced, columns)};
+    };
+    return reducer.finish(
+        code.loop(Span::whole(vectors), reducer.start(), step)[0]);
+  };
+
+  Value largest = reduce(Reducer::Kind::maximumf, [&](const Index &key) {
+    Value score = code.load(scores + (key + lane));
+    if (seen == vectors * columns)
+      return score;
+    Value isSeen =
+        vector::CreateMaskOp::create(b, VectorType::get(columns, b.getI1Type()),
+                                     code.indices.emit(seen - key));
+    return arith::SelectOp::create(b, isSeen, score, number(-INFINITY, columns))
+        .getResult();
+  });
+  Value allMasked = arith::CmpFOp::create(b, arith::CmpFPredicate::OEQ, largest,
+                                          number(-INFINITY));
+  largest = arith::SelectOp::create(b, allMasked, number(0), largest);
+  Value sum = reduce(Reducer::Kind::addf, [&](const Index &key) -> Value {
+    return math::ExpOp::create(
+        b,
+        combine<arith::SubFOp>(b, code.load(scores + (key + lane)), largest));
+  });
+  Value inverse = arith::DivFOp::create(b, number(1), sum);
+  return arith::SelectOp::create(b, allMasked, number(0), inverse);
+}
+
+} // namespace mlir::lowering

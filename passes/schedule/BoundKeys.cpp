@@ -1,0 +1,90 @@
+#include "schedule/Passes.h"
+
+#include "mlir/IR/IRMapping.h"
+#include "support/Builders.h"
+#include "support/ControlFlow.h"
+#include "support/Kernels.h"
+#include "support/Schedules.h"
+
+namespace mlir::lowering {
+
+#define GEN_PASS_DEF_BOUNDKEYS
+#include "schedule/Passes.h.inc"
+
+/// `mask` with a size of 1 in each leading dimension along which it repeats.
+static Value withoutRepeats(ImplicitLocOpBuilder &b, Value mask) {
+  auto view = mask.getDefiningOp<linalg::GenericOp>();
+  if (!view || !isView(view))
+    return mask;
+  AffineMap map = view.getIndexingMapsArray().front();
+  Sizes sizes = getSizes(b, mask);
+  for (size_t dim = 0; dim + 1 < sizes.size(); ++dim)
+    if (!map.isFunctionOfDim(dim))
+      sizes[dim] = b.getIndexAttr(1);
+  return createView(b, sizes,
+                    {view.getInputs()[0], llvm::to_vector(map.getResults())});
+}
+
+/// Combines with `Op` each visible key's position plus `shift`, and `none`.
+template <typename Op>
+static Value reduceVisible(ImplicitLocOpBuilder &b, Value mask, int64_t shift,
+                           int64_t none) {
+  Sizes sizes = getSizes(b, mask);
+  Input bias = {mask, getLoops(b.getContext(), int64_t(sizes.size()))};
+  sizes.pop_back();
+  Type i32 = b.getI32Type();
+  auto step = [&](ImplicitLocOpBuilder &b, ValueRange x) -> Value {
+    Value key = arith::IndexCastOp::create(
+        b, i32, linalg::IndexOp::create(b, sizes.size()));
+    key = b.createOrFold<arith::AddIOp>(key, createInteger(b, i32, shift));
+    Value isHidden =
+        arith::CmpFOp::create(b, arith::CmpFPredicate::OEQ, x[0],
+                              createFloat(b, b.getF32Type(), -INFINITY));
+    return Op::create(
+        b,
+        arith::SelectOp::create(b, isHidden, createInteger(b, i32, none), key),
+        x[1]);
+  };
+  return createReduction(b, sizes, createInteger(b, i32, none), 1, bias, step)
+      .getResult(0);
+}
+
+static void boundKeys(KernelOp kernel, AttentionOp op) {
+  ImplicitLocOpBuilder b(op.getLoc(), kernel);
+  Operation *before = kernel->getPrevNode();
+  // The mask's producers are repeated outside.
+  IRMapping copies;
+  for (Operation &inner : kernel.getBody().front().without_terminator())
+    b.clone(inner, copies);
+  Value mask = withoutRepeats(b, copies.lookupOrDefault(op.getMask()));
+  Value bounds[] = {reduceVisible<arith::MinSIOp>(b, mask, 0, INT32_MAX),
+                    reduceVisible<arith::MaxSIOp>(b, mask, 1, 0)};
+  auto belongs = [&](Operation *made) {
+    bool isNew = made->getBlock() == kernel->getBlock() &&
+                 (!before || before->isBeforeInBlock(made));
+    return isLiteral(made) || (isNew && isTensor(made->getResult(0)));
+  };
+  for (Value bound : bounds)
+    op.getMasksMutable().append(
+        createKernel(b, bound, belongs, "bound_keys").getResult(0));
+}
+
+namespace {
+struct BoundKeys : impl::BoundKeysBase<BoundKeys> {
+  void runOnOperation() override {
+    for (auto function : getOperation().getOps<func::FuncOp>()) {
+      if (function.isExternal())
+        continue;
+      for (KernelOp kernel : getGraphOps<KernelOp>(function.front())) {
+        auto op = dyn_cast<AttentionOp>(getRoot(kernel.getBody().front()));
+        TileScheduleAttr tiles = getTiles(kernel.getScheduleAttr());
+        if (op && tiles && tiles.getGroup() > 0 && op.getMasks().size() == 1)
+          boundKeys(kernel, op);
+      }
+      eraseDeadOps(function.front());
+    }
+  }
+};
+} // namespace
+
+} // namespace mlir::lowering
