@@ -8,6 +8,7 @@ import torch
 import transformers
 
 from lowering.errors import ArgumentError
+from lowering.execution.loaded import NativeExecutable
 from lowering.generation.building import LEAST_LENGTH, find_sources
 from lowering.generation.decoder import Decoder
 from lowering.generation.generator import Generator
@@ -42,9 +43,11 @@ def compile_generator(
             f"argument 'max_length': expected an int of at least {LEAST_LENGTH}, got {max_length!r}"
         )
     options = Options(threads=threads)
-    sources = find_sources(model, max_length, example)
-    step = build_executable(Compilation(sources.decoder, options))
-    encoder = build_executable(Compilation(sources.encoder, options)) if sources.encoder else None
+    with torch.no_grad():  # As in `generate`. Some models ask.
+        sources = find_sources(model, max_length, example)
+        step = build_executable(Compilation(sources.decoder, options))
+        encoder = sources.encoder and build_executable(Compilation(sources.encoder, options))
+    assert isinstance(step, NativeExecutable)
     config, settings = copy.deepcopy((model.config, model.generation_config))
-    decoder = Decoder(step, sources.slots, max_length)
+    decoder = Decoder(step, sources.slots, max_length, sources.forgets_padding)
     return Generator(type(model), config, settings, decoder, encoder)

@@ -58,12 +58,17 @@ class NativeExecutable(Executable):
             raise UnsupportedError("saving needs torch; load the model with it, or copy its folder")
         write_artifact(dataclasses.replace(self.artifact, state=self.state), path)
 
+    def run_in_place(self, inputs: list[Tensor]) -> list[Tensor]:
+        """The outputs, on a CPU. The caller vouches for the inputs, as `Main.update` asks."""
+        main, names = self.runnable_main(), [spec.name for spec in self.signature.state]
+        return self.state.lend(names, lambda state: main.update(state + inputs))
+
     def _call_main(self, tensors: Sequence[Tensor]) -> list[Tensor]:
         return self.runnable_main()(tensors)
 
     def _advance(self, inputs: Sequence[Tensor]) -> list[Tensor]:
-        main, signature = self.runnable_main(), self.signature
-        if not main.updates_in_place:
+        signature = self.signature
+        if not self.runnable_main().updates_in_place:
             return self.run_main(inputs)
         targets = list(inputs)
         # Compiled code may read any input after it has written another.
@@ -71,9 +76,7 @@ class NativeExecutable(Executable):
         for index in signature.written:
             is_shared = index in shared
             targets[index] = (snapshot if is_shared else self._framework.dense)(inputs[index])
-        names = [spec.name for spec in signature.state]
-        outputs = self.state.lend(names, lambda state: main.update(state + targets))
-        written = [targets[index] for index in signature.written]
+        outputs, written = self.run_in_place(targets), [targets[i] for i in signature.written]
         self._framework.note_writes(written)
         return outputs + written
 
@@ -126,7 +129,7 @@ def _open_library(artifact: Artifact, threads: int | None) -> Library:
 
 def load_executable(
     path: str | os.PathLike[str], threads: int | None, framework: str | None
-) -> Executable:
+) -> NativeExecutable:
     check_threads(threads)
     artifact = read_artifact(path, _choose_framework(framework))
     try:

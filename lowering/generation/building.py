@@ -23,21 +23,31 @@ class Sources:
     slots: Sequence[Slot]
     decoder: Source
     encoder: Source | None
+    forgets_padding: bool
 
 
 def find_sources(model: Any, capacity: int, example: Mapping[str, torch.Tensor] | None) -> Sources:
     encoder, source = None, []
-    with torch.no_grad():
-        if model.config.is_encoder_decoder:
-            inputs = _encoder_inputs(model, example)
-            encoder = Source(steps.EncoderStep(model), (), inputs, True, shares_layers=True)
-            source = [encoder.model(**inputs)]
-            source += [inputs["attention_mask"].clone()] if "attention_mask" in inputs else []
-        # One token, since a window may be too short to keep more.
-        cache, (ids, positions, mask) = empty_cache(model.config), _tokens(1)
-        steps.call_model(model, cache, ids, positions, mask, torch.tensor([0]), source)
+    if model.config.is_encoder_decoder:
+        inputs = _encoder_inputs(model, example)
+        encoder = Source(steps.EncoderStep(model), (), inputs, True, shares_layers=True)
+        source = [encoder.model(**inputs)]
+        source += [inputs["attention_mask"].clone()] if "attention_mask" in inputs else []
+    # One token, since a window may be too short to keep more.
+    cache, (ids, positions, mask) = empty_cache(model.config), _tokens(1)
+    steps.call_model(model, cache, ids, positions, mask, torch.tensor([0]), source)
     slots = find_slots(cache, _BATCH, 1)
-    return Sources(slots, _decoder_source(model, slots, capacity, source), encoder)
+    decoder = _decoder_source(model, slots, capacity, source)
+    return Sources(slots, decoder, encoder, _forgets_padding(model, slots, source))
+
+
+def _forgets_padding(model: Any, slots: Sequence[Slot], source: list[torch.Tensor]) -> bool:
+    """Whether padding alone leaves each recurrent state at zero."""
+    if not is_recurrent(slots):
+        return True
+    cache, (ids, positions, mask) = empty_cache(model.config), _tokens(2)
+    steps.call_model(model, cache, ids + 1, positions, mask * 0, torch.tensor([0]), source)
+    return not any(slot.read(cache).any() for slot in slots if slot.is_recurrent)
 
 
 def _tokens(count: int) -> tuple[torch.Tensor, ...]:
@@ -53,8 +63,8 @@ def _decoder_source(
     tokens = {0: batch, 1: Dim("tokens", min=1, max=capacity)}
     length = source[0].shape[1] if source else 0
     cache = [slot.allocate(_BATCH, capacity, length) for slot in slots]
-    past = 0 if is_recurrent(slots) else _PAST
-    args = (*_tokens(_TOKENS), _tokens(past)[-1], torch.arange(_KEPT), source, cache)
+    count = 1 if is_recurrent(slots) else _TOKENS
+    args = (*_tokens(count), _tokens(_PAST)[-1], torch.arange(_KEPT) % count, source, cache)
     shapes = (
         *[tokens] * 3,
         {0: batch, 1: Dim("past", max=capacity - 1)},

@@ -1,23 +1,29 @@
 """Feeds a compiled decoder, from the point that its memory has reached."""
 
+import dataclasses
 from collections.abc import Sequence
 
 import torch
 
-from lowering.errors import ArgumentError
-from lowering.execution.executable import Executable
+from lowering.errors import ArgumentError, UnsupportedError
+from lowering.execution.loaded import NativeExecutable
 from lowering.generation.layout import Slot, is_recurrent
-from lowering.generation.memory import Memory
+from lowering.generation.memory import MASK, Memory
 
 # A longer prompt is fed in parts, since its mask grows with the square of its length.
 _MOST_TOKENS_AT_ONCE = 512
 
 
 class Decoder:
-    def __init__(self, step: Executable, slots: Sequence[Slot], max_length: int) -> None:
+    def __init__(
+        self, step: NativeExecutable, slots: Sequence[Slot], max_length: int, forgets_padding: bool
+    ) -> None:
+        self.forgets_padding, self._is_recurrent = forgets_padding, is_recurrent(slots)
         self.step, self.slots, self.max_length = step, slots, max_length
         # A model that writes to itself, as for rotary scales, may look at the whole prompt.
         self._is_causal = not step.state
+        given = step.signature.inputs[: -len(slots)]
+        self._without_cache = dataclasses.replace(step.signature, inputs=given)
         self._spare: list[Memory] = []
 
     def release(self, memory: Memory) -> None:
@@ -54,15 +60,46 @@ class Decoder:
     ) -> torch.Tensor:
         """The logits of the last `kept` of `tokens`. `mask` covers the memory's tokens too."""
         first_kept, logits = memory.length + tokens.shape[-1] - kept, []
+        at_once = self._count_at_once(memory, tokens, source)
+        # Such a model takes a single token never to be padding.
+        hides_padding = self._is_recurrent and at_once < tokens.shape[-1] and not tokens[MASK].all()
+        if hides_padding and not (self.forgets_padding and (mask.diff() >= 0).all()):
+            raise UnsupportedError(
+                "this model is fed such a prompt by single tokens, and its recurrent state would "
+                "then take in the padding; generate for each text on its own"
+            )
         while tokens.shape[-1]:
-            past, count = memory.length, self._count_at_once(memory, tokens.shape[-1])
+            past, count = memory.length, min(at_once, tokens.shape[-1])
             part, tokens = tokens[..., :count], tokens[..., count:]
             wanted = torch.arange(min(max(first_kept - past, 0), count), count, device="cpu")
-            logits.append(self.step(*part, mask[:, :past], wanted, source, memory.tensors))
+            logits.append(self._run(memory, [*part, mask[:, :past], wanted], source))
             memory.append(part)
+            if hides_padding:
+                memory.clear_recurrent_states(mask[:, past] == 0)
         return logits[0] if len(logits) == 1 else torch.cat(logits, 1)
 
-    def _count_at_once(self, memory: Memory, count: int) -> int:
-        if count > 1 and is_recurrent(self.slots):
-            return 1 if memory.length else count
-        return min(count, _MOST_TOKENS_AT_ONCE) if self._is_causal else count
+    def _run(
+        self, memory: Memory, inputs: list[torch.Tensor], source: list[torch.Tensor]
+    ) -> torch.Tensor:
+        """Checking each tensor of the cache would take a small model a fifth of its time."""
+        kinds = len(inputs[0]), memory.batch, [(x.shape, x.dtype, x.device) for x in source]
+        if kinds != memory.checked_with:
+            logits: torch.Tensor = self.step(*inputs, source, memory.tensors)
+            memory.checked_with = kinds
+            return logits
+        self._without_cache.resolve_shapes([*inputs, *source])
+        return self.step.run_in_place([*inputs, *source, *memory.tensors])[0]
+
+    def _count_at_once(
+        self, memory: Memory, tokens: torch.Tensor, source: list[torch.Tensor]
+    ) -> int:
+        batch, count = tokens.shape[1:]
+        if not self._is_recurrent:
+            return _MOST_TOKENS_AT_ONCE if self._is_causal else count
+        if count == 1 or memory.length:
+            return 1
+        try:
+            self._without_cache.resolve_shapes([*tokens, (batch, 0), (1,), *source])
+        except ArgumentError:  # The model loops over a prompt in Python, which fixes its length.
+            return 1
+        return count

@@ -1,11 +1,13 @@
 """A compiled language model, and the folder that stores it."""
 
+import contextlib
 import dataclasses
 import functools
 import os
 from pathlib import Path
 from typing import Any
 
+import torch
 import transformers
 
 from lowering.calling import hf_caches
@@ -16,6 +18,7 @@ from lowering.generation.decoder import Decoder
 from lowering.generation.folder import CONFIG, DECODER, ENCODER, FORMAT, SETTINGS, TOKENIZER
 from lowering.generation.layout import Slot
 from lowering.generation.shell import create_shell
+from lowering.support import openmp
 
 
 class Generator:
@@ -33,7 +36,7 @@ class Generator:
         self, kind: type, config: Any, settings: Any, decoder: Decoder, encoder: Executable | None
     ) -> None:
         self.max_length, self.decoder, self.encoder = decoder.max_length, decoder.step, encoder
-        self._kind, self._slots = kind, decoder.slots
+        self._kind, self._decoder = kind, decoder
         self._shell = create_shell(kind, config, settings, decoder, encoder)
 
     def __repr__(self) -> str:
@@ -55,7 +58,10 @@ class Generator:
 
     def generate(self, *args: Any, **kwargs: Any) -> Any:
         """Takes and returns what the model's own `generate` does."""
-        return self._shell.generate(*args, **kwargs)
+        torch.get_num_threads()  # A thread's first op would set the count again.
+        # An assistant runs in eager, and needs PyTorch's threads.
+        with contextlib.nullcontext() if kwargs.get("assistant_model") else openmp.unused():
+            return self._shell.generate(*args, **kwargs)
 
     def save(self, path: str | os.PathLike[str], *, tokenizer: Any = None) -> None:
         """Writes the code, the weights and the settings, for `lowering.load`.
@@ -67,7 +73,8 @@ class Generator:
         fields = {
             "class": qualified_name(self._kind),
             "max_length": self.max_length,
-            "cache": [dataclasses.asdict(slot) for slot in self._slots],
+            "cache": [dataclasses.asdict(slot) for slot in self._decoder.slots],
+            "forgets_padding": self._decoder.forgets_padding,
         }
         with FORMAT.writing(path) as new:
             self.decoder.save(new / DECODER)
@@ -92,7 +99,8 @@ def _read(threads: int | None, folder: Path, manifest: dict[str, Any]) -> Genera
     slots = [Slot(**fields) for fields in manifest["cache"]]
     step = load_executable(folder / DECODER, threads, "torch")
     encoder = load_executable(folder / ENCODER, threads, "torch") if config.is_encoder_decoder else None
-    return Generator(kind, config, settings, Decoder(step, slots, manifest["max_length"]), encoder)
+    decoder = Decoder(step, slots, manifest["max_length"], manifest["forgets_padding"])
+    return Generator(kind, config, settings, decoder, encoder)
 
 
 def _subclasses(kind: type) -> list[type]:

@@ -38,6 +38,10 @@ class Slot:
     def grows(self) -> bool:
         return self.attribute in ROWS and not self.is_cross
 
+    @property
+    def is_recurrent(self) -> bool:
+        return self.attribute in SUMMARIES
+
     def allocate(self, batch: int, capacity: int, source_length: int) -> torch.Tensor:
         """No step reads what none has written, so the pages past the text cost nothing."""
         shape = [batch, *self.sizes]
@@ -71,7 +75,7 @@ class Slot:
 
 def is_recurrent(slots: Sequence[Slot]) -> bool:
     """`generate` continues from a recurrent state one token at a time, and some models need it."""
-    return any(slot.attribute in SUMMARIES for slot in slots)
+    return any(slot.is_recurrent for slot in slots)
 
 
 def empty_cache(config: Any) -> Any:

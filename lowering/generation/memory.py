@@ -6,6 +6,8 @@ import torch
 
 from lowering.generation.layout import TOKEN_AXIS, Slot, is_recurrent
 
+# Tokens are given as [3, batch, count], with their ids, their positions and their mask.
+MASK = 2
 # A token costs about so many times as much alone as it does in a prompt.
 _COST_OF_A_SINGLE_TOKEN = 8
 
@@ -15,7 +17,7 @@ class Memory:
         self._slots, self._capacity, self._source_length = slots, capacity, source_length
         self.batch, self.length = batch, 0
         self.tensors = [slot.allocate(batch, capacity, source_length) for slot in slots]
-        # Each piece is [3, batch, tokens], with the ids, the positions and the mask.
+        self.checked_with: object = None  # The other inputs with which a step has accepted them.
         self._pieces = [torch.empty(3, batch, 0, dtype=torch.int64, device="cpu")]
 
     def append(self, tokens: torch.Tensor) -> None:
@@ -35,7 +37,13 @@ class Memory:
             return shared
         # A recurrent state cannot go back, and goes on by single tokens.
         is_worthwhile = (total - shared) * _COST_OF_A_SINGLE_TOKEN <= total
-        return shared if shared == self.length and is_worthwhile else 0
+        is_unpadded = tokens[MASK, :, shared:].all()
+        return shared if shared == self.length and is_worthwhile and is_unpadded else 0
+
+    def clear_recurrent_states(self, texts: torch.Tensor) -> None:
+        for slot, tensor in zip(self._slots, self.tensors, strict=True):
+            if slot.is_recurrent:
+                tensor[texts] = 0
 
     def filled(self) -> list[torch.Tensor]:
         """Views of what the steps have written."""

@@ -115,9 +115,9 @@ def _decode(decoder: Decoder, shell: Any, given: dict[str, Any]) -> Any:
     )
     kept = given.pop("logits_to_keep", 0)
     _refuse_others(given)
-    if ids is None or ids.dim() != 2 or not ids.numel():
-        found = "none" if ids is None else f"the shape {list(ids.shape)}"
-        raise ArgumentError(f"expected token ids as [texts, tokens], at least one, and got {found}")
+    if ids is None or ids.dim() != 2 or not ids.numel() or ids.is_floating_point() or not ids.is_cpu:
+        found = "none" if ids is None else f"{ids.dtype}{list(ids.shape)} on {ids.device}"
+        raise ArgumentError(f"expected token ids as [texts, tokens] on the CPU, and got {found}")
 
     past, (batch, count) = cache.get_seq_length(), ids.shape
     decoder.check_length(past + count)

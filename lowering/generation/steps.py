@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from lowering.generation.attention import plain_attention
 from lowering.generation.layout import TOKEN_AXIS, Slot, empty_cache, halves_of, is_recurrent
 
 
@@ -117,7 +118,8 @@ class DecoderStep(torch.nn.Module):
                 layers[index] = _with_rows(type(layer))(layer, past, rows)
 
         whole_mask = torch.cat([past_mask, mask], 1)
-        logits = call_model(self.model, held, ids, positions, whole_mask, kept, source)
+        with plain_attention():
+            logits = call_model(self.model, held, ids, positions, whole_mask, kept, source)
         for slot, tensor in zip(self.slots, cache, strict=True):
             if not slot.grows and (new := slot.read(held)) is not tensor:
                 tensor.copy_(new)
@@ -131,4 +133,5 @@ class EncoderStep(torch.nn.Module):
         self.training = model.training
 
     def forward(self, **inputs: torch.Tensor) -> torch.Tensor:
-        return self.encoder(**inputs, return_dict=True).last_hidden_state
+        with plain_attention():
+            return self.encoder(**inputs, return_dict=True).last_hidden_state

@@ -2,8 +2,9 @@
 
 import contextlib
 import dataclasses
+import gc
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
@@ -26,6 +27,7 @@ from lowering.program.data import ProgramData
 from lowering.program.source import Source
 
 _log = logging.getLogger(__name__)
+_ALLOCATIONS_PER_COLLECTION = 50_000
 
 
 def _seeing_into_caches(model: Any) -> contextlib.AbstractContextManager[None]:
@@ -35,6 +37,17 @@ def _seeing_into_caches(model: Any) -> contextlib.AbstractContextManager[None]:
     """
     is_traced = isinstance(model, torch.export.ExportedProgram)
     return contextlib.nullcontext() if is_traced else seeing_into_caches()
+
+
+@contextlib.contextmanager
+def _collecting_seldom() -> Iterator[None]:
+    """Each full collection goes through PyTorch's million objects. The caller holds the lock."""
+    first, *others = gc.get_threshold()
+    gc.set_threshold(first and max(first, _ALLOCATIONS_PER_COLLECTION), *others)
+    try:
+        yield
+    finally:
+        gc.set_threshold(first, *others)
 
 
 def _capture(source: Source, preserve: Any) -> Explored[Captured]:
@@ -61,13 +74,14 @@ def _capture(source: Source, preserve: Any) -> Explored[Captured]:
 
 
 def export(source: Source, preserve: Iterable[Any]) -> ProgramData:
-    with quietly(), _seeing_into_caches(source.model):
-        if source.shares_layers:
-            try:
-                return to_program(_capture(source, preserve))
-            except (Error, Unrepeatable) as error:
-                _log.info("tracing each layer, as sharing them failed: %s", error)
-        return to_program(_capture(dataclasses.replace(source, shares_layers=False), preserve))
+    try:
+        with quietly(), _seeing_into_caches(source.model), _collecting_seldom():
+            return to_program(_capture(source, preserve))
+    except (Error, Unrepeatable) as error:
+        if not source.shares_layers:
+            raise
+        _log.info("tracing each layer, as sharing them failed: %s", error)
+    return export(dataclasses.replace(source, shares_layers=False), preserve)
 
 
 def import_torch(source: Source, preserve: Iterable[Any]) -> str:

@@ -1,6 +1,9 @@
 """StableHLO's Python bindings, which come in a private module of torch-mlir's."""
 
+import importlib.util
 import re
+import sys
+import types
 
 from torch_mlir import ir
 from torch_mlir._mlir_libs import _stablehlo as stablehlo
@@ -10,6 +13,10 @@ from lowering.errors import ArgumentError, UnsupportedError
 __all__ = ["new_context", "serialize", "stablehlo"]
 
 stablehlo.register_stablehlo_passes()
+# For each op that Python sees, MLIR looks for its dialect's module again until it has found one.
+for _name in ("torch_mlir.dialects.stablehlo", "torch_mlir.dialects.lowering"):
+    if _name not in sys.modules and importlib.util.find_spec(_name) is None:
+        sys.modules[_name] = types.ModuleType(_name)
 
 
 def new_context() -> ir.Context:

@@ -1,12 +1,10 @@
 """What lets a forked child go on calling, though it has none of its parent's other threads."""
 
-import ctypes
 import os
 import threading
 import weakref
 
-_OMP_PAUSE_SOFT = 1
-_PROCESS = ctypes.CDLL(None)
+from lowering.support import openmp
 
 
 class Lock:
@@ -28,12 +26,6 @@ def _free_locks() -> None:
         lock._lock = threading.Lock()
 
 
-def _dismiss_openmp() -> None:
-    """PyTorch copies large tensors on OpenMP's threads, for which a child would wait for ever.
-    Once they are dismissed, parent and child each start new ones."""
-    if pause := getattr(_PROCESS, "omp_pause_resource_all", None):
-        pause(_OMP_PAUSE_SOFT)
-
-
 _LOCKS: "weakref.WeakSet[Lock]" = weakref.WeakSet()
-os.register_at_fork(before=_dismiss_openmp, after_in_child=_free_locks)
+# PyTorch copies large tensors on OpenMP's threads, for which a child would wait for ever.
+os.register_at_fork(before=openmp.dismiss, after_in_child=_free_locks)

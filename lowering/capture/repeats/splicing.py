@@ -11,6 +11,8 @@ from lowering.capture.repeats import ops
 from lowering.program import origin
 from lowering.program.origin import Origin
 
+_COPIES_OF_LITERALS = (torch.ops.aten.lift_fresh_copy.default, torch.ops.aten.clone.default)
+
 
 @dataclasses.dataclass
 class _Layer:
@@ -46,6 +48,13 @@ def _find_layers(graph: fx.Graph) -> dict[int, _Layer]:
     return layers
 
 
+def _is_shared(node: fx.Node) -> bool:
+    """Whether it is a size, or a number in the code that an op has made a tensor of."""
+    is_literal = all(user.target in _COPIES_OF_LITERALS for user in node.users)
+    is_literal &= node.op == "placeholder" and "lifted_tensor" in node.name
+    return is_literal or isinstance(node.meta.get("val"), torch.types.py_sym_types)
+
+
 def _copy_layer(layers: dict[int, _Layer], repetition: fx.Node) -> None:
     arguments: Any = repetition.args
     (tape, path, inputs, like), graph = arguments, repetition.graph
@@ -54,7 +63,7 @@ def _copy_layer(layers: dict[int, _Layer], repetition: fx.Node) -> None:
     taken: dict[fx.Node, fx.Node] = {}
 
     def copy_of(node: fx.Node) -> fx.Node:
-        if node not in copies and not isinstance(node.meta.get("val"), torch.types.py_sym_types):
+        if node not in copies and not _is_shared(node):
             raise ops.Unrepeatable(f"{layer.path} uses {node.name}, which is not among its inputs")
         return copies.get(node, node)
 

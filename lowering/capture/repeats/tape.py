@@ -78,20 +78,29 @@ def frozen(argument: Any) -> Any:
     return argument if isinstance(argument, (Value, *_SETTINGS)) else object()
 
 
-def parts(tensor: Any) -> Iterator[torch.Tensor]:
-    """The plain tensors that a quantized one is made of, or else itself."""
+def parts(tensor: Any, get: Any = object.__getattribute__) -> Iterator[torch.Tensor]:
+    """The plain tensors that a quantized one is made of, or else itself.
+
+    For an op to take them, they must come from `getattr`, which export makes a node of.
+    """
     if not is_traceable_wrapper_subclass(tensor):
         yield tensor
         return
-    for name in tensor.__tensor_flatten__()[0]:
-        yield from parts(getattr(tensor, name))
+    for name in _flatten(tensor)[0]:
+        yield from parts(get(tensor, name), get)
+
+
+def _flatten(tensor: Any) -> tuple[list[str], Any]:
+    with torch._C.DisableTorchFunction():
+        return tensor.__tensor_flatten__()
 
 
 def form(tensor: Any, memories: list[set[int]]) -> Any:
     """All of an input but its elements. This adds its memory to those of the earlier ones."""
     shape = type(tensor), tensor.dtype, tensor.device, frozen(tuple(tensor.shape))
     if is_traceable_wrapper_subclass(tensor):
-        names, settings = tensor.__tensor_flatten__()
-        return shape, settings, [(name, form(getattr(tensor, name), memories)) for name in names]
+        names, settings = _flatten(tensor)
+        inner = (object.__getattribute__(tensor, name) for name in names)
+        return shape, settings, names, [form(x, memories) for x in inner]
     memories.append(memory.memories(tensor))
     return shape, frozen(tensor.stride()), memories.index(memories[-1])

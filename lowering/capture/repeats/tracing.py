@@ -175,7 +175,7 @@ class _Layer(TorchFunctionMode):
             self._note(ops.INPUT, self._parts(numbers))
 
     def _parts(self, numbers: Sequence[int]) -> list[torch.Tensor]:
-        return [part for number in numbers for part in tape.parts(self._held[number])]
+        return [part for number in numbers for part in tape.parts(self._held[number], getattr)]
 
     def _find_written(self) -> list[int] | None:
         """The inputs that the layer writes to. None if a repetition could not do the same."""
@@ -190,7 +190,9 @@ class _Layer(TorchFunctionMode):
         if [self._memories.count(place) for place in places] != [1] * len(written):
             return None
         # Each use of a constant gets a fake tensor with a storage of its own.
-        has_constants = not all(isinstance(x, FakeTensor) for x in self._parts(self._inputs))
+        has_constants = any(
+            not isinstance(part, FakeTensor) for x in inputs.values() for part in tape.parts(x)
+        )
         return None if has_constants and changed.difference(*places) else written
 
     def _repeat(self, number: int) -> bool:
