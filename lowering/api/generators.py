@@ -46,8 +46,10 @@ def compile_generator(
     with torch.no_grad():  # As in `generate`. Some models ask.
         sources = find_sources(model, max_length, example)
         step = build_executable(Compilation(sources.decoder, options))
-        encoder = sources.encoder and build_executable(Compilation(sources.encoder, options))
+        encoder = (
+            build_executable(Compilation(sources.encoder, options)) if sources.encoder else None
+        )
     assert isinstance(step, NativeExecutable)
     config, settings = copy.deepcopy((model.config, model.generation_config))
-    decoder = Decoder(step, sources.slots, max_length, sources.forgets_padding)
+    decoder = Decoder(step, sources.slots, max_length, sources.starts_at_zero)
     return Generator(type(model), config, settings, decoder, encoder)

@@ -18,7 +18,8 @@ from lowering.errors import Error
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = parse_arguments(argv)
     try:
-        with _progress_on_stderr(not arguments.quiet), warnings.catch_warnings():
+        has_a_bar = arguments.command == "generate"
+        with _progress_on_stderr(not (arguments.quiet or has_a_bar)), warnings.catch_warnings():
             warnings.showwarning = _show_warning
             # Imported late, so that help and usage errors do not wait for torch.
             from lowering.cli import commands
@@ -58,6 +59,7 @@ def _progress_on_stderr(is_wanted: bool) -> Iterator[None]:
     logger, handler = logging.getLogger("lowering"), _Progress()
     previous_level = logger.level
     logger.setLevel(logging.INFO if is_wanted else logging.WARNING)
+    handler.setLevel(logger.level)
     logger.addHandler(handler)
     try:
         yield

@@ -17,6 +17,7 @@ from lowering.codegen import toolchain
 from lowering.errors import ArgumentError
 from lowering.execution import profiling
 from lowering.execution.artifact import is_artifact
+from lowering.execution.executable import Executable
 from lowering.execution.loaded import NativeExecutable, load_executable
 from lowering.machine import kernel_cache
 from lowering.machine.schedules import Schedules, as_schedules, spell
@@ -75,7 +76,7 @@ def run(arguments: Namespace) -> None:
                 f"{arguments.model} is compiled already: --preserve, --dump, --schedules and the "
                 "target options do not apply"
             )
-        executable = load_executable(arguments.model, arguments.threads, None)
+        executable: Executable = load_executable(arguments.model, arguments.threads, None)
         signature = executable.signature
         inputs = tensors.read_inputs(arguments.inputs, signature, example=None)
     else:
@@ -101,6 +102,12 @@ def run(arguments: Namespace) -> None:
             print(profiling.as_table(profile))
         if arguments.trace:
             _write_file(profiling.as_trace(profile), arguments.trace)
+
+
+def generate(arguments: Namespace) -> None:
+    from lowering.cli import generation
+
+    generation.generate(arguments)
 
 
 def tune(arguments: Namespace) -> None:

@@ -94,6 +94,9 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
 
     _add_tune_options(add_command("tune", "search for faster schedules", _MODELS))
 
+    summary = "generate text with a Hugging Face model"
+    _add_generate_options(commands.add_parser("generate", help=summary, description=summary))
+
     summary = "compare a target's kernels with the bodies of the composites that it claims"
     check = commands.add_parser("check-backend", help=summary, description=summary)
     check.add_argument("target", help="its entry point's name, or file.py:name")
@@ -124,6 +127,27 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
 def is_for_text(output: str | None) -> bool:
     """Whether `-o` asks for StableHLO's text, and not for a folder."""
     return output in (None, "-") or str(output).lower().endswith(".mlir")
+
+
+def _add_generate_options(generate: argparse.ArgumentParser) -> None:
+    add = generate.add_argument
+    add("model", help="its name on the hub, its folder, or a saved generator")
+    add("--prompt", metavar="TEXT", required=True, help="or - for standard input")
+    add("--raw", action="store_true", help="continue the text, without the model's chat template")
+    add("--max-new-tokens", type=_positive, default=256, metavar="N", help="default: 256")
+    add("--temperature", type=float, metavar="T", help="0 is greedy (default: the model's own)")
+    add("--seed", type=int, metavar="N", help="for sampling")
+    add("--max-length", type=_positive, metavar="N", help="of the whole text (default: 2048)")
+    add("--dtype", choices=("float32", "bfloat16", "float16"), help="default: the model's own")
+    add("--threads", type=int, help="default: the CPUs this process may use")
+    add("-o", "--output", metavar="PATH", help="save the generator and its tokenizer here")
+    add("-q", "--quiet", action="store_true", help="show no progress")
+
+
+def _positive(text: str) -> int:
+    if not (text.isdecimal() and int(text) > 0):
+        raise argparse.ArgumentTypeError(f"expected a whole number above 0, got {text!r}")
+    return int(text)
 
 
 def _add_verify_options(verify: argparse.ArgumentParser) -> None:

@@ -22,7 +22,11 @@ def plain_attention() -> Context:
 
 def _attend(original: Any, module: Any, *operands: Any, **settings: Any) -> Any:
     used = {name for name, x in settings.items() if x is not None and x is not False}
-    is_plain = original is sdpa_attention_forward and used <= {*_IDLE_SETTINGS, "dropout", "scaling"}
+    is_plain = original is sdpa_attention_forward and used <= {
+        *_IDLE_SETTINGS,
+        "dropout",
+        "scaling",
+    }
     if not is_plain or len(operands) != 4 or operands[-1] is None:
         return original(module, *operands, **settings)
     result = torch.nn.functional.scaled_dot_product_attention(

@@ -23,7 +23,7 @@ class Sources:
     slots: Sequence[Slot]
     decoder: Source
     encoder: Source | None
-    forgets_padding: bool
+    starts_at_zero: bool
 
 
 def find_sources(model: Any, capacity: int, example: Mapping[str, torch.Tensor] | None) -> Sources:
@@ -37,17 +37,28 @@ def find_sources(model: Any, capacity: int, example: Mapping[str, torch.Tensor] 
     cache, (ids, positions, mask) = empty_cache(model.config), _tokens(1)
     steps.call_model(model, cache, ids, positions, mask, torch.tensor([0]), source)
     slots = find_slots(cache, _BATCH, 1)
-    decoder = _decoder_source(model, slots, capacity, source)
-    return Sources(slots, decoder, encoder, _forgets_padding(model, slots, source))
+    recurrence = _find_recurrence(model, slots, source)
+    step = steps.DecoderStep(model, slots, capacity, recurrence)
+    return Sources(slots, _decoder_source(step, source), encoder, recurrence.starts_at_zero)
 
 
-def _forgets_padding(model: Any, slots: Sequence[Slot], source: list[torch.Tensor]) -> bool:
-    """Whether padding alone leaves each recurrent state at zero."""
+def _find_recurrence(
+    model: Any, slots: Sequence[Slot], source: list[torch.Tensor]
+) -> steps.Recurrence:
     if not is_recurrent(slots):
-        return True
-    cache, (ids, positions, mask) = empty_cache(model.config), _tokens(2)
-    steps.call_model(model, cache, ids + 1, positions, mask * 0, torch.tensor([0]), source)
-    return not any(slot.read(cache).any() for slot in slots if slot.is_recurrent)
+        return steps.Recurrence()
+    cache, (ids, positions, mask), kept = empty_cache(model.config), _tokens(4), torch.tensor([0])
+    steps.call_model(model, cache, ids[:, :2] + 1, positions[:, :2], mask[:, :2] * 0, kept, source)
+    recurrent = [slot for slot in slots if slot.is_recurrent]
+    if any(slot.read(cache).any() for slot in recurrent):
+        return steps.Recurrence(starts_at_zero=False, takes_runs=False)
+    # A model that uses its state for a run of tokens passes this NaN on.
+    sums = [slot for slot in recurrent if slot.attribute == "recurrent_states"]
+    for slot in sums[-1:]:
+        slot.read(cache).fill_(math.nan)
+    mask = mask if any(slot.grows for slot in slots) else mask[:, 2:]
+    steps.call_model(model, cache, ids[:, 2:] + 1, positions[:, 2:], mask, kept, source)
+    return steps.Recurrence(takes_runs=all(slot.read(cache).isnan().any() for slot in sums[-1:]))
 
 
 def _tokens(count: int) -> tuple[torch.Tensor, ...]:
@@ -56,14 +67,15 @@ def _tokens(count: int) -> tuple[torch.Tensor, ...]:
     return torch.zeros_like(positions), positions, torch.ones_like(positions)
 
 
-def _decoder_source(
-    model: Any, slots: Sequence[Slot], capacity: int, source: list[torch.Tensor]
-) -> Source:
+def _decoder_source(step: steps.DecoderStep, source: list[torch.Tensor]) -> Source:
+    slots, capacity = step.slots, step.capacity
     batch, source_length = Dim("batch", min=1), Dim("source", min=1)
     tokens = {0: batch, 1: Dim("tokens", min=1, max=capacity)}
+    if step.recurrence == steps.Recurrence(takes_runs=False):
+        del tokens[1]
     length = source[0].shape[1] if source else 0
     cache = [slot.allocate(_BATCH, capacity, length) for slot in slots]
-    count = 1 if is_recurrent(slots) else _TOKENS
+    count = _TOKENS if step.recurrence.takes_runs else 1
     args = (*_tokens(count), _tokens(_PAST)[-1], torch.arange(_KEPT) % count, source, cache)
     shapes = (
         *[tokens] * 3,
@@ -73,14 +85,15 @@ def _decoder_source(
         [{0: batch, 1: source_length if x.shape[1] == length else Dim.AUTO} for x in source],
         [{0: batch, TOKEN_AXIS: source_length} if slot.is_cross else {0: batch} for slot in slots],
     )
-    return Source(steps.DecoderStep(model, slots, capacity), args, None, shapes, shares_layers=True)
+    return Source(step, args, None, shapes, shares_layers=True)
 
 
 def _encoder_inputs(
     model: Any, example: Mapping[str, torch.Tensor] | None
 ) -> dict[str, torch.Tensor]:
     if example is not None:
-        return {name: torch.cat([x[:1]] * _BATCH) for name, x in example.items()}
+        pairs = {name: torch.cat([x[:1]] * _BATCH) for name, x in example.items()}
+        return {name: x if x.is_floating_point() else x.long() for name, x in pairs.items()}
     encoder, config = model.get_encoder(), model.config
     name = getattr(encoder, "main_input_name", model.main_input_name)
     if name == "input_ids":

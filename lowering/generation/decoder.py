@@ -16,9 +16,9 @@ _MOST_TOKENS_AT_ONCE = 512
 
 class Decoder:
     def __init__(
-        self, step: NativeExecutable, slots: Sequence[Slot], max_length: int, forgets_padding: bool
+        self, step: NativeExecutable, slots: Sequence[Slot], max_length: int, starts_at_zero: bool
     ) -> None:
-        self.forgets_padding, self._is_recurrent = forgets_padding, is_recurrent(slots)
+        self.starts_at_zero, self._is_recurrent = starts_at_zero, is_recurrent(slots)
         self.step, self.slots, self.max_length = step, slots, max_length
         # A model that writes to itself, as for rotary scales, may look at the whole prompt.
         self._is_causal = not step.state
@@ -60,22 +60,15 @@ class Decoder:
     ) -> torch.Tensor:
         """The logits of the last `kept` of `tokens`. `mask` covers the memory's tokens too."""
         first_kept, logits = memory.length + tokens.shape[-1] - kept, []
-        at_once = self._count_at_once(memory, tokens, source)
-        # Such a model takes a single token never to be padding.
-        hides_padding = self._is_recurrent and at_once < tokens.shape[-1] and not tokens[MASK].all()
-        if hides_padding and not (self.forgets_padding and (mask.diff() >= 0).all()):
-            raise UnsupportedError(
-                "this model is fed such a prompt by single tokens, and its recurrent state would "
-                "then take in the padding; generate for each text on its own"
-            )
+        is_prompt = tokens.shape[-1] > 1
         while tokens.shape[-1]:
-            past, count = memory.length, min(at_once, tokens.shape[-1])
+            past, count = memory.length, self._count_at_once(memory.length, tokens, source)
             part, tokens = tokens[..., :count], tokens[..., count:]
             wanted = torch.arange(min(max(first_kept - past, 0), count), count, device="cpu")
             logits.append(self._run(memory, [*part, mask[:, :past], wanted], source))
             memory.append(part)
-            if hides_padding:
-                memory.clear_recurrent_states(mask[:, past] == 0)
+            if self._is_recurrent and is_prompt and count == 1 and not part[MASK].all():
+                self._forget_padding(memory, mask[:, : past + 1])
         return logits[0] if len(logits) == 1 else torch.cat(logits, 1)
 
     def _run(
@@ -90,16 +83,26 @@ class Decoder:
         self._without_cache.resolve_shapes([*inputs, *source])
         return self.step.run_in_place([*inputs, *source, *memory.tensors])[0]
 
-    def _count_at_once(
-        self, memory: Memory, tokens: torch.Tensor, source: list[torch.Tensor]
-    ) -> int:
+    def _count_at_once(self, past: int, tokens: torch.Tensor, source: list[torch.Tensor]) -> int:
+        """A recurrent model may loop in Python over a prompt's tokens, or over blocks of them."""
         batch, count = tokens.shape[1:]
-        if not self._is_recurrent:
-            return _MOST_TOKENS_AT_ONCE if self._is_causal else count
-        if count == 1 or memory.length:
-            return 1
-        try:
-            self._without_cache.resolve_shapes([*tokens, (batch, 0), (1,), *source])
-        except ArgumentError:  # The model loops over a prompt in Python, which fixes its length.
-            return 1
+        count = min(count, _MOST_TOKENS_AT_ONCE) if self._is_causal else count
+        while self._is_recurrent and count > 1:
+            try:
+                shapes = [*[(batch, count)] * len(tokens), (batch, past), (1,), *source]
+                self._without_cache.resolve_shapes(shapes)
+                break
+            except ArgumentError:
+                count = 1 << ((count - 1).bit_length() - 1)
         return count
+
+    def _forget_padding(self, memory: Memory, mask: torch.Tensor) -> None:
+        """A recurrent model takes a single token never to be padding."""
+        is_padding = mask[:, -1] == 0
+        if not self.starts_at_zero or mask[is_padding].any():
+            memory.truncate(0)
+            raise UnsupportedError(
+                "this model is fed such a prompt by single tokens, and its recurrent state would "
+                "then take in the padding; pad on the left, or generate for each text on its own"
+            )
+        memory.clear_recurrent_states(is_padding)

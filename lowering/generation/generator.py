@@ -74,7 +74,7 @@ class Generator:
             "class": qualified_name(self._kind),
             "max_length": self.max_length,
             "cache": [dataclasses.asdict(slot) for slot in self._decoder.slots],
-            "forgets_padding": self._decoder.forgets_padding,
+            "starts_at_zero": self._decoder.starts_at_zero,
         }
         with FORMAT.writing(path) as new:
             self.decoder.save(new / DECODER)
@@ -98,11 +98,13 @@ def _read(threads: int | None, folder: Path, manifest: dict[str, Any]) -> Genera
     settings = transformers.GenerationConfig.from_pretrained(folder)
     slots = [Slot(**fields) for fields in manifest["cache"]]
     step = load_executable(folder / DECODER, threads, "torch")
-    encoder = load_executable(folder / ENCODER, threads, "torch") if config.is_encoder_decoder else None
-    decoder = Decoder(step, slots, manifest["max_length"], manifest["forgets_padding"])
+    encoder = (
+        load_executable(folder / ENCODER, threads, "torch") if config.is_encoder_decoder else None
+    )
+    decoder = Decoder(step, slots, manifest["max_length"], manifest["starts_at_zero"])
     return Generator(kind, config, settings, decoder, encoder)
 
 
-def _subclasses(kind: type) -> list[type]:
+def _subclasses(kind: Any) -> list[type]:
     """Each before its own, so that a model's class comes before that of its shell."""
     return [kind, *(found for child in kind.__subclasses__() for found in _subclasses(child))]

@@ -43,11 +43,12 @@ class Slot:
         return self.attribute in SUMMARIES
 
     def allocate(self, batch: int, capacity: int, source_length: int) -> torch.Tensor:
-        """No step reads what none has written, so the pages past the text cost nothing."""
+        """No step reads a row that none has written, so the pages past the text cost nothing."""
         shape = [batch, *self.sizes]
         if self.attribute in ROWS:
             shape.insert(TOKEN_AXIS, source_length if self.is_cross else capacity)
-        return torch.empty(shape, dtype=getattr(torch, self.dtype), device="cpu")
+        create = torch.zeros if self.is_recurrent else torch.empty
+        return create(shape, dtype=getattr(torch, self.dtype), device="cpu")
 
     def layer_in(self, cache: Any) -> Any:
         return halves_of(cache)[self.is_cross].layers[self.layer]
@@ -74,7 +75,6 @@ class Slot:
 
 
 def is_recurrent(slots: Sequence[Slot]) -> bool:
-    """`generate` continues from a recurrent state one token at a time, and some models need it."""
     return any(slot.is_recurrent for slot in slots)
 
 

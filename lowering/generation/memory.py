@@ -8,12 +8,12 @@ from lowering.generation.layout import TOKEN_AXIS, Slot, is_recurrent
 
 # Tokens are given as [3, batch, count], with their ids, their positions and their mask.
 MASK = 2
-# A token costs about so many times as much alone as it does in a prompt.
-_COST_OF_A_SINGLE_TOKEN = 8
 
 
 class Memory:
-    def __init__(self, slots: Sequence[Slot], capacity: int, batch: int, source_length: int) -> None:
+    def __init__(
+        self, slots: Sequence[Slot], capacity: int, batch: int, source_length: int
+    ) -> None:
         self._slots, self._capacity, self._source_length = slots, capacity, source_length
         self.batch, self.length = batch, 0
         self.tensors = [slot.allocate(batch, capacity, source_length) for slot in slots]
@@ -26,21 +26,20 @@ class Memory:
 
     def truncate(self, length: int) -> None:
         self._pieces, self.length = [self._history()[..., :length]], length
+        if length == 0:
+            self.clear_recurrent_states(slice(None))
 
     def count_reusable(self, tokens: torch.Tensor) -> int:
         """How many of the first `tokens` need not be fed again."""
-        total = tokens.shape[-1]
-        length = min(self.length, total)
+        length = min(self.length, tokens.shape[-1])
         is_same = (self._history()[..., :length] == tokens[..., :length]).flatten(0, 1).all(0)
         shared = int(is_same.cumprod(0).sum())
         if not is_recurrent(self._slots):
             return shared
-        # A recurrent state cannot go back, and goes on by single tokens.
-        is_worthwhile = (total - shared) * _COST_OF_A_SINGLE_TOKEN <= total
-        is_unpadded = tokens[MASK, :, shared:].all()
-        return shared if shared == self.length and is_worthwhile and is_unpadded else 0
+        # A recurrent state cannot go back, nor pass over padding in the middle of a text.
+        return shared if shared == self.length and tokens[MASK, :, shared:].all() else 0
 
-    def clear_recurrent_states(self, texts: torch.Tensor) -> None:
+    def clear_recurrent_states(self, texts: torch.Tensor | slice) -> None:
         for slot, tensor in zip(self._slots, self.tensors, strict=True):
             if slot.is_recurrent:
                 tensor[texts] = 0

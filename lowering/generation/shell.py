@@ -13,6 +13,9 @@ from lowering.execution.executable import Executable
 from lowering.generation.cache import CompiledCache
 from lowering.generation.decoder import Decoder
 
+# `generate` passes these on, and no model's logits depend on them.
+_IDLE = ("return_dict", "tokenizer", "assistant_tokenizer")
+
 
 def create_shell(
     kind: Any, config: Any, generation_config: Any, decoder: Decoder, encoder: Executable | None
@@ -48,8 +51,7 @@ def _by_name(method: Any, run: Callable[[Any, dict[str, Any]], Any]) -> Any:
     @functools.wraps(method)
     def forward(module: Any, *args: Any, **kwargs: Any) -> Any:
         given = dict(zip(names, args, strict=False)) | kwargs
-        given.pop("return_dict", None)
-        return run(module, {name: x for name, x in given.items() if x is not None})
+        return run(module, {n: x for n, x in given.items() if x is not None and n not in _IDLE})
 
     return forward
 
@@ -57,30 +59,24 @@ def _by_name(method: Any, run: Callable[[Any, dict[str, Any]], Any]) -> Any:
 def _refuse_others(given: Mapping[str, Any]) -> None:
     for name in (name for name, value in given.items() if value is not False):
         raise UnsupportedError(
-            f"the generator was compiled to give the logits of token ids, and cannot take '{name}'; "
-            "leave it out, or call the model's own generate"
+            f"the generator was compiled to give the logits of token ids, and cannot take "
+            f"'{name}'; leave it out, or call the model's own generate"
         )
 
 
 def _encode(encoder: Executable, _: Any, given: dict[str, Any]) -> Any:
-    names = encoder.signature.arguments
+    mask, names = given.pop("attention_mask", None), encoder.signature.arguments
     inputs = {name: given.pop(name) for name in names if name in given}
-    if "attention_mask" in given and given["attention_mask"].all():
-        del given["attention_mask"]
+    inputs = {name: x if x.is_floating_point() else x.long() for name, x in inputs.items()}
+    if "attention_mask" in names and mask is None and inputs:
+        first = next(iter(inputs.values()))
+        mask = torch.ones(len(first), max(first.shape[1:]), device="cpu")
+    if "attention_mask" in names and mask is not None:
+        inputs["attention_mask"] = mask.long()
+    elif mask is not None and not mask.all():
+        given["attention_mask"] = mask
     _refuse_others(given)
-    specs = {spec.name: spec for spec in encoder.signature.inputs}
-    if "attention_mask" in names and inputs.keys() == names.keys() - {"attention_mask"}:
-        inputs["attention_mask"] = _full_mask(next(iter(inputs.values())), specs["attention_mask"])
-    inputs = {name: _as_integers(x) for name, x in inputs.items()}
     return modeling_outputs.BaseModelOutput(last_hidden_state=encoder(**inputs))
-
-
-def _full_mask(like: torch.Tensor, spec: Any) -> torch.Tensor:
-    return torch.ones(len(like), max(like.shape[1:]), dtype=spec.dtype, device="cpu")
-
-
-def _as_integers(tensor: torch.Tensor) -> torch.Tensor:
-    return tensor if tensor.is_floating_point() else tensor.long()
 
 
 def _take_source(decoder: Decoder, shell: Any, given: dict[str, Any]) -> list[torch.Tensor]:
@@ -91,7 +87,10 @@ def _take_source(decoder: Decoder, shell: Any, given: dict[str, Any]) -> list[to
     hidden = (encoder(first, attention_mask=mask) if outputs is None else outputs)[0]
     if len(decoder.step.signature.arguments["source"].children) == 1:
         return [hidden]
-    return [hidden, hidden.new_ones(hidden.shape[:2], dtype=torch.int64) if mask is None else mask.long()]
+    return [
+        hidden,
+        hidden.new_ones(hidden.shape[:2], dtype=torch.int64) if mask is None else mask.long(),
+    ]
 
 
 def _take_cache(decoder: Decoder, shell: Any, given: dict[str, Any]) -> CompiledCache:
@@ -115,7 +114,13 @@ def _decode(decoder: Decoder, shell: Any, given: dict[str, Any]) -> Any:
     )
     kept = given.pop("logits_to_keep", 0)
     _refuse_others(given)
-    if ids is None or ids.dim() != 2 or not ids.numel() or ids.is_floating_point() or not ids.is_cpu:
+    if (
+        ids is None
+        or ids.dim() != 2
+        or not ids.numel()
+        or ids.is_floating_point()
+        or not ids.is_cpu
+    ):
         found = "none" if ids is None else f"{ids.dtype}{list(ids.shape)} on {ids.device}"
         raise ArgumentError(f"expected token ids as [texts, tokens] on the CPU, and got {found}")
 
@@ -137,5 +142,7 @@ def _decode(decoder: Decoder, shell: Any, given: dict[str, Any]) -> Any:
     cache.forget_copies()
     fresh = tokens[..., cache.memory.length - past :]
     logits = decoder.feed(cache.memory, fresh, mask, kept, source)
-    output = modeling_outputs.Seq2SeqLMOutput if source else modeling_outputs.CausalLMOutputWithPast
+    output: Any = (
+        modeling_outputs.Seq2SeqLMOutput if source else modeling_outputs.CausalLMOutputWithPast
+    )
     return output(logits=logits, cache=cache if is_cached else None)

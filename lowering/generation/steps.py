@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -68,6 +68,7 @@ def call_model(
     source: Sequence[torch.Tensor],
 ) -> torch.Tensor:
     """The logits of the tokens `kept`, from a call with the arguments that `generate` gives."""
+    given: dict[str, Any]
     if model.config.is_encoder_decoder:
         hidden, *source_mask = source
         given = {"decoder_input_ids": ids, "decoder_attention_mask": mask}
@@ -80,12 +81,21 @@ def call_model(
     return logits if "logits_to_keep" in arguments else logits.index_select(1, kept)
 
 
+class Recurrence(NamedTuple):
+    """How a model treats its recurrent states, if it has any."""
+
+    starts_at_zero: bool = True  # Padding leaves them at zero, which so stands for no text.
+    takes_runs: bool = True  # It goes on from them by several tokens, and not only by one.
+
+
 class DecoderStep(torch.nn.Module):
     """Feeds tokens that follow those in the cache, which are as many as `past_mask` is long."""
 
-    def __init__(self, model: Any, slots: Sequence[Slot], capacity: int) -> None:
+    def __init__(
+        self, model: Any, slots: Sequence[Slot], capacity: int, recurrence: Recurrence
+    ) -> None:
         super().__init__()
-        self.model, self.slots, self.capacity = model, slots, capacity
+        self.model, self.slots, self.capacity, self.recurrence = model, slots, capacity, recurrence
         self.training = model.training
 
     def forward(
@@ -100,9 +110,12 @@ class DecoderStep(torch.nn.Module):
     ) -> torch.Tensor:
         past, count = past_mask.shape[1], ids.shape[1]
         torch._check(past + count <= self.capacity)
-        # What is not kept by the token is made by the first step, which so has a graph of its own.
-        is_first = not all(slot.grows for slot in self.slots) and bool(past == 0)
-        if not is_first and is_recurrent(self.slots):
+        # A first step that has to make part of the cache gets a graph of its own.
+        has_first = any(x.is_cross for x in self.slots) or not self.recurrence.starts_at_zero
+        is_first = has_first and bool(past == 0)
+        if not (is_first or self.recurrence.takes_runs) or (
+            is_recurrent(self.slots) and count == 1
+        ):
             torch._check(count == 1)
 
         held = empty_cache(self.model.config)
@@ -115,9 +128,10 @@ class DecoderStep(torch.nn.Module):
             if hasattr(layer, "cumulative_length_linear"):
                 layer.cumulative_length_linear = torch.full((), past)
             if index in growing:
-                layers[index] = _with_rows(type(layer))(layer, past, rows)
+                layers[index] = _with_rows(layer.__class__)(layer, past, rows)
 
-        whole_mask = torch.cat([past_mask, mask], 1)
+        # A model without attention takes the mask of the new tokens alone.
+        whole_mask = torch.cat([past_mask, mask], 1) if growing else mask
         with plain_attention():
             logits = call_model(self.model, held, ids, positions, whole_mask, kept, source)
         for slot, tensor in zip(self.slots, cache, strict=True):

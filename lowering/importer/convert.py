@@ -15,6 +15,7 @@ from lowering.capture.composites import markers
 from lowering.capture.composites.custom_ops import is_custom
 from lowering.capture.composites.markers import Span
 from lowering.capture.composites.outcomes import Provenance
+from lowering.capture.functional.interface import UPDATES
 from lowering.capture.graphs.nodes import named_arguments
 from lowering.errors import UnsupportedError
 from lowering.importer import float8, limits, problems
@@ -269,6 +270,7 @@ class _Converter:
             types = tuple(replace(type_, is_used=i in used) for i, type_ in enumerate(types))
         example = next((source.meta.get("val") for source in node.all_input_nodes), None)
         call = Call(name, self._builder, types, self._subject(node), example)
+        call = replace(call, updates=UPDATES in node.meta)
         self._builder.subject = call.subject
         limits.check_results(call)
         if isinstance(node.target, torch._ops.HigherOrderOperator):

@@ -34,6 +34,7 @@ class Compilation:
     """Runs each stage when it is first needed, and writes its text to `dump` if that is given."""
 
     def __init__(self, source: Source, options: Options, dump: Path | None = None) -> None:
+        _refuse_generate(source.model)
         self.source, self.options, self._dump = source, options, dump
         self._program = _existing_program(source, options)
         self.starts_from_program = self._program is not None or foreign.is_stablehlo(source.model)
@@ -129,6 +130,15 @@ class Compilation:
         if not isinstance(backend, NativeBackend):
             raise UnsupportedError(f"the target '{backend}' takes over after the stablehlo stage")
         return backend
+
+
+def _refuse_generate(model: object) -> None:
+    owner = getattr(model, "__self__", None)
+    if getattr(model, "__name__", "") == "generate" and hasattr(owner, "generation_config"):
+        raise ArgumentError(
+            "argument 'model': generate loops in Python until the text ends, which no graph "
+            "holds; pass the model to lowering.compile_generator"
+        )
 
 
 def _existing_program(source: Source, options: Options) -> ProgramData | None:

@@ -36,6 +36,9 @@ class Builder:
         facts = facts.fork(self._check_sizes)
         facts.subject = lambda: self.subject
         self.state = State(ir.InsertionPoint(block), facts, RuntimeSizes(self), {}, {}, {})
+        # How values were made, for `windows.py`.
+        self.views: dict[ir.Value, Any] = {}
+        self.writes: dict[ir.Value, Any] = {}
 
     @property
     def facts(self) -> Facts:

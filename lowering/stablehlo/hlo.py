@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch_mlir import ir
@@ -226,6 +226,16 @@ def take(x: Tensor, axis: int, index: Tensor) -> Tensor:
     return gather(x, {axis: index}, axis)
 
 
+class Write(NamedTuple):
+    """The arguments of `scatter`, or without a `position` those of `dynamic_update_slice`."""
+
+    target: ir.Value
+    update: Tensor
+    starts: Mapping[int, Any]
+    position: int | None = None
+    combiner: str | None = None
+
+
 def scatter(
     x: Tensor,
     indices: Mapping[int, Tensor],
@@ -256,6 +266,7 @@ def scatter(
     _write_region(
         result, [x.dtype] * 2, lambda old, new: elementwise(combiner, old, new) if combiner else new
     )
+    x.builder.writes[result.value] = Write(x.value, operands[-1], indices, position, combiner)
     return result
 
 
@@ -302,7 +313,10 @@ def dynamic_update_slice(x: Tensor, update: Tensor, starts: Mapping[int, Any]) -
     if 0 in update.shape:
         return x
     operands = [x, update.to(x.dtype), *_offsets(x, starts)]
-    return x.builder.emit("dynamic_update_slice", operands, x.shape, x.dtype)
+    result = x.builder.emit("dynamic_update_slice", operands, x.shape, x.dtype)
+    if not any(isinstance(start, Tensor) for start in starts.values()):  # Those may be clamped.
+        x.builder.writes[result.value] = Write(x.value, update, starts)
+    return result
 
 
 def sort(operands: Sequence[Tensor], axis: int, precedes: Callable[..., Tensor]) -> list[Tensor]:

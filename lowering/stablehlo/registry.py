@@ -58,6 +58,7 @@ class Call:
     subject: str  # How messages refer to this op.
     example: Any = None  # What export saw as its first argument, with eager's strides.
     enclose: Callable[..., list["Tensor"]] | None = None  # Only for a higher-order op.
+    updates: bool = False  # Whether it is a step to the new value of state or of a written input.
 
     @property
     def shape(self) -> Shape:

@@ -55,4 +55,44 @@ def smollm2(target):
     return f"the same {NEW_TOKENS} tokens after each prompt"
 
 
-CHECKS = {check.__name__: check for check in (bert, detr, wav2vec2, smollm2)}
+def compare_generator(model, *calls):
+    generator = lowering.compile_generator(model)
+    for given in calls:
+        expected = model.generate(**given, max_new_tokens=NEW_TOKENS)
+        torch.testing.assert_close(generator.generate(**given, max_new_tokens=NEW_TOKENS), expected)
+    return f"the same tokens in {len(calls)} calls"
+
+
+def with_texts(kind, name, *texts, **options):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name, **options)
+    one, both = (tokenizer(x, padding=True, return_tensors="pt") for x in (texts[:1], texts))
+    model = kind.from_pretrained(name, dtype=torch.float32)
+    return compare_generator(model, one, both, {**both, "num_beams": 3})
+
+
+def smollm2_generator(_):
+    texts = "The capital of France is", "def fibonacci(n):\n    if n < 2:"
+    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    return with_texts(transformers.AutoModelForCausalLM, name, *texts, padding_side="left")
+
+
+def t5_generator(_):
+    texts = "translate English to German: The house is old.", "translate English to French: Hello."
+    return with_texts(transformers.AutoModelForSeq2SeqLM, "google-t5/t5-small", *texts)
+
+
+def whisper_generator(_):
+    name, rate = "openai/whisper-tiny", 16_000
+    times = torch.arange(40 * rate) / rate
+    chirps = (2000 * (times % 3) * (1 + times % 3)).sin().numpy() / 10
+    process = transformers.AutoProcessor.from_pretrained(name)
+    options = {"sampling_rate": rate, "return_tensors": "pt", "return_attention_mask": True}
+    short = process(chirps[: 3 * rate], **options)
+    long = process(chirps, truncation=False, padding="longest", **options)
+    model = transformers.AutoModelForSpeechSeq2Seq.from_pretrained(name)
+    beams, stamps = {"num_beams": 3, "language": "de"}, {"return_timestamps": True}
+    return compare_generator(model, short, {**short, **beams}, {**long, **stamps})
+
+
+GENERATORS = smollm2_generator, t5_generator, whisper_generator
+CHECKS = {check.__name__: check for check in (bert, detr, wav2vec2, smollm2, *GENERATORS)}

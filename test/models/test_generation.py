@@ -81,9 +81,19 @@ def test_a_growing_cache_as_an_argument(llama):
     assert_close(actual, expected[:, 5:])
 
 
+@pytest.mark.one_in(3)
+@torch.no_grad()
+def test_a_static_cache_with_a_sliding_window_as_state():
+    settings = architectures.DECODER | {"sliding_window": 4, "initializer_range": 0.5}
+    model = architectures.build("MistralForCausalLM", **settings)
+    fast = lowering.compile(generation.Decoder(model, LENGTH), (PROMPT[:, :1],))
+    expected = generation.generate_eagerly(model, PROMPT[:, :1], COUNT)
+    assert_close(generation.generate(fast, PROMPT[:, :1], COUNT), expected)
+
+
 def test_a_growing_cache_cannot_be_state(llama):
     decoder = generation.Decoder(llama[0], LENGTH)
     decoder.cache = transformers.DynamicCache()
-    with pytest.raises(lowering.ExportError, match="use a StaticCache"):
+    with pytest.raises(lowering.ExportError, match="compile_generator"):
         lowering.export(decoder, (PROMPT,))
     assert not decoder.cache.layers

@@ -14,6 +14,7 @@ from lowering.calling import containers, structure, symbolic
 from lowering.calling.sharing import Sharing
 from lowering.calling.signature import Leaf, Signature, SymbolicSize, TensorSpec
 from lowering.capture.functional.writes import MUTATIONS, Writes
+from lowering.capture.graphs import editing
 from lowering.capture.objects.assignments import fits
 from lowering.capture.tracing.trace import Traced
 from lowering.errors import UnsupportedError
@@ -28,6 +29,17 @@ _NUMBER_DTYPES = {
 }
 _QUANTIZED = "quantized_decomposed."
 _NEW_VALUE = "lowering_new_value"
+UPDATES = "lowering_updates"
+_WRITES = (
+    "index_add",
+    "index_copy",
+    "index_fill",
+    "index_put",
+    "scatter",
+    "select_scatter",
+    "slice_scatter",
+)
+_RESHAPES = ("_unsafe_view", "alias", "squeeze", "unsqueeze", "view")
 _PLAIN = (type(None), bool, int, float, str)
 
 
@@ -149,6 +161,7 @@ def _trim_outputs(
                 kept.append(result)
     for node in written:
         kept.append(results[node.meta[_NEW_VALUE]])
+        _mark_updates(kept[-1])
         old, new = node.meta["val"], kept[-1].meta["val"]
         if not fits(new, old):
             raise UnsupportedError(
@@ -157,6 +170,17 @@ def _trim_outputs(
             )
     output.args = (tuple(kept),)
     return values
+
+
+def _mark_updates(new_value: fx.Node) -> None:
+    """Marks the writes that lead to it, those into views too."""
+    pending = [new_value]
+    while pending:
+        node = pending.pop()
+        name = getattr(editing.packet(node), "__name__", "")
+        if (name.startswith(_WRITES) or name in _RESHAPES) and UPDATES not in node.meta:
+            node.meta[UPDATES] = True
+            pending += node.all_input_nodes[: 2 if name.endswith("_scatter") else 1]
 
 
 def describe(traced: Traced, interface: Interface) -> Signature:

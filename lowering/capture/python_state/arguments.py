@@ -57,8 +57,8 @@ def _refuse_counts(changes: list[Change]) -> None:
         if type(change.old) is int:
             raise Refusal(
                 change.path,
-                "a count that a cache keeps in Python, as one with sliding windows does; use a "
-                "cache without them",
+                "a count that a cache keeps in Python, as one with sliding windows does; let the "
+                "model hold the cache, or use lowering.compile_generator",
             )
 
 

@@ -286,11 +286,13 @@ class Calls:
         written = assignments.replacements(changes, self._held)
         pairs = [pair for some in written.values() for pair in some]
         left = dict.fromkeys([*self._counters, *(x.cell for x in changes if x not in written)])
-        if cached := next((cell for cell in left if cell.record.is_in_cache), None):
+        others = (cell for cell in left if type(cell.old) is not int)
+        if cached := next((cell for cell in others if cell.record.is_in_cache), None):
             raise Refusal(
                 cached.path,
-                "so it holds a cache that grows or counts in Python; use a StaticCache without "
-                "sliding windows, and call its early_initialization first",
+                "so it holds a cache that grows, or that its first call sets up; to generate text, "
+                "use lowering.compile_generator. Or use a StaticCache, and call its "
+                "early_initialization first",
             )
         if not self._outputs:
             self.seen.returned, self.seen.edits = returned, edits

@@ -86,7 +86,9 @@ class _Layer(TorchFunctionMode):
         key = function, tape.frozen(template), forms, torch.is_autocast_enabled("cpu")
         if self._begin is None:
             position = len(self._steps)
-            self._keep_candidates(lambda x: position < len(x.steps) and x.steps[position].key == key)
+            self._keep_candidates(
+                lambda x: position < len(x.steps) and x.steps[position].key == key
+            )
             if self._candidates:
                 self._skipped.append((function, template, new))
                 return self._follow(next(iter(self._candidates.values())), position)
@@ -222,5 +224,9 @@ def _is_opaque(node: fx.Node) -> bool:
 def _shallow_copy(fake: Any) -> torch.Tensor:
     """Another object with its sizes, made without the arithmetic on them that an op would do."""
     device = fake.fake_device
-    with torch._C.DisableTorchFunction(), no_dispatch(), in_kernel_invocation_manager(fake.fake_mode):
+    with (
+        torch._C.DisableTorchFunction(),
+        no_dispatch(),
+        in_kernel_invocation_manager(fake.fake_mode),
+    ):
         return FakeTensor(fake.fake_mode, fake, device, requires_grad=False)

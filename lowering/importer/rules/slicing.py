@@ -9,6 +9,7 @@ from lowering.stablehlo import hlo, sizes
 from lowering.stablehlo.registry import Call, Refusal, rule
 from lowering.stablehlo.sizes import Size
 from lowering.stablehlo.tensor import Tensor, where
+from lowering.stablehlo.windows import Window
 
 _END = torch.iinfo(torch.int64).max
 
@@ -62,13 +63,15 @@ def slice_(op: Call, x: Tensor, dim: int, start: Size, end: Size, step: Size) ->
     is_from_data = any(map(facts.depends_on_data, (first, length, expected)))
     if length != expected and (is_from_data or isinstance(expected, int)):
         op.require(sympy.Eq(length, expected), f"the slice is out of bounds for dimension {axis}")
-    return _read(x, axis, first, expected, step)
+    view = _read(x, axis, first, expected, step)
+    return Window(axis, first, False).note(view, x) if step == 1 else view
 
 
 @rule("select.int")
 def select(op: Call, x: Tensor, dim: int, index: Size) -> Tensor:
     axis = x.axis(dim)
-    return _read(x, axis, _position(op, x, axis, index), 1).reshape(op.shape)
+    window = Window(axis, _position(op, x, axis, index), True)
+    return window.note(_read(x, axis, window.first, 1).reshape(op.shape), x)
 
 
 @rule("split.Tensor", "split_with_sizes")
@@ -98,6 +101,8 @@ def slice_scatter(
         raise Refusal("its step is not fixed", "assign through a tensor of indices")
     first, length = _span(op, x.shape[axis], start, end, step)
     op.builder.facts.require_equal(length, update.shape[axis])
+    if op.updates and step == 1:
+        return Window(axis, first, False).write(x, update)
     return _overwrite(x, update, axis, first, step)
 
 
@@ -105,6 +110,8 @@ def slice_scatter(
 def select_scatter(op: Call, x: Tensor, update: Tensor, dim: int, index: Size) -> Tensor:
     axis = x.axis(dim)
     position = _position(op, x, axis, index)
+    if op.updates:
+        return Window(axis, position, True).write(x, update)
     return _overwrite(x, update.reshape(x.resized(axis, 1)), axis, position, 1)
 
 

@@ -36,7 +36,7 @@ module attributes {lowering.manifest = {checks = ["first", "second"]}} {
   // A function of the C library keeps its own interface.
   // CHECK: func.func private @sinf(f32) -> f32
   func.func private @sinf(f32) -> f32
-  // CHECK: llvm.mlir.global external constant @lowering_abi_version(3 : i32)
+  // CHECK: llvm.mlir.global external constant @lowering_abi_version(4 : i32)
 }
 
 // -----

@@ -1,0 +1,1 @@
+"""Times `compile_generator` beside llama.cpp, ONNX Runtime and eager."""
