@@ -30,10 +30,11 @@ def bind(
     The last results go into the arguments at `updated_slots`, all or none, and are not returned.
     """
 
-def call(function: Function, trailing_slots: list[int], /) -> list[Any] | int:
+def call(function: Function, trailing_slots: list[int], undoes: bool = True, /) -> list[Any] | int:
     """Runs without the GIL. Returns a DLPack capsule for each result, or a check's status.
 
-    Signals' handlers run meanwhile, and one that raises ends the call.
+    Signals' handlers run meanwhile, and one that raises ends the call. Unless it `undoes`, a call
+    that fails may leave some of its writes, and needs no room for what they replace.
     """
 
 def call_profiled(

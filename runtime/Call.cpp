@@ -53,7 +53,8 @@ static Call &getCall(LoweringRuntime *runtime) {
 void Call::onRemember(LoweringRuntime *self, void *data, int64_t bytes) {
   Call &call = getCall(self);
   try {
-    call.journal.remember(data, bytes);
+    if (call.keepsJournal)
+      call.journal.remember(data, bytes);
   } catch (const std::bad_alloc &) {
     call.hasForgotten = true;
     call.refusedBytes = bytes;

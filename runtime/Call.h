@@ -24,6 +24,8 @@ public:
   std::string describeShortage() const;
 
   Interruption interruption;
+  /// If not, a call that fails may leave some of its writes in its arguments.
+  bool keepsJournal = true;
 
 protected:
   virtual Block newBlock(int64_t bytes);

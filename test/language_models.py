@@ -80,9 +80,9 @@ def count_fed_tokens(generator, monkeypatch):
     """A list that gets the number of tokens in each step."""
     counts, run = [], generator.decoder.run_in_place
 
-    def counted(inputs):
+    def counted(inputs, **options):
         counts.append(inputs[0].shape[1])
-        return run(inputs)
+        return run(inputs, **options)
 
     monkeypatch.setattr(generator.decoder, "run_in_place", counted)
     return counts

@@ -79,10 +79,11 @@ class Library:
         slots: list[int],
         *arguments: Sequence[Tensor],
         updated: Sequence[Tensor] = (),
+        undoes: bool = True,
     ) -> list[Tensor]:
         """`arguments` are the tensors behind the bound slots and the given ones, in order."""
         if not (self.is_simulated or self._is_guarded):
-            return self.unpack(runtime.call(function, slots))
+            return self.unpack(runtime.call(function, slots, undoes))
         buffers = [(address(tensor), tensor.nbytes) for tensor in itertools.chain(*arguments)]
         if self.is_simulated:
             return self.unpack(_simulate(function, slots, buffers))
@@ -143,15 +144,17 @@ class Main:
         """All the results. It leaves `inputs` as they are."""
         if self._updated:
             inputs, copies = self._with_copies(inputs)
-            return [*self.update(inputs), *copies]
+            return [*self.update(inputs, undoes=False), *copies]
         return self.update(inputs)
 
-    def update(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+    def update(self, inputs: Sequence[Tensor], undoes: bool = True) -> list[Tensor]:
         """Only the outputs. The inputs that it updates must be dense, and overlap no other."""
         dense = [*map(self._library.dense, inputs)]
         updated = [dense[position] for position in self._updated]
         slots = self._slots(dense)
-        return self._library.call(self._function, slots, self.constants, dense, updated=updated)
+        return self._library.call(
+            self._function, slots, self.constants, dense, updated=updated, undoes=undoes
+        )
 
     def profile(self, inputs: Sequence[Tensor], slot_count: int) -> tuple[list[Tensor], bytes]:
         """The results, and the records of runtime/ProfiledCall.h."""

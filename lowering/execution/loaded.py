@@ -58,10 +58,12 @@ class NativeExecutable(Executable):
             raise UnsupportedError("saving needs torch; load the model with it, or copy its folder")
         write_artifact(dataclasses.replace(self.artifact, state=self.state), path)
 
-    def run_in_place(self, inputs: list[Tensor]) -> list[Tensor]:
+    def run_in_place(self, inputs: list[Tensor], undoes: bool = True) -> list[Tensor]:
         """The outputs, on a CPU. The caller vouches for the inputs, as `Main.update` asks."""
         main, names = self.runnable_main(), [spec.name for spec in self.signature.state]
-        return self.state.lend(names, lambda state: main.update(state + inputs))
+        return self.state.lend(
+            names, lambda state: main.update(state + inputs, undoes or bool(names))
+        )
 
     def _call_main(self, tensors: Sequence[Tensor]) -> list[Tensor]:
         return self.runnable_main()(tensors)

@@ -97,7 +97,9 @@ class State(Mapping[str, Tensor]):
         """Calls `function` with these values. Its last results are the new ones."""
         with self._lock:
             results = function([self._values[name] for name in names])
-            self._values = self._values | dict(zip(names, results[-len(names) :], strict=True))
+            # Another executable may go on to update these in place.
+            new = [frameworks.of(x).dense(x) for x in results[-len(names) :]]
+            self._values = self._values | dict(zip(names, new, strict=True))
         return results
 
     def lend(

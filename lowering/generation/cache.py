@@ -70,7 +70,8 @@ class CompiledCache(Cache):
 
     def reorder_cache(self, beam_idx: torch.Tensor) -> None:
         if self.memory:
-            self.memory.select(torch.arange(self.memory.batch)[beam_idx])
+            with self.memory.changing():
+                self.memory.select(torch.arange(self.memory.batch)[beam_idx])
             self.forget_copies()
 
     def batch_select_indices(self, indices: torch.Tensor) -> None:

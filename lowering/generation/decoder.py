@@ -1,6 +1,7 @@
 """Feeds a compiled decoder, from the point that its memory has reached."""
 
 import dataclasses
+import weakref
 from collections.abc import Sequence
 
 import torch
@@ -11,7 +12,7 @@ from lowering.generation.layout import Slot, is_recurrent
 from lowering.generation.memory import MASK, Memory
 
 # A longer prompt is fed in parts, since its mask grows with the square of its length.
-_MOST_TOKENS_AT_ONCE = 512
+_MOST_TOKENS_AT_ONCE = 256
 
 
 class Decoder:
@@ -28,7 +29,7 @@ class Decoder:
 
     def release(self, memory: Memory) -> None:
         """Keeps the last memory that no cache needs any more, for a prompt that begins alike."""
-        self._spare = [memory]
+        self._spare = [memory] * memory.is_whole
 
     def open(self, tokens: torch.Tensor, source: Sequence[torch.Tensor]) -> Memory:
         """A memory that may have some of `tokens` already."""
@@ -39,7 +40,8 @@ class Decoder:
         batch = tokens.shape[1]
         if memory is None or memory.batch != batch or source:
             return Memory(self.slots, self.max_length, batch, source[0].shape[1] if source else 0)
-        memory.truncate(memory.count_reusable(tokens) if self._is_causal else 0)
+        is_reusable = self._is_causal and memory.weights == weakref.ref(self.step.runnable_main())
+        memory.truncate(memory.count_reusable(tokens) if is_reusable else 0)
         return memory
 
     def check_length(self, length: int) -> None:
@@ -60,6 +62,7 @@ class Decoder:
     ) -> torch.Tensor:
         """The logits of the last `kept` of `tokens`. `mask` covers the memory's tokens too."""
         first_kept, logits = memory.length + tokens.shape[-1] - kept, []
+        memory.weights = weakref.ref(self.step.runnable_main())  # `update_weights` replaces it.
         is_prompt = tokens.shape[-1] > 1
         while tokens.shape[-1]:
             past, count = memory.length, self._count_at_once(memory.length, tokens, source)
@@ -77,11 +80,11 @@ class Decoder:
         """Checking each tensor of the cache would take a small model a fifth of its time."""
         kinds = len(inputs[0]), memory.batch, [(x.shape, x.dtype, x.device) for x in source]
         if kinds != memory.checked_with:
-            logits: torch.Tensor = self.step(*inputs, source, memory.tensors)
+            self.step.signature.flatten((*inputs, source, memory.tensors))
             memory.checked_with = kinds
-            return logits
         self._without_cache.resolve_shapes([*inputs, *source])
-        return self.step.run_in_place([*inputs, *source, *memory.tensors])[0]
+        # A step that fails has written only rows that are not yet part of the text.
+        return self.step.run_in_place([*inputs, *source, *memory.tensors], undoes=False)[0]
 
     def _count_at_once(self, past: int, tokens: torch.Tensor, source: list[torch.Tensor]) -> int:
         """A recurrent model may loop in Python over a prompt's tokens, or over blocks of them."""
@@ -100,7 +103,6 @@ class Decoder:
         """A recurrent model takes a single token never to be padding."""
         is_padding = mask[:, -1] == 0
         if not self.starts_at_zero or mask[is_padding].any():
-            memory.truncate(0)
             raise UnsupportedError(
                 "this model is fed such a prompt by single tokens, and its recurrent state would "
                 "then take in the padding; pad on the left, or generate for each text on its own"

@@ -48,7 +48,8 @@ class Slot:
         if self.attribute in ROWS:
             shape.insert(TOKEN_AXIS, source_length if self.is_cross else capacity)
         create = torch.zeros if self.is_recurrent else torch.empty
-        return create(shape, dtype=getattr(torch, self.dtype), device="cpu")
+        with torch.inference_mode(False):  # A later call outside that mode may write to it.
+            return create(shape, dtype=getattr(torch, self.dtype), device="cpu")
 
     def layer_in(self, cache: Any) -> Any:
         return halves_of(cache)[self.is_cross].layers[self.layer]

@@ -1,6 +1,7 @@
 """The tensors that a compiled decoder keeps for one batch of texts, and the tokens behind them."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 
 import torch
 
@@ -17,8 +18,16 @@ class Memory:
         self._slots, self._capacity, self._source_length = slots, capacity, source_length
         self.batch, self.length = batch, 0
         self.tensors = [slot.allocate(batch, capacity, source_length) for slot in slots]
+        self.is_whole = True  # False once a change has been cut short.
+        self.weights: object = None  # Stands for those that made it.
         self.checked_with: object = None  # The other inputs with which a step has accepted them.
         self._pieces = [torch.empty(3, batch, 0, dtype=torch.int64, device="cpu")]
+
+    @contextlib.contextmanager
+    def changing(self) -> Iterator[None]:
+        was_whole, self.is_whole = self.is_whole, False
+        yield
+        self.is_whole = was_whole
 
     def append(self, tokens: torch.Tensor) -> None:
         self._pieces.append(tokens)

@@ -21,27 +21,27 @@ def create_shell(
     kind: Any, config: Any, generation_config: Any, decoder: Decoder, encoder: Executable | None
 ) -> Any:
     """An instance of the model's class, since some have a `generate` of their own."""
-
-    def prepare_cache(_self: Any, settings: Any, given: dict[str, Any], *_: Any, **__: Any) -> None:
-        if given.get("cache") is None and settings.use_cache is not False:
-            given["cache"] = CompiledCache(decoder, config)
-
     members = {
         "__module__": kind.__module__,
         "device": torch.device("cpu"),
         "dtype": decoder.step.signature.outputs[0].dtype,
-        "forward": _by_name(kind.forward, functools.partial(_decode, decoder)),
-        "_prepare_cache_for_generation": prepare_cache,
+        "forward": _by_name(kind.forward, _decode),
+        "_prepare_cache_for_generation": _prepare_cache,
     }
     with torch.device("meta"):
         shell = kind(config).eval()
     shell.__class__ = type(kind.__name__, (kind,), members)
-    shell.generation_config = generation_config
+    shell.generation_config, shell.compiled_decoder = generation_config, decoder
     if encoder is not None:
         part = shell.get_encoder()
         forward = _by_name(type(part).forward, functools.partial(_encode, encoder))
         part.forward = forward.__get__(part)
     return shell
+
+
+def _prepare_cache(shell: Any, settings: Any, given: dict[str, Any], *_: Any, **__: Any) -> None:
+    if given.get("cache") is None and settings.use_cache is not False:
+        given["cache"] = CompiledCache(shell.compiled_decoder, shell.config)
 
 
 def _by_name(method: Any, run: Callable[[Any, dict[str, Any]], Any]) -> Any:
@@ -105,7 +105,8 @@ def _take_cache(decoder: Decoder, shell: Any, given: dict[str, Any]) -> Compiled
     return cache
 
 
-def _decode(decoder: Decoder, shell: Any, given: dict[str, Any]) -> Any:
+def _decode(shell: Any, given: dict[str, Any]) -> Any:
+    decoder: Decoder = shell.compiled_decoder
     source = _take_source(decoder, shell, given) if shell.config.is_encoder_decoder else []
     prefix = "decoder_" if source else ""
     cache, is_cached = _take_cache(decoder, shell, given), given.pop("use_cache", True)
@@ -141,7 +142,8 @@ def _decode(decoder: Decoder, shell: Any, given: dict[str, Any]) -> Any:
         cache.memory = decoder.open(tokens[..., : count - kept], source)
     cache.forget_copies()
     fresh = tokens[..., cache.memory.length - past :]
-    logits = decoder.feed(cache.memory, fresh, mask, kept, source)
+    with cache.memory.changing():
+        logits = decoder.feed(cache.memory, fresh, mask, kept, source)
     output: Any = (
         modeling_outputs.Seq2SeqLMOutput if source else modeling_outputs.CausalLMOutputWithPast
     )

@@ -44,7 +44,7 @@ def write_portable_folder(
         "stablehlo_version": version,
         "weights": [spec.to_json() for spec in specs],
         **signature.to_json(),
-        # The state is the last of the weights, unless those are in the artifact.
+        # The state is the last of the weights.
         "reuses": [
             {"result": result, "argument": len(weights) - len(signature.state) + position}
             for result, position in signature.updates.items()

@@ -9,28 +9,45 @@
 
 namespace mlir::lowering {
 
-/// Each window in as few runs of neighbouring elements as it can be.
+static void remember(Code &code, const Address &first, const Index &count) {
+  Value offset = code.indices.emit(first.offset);
+  RememberOp::create(code.b, first.buffer, offset, code.indices.emit(count));
+}
+
+/// Each window in as few runs of neighbouring elements as it can be, unless
+/// the whole target costs less.
 static void rememberWindows(Code &code, Elements &elements, ScatterOp op,
                             ScatterWindows &windows) {
+  constexpr int64_t kElementsWorthOneRun = 64;
   ArrayRef<Index> window = windows.window;
   size_t outer = window.size();
   while (outer > 0 &&
          (outer == window.size() || window[outer] == windows.shape[outer]))
     --outer;
-  Index run = product(window.drop_front(outer));
-  windows.visitAll([&](ArrayRef<Index>, ArrayRef<Index> start) {
+  Index run = product(window.drop_front(outer)), all = product(windows.shape);
+  Index runs = product(windows.batch) * product(window.take_front(outer));
+
+  auto rememberRuns = [&](ArrayRef<Index>, ArrayRef<Index> start) {
     code.loopNest(window.take_front(outer), {},
                   [&](ArrayRef<Index> index, ValueRange) {
                     Indices first(start);
                     for (auto [position, more] : llvm::zip(first, index))
                       position = position + more;
-                    Address place = elements.getResultAddress(op, first);
-                    Value offset = code.indices.emit(place.offset);
-                    RememberOp::create(code.b, place.buffer, offset,
-                                       code.indices.emit(run));
+                    remember(code, elements.getResultAddress(op, first), run);
                     return Values();
                   });
-  });
+  };
+  code.branch(
+      code.isWithin(runs * (run + kElementsWorthOneRun), all), {},
+      [&] {
+        windows.visitAll(rememberRuns);
+        return Values();
+      },
+      [&] {
+        Indices origin(window.size());
+        remember(code, elements.getResultAddress(op, origin), all);
+        return Values();
+      });
 }
 
 void emitScatter(Code &code, Elements &elements, ScatterOp op,

@@ -45,6 +45,10 @@ static void moveAfterReaders(CallOp call, Value target) {
   for (Operation *reader : findReaders(target))
     if (Operation *beside = block->findAncestorOpInBlock(*reader))
       last = last->isBeforeInBlock(beside) ? beside : last;
+  // What such a write has been moved after must stay before it.
+  for (Operation *op = call; op != last;)
+    if (op = op->getNextNode(); isInPlace(op))
+      return;
   if (last != call && llvm::all_of(call->getUsers(), [&](Operation *user) {
         return last->isBeforeInBlock(block->findAncestorOpInBlock(*user));
       }))

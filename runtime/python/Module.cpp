@@ -124,9 +124,12 @@ static PyObject *run(const Function &function, Call &call,
 
 static PyObject *callFunction(PyObject *arguments) {
   PyObject *capsule = nullptr, *trailingSlots = nullptr;
-  checked(PyArg_ParseTuple(arguments, "OO", &capsule, &trailingSlots));
+  int undoes = 1;
+  checked(
+      PyArg_ParseTuple(arguments, "OO|p", &capsule, &trailingSlots, &undoes));
   const auto &function = fromCapsule<Function>(capsule, kFunctionCapsule);
   Call call(function.threads, function.demand);
+  call.keepsJournal = undoes;
   std::vector<LoweringSlot> slots = joinSlots(function, trailingSlots);
   return run(function, call, slots, slots);
 }

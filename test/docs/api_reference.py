@@ -15,6 +15,7 @@ PAGE = ROOT / "docs" / "api.md"
 SECTIONS = {
     "Exporting": "export Program DEFAULT_PRESERVE Preserve composite loop_for decompose to_onnx",
     "Compiling and running": "compile load Executable State Target CudaBackend Schedules",
+    "Generating text": "compile_generator Generator",
     "Tools": "verify extract tune",
     "Back ends": "Backend Claim CpuBackend CKernel check_backend",
     "Errors": "Error ArgumentError CheckError ExportError FormatError ToolError UnsupportedError",
@@ -23,12 +24,13 @@ SECTIONS = {
 MEMBERS = {
     "Program": "explain specialize inline for_target portable save save_test",
     "Executable": "kernels state update_weights save",
+    "Generator": "config generation_config generate save",
     "State": "update reset",
     "Schedules": "changed save load",
     "Backend": "compile rewrite samples",
 }
 # Users get these from a function, or extend them.
-NOT_CALLED = {"Program", "Executable", "State", "Backend"}
+NOT_CALLED = {"Program", "Executable", "Generator", "State", "Backend"}
 # A tuple cannot have a docstring.
 DEFAULT_PRESERVE = """The names of the ops that stay whole unless `preserve` is given.
 

@@ -59,6 +59,20 @@ def tiny_downloads(monkeypatch):
 
 
 @pytest.fixture
+def tiny_chat_model(monkeypatch):
+    import language_models
+    import transformers
+
+    model, tokenizer = language_models.build("llama"), language_models.tokenizer()
+    tokenizer.chat_template = "{% for turn in messages %}w7 {{ turn.content }} w9{% endfor %}"
+    monkeypatch.setattr(
+        transformers.AutoModelForCausalLM, "from_pretrained", lambda *_, **__: model
+    )
+    monkeypatch.setattr(transformers.AutoTokenizer, "from_pretrained", lambda _: tokenizer)
+    return {}
+
+
+@pytest.fixture
 def cluster():
     """It is in this process. test/tools/test_tune.py has workers of their own."""
     import distributed
@@ -82,6 +96,7 @@ def brief_tuning(monkeypatch):
 GIVEN = {
     "artifacts": "network",
     "explain": "network",
+    "generating": "tiny_chat_model",
     "models": "tiny_downloads",
     "schedules": "cluster",
 }

@@ -103,6 +103,14 @@ def test_a_long_prompt_is_fed_in_parts(generator, model, monkeypatch):
     assert counts[:4] == [8, 8, 5, 1]
 
 
+def test_new_weights_leave_no_old_cache(saved):
+    generator, other = lowering.load(saved), models.build("llama", initializer_range=0.2)
+    with torch.inference_mode():
+        generator.generate(prompts(1, 8), **GREEDY)
+    generator.decoder.update_weights({f"model.{n}": x for n, x in other.state_dict().items()})
+    assert_same(generator, other, prompts(1, 8))
+
+
 def test_threads_generate_at_once(generator, model):
     texts = [prompts(1, 6, seed) for seed in range(6)]
     with ThreadPoolExecutor(3) as pool:

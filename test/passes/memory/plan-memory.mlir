@@ -98,3 +98,28 @@ func.func @iterations(%x: tensor<8xf32>) -> tensor<8xf32> {
   }
   return %0 : tensor<8xf32>
 }
+
+func.func private @write(memref<?xf32>)
+
+// What is passed on stays in the argument, through a branch too. Any other result is a copy.
+// CHECK-LABEL: func @updates_an_argument
+// CHECK: %[[EITHER:.*]] = scf.if
+// CHECK-NEXT: call @write(%arg0)
+// CHECK-NEXT: scf.yield %arg0
+// CHECK: %[[COPY:.*]] = memref.alloc
+// CHECK: memref.copy
+// CHECK: call @write(%[[EITHER]])
+// CHECK: %[[OTHER:.*]] = memref.alloc
+// CHECK: memref.copy
+// CHECK-NEXT: return %[[OTHER]], %[[EITHER]]
+func.func @updates_an_argument(%cache: tensor<64xf32>, %x: tensor<64xf32>, %flag: tensor<i1>) -> (tensor<64xf32>, tensor<64xf32>) {
+  %taken = tensor.extract %flag[] : tensor<i1>
+  %0 = scf.if %taken -> tensor<64xf32> {
+    %written = lowering.call @write() into(%cache : tensor<64xf32>) {lowering.in_place} : () -> tensor<64xf32>
+    scf.yield {lowering.passes_on = array<i64: 0>} %written : tensor<64xf32>
+  } else {
+    scf.yield %x : tensor<64xf32>
+  }
+  %1 = lowering.call @write() into(%0 : tensor<64xf32>) {lowering.in_place} : () -> tensor<64xf32>
+  return {lowering.passes_on = array<i64: 1>} %1, %1 : tensor<64xf32>, tensor<64xf32>
+}

@@ -1,5 +1,4 @@
 // RUN: lowering-opt %s --split-input-file --lowering-reuse-arguments | FileCheck %s
-// RUN: lowering-opt %s --split-input-file --lowering-reuse-arguments --lowering-plan-memory | FileCheck %s --check-prefix=PLAN
 
 // EXAMPLE: --lowering-reuse-arguments
 func.func private @scatter() -> tensor<64xf32>
@@ -9,9 +8,6 @@ func.func private @scatter() -> tensor<64xf32>
 // CHECK-NEXT: lowering.call @scatter_in_place() {{.*}}lowering.in_place
 // CHECK-NEXT: return {lowering.passes_on = array<i64: 0>}
 // CHECK: func private @scatter_in_place() {{.*}}lowering.in_place
-// PLAN-LABEL: func @main
-// PLAN-NEXT: call @scatter_in_place(%arg0)
-// PLAN-NEXT: return %arg0
 func.func @main(%cache: tensor<64xf32> {lowering.updated_by = 0}) -> tensor<64xf32> {
   %0 = lowering.call @scatter() into(%cache : tensor<64xf32>) : () -> tensor<64xf32>
   return %0 : tensor<64xf32>
@@ -23,15 +19,11 @@ func.func @main(%cache: tensor<64xf32> {lowering.updated_by = 0}) -> tensor<64xf
 func.func private @scatter() -> tensor<64xf32>
 func.func private @read(tensor<64xf32>) -> tensor<f32>
 
-// A read of the old value comes first, and a second use of the new one is a copy.
+// A read of the old value comes first, and only the new value's own result stays in the argument.
 // CHECK-LABEL: func @main
 // CHECK-NEXT: lowering.call @read
 // CHECK-NEXT: lowering.call @scatter_in_place
 // CHECK-NEXT: return {lowering.passes_on = array<i64: 2>}
-// PLAN-LABEL: func @main
-// PLAN: call @scatter_in_place(%arg0)
-// PLAN: memref.copy
-// PLAN-NEXT: return %{{.*}}, %alloc{{.*}}, %arg0
 func.func @main(%cache: tensor<64xf32> {lowering.updated_by = 2}) -> (tensor<f32>, tensor<64xf32>, tensor<64xf32>) {
   %0 = lowering.call @scatter() into(%cache : tensor<64xf32>) : () -> tensor<64xf32>
   %1 = lowering.call @read(%cache) : (tensor<64xf32>) -> tensor<f32>
@@ -50,9 +42,6 @@ func.func private @other() -> tensor<64xf32>
 // CHECK: lowering.call @other
 // CHECK-NEXT: scf.yield %
 // CHECK: lowering.call @scatter_in_place
-// PLAN-LABEL: func @main
-// PLAN-NOT: memref.copy
-// PLAN: return
 func.func @main(%cache: tensor<64xf32> {lowering.updated_by = 0}, %flag: tensor<i1>) -> tensor<64xf32> {
   %taken = tensor.extract %flag[] : tensor<i1>
   %0 = scf.if %taken -> tensor<64xf32> {
@@ -74,10 +63,26 @@ func.func private @scatter() -> tensor<64xf32>
 // CHECK-LABEL: func @main
 // CHECK-NOT: lowering.in_place
 // CHECK-NOT: passes_on
-// PLAN-LABEL: func @main
-// PLAN-COUNT-3: memref.copy
 func.func @main(%cache: tensor<64xf32> {lowering.updated_by = 2}, %x: tensor<64xf32>) -> (tensor<64xf32>, tensor<64xf32>, tensor<64xf32>) {
   %0 = lowering.call @scatter() into(%cache : tensor<64xf32>) : () -> tensor<64xf32>
   %1 = lowering.call @scatter() into(%x : tensor<64xf32>) : () -> tensor<64xf32>
   return %cache, %1, %0 : tensor<64xf32>, tensor<64xf32>, tensor<64xf32>
+}
+
+// -----
+
+func.func private @scatter() -> tensor<64xf32>
+func.func private @scatter_from(tensor<64xf32>) -> tensor<64xf32>
+func.func private @read(tensor<64xf32>) -> tensor<f32>
+
+// The write to %b reads the old %a, and so cannot wait until the old %b has been read.
+// CHECK-LABEL: func @main
+// CHECK-NEXT: lowering.call @scatter_from(%arg0)
+// CHECK-NEXT: lowering.call @scatter_in_place() into(%arg0
+// CHECK-NEXT: lowering.call @read(%arg1)
+func.func @main(%a: tensor<64xf32> {lowering.updated_by = 1}, %b: tensor<64xf32> {lowering.updated_by = 2}) -> (tensor<f32>, tensor<64xf32>, tensor<64xf32>) {
+  %0 = lowering.call @scatter() into(%a : tensor<64xf32>) : () -> tensor<64xf32>
+  %1 = lowering.call @scatter_from(%a) into(%b : tensor<64xf32>) : (tensor<64xf32>) -> tensor<64xf32>
+  %2 = lowering.call @read(%b) : (tensor<64xf32>) -> tensor<f32>
+  return %2, %0, %1 : tensor<f32>, tensor<64xf32>, tensor<64xf32>
 }

@@ -90,15 +90,20 @@ def test_two_steps_in_a_program(shift_by):
     assert not report and "the quantized value 'quantize_per_tensor_1'" in str(report)
 
 
-def test_the_cut_model_has_the_convolutions_of_the_whole(monkeypatch):
+@pytest.mark.parametrize("kernel", ["conv", "matmul"])
+def test_the_cut_model_has_the_products_of_the_whole(kernel, monkeypatch):
     def build(compilation):
         executable = right(compilation)
-        kernels.append([x.name for x in executable.kernels if x.name.startswith("conv")])
+        kernels.append([x.name for x in executable.kernels if x.name.startswith(kernel)])
         return executable
 
     right, kernels, x = trial.build_executable, [], torch.randn(1, 16, 8, 8)
     monkeypatch.setattr(trial, "build_executable", build)
-    model = with_pt2e(nn.Sequential(nn.Conv2d(16, 16, 3), nn.ReLU(), nn.Conv2d(16, 4, 3)), (x,))
+    layers = {
+        "conv": (nn.Conv2d(16, 16, 3), nn.ReLU(), nn.Conv2d(16, 4, 3)),
+        "matmul": (nn.Linear(8, 32), nn.ReLU(), nn.Linear(32, 8)),
+    }
+    model = with_pt2e(nn.Sequential(*layers[kernel]), (x,))
     assert lowering.verify(model, (x,), interpreter_seconds=0)
     whole, cut = kernels
     assert len(whole) == 2 and cut == whole
@@ -159,17 +164,3 @@ def test_a_fault_that_only_the_whole_model_has(monkeypatch):
 
     monkeypatch.setattr(trial.Trial, "_run_compiled", run)
     assert "output is off by up to 0.5" in str(verify(static()))
-
-
-def test_the_layers_are_the_models_own_kernels(monkeypatch):
-    def build(compilation):
-        executable = build_executable(compilation)
-        built.append([kernel.name for kernel in executable.kernels if "matmul" in kernel.name])
-        return executable
-
-    built, x = [], torch.randn(4, 64)
-    monkeypatch.setattr("lowering.tools.verification.trial.build_executable", build)
-    layers = nn.Linear(64, 32), nn.ReLU(), nn.Linear(32, 8)
-    assert lowering.verify(with_pt2e(nn.Sequential(*layers), (x,)), (x,))
-    whole, cut = built
-    assert whole == cut
