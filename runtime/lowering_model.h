@@ -49,10 +49,15 @@ typedef struct LoweringDescription {
   int32_t is_prepared;
   int64_t stored_count, constant_count;
   const LoweringSpan *stored, *state, *initial_state;
-  /* From version 2: the positions of the inputs that the model writes to. */
+} LoweringDescription;
+
+/* What a description of version 2 is the start of. */
+typedef struct LoweringDescription2 {
+  LoweringDescription first;
+  /* The positions of the inputs that the model writes to. */
   int64_t written_count;
   const int64_t *written;
-} LoweringDescription;
+} LoweringDescription2;
 
 typedef struct LoweringModel LoweringModel;
 

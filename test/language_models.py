@@ -27,6 +27,7 @@ FAMILIES = {
     "bloom": _DECODER,
     "mistral": _DECODER | {"sliding_window": 6},
     "gemma2": _DECODER | {"sliding_window": 6, "tie_word_embeddings": False},
+    "gemma3_text": _DECODER | {"use_bidirectional_attention": True, "tie_word_embeddings": False},
     "mixtral": _DECODER | {"num_local_experts": 4, "num_experts_per_tok": 2},
     "lfm2": _DECODER | {"layer_types": ["conv", "full_attention", "conv"]},
     "jamba": _DECODER | {"attn_layer_period": 2, "attn_layer_offset": 1, "num_experts": 1, "mamba_d_state": 4},
@@ -34,6 +35,7 @@ FAMILIES = {
     "mamba": _DECODER | {"state_size": 4},
     "t5": _PAIRED | {"d_kv": 8, "d_ff": 48, "num_layers": 2, "num_heads": 4, "initializer_factor": 2.0},
     "bart": _TWO_HALVES,
+    "speech_to_text": _TWO_HALVES | {"input_feat_per_channel": 20, "conv_channels": 16},
     "whisper": _TWO_HALVES | {"num_mel_bins": 8, "max_source_positions": 20, "begin_suppress_tokens": None},
 }
 # fmt: on
@@ -46,7 +48,7 @@ def build(family, **settings):
     config = transformers.AutoConfig.for_model(family, **FAMILIES[family] | settings)
     kind = transformers.AutoModelForCausalLM
     if config.is_encoder_decoder:
-        is_speech = "num_mel_bins" in FAMILIES[family]
+        is_speech = family in ("whisper", "speech_to_text")
         kind = getattr(transformers, f"AutoModelFor{'SpeechSeq2Seq' if is_speech else 'Seq2SeqLM'}")
     return kind.from_config(config).eval()
 

@@ -51,5 +51,5 @@ def compile_generator(
         )
     assert isinstance(step, NativeExecutable)
     config, settings = copy.deepcopy((model.config, model.generation_config))
-    decoder = Decoder(step, sources.slots, max_length, sources.starts_at_zero)
+    decoder = Decoder(step, sources.traits)
     return Generator(type(model), config, settings, decoder, encoder)

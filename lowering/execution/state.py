@@ -25,6 +25,11 @@ class State(Mapping[str, Tensor]):
     def __getitem__(self, name: str) -> Tensor:
         return _read({name: self._values[name]})[name]
 
+    def __copy__(self) -> "State":
+        twin = State(self._initial)
+        twin.update(_read(self._values))
+        return twin
+
     def __contains__(self, name: object) -> bool:
         return name in self._initial
 

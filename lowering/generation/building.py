@@ -7,23 +7,32 @@ from typing import Any
 
 import torch
 from torch.export import Dim
+from torch.overrides import TorchFunctionMode
+from torch.utils import _pytree as pytree
 
 from lowering.errors import ArgumentError
 from lowering.generation import steps
-from lowering.generation.layout import TOKEN_AXIS, Slot, empty_cache, find_slots, is_recurrent
+from lowering.generation.layout import (
+    TOKEN_AXIS,
+    Slot,
+    Traits,
+    empty_cache,
+    find_slots,
+    is_recurrent,
+)
 from lowering.program.source import Source
 
 # Sizes that differ from each other and from 0 and 1.
 _BATCH, _TOKENS, _PAST, _KEPT, _SOURCE = 2, 5, 3, 4, 7
+_ROUNDING = 1e-4
 LEAST_LENGTH = _TOKENS + _PAST
 
 
 @dataclasses.dataclass(frozen=True)
 class Sources:
-    slots: Sequence[Slot]
+    traits: Traits
     decoder: Source
     encoder: Source | None
-    starts_at_zero: bool
 
 
 def find_sources(model: Any, capacity: int, example: Mapping[str, torch.Tensor] | None) -> Sources:
@@ -33,13 +42,31 @@ def find_sources(model: Any, capacity: int, example: Mapping[str, torch.Tensor] 
         encoder = Source(steps.EncoderStep(model), (), inputs, True, shares_layers=True)
         source = [encoder.model(**inputs)]
         source += [inputs["attention_mask"].clone()] if "attention_mask" in inputs else []
-    # One token, since a window may be too short to keep more.
-    cache, (ids, positions, mask) = empty_cache(model.config), _tokens(1)
-    steps.call_model(model, cache, ids, positions, mask, torch.tensor([0]), source)
-    slots = find_slots(cache, _BATCH, 1)
+    cache, (ids, positions, mask) = empty_cache(model.config), _tokens(2)
+    ids[:, 0], ids[:, 1] = 3, torch.arange(4, 4 + _BATCH)
+    with _Uses(source[1:]) as uses:
+        logits = steps.call_model(model, cache, ids, positions, mask, torch.arange(2), source)
+    source = source if uses.are_found else source[:1]
+    slots = find_slots(cache, _BATCH, 2)
+    # The texts differ in their second token alone.
+    first, second = (logits[0].float() - logits[1]).nan_to_num().norm(dim=-1)
+    is_causal = bool(first <= _ROUNDING * second)
     recurrence = _find_recurrence(model, slots, source)
     step = steps.DecoderStep(model, slots, capacity, recurrence)
-    return Sources(slots, _decoder_source(step, source), encoder, recurrence.starts_at_zero)
+    traits = Traits(slots, capacity, is_causal, recurrence.starts_at_zero)
+    return Sources(traits, _decoder_source(step, source), encoder)
+
+
+class _Uses(TorchFunctionMode):
+    """Notes whether a torch function gets one of `tensors`."""
+
+    def __init__(self, tensors: Sequence[torch.Tensor]) -> None:
+        super().__init__()
+        self._ids, self.are_found = {*map(id, tensors)}, False
+
+    def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self.are_found |= not self._ids.isdisjoint(map(id, pytree.tree_leaves((args, kwargs))))
+        return function(*args, **kwargs or {})
 
 
 def _find_recurrence(

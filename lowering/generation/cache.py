@@ -28,8 +28,15 @@ class CompiledCache(Cache):
 
     def __deepcopy__(self, _: Any) -> "CompiledCache":
         twin = CompiledCache(self.decoder, self._config)
-        twin.memory = copy.deepcopy(self.memory)
+        twin.memory = self.memory.copy() if self.memory else None
         return twin
+
+    def __reduce__(self) -> Any:
+        """It is saved as the cache that eager would have."""
+        return copy.copy, (self._copy,)
+
+    def __iter__(self) -> Any:
+        return iter(self._copy)
 
     def __bool__(self) -> bool:
         return True
@@ -38,8 +45,8 @@ class CompiledCache(Cache):
         return f"<CompiledCache of {self.get_seq_length()} tokens>"
 
     layers = property(lambda self: self.self_attention_cache.layers)
-    self_attention_cache = property(lambda self: self._copies[0])
-    cross_attention_cache = property(lambda self: self._copies[1])
+    self_attention_cache = property(lambda self: halves_of(self._copy)[0])
+    cross_attention_cache = property(lambda self: halves_of(self._copy)[1])
 
     @property
     def is_croppable(self) -> bool:
@@ -82,10 +89,10 @@ class CompiledCache(Cache):
             self.reorder_cache(torch.arange(self.memory.batch).repeat_interleave(repeats))
 
     def forget_copies(self) -> None:
-        vars(self).pop("_copies", None)
+        vars(self).pop("_copy", None)
 
     @functools.cached_property
-    def _copies(self) -> list[Any]:
+    def _copy(self) -> Any:
         cache, length = empty_cache(self._config), self.get_seq_length()
         filled = self.memory.filled() if self.memory and length else []
         for slot, tensor in zip(self.decoder.slots, filled, strict=False):
@@ -94,4 +101,4 @@ class CompiledCache(Cache):
                 kept, layer.cumulative_length = min(length, layer.sliding_window - 1), length
                 tensor = tensor.narrow(TOKEN_AXIS, length - kept, kept)
             slot.attach(cache, tensor.clone())
-        return halves_of(cache)
+        return cache

@@ -8,7 +8,7 @@ import torch
 
 from lowering.errors import ArgumentError, UnsupportedError
 from lowering.execution.loaded import NativeExecutable
-from lowering.generation.layout import Slot, is_recurrent
+from lowering.generation.layout import Traits, is_recurrent
 from lowering.generation.memory import MASK, Memory
 
 # A longer prompt is fed in parts, since its mask grows with the square of its length.
@@ -16,14 +16,13 @@ _MOST_TOKENS_AT_ONCE = 256
 
 
 class Decoder:
-    def __init__(
-        self, step: NativeExecutable, slots: Sequence[Slot], max_length: int, starts_at_zero: bool
-    ) -> None:
-        self.starts_at_zero, self._is_recurrent = starts_at_zero, is_recurrent(slots)
-        self.step, self.slots, self.max_length = step, slots, max_length
-        # A model that writes to itself, as for rotary scales, may look at the whole prompt.
-        self._is_causal = not step.state
-        given = step.signature.inputs[: -len(slots)]
+    def __init__(self, step: NativeExecutable, traits: Traits) -> None:
+        self.step, self.traits = step, traits
+        self.slots, self.max_length = traits.slots, traits.max_length
+        self._is_recurrent = is_recurrent(self.slots)
+        # A model that writes to itself, as for rotary scales, may look at the prompt's length.
+        self._is_causal = traits.is_causal and not step.state
+        given = step.signature.inputs[: -len(self.slots)]
         self._without_cache = dataclasses.replace(step.signature, inputs=given)
         self._spare: list[Memory] = []
 
@@ -62,7 +61,8 @@ class Decoder:
     ) -> torch.Tensor:
         """The logits of the last `kept` of `tokens`. `mask` covers the memory's tokens too."""
         first_kept, logits = memory.length + tokens.shape[-1] - kept, []
-        memory.weights = weakref.ref(self.step.runnable_main())  # `update_weights` replaces it.
+        if memory.length == 0:  # `update_weights` replaces the main.
+            memory.weights = weakref.ref(self.step.runnable_main())
         is_prompt = tokens.shape[-1] > 1
         while tokens.shape[-1]:
             past, count = memory.length, self._count_at_once(memory.length, tokens, source)
@@ -102,7 +102,7 @@ class Decoder:
     def _forget_padding(self, memory: Memory, mask: torch.Tensor) -> None:
         """A recurrent model takes a single token never to be padding."""
         is_padding = mask[:, -1] == 0
-        if not self.starts_at_zero or mask[is_padding].any():
+        if not self.traits.starts_at_zero or mask[is_padding].any():
             raise UnsupportedError(
                 "this model is fed such a prompt by single tokens, and its recurrent state would "
                 "then take in the padding; pad on the left, or generate for each text on its own"

@@ -16,7 +16,7 @@ from lowering.execution.executable import Executable
 from lowering.execution.loaded import load_executable
 from lowering.generation.decoder import Decoder
 from lowering.generation.folder import CONFIG, DECODER, ENCODER, FORMAT, SETTINGS, TOKENIZER
-from lowering.generation.layout import Slot
+from lowering.generation.layout import Slot, Traits
 from lowering.generation.shell import create_shell
 from lowering.support import openmp
 
@@ -70,12 +70,7 @@ class Generator:
             path: A folder. A generator that was saved there before is replaced.
             tokenizer: It is saved in the folder `tokenizer`, where `lowering generate` finds it.
         """
-        fields = {
-            "class": qualified_name(self._kind),
-            "max_length": self.max_length,
-            "cache": [dataclasses.asdict(slot) for slot in self._decoder.slots],
-            "starts_at_zero": self._decoder.starts_at_zero,
-        }
+        fields = {"class": qualified_name(self._kind), **dataclasses.asdict(self._decoder.traits)}
         with FORMAT.writing(path) as new:
             self.decoder.save(new / DECODER)
             if self.encoder is not None:
@@ -96,13 +91,13 @@ def _read(threads: int | None, folder: Path, manifest: dict[str, Any]) -> Genera
     kind = hf_caches.find(manifest["class"], _subclasses(transformers.PreTrainedModel))
     config = kind.config_class.from_json_file(folder / CONFIG)
     settings = transformers.GenerationConfig.from_pretrained(folder)
-    slots = [Slot(**fields) for fields in manifest["cache"]]
+    slots = [Slot(**fields) for fields in manifest["slots"]]
+    traits = Traits(slots, *(manifest[x] for x in ("max_length", "is_causal", "starts_at_zero")))
     step = load_executable(folder / DECODER, threads, "torch")
     encoder = (
         load_executable(folder / ENCODER, threads, "torch") if config.is_encoder_decoder else None
     )
-    decoder = Decoder(step, slots, manifest["max_length"], manifest["starts_at_zero"])
-    return Generator(kind, config, settings, decoder, encoder)
+    return Generator(kind, config, settings, Decoder(step, traits), encoder)
 
 
 def _subclasses(kind: Any) -> list[type]:

@@ -1,5 +1,6 @@
-"""Which tensors a model's cache holds, found from the cache that one call leaves."""
+"""What a model keeps of a text, found from the cache that one call leaves."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -75,6 +76,16 @@ class Slot:
             layer.conv_kernel_size[self.number] = tensor.shape[-1]
 
 
+@dataclass(frozen=True)
+class Traits:
+    """What feeding a compiled decoder has to know."""
+
+    slots: Sequence[Slot]
+    max_length: int
+    is_causal: bool  # What it makes of a token does not depend on later ones of the same call.
+    starts_at_zero: bool  # As in `steps.Recurrence`.
+
+
 def is_recurrent(slots: Sequence[Slot]) -> bool:
     return any(slot.is_recurrent for slot in slots)
 
@@ -106,7 +117,8 @@ def find_slots(cache: Any, batch: int, length: int) -> list[Slot]:
             for attribute, number, tensor in _tensors_of(layer):
                 first, *sizes = tensor.shape
                 tokens = sizes.pop(TOKEN_AXIS - 1) if attribute in ROWS else length
-                if first != batch or (tokens != length and not is_cross):
+                kept = min(length, getattr(layer, "sliding_window", math.inf) - 1)
+                if first != batch or not (is_cross or tokens in (length, kept)):
                     raise cannot_generate(
                         f"after {length} tokens of {batch} texts, the {attribute} of layer {index} "
                         f"of its cache have the shape {list(tensor.shape)}"

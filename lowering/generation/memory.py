@@ -1,6 +1,7 @@
 """The tensors that a compiled decoder keeps for one batch of texts, and the tokens behind them."""
 
 import contextlib
+import copy
 from collections.abc import Iterator, Sequence
 
 import torch
@@ -17,11 +18,22 @@ class Memory:
     ) -> None:
         self._slots, self._capacity, self._source_length = slots, capacity, source_length
         self.batch, self.length = batch, 0
-        self.tensors = [slot.allocate(batch, capacity, source_length) for slot in slots]
+        self._allocate(batch)
         self.is_whole = True  # False once a change has been cut short.
         self.weights: object = None  # Stands for those that made it.
         self.checked_with: object = None  # The other inputs with which a step has accepted them.
         self._pieces = [torch.empty(3, batch, 0, dtype=torch.int64, device="cpu")]
+
+    def copy(self) -> "Memory":
+        twin = copy.copy(self)
+        twin._allocate(self.batch)
+        twin._pieces = [*self._pieces]
+        for source, target in zip(self.filled(), twin.filled(), strict=True):
+            target.copy_(source)
+        return twin
+
+    def _allocate(self, batch: int) -> None:
+        self.tensors = [x.allocate(batch, self._capacity, self._source_length) for x in self._slots]
 
     @contextlib.contextmanager
     def changing(self) -> Iterator[None]:
@@ -67,8 +79,7 @@ class Memory:
         if len(texts) == self.batch:
             changed = changed[texts != changed]
         else:
-            sizes = len(texts), self._capacity, self._source_length
-            self.tensors = [slot.allocate(*sizes) for slot in self._slots]
+            self._allocate(len(texts))
         for before, after in zip(old, self.filled(), strict=True):
             after[changed] = before[texts[changed]]
         self._pieces, self.batch = [history], len(texts)

@@ -21,13 +21,15 @@ def create_shell(
     kind: Any, config: Any, generation_config: Any, decoder: Decoder, encoder: Executable | None
 ) -> Any:
     """An instance of the model's class, since some have a `generate` of their own."""
-    members = {
+    members: dict[str, Any] = {
         "__module__": kind.__module__,
         "device": torch.device("cpu"),
         "dtype": decoder.step.signature.outputs[0].dtype,
         "forward": _by_name(kind.forward, _decode),
         "_prepare_cache_for_generation": _prepare_cache,
     }
+    if not config.is_encoder_decoder:  # Or `generate` would ask for the logits of a whole prompt.
+        members["_supports_logits_to_keep"] = lambda _: True
     with torch.device("meta"):
         shell = kind(config).eval()
     shell.__class__ = type(kind.__name__, (kind,), members)
@@ -69,8 +71,7 @@ def _encode(encoder: Executable, _: Any, given: dict[str, Any]) -> Any:
     inputs = {name: given.pop(name) for name in names if name in given}
     inputs = {name: x if x.is_floating_point() else x.long() for name, x in inputs.items()}
     if "attention_mask" in names and mask is None and inputs:
-        first = next(iter(inputs.values()))
-        mask = torch.ones(len(first), max(first.shape[1:]), device="cpu")
+        mask = torch.ones(next(iter(inputs.values())).shape[:2], device="cpu")
     if "attention_mask" in names and mask is not None:
         inputs["attention_mask"] = mask.long()
     elif mask is not None and not mask.all():
@@ -85,12 +86,15 @@ def _take_source(decoder: Decoder, shell: Any, given: dict[str, Any]) -> list[to
     name = getattr(encoder, "main_input_name", shell.main_input_name)
     first, outputs = given.pop(name, None), given.pop("encoder_outputs", None)
     hidden = (encoder(first, attention_mask=mask) if outputs is None else outputs)[0]
-    if len(decoder.step.signature.arguments["source"].children) == 1:
+    specs = [x for x in decoder.step.signature.inputs if x.name.startswith("source")]
+    if len(specs) == 1:
         return [hidden]
-    return [
-        hidden,
-        hidden.new_ones(hidden.shape[:2], dtype=torch.int64) if mask is None else mask.long(),
-    ]
+    if mask is None and specs[0].shape[1] != specs[1].shape[1]:
+        raise ArgumentError(
+            "missing argument 'attention_mask', which the generator's example had; pass it, or "
+            "compile with an example that has none"
+        )
+    return [hidden, (hidden.new_ones(hidden.shape[:2]) if mask is None else mask).long()]
 
 
 def _take_cache(decoder: Decoder, shell: Any, given: dict[str, Any]) -> CompiledCache:
@@ -101,6 +105,10 @@ def _take_cache(decoder: Decoder, shell: Any, given: dict[str, Any]) -> Compiled
         raise ArgumentError(
             f"argument 'cache': expected one that this generator returned, got a "
             f"{type(cache).__name__}; leave it out, as the generator keeps the last text's cache"
+        )
+    if cache.memory and not cache.memory.is_whole:
+        raise ArgumentError(
+            "argument 'cache': a call failed while it was changing it; leave it out"
         )
     return cache
 

@@ -72,6 +72,7 @@ def call_model(
     if model.config.is_encoder_decoder:
         hidden, *source_mask = source
         given = {"decoder_input_ids": ids, "decoder_attention_mask": mask}
+        given |= {"decoder_position_ids": positions}
         given |= {"encoder_outputs": (hidden,), "attention_mask": next(iter(source_mask), None)}
     else:
         given = {"input_ids": ids, "attention_mask": mask, "position_ids": positions}

@@ -125,11 +125,12 @@ int64_t lowering::countBytes(const LoweringTensor &tensor) {
 }
 
 void lowering::checkApart(const LoweringDescription &model,
+                          const std::vector<int64_t> &written,
                           const LoweringTensor *inputs) {
   auto getStart = [&](int64_t i) { return uintptr_t(inputs[i].data); };
   auto getEnd = [&](int64_t i) { return getStart(i) + countBytes(inputs[i]); };
-  for (int64_t i = 0; i < model.written_count; ++i)
-    for (int64_t a = model.written[i], b = 0; b < model.input_count; ++b)
+  for (int64_t a : written)
+    for (int64_t b = 0; b < model.input_count; ++b)
       if (a != b &&
           std::max(getStart(a), getStart(b)) < std::min(getEnd(a), getEnd(b)))
         throw std::runtime_error(

@@ -3,6 +3,8 @@
 
 #include "../lowering_model.h"
 
+#include <vector>
+
 namespace lowering {
 
 /// Throws `std::runtime_error` unless compiled code can take these.
@@ -10,7 +12,9 @@ void checkInputs(const LoweringDescription &model, const LoweringTensor *inputs,
                  int64_t count);
 
 /// The same, unless each written input has its memory to itself.
-void checkApart(const LoweringDescription &model, const LoweringTensor *inputs);
+void checkApart(const LoweringDescription &model,
+                const std::vector<int64_t> &written,
+                const LoweringTensor *inputs);
 
 int64_t countBytes(const LoweringTensor &tensor);
 

@@ -32,9 +32,10 @@ struct LoweringModel {
         initialState(
             files.read(description.initial_state, description.state_count)) {
     // The library of version 1 leaves its arguments alone.
-    if (description.version > 1)
-      written.assign(description.written,
-                     description.written + description.written_count);
+    if (description.version > 1) {
+      auto &more = reinterpret_cast<const LoweringDescription2 &>(description);
+      written.assign(more.written, more.written + more.written_count);
+    }
     if (!description.is_prepared)
       prepare();
   }
@@ -108,6 +109,7 @@ struct LoweringModel {
   }
 
   const LoweringDescription &description;
+  std::vector<int64_t> written;
 
 private:
   static void appendSlots(const std::vector<Block> &blocks,
@@ -167,7 +169,6 @@ private:
   CopiedLibrary library;
   LoweringFunction main;
   std::vector<Block> constants, state, initialState;
-  std::vector<int64_t> written;
   StateLock stateLock;
 };
 
@@ -213,7 +214,7 @@ LoweringResults *lowering_run_in_place(LoweringModel *model,
       throw std::runtime_error("its model.h does not say which inputs are "
                                "written; load the artifact and save it again");
     checkInputs(model->description, inputs, count);
-    checkApart(model->description, inputs);
+    checkApart(model->description, model->written, inputs);
     return model->runInPlace(inputs).release();
   } catch (const std::exception &error) {
     lastError = error.what();

@@ -4,6 +4,7 @@ import copy
 
 import pytest
 import torch
+import torch.nn.functional as F
 from torch import nn
 from torch.export import Dim
 from torch.testing import assert_close
@@ -17,6 +18,7 @@ class Layer(nn.Module):
     def __init__(self, number, finish):
         super().__init__()
         self.number, self.finish, self.linear = number, finish, nn.Linear(4, 4)
+        self.slope = torch.tensor(0.2 * number)
         self.register_buffer("table", torch.randn(8, 4))
         self.register_buffer("count", torch.tensor(number + 1))
 
@@ -72,7 +74,10 @@ CASES = {
     "hand_out": (hand_out, 1),
     "two_kinds": (lambda layer, y, _: y * (1 + layer.number % 2), 2),
     "an_int_and_a_float": (lambda layer, y, _: y + (y > 0) * (1.0 if layer.number else 1), 2),
-    "a_literal_tensor": (lambda layer, y, _: y * torch.tensor(layer.number + 1.0), 1),
+    "a_literal_tensor": (lambda layer, y, _: y * torch.tensor(2.0), 1),
+    "a_literal_as_a_number": (lambda layer, y, _: y.roll(torch.tensor(layer.number), 1), 4),
+    "an_attribute_as_a_number": (lambda layer, y, _: F.leaky_relu(y, layer.slope), 4),
+    "a_buffer_as_a_number": (lambda layer, y, _: y.tril(layer.count), 4),
     "differ_late": (differ_late, 2),
     "a_number_from_data": (lambda layer, y, _: y * int(layer.count), 4),
     "hand_out_a_view": (hand_out_a_view, 4),

@@ -1,5 +1,6 @@
 """State and written inputs are updated where they are, and a failure puts them back."""
 
+import copy
 import os
 from concurrent.futures import ThreadPoolExecutor
 
@@ -137,11 +138,11 @@ def filled(state):
 def test_a_tensor_that_was_read_stays_as_it_was(log):
     log.state.reset()
     assert any(kernel.name.endswith("_in_place") for kernel in log.kernels)
-    before = log.state["rows"]
+    before, whole = log.state["rows"], copy.copy(log.state)
     log(torch.tensor(1))
     log.state["rows"].fill_(5)
     interrupt(log, ENDLESS)
-    assert (before.any(), filled(log.state)) == (False, (1, 1))
+    assert (before.any(), filled(whole), filled(log.state)) == (False, (0, 0), (1, 1))
 
 
 def test_a_handler_and_another_threads_child_see_no_running_write(log):

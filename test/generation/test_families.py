@@ -93,6 +93,37 @@ def test_whisper_keeps_its_own_generate():
         expected = model.generate(features, max_new_tokens=8, **given)
         assert_close(generator.generate(features, max_new_tokens=8, **given), expected)
     assert_same(generator, model, features)
+    prompt = {f"decoder_{name}": x for name, x in padded(6).items()}
+    assert_same(generator, model, features, **prompt)
+
+    # Long audio drops out of the batch as it ends.
+    long, mask = torch.randn(2, 8, 160), torch.arange(160) < torch.tensor([[160], [70]])
+    stamps = {"no_timestamps_token_id": 40, "prev_sot_token_id": 39, "max_length": 30}
+    for settings in (generator.generation_config, model.generation_config):
+        vars(settings).update(stamps, max_initial_timestamp_index=1, _from_model_config=False)
+    given = {"attention_mask": mask.long(), "return_timestamps": True, "max_new_tokens": 6}
+    assert_close(generator.generate(long, **given), model.generate(long, **given))
+
+
+@pytest.mark.one_in(6)
+def test_an_encoder_that_needs_an_example():
+    model, features = models.build("speech_to_text"), torch.randn(2, 50, 20)
+    mask = (torch.arange(50) < torch.tensor([[50], [31]])).long()
+    with pytest.raises(lowering.ArgumentError, match="as `example`"):
+        lowering.compile_generator(model)
+    given = {"input_features": features, "attention_mask": mask}
+    generator = lowering.compile_generator(model, max_length=MAX_LENGTH, example=given)
+    assert_same(generator, model, **given)
+    assert_same(generator, model, features[:1, :12], attention_mask=mask[:1, :12])
+    with pytest.raises(lowering.ArgumentError, match="missing argument 'attention_mask'"):
+        generator.generate(features, max_new_tokens=2)
+
+
+@pytest.mark.one_in(4)
+def test_a_prompt_that_is_read_both_ways_is_not_reused():
+    generator, model = compiled("gemma3_text")
+    first = generator.generate(prompts(1, 9), **models.GREEDY)
+    assert_same(generator, model, torch.cat([first[:, :9], prompts(1, 4, seed=1)], 1))
 
 
 def quantized(bits):

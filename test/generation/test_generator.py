@@ -1,6 +1,7 @@
 """One small Llama, through all that `generate` offers, and from a saved folder."""
 
 import copy
+import pickle
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
@@ -89,6 +90,7 @@ def test_a_returned_cache_stays_as_it_was(generator, model):
     actual, expected = assert_same(generator, model, prompts(1, 8))
     generator.generate(prompts(1, 20, seed=2), **GREEDY)
     assert_close(actual.cache.layers[2].keys, expected.cache.layers[2].keys, rtol=1e-4, atol=1e-4)
+    assert_close([*pickle.loads(pickle.dumps(actual.cache))], [*actual.cache])
     longer = torch.cat([actual.sequences, prompts(1, 3)], 1)
     for cache in (copy.deepcopy(actual.cache), actual.cache):
         found = generator.generate(longer, cache=cache, **GREEDY)

@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import torch
+from torch._subclasses import FakeTensor
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
-from lowering.capture.graphs import memory
+from lowering.capture.graphs import digests, memory
 
 _PLAIN = (bool, int, float, complex, str, type(None), type(...))
 _SETTINGS = (torch.dtype, torch.device, torch.layout, torch.memory_format)
@@ -96,11 +97,14 @@ def _flatten(tensor: Any) -> tuple[list[str], Any]:
 
 
 def form(tensor: Any, memories: list[set[int]]) -> Any:
-    """All of an input but its elements. This adds its memory to those of the earlier ones."""
+    """All of an input that a graph can depend on. This adds its memory to the earlier ones."""
     shape = type(tensor), tensor.dtype, tensor.device, frozen(tuple(tensor.shape))
     if is_traceable_wrapper_subclass(tensor):
         names, settings = _flatten(tensor)
         inner = (object.__getattribute__(tensor, name) for name in names)
         return shape, settings, names, [form(x, memories) for x in inner]
     memories.append(memory.memories(tensor))
-    return shape, frozen(tensor.stride()), memories.index(memories[-1])
+    # An op may take a number from a tensor whose elements the tracer knows.
+    known = tensor.constant if isinstance(tensor, FakeTensor) else tensor
+    elements = None if known is None else digests.of_tensor(known)
+    return shape, frozen(tensor.stride()), memories.index(memories[-1]), elements

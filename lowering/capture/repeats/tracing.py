@@ -83,7 +83,8 @@ class _Layer(TorchFunctionMode):
         template = tape.mapped(self._name_input, call)
         new = self._inputs[known:]
         forms = [tape.form(self._held[number], self._memories) for number in new]
-        key = function, tape.frozen(template), forms, torch.is_autocast_enabled("cpu")
+        autocast = torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu")
+        key = function, tape.frozen(template), forms, autocast
         if self._begin is None:
             position = len(self._steps)
             self._keep_candidates(
@@ -215,7 +216,9 @@ class _Layer(TorchFunctionMode):
 
 
 def _is_opaque(node: fx.Node) -> bool:
-    """Whether it changes a tensor's shape, or has a size that comes from data."""
+    """Whether it changes a tensor's shape, or goes with a number that comes from data."""
+    if node.target is torch.ops.aten._assert_async.msg:  # As `fixed_values` leaves for each.
+        return True
     is_reshaping = torch.Tag.inplace_view in getattr(node.target, "tags", ())
     changes_shape = is_reshaping and node.target is not torch.ops.aten.detach_.default
     return changes_shape or bool(node.meta.get("unbacked_bindings"))

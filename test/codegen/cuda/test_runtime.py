@@ -222,7 +222,7 @@ def test_state_new_weights_and_saving(device, tmp_path):
     fast.update_weights({**program.weights, **model.state_dict()})
     fast.save(tmp_path / "model")
     loaded, expected = lowering.load(tmp_path / "model"), model(x)
-    device.stream, old = 7, fast.state["total"].data_ptr()
+    device.stream, old = 7, fast.state._values["total"].data_ptr()
     assert_close([fast(x), loaded(x)], [expected, expected])
     assert (old, 7) in device.lent
     assert lowering.verify(model, (x,), target="cuda")

@@ -32,7 +32,7 @@ def build(text):
         module = ir.Module.parse(text)
         type_ = ir.SymbolTable(module.operation)["main"].attributes["function_type"].value
         signature = SimpleNamespace(
-            state=(), inputs=specs(type_.inputs), results=specs(type_.results)
+            state=(), inputs=specs(type_.inputs), results=specs(type_.results), updates={}
         )
         text = convert(module)
     for stage in ("kernels", "scheduled"):

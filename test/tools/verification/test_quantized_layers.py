@@ -8,7 +8,6 @@ from torch.export import Dim
 from torchao import quantization as ao
 
 import lowering
-from lowering.pipeline.driver import build_executable
 from lowering.tools.verification import trial
 
 Q = torch.ops.quantized_decomposed
