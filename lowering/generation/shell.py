@@ -12,6 +12,7 @@ from lowering.errors import ArgumentError, UnsupportedError
 from lowering.execution.executable import Executable
 from lowering.generation.cache import CompiledCache
 from lowering.generation.decoder import Decoder
+from lowering.generation.scores import Processors
 
 # `generate` passes these on, and no model's logits depend on them.
 _IDLE = ("return_dict", "tokenizer", "assistant_tokenizer")
@@ -27,6 +28,7 @@ def create_shell(
         "dtype": decoder.step.signature.outputs[0].dtype,
         "forward": _by_name(kind.forward, _decode),
         "_prepare_cache_for_generation": _prepare_cache,
+        "_get_logits_processor": lambda *a, **k: Processors(kind._get_logits_processor(*a, **k)),
     }
     if not config.is_encoder_decoder:  # Or `generate` would ask for the logits of a whole prompt.
         members["_supports_logits_to_keep"] = lambda _: True

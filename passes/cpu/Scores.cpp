@@ -97,34 +97,40 @@ Value Scores::exponentiate(ArrayRef<Index> query, const Span &span,
   Index vectors = code.indices.divideCeil(span.end - span.begin, columns);
   Index lane = code.indices.getLaneNumber(columns);
   auto reduce = [&](Reducer::Kind kind,
-                    function_ref<Value(const Index &)> replace) {
+                    function_ref<Value(const Address &)> getTerm) {
     Reducer reducer(code, kind, b.getF32Type(), columns);
     auto step = [&](const Index &i, ValueRange carried) -> Values {
-      Value replaced = replace(i * columns);
-      code.store(replaced, scores + (i * columns + lane));
-      return {reducer.add(carried[0], replaced, columns)};
+      return {reducer.add(carried[0], getTerm(scores + (i * columns + lane)),
+                          columns)};
     };
     return reducer.finish(
         code.loop(Span::whole(vectors), reducer.start(), step)[0]);
   };
 
-  Value largest = reduce(Reducer::Kind::maximumf, [&](const Index &key) {
-    Value score = code.load(scores + (key + lane));
-    if (seen == vectors * columns)
-      return score;
-    Value isSeen =
-        vector::CreateMaskOp::create(b, VectorType::get(columns, b.getI1Type()),
-                                     code.indices.emit(seen - key));
-    return arith::SelectOp::create(b, isSeen, score, number(-INFINITY, columns))
-        .getResult();
-  });
+  if (seen != vectors * columns) {
+    Index shown =
+        code.indices.pin(end - code.indices.min(span.begin, end), keys + 1);
+    Span tail{code.indices.divide(shown, columns), vectors, keys};
+    code.loop(tail, [&](const Index &i) {
+      Value isSeen = vector::CreateMaskOp::create(
+          b, VectorType::get(columns, b.getI1Type()),
+          code.indices.emit(seen - i * columns));
+      Address at = scores + (i * columns + lane);
+      code.store(arith::SelectOp::create(b, isSeen, code.load(at),
+                                         number(-INFINITY, columns)),
+                 at);
+    });
+  }
+  Value largest = reduce(Reducer::Kind::maximumf,
+                         [&](const Address &at) { return code.load(at); });
   Value allMasked = arith::CmpFOp::create(b, arith::CmpFPredicate::OEQ, largest,
                                           number(-INFINITY));
   largest = arith::SelectOp::create(b, allMasked, number(0), largest);
-  Value sum = reduce(Reducer::Kind::addf, [&](const Index &key) -> Value {
-    return math::ExpOp::create(
-        b,
-        combine<arith::SubFOp>(b, code.load(scores + (key + lane)), largest));
+  Value sum = reduce(Reducer::Kind::addf, [&](const Address &at) {
+    Value weight = math::ExpOp::create(
+        b, combine<arith::SubFOp>(b, code.load(at), largest));
+    code.store(weight, at);
+    return weight;
   });
   Value inverse = arith::DivFOp::create(b, number(1), sum);
   return arith::SelectOp::create(b, allMasked, number(0), inverse);

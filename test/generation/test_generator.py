@@ -45,6 +45,7 @@ def saved(generator, tmp_path_factory):
         {"do_sample": True, "top_k": 20, "temperature": 1.5, "num_return_sequences": 2},
         {"num_beams": 3, "num_return_sequences": 2},
         {"repetition_penalty": 1.3, "no_repeat_ngram_size": 2},
+        {"suppress_tokens": list(range(3, 60)), "begin_suppress_tokens": list(range(60, 90))},
         {"use_cache": False},
         {"cache_implementation": "static"},
         {"prefill_chunk_size": 4},
