@@ -74,7 +74,8 @@ int main(int count, char **arguments) {
     int64_t new[] = {1, length - past}, old[] = {1, past}, one[] = {1};
     int64_t last = length - past - 1;
     inputs[IDS] = (LoweringTensor){ids + past, LOWERING_I64, 2, new};
-    inputs[POSITIONS] = (LoweringTensor){positions + past, LOWERING_I64, 2, new};
+    inputs[POSITIONS] =
+        (LoweringTensor){positions + past, LOWERING_I64, 2, new};
     inputs[MASK] = (LoweringTensor){ones, LOWERING_I64, 2, new};
     inputs[PAST_MASK] = (LoweringTensor){ones, LOWERING_I64, 2, old};
     inputs[KEPT] = (LoweringTensor){&last, LOWERING_I64, 1, one};
