@@ -4,13 +4,12 @@ import logging
 import os
 import signal
 import sys
-import time
 import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any
 
 from lowering.cli.parser import parse_arguments
+from lowering.cli.progress import TimedLines, logging_to
 from lowering.cli.streams import through_files
 from lowering.errors import Error
 
@@ -19,7 +18,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = parse_arguments(argv)
     try:
         has_a_bar = arguments.command == "generate"
-        with _progress_on_stderr(not (arguments.quiet or has_a_bar)), warnings.catch_warnings():
+        level = logging.WARNING if arguments.quiet or has_a_bar else logging.INFO
+        with logging_to(TimedLines(level)), warnings.catch_warnings():
             warnings.showwarning = _show_warning
             # Imported late, so that help and usage errors do not wait for torch.
             from lowering.cli import commands
@@ -43,26 +43,3 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
     print(f"lowering: warning: {message}", file=sys.stderr)
-
-
-class _Progress(logging.Handler):
-    def __init__(self) -> None:
-        super().__init__()
-        self.start = time.monotonic()
-
-    def emit(self, record: logging.LogRecord) -> None:
-        print(f"[{time.monotonic() - self.start:5.1f} s] {record.getMessage()}", file=sys.stderr)
-
-
-@contextmanager
-def _progress_on_stderr(is_wanted: bool) -> Iterator[None]:
-    logger, handler = logging.getLogger("lowering"), _Progress()
-    previous_level = logger.level
-    logger.setLevel(logging.INFO if is_wanted else logging.WARNING)
-    handler.setLevel(logger.level)
-    logger.addHandler(handler)
-    try:
-        yield
-    finally:
-        logger.removeHandler(handler)
-        logger.setLevel(previous_level)

@@ -3,8 +3,6 @@
 import logging
 import sys
 from argparse import Namespace
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +11,7 @@ import transformers
 from tqdm import tqdm
 
 from lowering.api.generators import compile_generator
+from lowering.cli.progress import logging_to
 from lowering.errors import ArgumentError
 from lowering.generation.folder import FORMAT, TOKENIZER
 from lowering.generation.generator import Generator, load_generator
@@ -86,29 +85,17 @@ def _compile(arguments: Namespace) -> Generator:
     except (OSError, ValueError) as error:
         raise ArgumentError(f"'{arguments.model}' is no model of text to text: {error}") from error
     settings = {"max_length": arguments.max_length} if arguments.max_length else {}
-    with _progress_bar(_STAGES * (1 + is_paired), arguments.quiet):
+    stages = _STAGES * (1 + is_paired)
+    bar = tqdm(total=stages, bar_format=_BAR, disable=arguments.quiet, leave=False, mininterval=0)
+    with bar, logging_to(_Stages(bar)):
         return compile_generator(model, threads=arguments.threads, **settings)
 
 
 class _Stages(logging.Handler):
     def __init__(self, bar: tqdm) -> None:
-        super().__init__()
+        super().__init__(logging.INFO)
         self.bar = bar
 
     def emit(self, record: logging.LogRecord) -> None:
         self.bar.set_description_str(record.getMessage().partition(":")[0], refresh=False)
         self.bar.update(self.bar.n < self.bar.total)
-
-
-@contextmanager
-def _progress_bar(stages: int, is_hidden: bool) -> Iterator[None]:
-    logger = logging.getLogger("lowering")
-    with tqdm(total=stages, bar_format=_BAR, disable=is_hidden, leave=False, mininterval=0) as bar:
-        handler, level = _Stages(bar), logger.level
-        logger.setLevel(logging.INFO)
-        logger.addHandler(handler)
-        try:
-            yield
-        finally:
-            logger.removeHandler(handler)
-            logger.setLevel(level)

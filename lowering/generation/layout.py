@@ -8,6 +8,8 @@ from typing import Any
 import torch
 from transformers import cache_utils
 
+from lowering.calling.frameworks import dtype_name
+from lowering.calling.torch_tensors import dtype_named
 from lowering.errors import UnsupportedError
 
 # The classes of layer whose whole state is in the attributes below. A subclass may have more.
@@ -50,7 +52,7 @@ class Slot:
             shape.insert(TOKEN_AXIS, source_length if self.is_cross else capacity)
         create = torch.zeros if self.is_recurrent else torch.empty
         with torch.inference_mode(False):  # A later call outside that mode may write to it.
-            return create(shape, dtype=getattr(torch, self.dtype), device="cpu")
+            return create(shape, dtype=dtype_named(self.dtype), device="cpu")
 
     def layer_in(self, cache: Any) -> Any:
         return halves_of(cache)[self.is_cross].layers[self.layer]
@@ -123,7 +125,7 @@ def find_slots(cache: Any, batch: int, length: int) -> list[Slot]:
                         f"after {length} tokens of {batch} texts, the {attribute} of layer {index} "
                         f"of its cache have the shape {list(tensor.shape)}"
                     )
-                dtype = str(tensor.dtype).removeprefix("torch.")
+                dtype = dtype_name(tensor.dtype)
                 slots.append(Slot(index, attribute, number, bool(is_cross), sizes, dtype))
     if not slots:
         raise cannot_generate("it keeps nothing in the cache that it is given")

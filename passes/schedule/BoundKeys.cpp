@@ -1,6 +1,6 @@
 #include "schedule/Passes.h"
 
-#include "mlir/IR/IRMapping.h"
+#include "schedule/Prologue.h"
 #include "support/Builders.h"
 #include "support/ControlFlow.h"
 #include "support/Kernels.h"
@@ -51,22 +51,12 @@ static Value reduceVisible(ImplicitLocOpBuilder &b, Value mask, int64_t shift,
 
 static void boundKeys(KernelOp kernel, AttentionOp op) {
   ImplicitLocOpBuilder b(op.getLoc(), kernel);
-  Operation *before = kernel->getPrevNode();
-  // The mask's producers are repeated outside.
-  IRMapping copies;
-  for (Operation &inner : kernel.getBody().front().without_terminator())
-    b.clone(inner, copies);
-  Value mask = withoutRepeats(b, copies.lookupOrDefault(op.getMask()));
+  Prologue prologue(b, kernel);
+  Value mask = withoutRepeats(b, prologue.getOutside(op.getMask()));
   Value bounds[] = {reduceVisible<arith::MinSIOp>(b, mask, 0, INT32_MAX),
                     reduceVisible<arith::MaxSIOp>(b, mask, 1, 0)};
-  auto belongs = [&](Operation *made) {
-    bool isNew = made->getBlock() == kernel->getBlock() &&
-                 (!before || before->isBeforeInBlock(made));
-    return isLiteral(made) || (isNew && isTensor(made->getResult(0)));
-  };
   for (Value bound : bounds)
-    op.getMasksMutable().append(
-        createKernel(b, bound, belongs, "bound_keys").getResult(0));
+    op.getMasksMutable().append(prologue.store(bound, "bound_keys"));
 }
 
 namespace {

@@ -1,6 +1,6 @@
 #include "schedule/Passes.h"
 
-#include "mlir/IR/IRMapping.h"
+#include "schedule/Prologue.h"
 #include "support/Builders.h"
 #include "support/ControlFlow.h"
 #include "support/Encodings.h"
@@ -131,33 +131,22 @@ namespace {
 /// Packs one operand of a kernel's root, in kernels ahead of that kernel.
 class Packer {
 public:
-  // The operand's producers are repeated outside, where its sizes can be used.
   Packer(KernelOp kernel, PanelOperand panels)
       : b(panels.operand->getOwner()->getLoc(), kernel), kernel(kernel),
-        before(kernel->getPrevNode()), operand(*panels.operand),
+        prologue(b, kernel), operand(*panels.operand),
         batchRank(panels.batchRank),
-        columns(getPanelColumns(kernel.getScheduleAttr())) {
-    for (Operation &op : kernel.getBody().front().without_terminator())
-      b.clone(op, copies);
-  }
+        columns(getPanelColumns(kernel.getScheduleAttr())) {}
 
   void pack() {
     if (auto decode = operand.get().getDefiningOp<DecodeOp>())
       operand.set(packNarrow(decode));
     else
-      operand.set(storePanels(copies.lookupOrDefault(operand.get())));
+      operand.set(storePanels(prologue.getOutside(operand.get())));
     eraseDeadOps(kernel.getBody().front());
   }
 
 private:
-  Value store(Value tensor) {
-    auto belongs = [&](Operation *op) {
-      bool isNew = op->getBlock() == kernel->getBlock() &&
-                   (!before || before->isBeforeInBlock(op));
-      return isLiteral(op) || (isNew && isTensor(op->getResult(0)));
-    };
-    return createKernel(b, tensor, belongs, "pack").getResult(0);
-  }
+  Value store(Value tensor) { return prologue.store(tensor, "pack"); }
 
   Value storePanels(Value matrix) {
     return matrix ? store(createPanels(b, matrix, batchRank, columns))
@@ -178,10 +167,10 @@ private:
   Value packNarrow(DecodeOp op) {
     Operation *root = operand.getOwner();
     Packing packing = getPacking(root, getTiles(kernel.getScheduleAttr()));
-    Value source = copies.lookupOrDefault(op.getSource());
+    Value source = prologue.getOutside(op.getSource());
     Value matrix = mergeDepth(b, padChannels(source, packing), batchRank);
     auto spread = [&](Value blocks) {
-      return blocks ? spreadBlocks(b, copies.lookupOrDefault(blocks), matrix,
+      return blocks ? spreadBlocks(b, prologue.getOutside(blocks), matrix,
                                    packing.countBlocks())
                     : Value();
     };
@@ -204,10 +193,9 @@ private:
 
   ImplicitLocOpBuilder b;
   KernelOp kernel;
-  Operation *before;
+  Prologue prologue;
   OpOperand &operand;
   int64_t batchRank, columns;
-  IRMapping copies;
 };
 
 } // namespace
