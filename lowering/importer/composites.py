@@ -15,12 +15,12 @@ from lowering.importer.bodies import Bodies, Body
 from lowering.importer.rules.block_quantization import limits
 from lowering.importer.rules.resize import is_channels_last_nearest
 from lowering.program import contract
+from lowering.program.preserve import composite_of
 from lowering.stablehlo import attributes
 from lowering.stablehlo.functions import apply_rule
 from lowering.stablehlo.registry import Call, Refusal
 from lowering.stablehlo.tensor import Tensor
 
-VERSION = 1
 _TYPED_FFI = 4  # The custom call API whose configuration is a dictionary.
 
 Arguments = dict[str, Any]
@@ -72,7 +72,7 @@ _NORMALIZERS: dict[str, Callable[[Call, Arguments], Arguments]] = {
 
 
 def write_composite(bodies: Bodies, call: Call, node: fx.Node, values: list[Any]) -> list[Tensor]:
-    name = str(node.target)
+    name, version = composite_of(str(node.target))
     arguments = _named_arguments(call, node.target, values)
     tensors, numbers, settings = _split(node, arguments)
     if is_channels_last_nearest(call):
@@ -89,7 +89,7 @@ def write_composite(bodies: Bodies, call: Call, node: fx.Node, values: list[Any]
     except Exception:
         body.operation.erase()
         raise
-    return bodies.call(body, results, name, VERSION, settings)
+    return bodies.call(body, results, name, version, settings)
 
 
 def write_custom_call(call: Call, node: fx.Node, values: list[Any]) -> list[Tensor]:

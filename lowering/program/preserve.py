@@ -40,6 +40,7 @@ _OPS = (
     "aten.upsample_trilinear3d.vec",
     "aten.upsample_bicubic2d.vec",
     "aten.scaled_dot_product_attention.default",
+    "lowering.rotary",
     "aten.softmax.int",
     "aten.log_softmax.int",
     "aten.gelu.default",
@@ -76,3 +77,13 @@ _RECURRENT = tuple(
 )
 
 DEFAULT_PRESERVE: tuple[str, ...] = tuple(map(DefaultName, (*_OPS, *_RECURRENT)))
+
+_OWN_COMPOSITES = {
+    "lowering.attention.default": ("aten.scaled_dot_product_attention.default", 2),
+    "lowering.rotary.default": ("lowering.rotary", 1),
+}
+
+
+def composite_of(op: str) -> tuple[str, int]:
+    """The name and version of a preserved op's composite. A list may name the op by either name."""
+    return _OWN_COMPOSITES.get(op, (op, 1))

@@ -14,6 +14,7 @@ from lowering.capture.composites.selection import Request, functional_form
 from lowering.capture.graphs import editing
 from lowering.program.contract import valid_name
 from lowering.program.origin import Origin
+from lowering.program.preserve import composite_of
 from lowering.program.source_ops import CUSTOM_CALL, Outcome, SourceOp
 
 _UNUSED = "it gives no tensor that the model's results need"
@@ -89,7 +90,8 @@ def describe(
         key = f"{own}.default" if is_higher_order else own
         into = tuple(became.get(origin.node, ()))
         locations = provenance.locations.get(origin.node, ())
-        composites = provenance.composites.get(origin.node, []) if locations else []
+        written = provenance.composites.get(origin.node, []) if locations else []
+        composites = [composite_of(name)[0] for name in written]
         is_whole = into == (own,) and (key in rules or origin.node in provenance.custom_calls)
         outcome: Outcome = "lowered" if is_whole else "decomposed"
         if not locations:
@@ -100,7 +102,8 @@ def describe(
             rule = _function_name(rules[key])
         else:
             rule = _decomposition_name(node.target, decompositions)
-        kept = [name for name in composites if name in map(valid_name, (own, origin.op))]
+        names = (own, origin.op, composite_of(own)[0])
+        kept = [name for name in composites if name in map(valid_name, names)]
         if kept or (is_higher_order and composites):
             outcome, composites = "preserved", kept or composites
         yield SourceOp(

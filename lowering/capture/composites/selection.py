@@ -12,7 +12,7 @@ from torch import fx
 from lowering.errors import ArgumentError
 from lowering.program.contract import find_op
 from lowering.program.origin import Origin
-from lowering.program.preserve import DEFAULT_PRESERVE, DefaultName, Preserve
+from lowering.program.preserve import DEFAULT_PRESERVE, DefaultName, Preserve, composite_of
 
 # `x.split([1, 3])` reaches the graph as an op of another packet.
 _ALSO_TRACED_AS = {"aten.split": ("aten.split_with_sizes.default",)}
@@ -66,12 +66,13 @@ class Selection:
                 first.is_default |= first.label == name and first.when is None
 
     def names(self, op: str) -> bool:
-        return op in self._by_op
+        return op in self._by_op or composite_of(op)[0] in self._by_op
 
     def match(self, node: fx.Node) -> list[Request]:
         """The requests that want this call. An op stands for its in-place form too."""
         if node not in self._verdicts:
-            ops = dict.fromkeys([str(node.target), str(functional_form(node.target))])
+            own = str(node.target)
+            ops = dict.fromkeys([own, str(functional_form(node.target)), composite_of(own)[0]])
             found = [request for op in ops for request in self._by_op.get(op, ())]
             self._verdicts[node] = [request for request in found if request.accepts(node)]
         return self._verdicts[node]
