@@ -164,6 +164,7 @@ def extract(
     kernel: str | Kernel | None = None,
     occurrence: int | None = None,
     record: bool | Sequence[Any] | Mapping[str, Any] = False,
+    target: Any = "cpu",
 ) -> Program:
     """Cuts a subprogram out of a program, as a `Program`. See docs/extract.md.
 
@@ -179,6 +180,8 @@ def extract(
         occurrence: Which call or use, from 0. By default all calls of a module, else the first use.
         record: Runs the model up to the cut, and keeps what enters as the subprogram's example.
             `True` runs the model's own example; a tuple or a dict gives other arguments.
+        target: The back end to cut it for, as in `compile`. Any but the CPU and CUDA targets gets
+            its own composites, as from `for_target`, and no transposes or barriers at the edges.
 
     Example:
         >>> lowering.extract(program, module="0")
@@ -187,4 +190,4 @@ def extract(
     with large_imports():
         from lowering.tools.extraction.extractor import Choice, cut_out
     choice = Choice(inputs, outputs, module, composite, kernel, occurrence)
-    return Program.of(cut_out(program, choice, record))
+    return Program.of(cut_out(program, choice, record, target))

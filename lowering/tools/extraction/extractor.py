@@ -8,6 +8,9 @@ from typing import Any, NamedTuple
 import torch
 from torch_mlir import ir
 
+from lowering.backends.claiming import adapt
+from lowering.backends.native import NativeBackend
+from lowering.backends.registry import find_backend
 from lowering.errors import ArgumentError
 from lowering.machine.manifest import Kernel
 from lowering.pipeline.driver import build_executable
@@ -16,6 +19,7 @@ from lowering.pipeline.stages import Compilation
 from lowering.program.data import ProgramData
 from lowering.program.preserve import DEFAULT_PRESERVE
 from lowering.program.source import Source
+from lowering.rewrites.programs import composites_named
 from lowering.stablehlo.bindings import new_context
 from lowering.tools.extraction import selection
 from lowering.tools.extraction.graph import Graph
@@ -36,22 +40,44 @@ class Choice(NamedTuple):
     occurrence: int | None = None
 
 
-def cut_out(program: Any, choice: Choice, record: Any) -> ProgramData:
+def cut_out(program: Any, choice: Choice, record: Any, target: Any = "cpu") -> ProgramData:
     if not isinstance(program, ProgramData | torch.export.ExportedProgram | str | os.PathLike):
         raise ArgumentError(
             "argument 'program': expected a Program, an ExportedProgram or a path, got "
             f"{type(program).__name__}; pass a model through lowering.export first"
         )
     _check_choice(*choice)
-    inputs, outputs, module, composite, kernel, occurrence = choice
     whole = Compilation(Source(program), Options(DEFAULT_PRESERVE)).program()
+    backend = find_backend(target)
+    if isinstance(backend, NativeBackend):
+        return cut_piece(whole, choice, record, backend)
+    if choice.kernel is not None:
+        raise ArgumentError(
+            f"argument 'kernel': kernels are those of the CPU and CUDA targets, and the target "
+            f"'{backend}' forms its own; choose by composite or by module, or give the nodes that "
+            "explain lists for the kernel as inputs and outputs"
+        )
+    if choice.composite is not None and not _has_composite(whole, choice.composite):
+        # It may be one that the target's rewrite makes.
+        rewritten = backend.apply_rewrite(whole)
+        if _has_composite(rewritten, choice.composite):
+            return adapt(cut_piece(rewritten, choice, record), backend)
+    return adapt(cut_piece(whole, choice, record), backend)
+
+
+def cut_piece(
+    whole: ProgramData, choice: Choice, record: Any, native: NativeBackend | None = None
+) -> ProgramData:
+    """The piece has the program's own composites. For `native`, it compiles to the same kernels."""
+    inputs, outputs, module, composite, kernel, occurrence = choice
     call = _call_to_record(whole, record)
     _log.info("extracting")
     with new_context(), ir.Location.unknown():
-        graph = Graph(whole)
+        graph = Graph(whole, keeps_layouts=native is not None)
         if kernel is not None:
+            assert native is not None
             name = kernel.structure if isinstance(kernel, Kernel) else kernel
-            subprogram = subprogram_with_kernel(graph, name, occurrence or 0)
+            subprogram = subprogram_with_kernel(graph, name, occurrence or 0, native)
         elif module is not None:
             subprogram = Subprogram(graph, selection.of_module(graph, module, occurrence))
         elif composite is not None:
@@ -61,6 +87,10 @@ def cut_out(program: Any, choice: Choice, record: Any) -> ProgramData:
         else:
             subprogram = Subprogram(graph, selection.between(graph, inputs, outputs))
         return subprogram.program().replace(example_inputs=_example(graph, subprogram.inputs, call))
+
+
+def _has_composite(program: ProgramData, entry: Any) -> bool:
+    return bool(composites_named(entry, {x.name for x in program.composites}, "composite")[1])
 
 
 def _example(

@@ -18,10 +18,13 @@ _Path = tuple[str, ...]
 
 
 class Graph:
-    """Needs a current MLIR context, for as long as it is used."""
+    """Needs a current MLIR context, for as long as it is used.
 
-    def __init__(self, program: ProgramData) -> None:
-        self.program = program
+    `keeps_layouts` is for our own back ends, whose kernels depend on how a value is stored.
+    """
+
+    def __init__(self, program: ProgramData, keeps_layouts: bool) -> None:
+        self.program, self._keeps_layouts = program, keeps_layouts
         self.module = ir.Module.parse(program.checked_text)
         self.functions = blocks.functions_of(self.module)
         self._main = self.functions["main"]
@@ -55,6 +58,8 @@ class Graph:
         return self._names.get(value) or self._maker(value, ()) or "value"
 
     def order_at_edge(self, value: ir.Value) -> layouts.Order | None:
+        if not self._keeps_layouts:
+            return None
         is_already_edge = value in self.specs or value in self.results
         return (self._pinned if is_already_edge else self._orders).get(value)
 

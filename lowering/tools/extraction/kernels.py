@@ -6,9 +6,12 @@ from collections.abc import Iterator, Sequence
 
 from torch_mlir import ir
 
+from lowering.backends.interface import BackendCore
 from lowering.errors import UnsupportedError
+from lowering.pipeline.options import Options
 from lowering.pipeline.stages import Compilation
 from lowering.program.data import ProgramData
+from lowering.program.source import Source
 from lowering.tools.explanation.findings import calls_by_node
 from lowering.tools.explanation.locations import KernelCall, read_scheduled
 from lowering.tools.extraction import selection
@@ -19,9 +22,11 @@ from lowering.tools.extraction.subprogram import Subprogram
 _log = logging.getLogger(__name__)
 
 
-def subprogram_with_kernel(graph: Graph, name: str, occurrence: int) -> Subprogram:
+def subprogram_with_kernel(
+    graph: Graph, name: str, occurrence: int, backend: BackendCore
+) -> Subprogram:
     """`name` is the kernel's name or its structure."""
-    calls = _kernel_calls(graph.program)
+    calls = _kernel_calls(graph.program, backend)
     positions = [i for i, call in enumerate(calls) if name in (call.kernel, call.structure)]
     if not positions:
         raise selection.unknown("kernel", "kernel", name, [call.kernel for call in calls])
@@ -33,7 +38,8 @@ def subprogram_with_kernel(graph: Graph, name: str, occurrence: int) -> Subprogr
             subprogram = Subprogram(graph, cut)
         except UnsupportedError:
             continue
-        if calls[position].structure in {x.structure for x in _kernel_calls(subprogram.program())}:
+        own = _kernel_calls(subprogram.program(), backend)
+        if calls[position].structure in {x.structure for x in own}:
             return subprogram
         _log.info("that cut compiles to another kernel; taking in its neighbours")
     raise UnsupportedError(f"no subprogram of the program compiles to the kernel '{name}'")
@@ -57,8 +63,9 @@ def _guesses(graph: Graph, calls: Sequence[KernelCall], position: int) -> list[s
     return [nodes, nodes | {op.node for op in named}]
 
 
-def _kernel_calls(program: ProgramData) -> list[KernelCall]:
-    return read_scheduled(Compilation.of(program).text("scheduled")).calls
+def _kernel_calls(program: ProgramData, backend: BackendCore) -> list[KernelCall]:
+    compilation = Compilation(Source(program), Options(backend=backend))
+    return read_scheduled(compilation.text("scheduled")).calls
 
 
 def _widening(graph: Graph, guesses: Sequence[set[str]]) -> Iterator[Cut]:

@@ -47,7 +47,7 @@ def test_each_node_alone(name):
     case = CASES[name]
     program = lowering.export(case.model, case.args, dynamic_shapes=case.dynamic_shapes)
     with new_context(), ir.Location.unknown():
-        graph = Graph(program)
+        graph = Graph(program, keeps_layouts=True)
         inputs = program.signature.flatten(case.other_args[-1] if case.other_args else case.args)
         groups = {frozenset(graph.holds[op]) for op in graph.ops} - {frozenset()}
         cuts = [

@@ -51,7 +51,7 @@ def test_a_block_keeps_its_kernels(kind, dynamic, path):
 
 @pytest.mark.parametrize("kind", [ResNet, Transformer])
 def test_each_kernel_alone(kind, monkeypatch):
-    monkeypatch.setattr(kernels, "_kernel_calls", calls_of)
+    monkeypatch.setattr(kernels, "_kernel_calls", lambda program, _: calls_of(program))
     whole = program_of(kind)
     for structure, name in structures(whole).items():
         own = structures(lowering.extract(whole, kernel=name))
