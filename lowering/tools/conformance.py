@@ -1,45 +1,25 @@
-"""`lowering.check_backend`: compares a back end's kernels with the composites' bodies."""
+"""`lowering.check_backend`: chooses the cases that a back end claims, and tries each."""
 
-import itertools
 import logging
+import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
-
-import torch
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 
 from lowering.backends import uses
-from lowering.backends.interface import BackendCore, Claim, Use
+from lowering.backends.interface import BackendCore, Claim
 from lowering.backends.native import NativeBackend
 from lowering.backends.registry import find_backend
-from lowering.calling.frameworks import dtype_name
-from lowering.errors import ArgumentError, CheckError, Error
-from lowering.pipeline.driver import compile
+from lowering.errors import ArgumentError, Error
 from lowering.program.data import ProgramData
-from lowering.rewrites import programs
-from lowering.stablehlo import blocks, kinds, printing
-from lowering.tools.conformance_samples import default_samples
-from lowering.tools.extraction.extractor import Choice, cut_out
-from lowering.tools.verification import programs as reference
-from lowering.tools.verification.verifier import INTERPRETER_SECONDS, check_amount
+from lowering.tools.conformance_kit import cases
+from lowering.tools.conformance_kit.cases import Case
+from lowering.tools.conformance_kit.report import Conformance, Outcome
+from lowering.tools.conformance_kit.samples import SAMPLES
+from lowering.tools.conformance_kit.trial import find_fault
+from lowering.tools.verification.verifier import check_amount
 
 _log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Conformance:
-    """True if every claim was tried, and no kernel differs from a body."""
-
-    passed: dict[str, int]  # How many distinct uses of each composite.
-    failures: tuple[str, ...]
-
-    def __bool__(self) -> bool:
-        return not self.failures
-
-    def __str__(self) -> str:
-        lines = [f"{name}: {count} uses match their bodies" for name, count in self.passed.items()]
-        return "\n".join([*lines, *self.failures]) or "the target claims no composite"
 
 
 def check_backend(
@@ -47,16 +27,19 @@ def check_backend(
     samples: Iterable[ProgramData] = (),
     *,
     tolerance: float | None = None,
+    only: Sequence[str] = (),
 ) -> Conformance:
-    """Compares a back end's kernels with the bodies of its composites. See docs/backends.md.
+    """Compares a back end's kernels with the bodies of its composites. See docs/conformance.md.
 
     Args:
         target: A `Backend` or its name.
         samples: Programs with example inputs, whose composites are tried too.
         tolerance: As for `verify`.
+        only: Tries just the cases whose title holds one of these strings.
 
     Returns:
-        A report that is true if every claim was tried and none differs. It prints what was found.
+        A report that is true if every claim was tried and none differs. It prints what was found,
+        and its `save(folder)` writes each failing case as a lit test.
 
     Example:
         >>> print(lowering.check_backend(lowering.Backend()))
@@ -65,115 +48,102 @@ def check_backend(
     backend = find_backend(target)
     if tolerance is not None:
         check_amount("tolerance", tolerance)
-    claims = backend.claims
-    if isinstance(backend, NativeBackend) and backend.kernels:
-        claims = backend.kernels
-    wanted = default_samples(lambda name: any(claim.is_for(name) for claim in claims))
-    passed: Counter[str] = Counter()
-    failures, seen, tried = [], set(), []
-    for program in map(_static, itertools.chain(wanted, backend.samples(), samples)):
-        for use, occurrence in _composites(program):
-            if repr(use) in seen or not (claim := uses.find_claim(claims, use)):
-                continue
-            seen.add(repr(use))
-            tried.append(claim)
-            _log.info("trying %s", _describe(use))
-            if problem := _try(backend, program, use.name, occurrence, tolerance):
-                failures.append(f"{_describe(use)} {problem}")
-            else:
-                passed[use.name] += 1
-    failures += [_untried(claim) for claim in claims if claim not in tried]
-    return Conformance(dict(passed), tuple(failures))
+    if not isinstance(only, tuple | list) or not all(isinstance(x, str) for x in only):
+        raise ArgumentError(f"argument 'only': expected a list of strings, got {only!r}")
+    outcomes, tried, declined = [], [], Counter[str]()
+    for case in _cases(backend, samples, only):
+        if taking := _claims_taking(backend, case):
+            tried += taking
+            outcomes.append(_try(backend, case, tolerance))
+        elif any(claim.is_for(case.use.name) for claim in _claims(backend)):
+            declined[case.use.name] += 1
+    if only and not outcomes:
+        raise ArgumentError(
+            f"argument 'only': the target '{backend}' claims no case whose title holds "
+            f"{' or '.join(map(repr, only))}; a title reads like 'aten.softmax.int: long rows, "
+            "float32'"
+        )
+    untried = [] if only else [claim.name for claim in _claims(backend) if claim not in tried]
+    return Conformance(target, tuple(outcomes), tuple(untried), dict(declined))
 
 
-def _static(program: Any) -> ProgramData:
-    if not isinstance(program, ProgramData):
-        raise ArgumentError(f"a sample must be a Program, got {type(program).__name__}")
-    return programs.specialize(program, reference.example_of(program))
+def replay(
+    target: str | BackendCore, path: str | os.PathLike[str], *, tolerance: float | None = None
+) -> Conformance:
+    """Tries the one case in a test that `Conformance.save` wrote."""
+    backend = find_backend(target)
+    if tolerance is not None:
+        check_amount("tolerance", tolerance)
+    case = cases.of_test(Path(path))
+    if not _claims_taking(backend, case):
+        return Conformance(target, (), (case.use.name,), {})
+    return Conformance(target, (_try(backend, case, tolerance),), (), {})
 
 
-def _composites(program: ProgramData) -> list[tuple[Use, int]]:
-    """Each with its place among those of its name, as `extract` counts. It cannot cut one out of
-    a loop or a branch, so those are left out."""
-    found, counts = [], Counter[str]()
-    with programs.parsed(program.checked_text) as module:
-        functions = blocks.functions_of(module)
-
-        def visit(function: Any, is_outside: bool) -> None:
-            for op in printing.operations(function):
-                if op.name == kinds.COMPOSITE:
-                    use = uses.use_of(op)
-                    can_cut = is_outside and op.parent.name == "func.func"
-                    found.append((use, counts[use.name] if can_cut else None))
-                    counts[use.name] += 1
-                    visit(functions[blocks.callee(op)], can_cut)
-
-        visit(functions["main"], is_outside=True)
-    return [(use, place) for use, place in found if place is not None]
+def _try(backend: BackendCore, case: Case, tolerance: float | None) -> Outcome:
+    _log.info("trying %s", case.title)
+    tolerance = case.tolerance if tolerance is None else tolerance
+    return Outcome.of(case, find_fault(backend, case, tolerance), tolerance)
 
 
-def _try(
-    backend: BackendCore, program: ProgramData, name: str, occurrence: int, tolerance: float | None
-) -> str | None:
-    try:
-        subprogram = cut_out(program, Choice(composite=name, occurrence=occurrence), record=True)
-        run = compile(subprogram, target=backend).run_from_cpu
-        for kind, inputs in _inputs(reference.example_of(subprogram)):
-            try:
-                expected = reference.reference_results(subprogram, inputs, INTERPRETER_SECONDS)
-            except CheckError:
-                continue
-            given = [x.clone() for x in inputs]
-            results = run(given)
-            if not all(map(_has_same_bits, given, inputs)):
-                return f"writes to an operand on {kind}; a kernel may only read those"
-            if wrong := reference.differences(subprogram, results, expected, tolerance):
-                result, difference = next(iter(wrong.items()))
-                return f"differs from its body on {kind}: {result} {difference.text}"
-    except Error as error:
-        return f"fails: {error}"
-    except Exception as error:  # The back end's own code may raise anything.
-        return f"fails: {type(error).__name__}: {error}"
-    return None
+def _claims(backend: BackendCore) -> Sequence[Claim]:
+    has_kernels = isinstance(backend, NativeBackend) and backend.kernels
+    return backend.kernels if has_kernels else backend.claims  # type: ignore[attr-defined]
 
 
-def _has_same_bits(a: torch.Tensor, b: torch.Tensor) -> bool:
-    return torch.equal(a.flatten().view(torch.uint8), b.flatten().view(torch.uint8))
+def _claims_taking(backend: BackendCore, case: Case) -> list[Claim]:
+    """They see the case as the back end's rewrite leaves it."""
+    found = [case.use]
+    if _rewrites(backend):
+        try:
+            rewritten = backend.apply_rewrite(case.program)
+            found = [use for use, _ in cases.composites_of(rewritten, at_any_depth=False)]
+        except Error:
+            _log.info("the rewrite refuses %s", case.title)
+    return [claim for use in found if (claim := uses.find_claim(_claims(backend), use))]
 
 
-def _with_outlier(x: torch.Tensor) -> torch.Tensor:
-    """Its exponential overflows in float32."""
-    x.view(-1)[:1] = 100
-    return x
+def _rewrites(backend: BackendCore) -> bool:
+    return sum("rewrite" in vars(x) for x in (backend, *type(backend).__mro__)) > 1
 
 
-def _inputs(example: Sequence[torch.Tensor]) -> Iterator[tuple[str, list[torch.Tensor]]]:
-    """Integers and masks keep the example's values, since others may be out of range."""
-    generator = torch.Generator().manual_seed(0)
-    yield "the example's inputs", list(example)
-    changes: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
-        "normal inputs": lambda x: x,
-        "large inputs": lambda x: x * 10,
-        "inputs with an outlier": _with_outlier,
-        "small inputs": lambda x: x / 100,
-        "inputs with ties and zeros": torch.round,
-        "zeros": torch.zeros_like,
-    }
-    for kind, change in changes.items():
-        drawn = (change(torch.randn(x.shape, generator=generator)) for x in example)
-        pairs = zip(drawn, example, strict=True)
-        yield kind, [new.to(old.dtype) if old.is_floating_point() else old for new, old in pairs]
+def _cases(
+    backend: BackendCore, given: Iterable[ProgramData], only: Sequence[str]
+) -> Iterator[Case]:
+    def is_asked_for(title: str) -> bool:
+        return not only or any(part in title for part in only)
+
+    for name, samples in SAMPLES.items():
+        asked = [
+            (sample, dtype)
+            for sample in samples
+            for dtype in sample.dtypes
+            if is_asked_for(cases.title(name, sample.name, dtype))
+            and (backend.takes_dynamic_shapes or not sample.is_dynamic)
+        ]
+        for version in sorted({sample.version for sample, _ in asked}):
+            if _may_take(backend, name, version):
+                made = (cases.of_sample(name, *x) for x in asked if x[0].version == version)
+                yield from filter(None, made)
+    programs = [*backend.samples(), *given]
+    for case in cases.of_programs(programs, backend.takes_dynamic_shapes):
+        if is_asked_for(case.title):
+            yield case
 
 
-def _describe(use: Use) -> str:
-    operands = (f"{dtype_name(x.dtype)}{list(x.shape)}" for x in use.operands)
-    settings = (f"{key}={value!r}" for key, value in use.attributes.items())
-    return f"{use.name}({', '.join([*operands, *settings])})"
-
-
-def _untried(claim: Claim) -> str:
-    return (
-        f"{claim.name} is untried: no sample has a composite that the claim takes, outside loops "
-        "and branches; add one to samples(), with lowering.Preserve(op, body=...) if it is a "
-        "custom call"
-    )
+def _may_take(backend: BackendCore, name: str, version: int) -> bool:
+    """Spares exporting every sample of a composite that the back end has nothing to do with."""
+    for claim in _claims(backend):
+        if claim.is_for(name) and (claim.versions is None or version in claim.versions):
+            return True
+    if not (_claims(backend) and _rewrites(backend)):
+        return False
+    plainest = next(sample for sample in SAMPLES[name] if sample.version == version)
+    for case in filter(None, (cases.of_sample(name, plainest, x) for x in plainest.dtypes)):
+        try:
+            rewritten = backend.apply_rewrite(case.program)
+        except Error:
+            continue
+        if name not in (composite.name for composite in rewritten.composites):
+            return True
+    return False

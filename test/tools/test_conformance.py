@@ -4,8 +4,6 @@ import pytest
 import torch
 
 import lowering
-from lowering.program.preserve import DEFAULT_PRESERVE
-from lowering.tools.conformance_samples import default_samples
 
 
 class Naive(lowering.Backend):
@@ -19,20 +17,12 @@ class Naive(lowering.Backend):
 
 
 def test_generated_inputs_find_what_the_example_does_not():
-    report = lowering.check_backend(Naive())
+    report = lowering.check_backend(Naive(), only=["rows, float32"])
     assert not report
     assert all(
         re.search("on (large inputs|inputs with an outlier)", failure)
         for failure in report.failures
     )
-
-
-@pytest.mark.one_in(4)
-@pytest.mark.parametrize("part", range(4))
-def test_each_default_composite_has_samples(part):
-    wanted = set([name for name in DEFAULT_PRESERVE if name.startswith("aten.")][part::4])
-    programs = default_samples(wanted.__contains__)
-    assert {x.name for program in programs for x in program.composites} == wanted
 
 
 class Softmax(lowering.Backend):

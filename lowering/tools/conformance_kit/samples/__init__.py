@@ -1,0 +1,20 @@
+"""The built-in samples of each composite, one for each rule of its contract."""
+
+from lowering.tools.conformance_kit.samples import (
+    activations,
+    attention,
+    loops,
+    norms,
+    others,
+    quantization,
+    recurrent,
+    resizes,
+    rotary,
+)
+from lowering.tools.conformance_kit.samples.sample import Sample
+
+_FAMILIES = (activations, attention, rotary, norms, resizes, recurrent, quantization, loops, others)
+
+SAMPLES: dict[str, list[Sample]] = {
+    name: samples for family in _FAMILIES for name, samples in family.SAMPLES.items()
+}

@@ -1,0 +1,175 @@
+"""Layer, RMS, group, instance and batch norms."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from lowering.tools.conformance_kit.samples import values
+from lowering.tools.conformance_kit.samples.sample import Input, Sample, Shape, varying
+
+_Function = Callable[..., Tensor]
+
+_BOTH, _LARGE_EPS, _TINY_EPS = ("weight", "bias"), 0.1, 1e-12
+_VARIATIONS = varying(
+    0,
+    values.COMMON
+    | {
+        "inputs whose variance is below eps": lambda x: x / 1000,
+        "inputs whose squares overflow float16": lambda x: x * 1000,
+        # The mean of the squares, less the square of the mean, loses such a variance.
+        "inputs with a large mean": lambda x: x + (1000 if x.itemsize > 2 else 8),
+    },
+)
+
+
+def _sample(
+    name: str,
+    norm: _Function,
+    shape: Shape,
+    extras: dict[str, Shape | Input],
+    settings: dict[str, Any],
+    **options: Any,
+) -> Sample:
+    def function(x: Tensor, *rest: Tensor) -> Tensor:
+        return norm(x, **dict(zip(extras, rest, strict=True)), **settings)
+
+    return Sample(name, function, [shape, *extras.values()], variations=_VARIATIONS, **options)
+
+
+def _along_rows(norm: _Function, affine: Sequence[str]) -> list[Sample]:
+    def sample(
+        name: str,
+        shape: Shape,
+        given: Sequence[str] = affine,
+        dims: int = 1,
+        eps: float = 1e-5,
+        **options: Any,
+    ) -> Sample:
+        row = shape[-dims:]
+        settings = {"normalized_shape": row, "eps": eps}
+        return _sample(name, norm, shape, dict.fromkeys(given, row), settings, **options)
+
+    alone = [sample(f"only a {x}", (5, 67), [x]) for x in affine if len(affine) > 1]
+    return [
+        sample("many rows", (2, 67, 131), dtypes=values.EVERY_FLOAT),
+        sample("short rows", (131, 5)),
+        sample("long rows", (3, 1031)),
+        sample("sizes that fill whole tiles", (2, 32, 256)),
+        sample("one dimension", (67,)),
+        sample("four dimensions", (2, 3, 5, 67)),
+        sample("no parameters", (5, 67), ()),
+        *alone,
+        sample("over two dimensions", (3, 5, 67), dims=2),
+        sample("over all dimensions", (3, 5, 7), (), dims=3),
+        sample("a large eps", (5, 67), eps=_LARGE_EPS),
+        sample("a tiny eps", (5, 67), eps=_TINY_EPS),
+        sample("dynamic sizes", ("n", "m", 131), sizes=_SIZES),
+    ]
+
+
+_SIZES = ({"n": 2, "m": 67}, {"n": 5, "m": 131}, {"n": 1, "m": 3})
+
+
+def _by_channels(norm: _Function, has_statistics: bool, form: str = "") -> list[Sample]:
+    def sample(
+        name: str,
+        shape: Shape,
+        given: Sequence[str] = _BOTH,
+        eps: float = 1e-5,
+        parameters: torch.dtype | None = None,
+        **options: Any,
+    ) -> Sample:
+        channels = shape[1:2]
+        extras: dict[str, Any] = dict.fromkeys(given, Input(channels, dtype=parameters))
+        if has_statistics:
+            extras["running_mean"] = Input(channels, dtype=parameters)
+            extras["running_var"] = Input(channels, _variances, parameters)
+        return _sample(form + name, norm, shape, extras, {"eps": eps}, **options)
+
+    small = (2, 12, 7)
+    return [
+        sample("images", (2, 12, 5, 29), dtypes=values.EVERY_FLOAT),
+        sample("many channels", (2, 132, 5)),
+        sample("long channels", (2, 6, 1031)),
+        sample("volumes", (2, 6, 3, 5, 7)),
+        sample("sizes that fill whole tiles", (2, 192, 8, 16)),
+        sample("no parameters", small, ()),
+        *(sample(f"only a {x}", small, [x]) for x in _BOTH),
+        sample("a large eps", small, eps=_LARGE_EPS),
+        sample("a tiny eps", small, eps=_TINY_EPS),
+        sample("float32 parameters", small, parameters=torch.float32, dtypes=values.HALVES),
+        sample("dynamic sizes", ("n", 12, "m"), sizes=_SIZES),
+    ]
+
+
+def _variances(shape: Sequence[int], generator: torch.Generator) -> Tensor:
+    """Some are so small that eps counts."""
+    return 10 ** values.between(-6, 1)(shape, generator)
+
+
+def _groups(name: str, shape: Shape, count: int) -> Sample:
+    return _sample(
+        name, F.group_norm, shape, dict.fromkeys(_BOTH, shape[1:2]), {"num_groups": count}
+    )
+
+
+def _by_steps(name: str, function: _Function, parameters: int) -> Sample:
+    inputs = [(2, 67, 131), *[(131,)] * parameters]
+    return Sample(
+        f"version 2, {name}",
+        function,
+        inputs,
+        variations=_VARIATIONS,
+        dtypes=values.HALVES,
+        version=2,
+    )
+
+
+def _rms_norm_by_steps(x: Tensor, weight: Tensor) -> Tensor:
+    wide = x.float()
+    return weight * (wide * torch.rsqrt(wide.pow(2).mean(-1, keepdim=True) + 1e-5)).to(x.dtype)
+
+
+def _layer_norm_by_steps(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    wide = x.float()
+    centred = wide - wide.mean(-1, keepdim=True)
+    normalized = centred * torch.rsqrt(centred.pow(2).mean(-1, keepdim=True) + 1e-5)
+    return normalized.to(x.dtype) * weight + bias
+
+
+_STATISTICS: dict[str, Shape | Input] = {
+    "running_mean": (131,),
+    "running_var": Input((131,), _variances),
+}
+
+SAMPLES = {
+    "aten.layer_norm.default": [
+        *_along_rows(F.layer_norm, _BOTH),
+        _by_steps("rounded before the weight", _layer_norm_by_steps, 2),
+    ],
+    "aten.rms_norm.default": [
+        *_along_rows(F.rms_norm, ["weight"]),
+        _sample("the default eps", F.rms_norm, (5, 67), {}, {"normalized_shape": (67,)}),
+        _by_steps("rounded before the weight", _rms_norm_by_steps, 1),
+    ],
+    "aten.group_norm.default": [
+        *_by_channels(partial(F.group_norm, num_groups=3), False),
+        _groups("one group", (2, 6, 67), 1),
+        _groups("a group for each channel", (2, 67, 5), 67),
+        _groups("no spatial dimension", (67, 15), 3),
+    ],
+    "aten.instance_norm.default": [
+        *_by_channels(F.instance_norm, False),
+        *_by_channels(
+            partial(F.instance_norm, use_input_stats=False), True, "running statistics, "
+        ),
+    ],
+    "aten.batch_norm.default": [
+        *_by_channels(F.batch_norm, True),
+        _sample("no spatial dimension", F.batch_norm, (67, 131), _STATISTICS, {"momentum": 0.5}),
+    ],
+}
