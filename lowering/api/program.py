@@ -31,6 +31,20 @@ class Program(ProgramData):
     def of(cls, data: ProgramData) -> "Program":
         return data if isinstance(data, cls) else cls(**vars(data))
 
+    def text(self, *, locations: bool = True) -> str:
+        """Gives the StableHLO, as `str(program)` does.
+
+        Args:
+            locations: Whether each op says which node, module and line it came from.
+
+        Example:
+            >>> "loc(" in program.text(locations=False)
+            False
+        """
+        with large_imports():
+            from lowering.rewrites.programs import without_locations
+        return str(self) if locations else without_locations(self)
+
     def explain(self, format: str = "table") -> str:
         """Says what became of each op, and which CPU kernel holds it. See docs/explain.md.
 

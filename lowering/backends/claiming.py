@@ -10,7 +10,7 @@ from lowering.backends.interface import BackendCore, Claim
 from lowering.errors import cannot_compile
 from lowering.program.data import ProgramData
 from lowering.program.source_ops import CUSTOM_CALL, SourceOp
-from lowering.rewrites import programs
+from lowering.rewrites import narrowing, programs
 from lowering.stablehlo import blocks, inlining, locations
 
 
@@ -29,7 +29,8 @@ def adapt(program: ProgramData, backend: BackendCore) -> ProgramData:
 
         inlining.inline_where(module, is_unclaimed)
         refuse_custom_calls(module, backend.claims, backend)
-        return changes.finish(module)
+        claimed = changes.finish(module)
+    return narrowing.narrow(claimed, backend.element_types, str(backend))
 
 
 def refuse_custom_calls(module: ir.Module, claims: Sequence[Claim], backend: BackendCore) -> None:

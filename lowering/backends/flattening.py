@@ -12,7 +12,7 @@ from lowering.program.data import ProgramData
 from lowering.program.portable_folder import PaddedSize
 from lowering.rewrites import programs
 from lowering.rewrites.padding.functions import has_dynamic_sizes, pad_module
-from lowering.stablehlo import blocks, printing
+from lowering.stablehlo import blocks, kinds, printing
 from lowering.stablehlo.weights import as_real, spec_of
 
 
@@ -50,11 +50,14 @@ def trim(results: Sequence[torch.Tensor], padded: Sequence[PaddedSize]) -> list[
     return trimmed
 
 
-def only_checks(program: ProgramData) -> ProgramData | None:
-    """What the run-time checks need, and no results. None if there are no checks."""
-    if program.checked_text == program.text:
+def only_checks(program: ProgramData, saying: str = "") -> ProgramData | None:
+    """What the run-time checks with these words need, and no results. None if there are none."""
+    if not all(words in program.checked_text for words in (f"@{kinds.CHECK_TARGET}(", saying)):
         return None
     with programs.parsed(program.checked_text) as module:
+        for check in list(filter(kinds.is_check, blocks.nested_operations(module.operation))):
+            if saying not in check.attributes["backend_config"].value:
+                check.erase()
         main = blocks.functions_of(module)["main"]
         blocks.operations(main)[-1].erase()
         ir.Operation.create("func.return", ip=ir.InsertionPoint(blocks.entry_block(main)))

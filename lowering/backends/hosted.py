@@ -16,6 +16,8 @@ from lowering.execution.state import State, snapshot
 from lowering.program.data import ProgramData
 from lowering.program.portable_folder import PaddedSize
 from lowering.rewrites import programs
+from lowering.rewrites.narrowing import narrowed
+from lowering.rewrites.narrowing.integers import OVERFLOW
 from lowering.stablehlo.weights import as_real, typed
 from lowering.support import forks
 
@@ -66,9 +68,9 @@ class _Code:
         self._program, self._backend = program, backend
         self._is_specialized = bool(program.signature.ranges) and not backend.takes_dynamic_shapes
         self._variants: dict[_Shapes, _Variant] = {}
-        self._lock = forks.Lock()
+        self._lock, self._compile_for_cpu = forks.Lock(), compile_for_cpu
         if not self._is_specialized:
-            self._variants[()] = _Variant(program, backend)
+            self._variants[()] = _Variant(program, backend, compile_for_cpu)
         self._check = _compile_checks(program, backend, compile_for_cpu)
 
     def __call__(self, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
@@ -77,7 +79,9 @@ class _Code:
         shapes = tuple(tuple(x.shape) for x in tensors) if self._is_specialized else ()
         with self._lock:
             variant = self._variants.pop(shapes, None)
-            variant = variant or _Variant(programs.specialize(self._program, shapes), self._backend)
+            if variant is None:
+                static = programs.specialize(self._program, shapes)
+                variant = _Variant(static, self._backend, self._compile_for_cpu)
             self._variants[shapes] = variant
             if len(self._variants) > _SHAPES_KEPT:
                 del self._variants[next(iter(self._variants))]
@@ -85,13 +89,18 @@ class _Code:
 
 
 class _Variant:
-    def __init__(self, program: ProgramData, backend: BackendCore) -> None:
+    def __init__(
+        self, program: ProgramData, backend: BackendCore, compile_for_cpu: _Compiler
+    ) -> None:
         self._backend = backend
         self._padded: list[PaddedSize] = []
         if not backend.takes_dynamic_shapes:
             program, self._padded = flattening.pad(program)
-        self._specs = program.signature.outputs
-        self._runner = backend.make_runner(adapt(program, backend))
+        self._dtypes = [spec.dtype for spec in program.signature.outputs]
+        program = adapt(program, backend)
+        self._inputs, self._specs = program.signature.inputs, program.signature.outputs
+        self._check = _compile_checks(program, backend, compile_for_cpu, OVERFLOW)
+        self._runner = backend.make_runner(program)
         if not callable(self._runner):
             raise ToolError(
                 f"the target '{backend}' must return a function from compile(), "
@@ -99,6 +108,10 @@ class _Variant:
             )
 
     def __call__(self, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        pairs = zip(tensors, self._inputs, strict=True)
+        tensors = [narrowed(x, spec.dtype, f"argument '{spec.name}'") for x, spec in pairs]
+        if self._check:
+            self._check.run_main(tensors)
         given = self._runner(*tensors)
         results: list[Any] = list(given) if isinstance(given, tuple | list) else [given]
         if len(results) != len(self._specs) or not all(map(_fits, results, self._specs)):
@@ -108,7 +121,8 @@ class _Variant:
                 f"({', '.join(map(str, self._specs))})"
             )
         # A result must not change when the caller writes to an input, a weight or another result.
-        return flattening.trim([snapshot(x) for x in results], self._padded)
+        copies = [snapshot(x).to(dtype) for x, dtype in zip(results, self._dtypes, strict=True)]
+        return flattening.trim(copies, self._padded)
 
 
 def _fits(result: object, spec: TensorSpec) -> bool:
@@ -120,10 +134,10 @@ def _fits(result: object, spec: TensorSpec) -> bool:
 
 
 def _compile_checks(
-    program: ProgramData, backend: BackendCore, compile_for_cpu: _Compiler
+    program: ProgramData, backend: BackendCore, compile_for_cpu: _Compiler, saying: str = ""
 ) -> Executable | None:
     """StableHLO has no assert, and clamps a bad index. So our own code looks for those first."""
-    checks = flattening.only_checks(program)
+    checks = flattening.only_checks(program, saying)
     try:
         return compile_for_cpu(checks) if checks else None
     except UnsupportedError as error:

@@ -77,6 +77,7 @@ class BackendCore:
     claims: Sequence[Claim] = ()
     # If false, each new set of input shapes gets a static program of its own.
     takes_dynamic_shapes: bool = False
+    element_types: Collection[torch.dtype] | None = None  # Those that it has. None is all.
     name: str = ""  # For messages. The default is the entry point's name, or else the class's.
 
     def apply_rewrite(self, program: ProgramData) -> ProgramData:

@@ -1,10 +1,12 @@
 """Finds the back end behind a `target` argument."""
 
 import importlib.metadata
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+
+import torch
 
 from lowering.backends.interface import BackendCore, Claim
-from lowering.backends.native import plain_backend
+from lowering.backends.native import NativeBackend, plain_backend
 from lowering.errors import ArgumentError, ToolError
 from lowering.machine.gpus import checked_gpu_target, gpu_target
 from lowering.machine.target import LEVELS, Target, is_cuda
@@ -26,7 +28,20 @@ def find_backend(target: object) -> BackendCore:
         raise ArgumentError(
             f"the claims of the target '{backend}' must be a list of lowering.Claim"
         )
+    _check_element_types(backend)
     return backend
+
+
+def _check_element_types(backend: BackendCore) -> None:
+    if (types := backend.element_types) is None:
+        return
+    if not isinstance(types, Collection) or not all(isinstance(x, torch.dtype) for x in types):
+        raise ArgumentError(
+            f"the element_types of the target '{backend}' must be a collection of torch dtypes, "
+            f"or None for all; got {types!r}"
+        )
+    if isinstance(backend, NativeBackend):
+        raise ArgumentError(f"the target '{backend}' has every dtype; leave its element_types None")
 
 
 def _load(name: object) -> BackendCore:

@@ -43,8 +43,8 @@ class Composite:
 class ProgramData:
     """All that a `lowering.Program` holds. That class adds the methods that need MLIR."""
 
-    text: str
-    checked_text: str  # With the run-time checks, which other consumers do not know.
+    clean_text: str  # For other consumers: folded, and without the checks that they do not know.
+    checked_text: str  # As the rules wrote it, with the run-time checks. Every rewrite starts here.
     composites: list[Composite]
     weights: dict[str, torch.Tensor]
     signature: Signature
@@ -57,7 +57,7 @@ class ProgramData:
         self.source_ops, self.notes = tuple(self.source_ops), tuple(self.notes)
 
     def __str__(self) -> str:
-        return local_paths.from_module(self.text)
+        return local_paths.from_module(self.clean_text)
 
     def __repr__(self) -> str:
         inputs = ", ".join(f"{spec.name}: {spec}" for spec in self.signature.inputs)
@@ -142,7 +142,7 @@ def _read(folder: Path, manifest: dict[str, Any]) -> ProgramData:
         stored = read_file(folder / _EXAMPLE_INPUTS)
         examples = [stored[str(index)] for index in range(len(signature.inputs))]
     return ProgramData(
-        text=(folder / _TEXT).read_bytes().decode(),
+        clean_text=(folder / _TEXT).read_bytes().decode(),
         checked_text=(folder / _CHECKED_TEXT).read_bytes().decode(),
         composites=[Composite(**composite) for composite in manifest["composites"]],
         weights={name: weights[name] for name in manifest["weights"]},

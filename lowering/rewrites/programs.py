@@ -55,6 +55,11 @@ def inline(program: ProgramData, keep: Any) -> ProgramData:
         return finish(program, module, source_ops=source_ops, notes=(*program.notes, *notes))
 
 
+def without_locations(program: ProgramData) -> str:
+    with parsed(str(program)) as module:
+        return printing.text_of(module, with_locations=False)
+
+
 def portable(program: ProgramData, version: str, path: Any, embed_weights: bool) -> bytes:
     text, padded = _with_static_buffers(program)
     embedded = program.constants() if embed_weights else {}

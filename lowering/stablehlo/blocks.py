@@ -143,6 +143,22 @@ def write_module(module: ir.Module, path: Path) -> None:
         module.operation.write_bytecode(file)
 
 
+def combiner_of(op: ir.Operation) -> str:
+    """The one op that the body of a reduction or a scatter applies to its arguments, or ""."""
+    block = entry_block(op)
+    ops, end = split(block)
+    is_plain = len(ops) == 1 and {*ops[0].operands} == {*block.arguments}
+    return kinds.of(ops[0]) if is_plain and [*end.operands] == [*ops[0].results] else ""
+
+
+def overwrites(scatter: ir.Operation) -> bool:
+    return returned(scatter) == [entry_block(scatter).arguments[1]]
+
+
+def users(value: ir.Value) -> list[ir.Operation]:
+    return [use.owner.operation for use in value.uses]
+
+
 def is_on_scalars(op: ir.Operation) -> bool:
     """Whether `op` is in the body of a reduction, a scatter, a sort or the like."""
     while (op := op.parent).name in kinds.CONTROL_FLOW:

@@ -30,7 +30,8 @@ class State:
 class Builder:
     """Writes one function. Constants and run-time sizes are written once for a block."""
 
-    def __init__(self, block: ir.Block, facts: Facts, location: ir.Location) -> None:
+    def __init__(self, block: ir.Block | ir.Operation, facts: Facts, location: ir.Location) -> None:
+        """Writes at the end of a block, or before an op."""
         self.location = location
         self.subject = ""  # How messages refer to the op that is being written.
         facts = facts.fork(self._check_sizes)

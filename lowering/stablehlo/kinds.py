@@ -16,6 +16,14 @@ ELEMENTWISE = (
     *("shift_left", "shift_right_arithmetic", "shift_right_logical"),
     *("compare", "select", "convert", "bitcast_convert"),
 )
+# Their results hold only elements of their first operand.
+MOVEMENTS = (
+    *("reshape", "dynamic_reshape", "broadcast_in_dim", "dynamic_broadcast_in_dim", "transpose"),
+    *("slice", "dynamic_slice", "real_dynamic_slice", "reverse", "gather", "dynamic_gather"),
+    "optimization_barrier",
+)
+# Marks a scatter whose indices a check has found in bounds. Like the check, it is not printed.
+IN_BOUNDS = "lowering.in_bounds"
 # The attributes of `pad`, which `dynamic_pad` has as operands.
 PADDING = ("edge_padding_low", "edge_padding_high", "interior_padding")
 # For each op whose result's shape is computed, where the operands that give it begin.

@@ -4,8 +4,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from torch_mlir import ir
 
-from lowering.stablehlo import control, hlo, sizes
+from lowering.stablehlo import attributes, control, hlo, sizes
 from lowering.stablehlo.sizes import Size
 from lowering.stablehlo.tensor import Tensor, elementwise, where
 
@@ -23,6 +24,17 @@ def cumulative(combiner: str, x: Tensor, axis: int) -> Tensor:
     ones = [1] * (x.rank - axis)
     edges = [(size - 1, 0), *[(0, 0)] * len(ones[1:])]
     return hlo.reduce_window(combiner, x, x.shape, [size, *ones[1:]], ones, ones, edges)
+
+
+def axis_of(op: ir.Operation) -> int | None:
+    """The axis of a `reduce_window` that is a running total, as `cumulative` writes it."""
+    shape, window = op.operands[0].type.shape, list(op.attributes["window_dimensions"])
+    rank, wide = len(shape), [axis for axis, size in enumerate(window) if size != 1]
+    names = ("window_strides", "window_dilations", "base_dilations")
+    is_dense = all(attributes.steps(op, name, rank) == [1] * rank for name in names)
+    is_padded = attributes.padding(op, rank) == [[size - 1 for size in window], [0] * rank]
+    is_whole = len(wide) == 1 and window[wide[0]] == shape[wide[0]]
+    return wide[0] if is_dense and is_padded and is_whole else None
 
 
 def _in_blocks(combiner: str, x: Tensor) -> Tensor:

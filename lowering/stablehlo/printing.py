@@ -10,15 +10,15 @@ from lowering.program.data import Composite
 from lowering.stablehlo import blocks, kinds, locations
 
 
-def text_of(module: ir.Module) -> str:
-    text = module.operation.get_asm(enable_debug_info=True, use_local_scope=True)
+def text_of(module: ir.Module, *, with_locations: bool = True) -> str:
+    text = module.operation.get_asm(enable_debug_info=with_locations, use_local_scope=True)
     return str(text).rstrip("\n") + "\n"
 
 
 class Printed(NamedTuple):
     """The fields of a program that follow from its module."""
 
-    text: str
+    clean_text: str
     checked_text: str
     composites: list[Composite]
 

@@ -49,7 +49,7 @@ def to_attribute(tensor: torch.Tensor) -> ir.Attribute:
     if dense.dtype == torch.bool:
         return ir.DenseElementsAttr.get(dense.numpy())
     # As bytes, since NumPy has no bfloat16.
-    raw = dense.reshape(-1).view(torch.uint8).numpy()
+    raw = dense.as_strided([dense.numel()], [1]).view(torch.uint8).numpy()
     return ir.DenseElementsAttr.get(
         raw, type=attributes.tensor_type(tuple(dense.shape), dense.dtype)
     )

@@ -10,7 +10,8 @@ from lowering.stablehlo.registry import Call, math_dtype, rule
 from lowering.stablehlo.tensor import Tensor, elementwise, where
 
 _INTEGER_OF_WIDTH = {2: torch.int16, 4: torch.int32, 8: torch.int64}
-_FRACTION_BITS, _BIAS = 52, 1023  # Of float64.
+# The bits of the fraction, and the exponent's bias.
+_FORMATS = {torch.float32: (23, 127), torch.float64: (52, 1023)}
 
 
 def _bits(x: Tensor) -> Tensor:
@@ -44,25 +45,31 @@ def nextafter(op: Call, start: Tensor, target: Tensor) -> Tensor:
     return where(a.ne(a) | b.ne(b), math.nan, where(a.eq(b), target, result))
 
 
-def _power_of_two(exponent: Tensor) -> Tensor:
-    return elementwise("shift_left", exponent + _BIAS, _FRACTION_BITS).bitcast(torch.float64)
+def _power_of_two(exponent: Tensor, dtype: torch.dtype) -> Tensor:
+    fraction_bits, bias = _FORMATS[dtype]
+    return elementwise("shift_left", exponent + bias, fraction_bits).bitcast(dtype)
 
 
 def _times_power_of_two(x: Tensor, exponent: Tensor) -> Tensor:
-    """In three steps, since the power itself may be out of range."""
-    exponent = exponent.maximum(-3 * 1000).minimum(3 * 1000)
-    third = exponent / 3
-    return x * _power_of_two(third) * _power_of_two(third) * _power_of_two(exponent - 2 * third)
+    """In three steps, since the power itself may be out of range. Only one of them rounds."""
+    fraction_bits, bias = _FORMATS[x.dtype]
+    exponent = exponent.maximum(-3 * bias).minimum(3 * bias).to(_INTEGER_OF_WIDTH[x.dtype.itemsize])
+    down = exponent.builder.tensor(2 - bias + fraction_bits, exponent.dtype)
+    for _ in range(2):
+        step = where(exponent > bias, bias, where(exponent < 1 - bias, down, 0))
+        x, exponent = x * _power_of_two(step, x.dtype), exponent - step
+    return x * _power_of_two(exponent.maximum(1 - bias), x.dtype)
 
 
 @rule("frexp.Tensor")
 def frexp(op: Call, x: Tensor) -> list[Tensor]:
-    x = x.to(torch.float64)
+    x = x.to(op.math_dtype)
+    fraction_bits, bias = _FORMATS[x.dtype]
     # Scaling gives a subnormal number an exponent of its own.
-    is_tiny = abs(x) < 2.0**-_FRACTION_BITS
-    normal = abs(where(is_tiny, x * 2.0**_FRACTION_BITS, x))
-    exponent = elementwise("shift_right_logical", _bits(normal), _FRACTION_BITS) - (_BIAS - 1)
-    exponent = where(is_tiny, exponent - _FRACTION_BITS, exponent)
+    is_tiny = abs(x) < 2.0**-fraction_bits
+    normal = abs(where(is_tiny, x * 2.0**fraction_bits, x))
+    exponent = elementwise("shift_right_logical", _bits(normal), fraction_bits) - (bias - 1)
+    exponent = where(is_tiny, exponent - fraction_bits, exponent)
     exponent = where(x.ne(0) & (abs(x) < math.inf), exponent, 0)
     return [_times_power_of_two(x, -exponent), exponent]
 
@@ -70,7 +77,9 @@ def frexp(op: Call, x: Tensor) -> list[Tensor]:
 @rule("ldexp.Tensor")
 def ldexp(op: Call, x: Tensor, exponent: Tensor) -> Tensor:
     if x.dtype.is_floating_point and not exponent.dtype.is_floating_point:
-        return _times_power_of_two(x.to(torch.float64), exponent.to(torch.int64))
+        return _times_power_of_two(
+            x.to(op.math_dtype), exponent.to(torch.promote_types(exponent.dtype, torch.int32))
+        )
     # Otherwise eager raises 2 to the power first, which may overflow.
     x, exponent = x.to(op.math_dtype), exponent.to(op.math_dtype)
     return x * elementwise("power", 2, exponent)

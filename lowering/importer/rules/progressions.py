@@ -6,6 +6,7 @@ import torch
 
 from lowering.importer.rules.arithmetic import scaled
 from lowering.stablehlo import sizes
+from lowering.stablehlo.numerics.exact import multiply_add
 from lowering.stablehlo.registry import Call, rule
 from lowering.stablehlo.sizes import Size
 from lowering.stablehlo.tensor import Tensor, elementwise, where
@@ -57,12 +58,13 @@ def linspace(op: Call, start: Any, end: Any, *_: Any) -> Tensor:
     start, end = (op.builder.tensor(x, op.dtype).to(dtype) for x in (start, end))
     origin, distance = _from_nearer_end(op, start, end)
     step = (end - start) / op.builder.facts.maximum(op.shape[0] - 1, 1)
-    if dtype != torch.float32 and op.dtype.is_floating_point:
+    if dtype == torch.float32:
+        return multiply_add(step, distance.to(dtype), origin)
+    if op.dtype.is_floating_point:
         return origin + step * distance.to(dtype)
     # Eager fuses the multiply and the add, which decides how an integer result truncates.
     # The product of either part of the step is exact.
-    origin, distance, step = (x.to(torch.float64) for x in (origin, distance, step))
-    high = step.to(torch.float32).to(torch.float64)
+    distance, high = distance.to(dtype), step.to(torch.float32).to(dtype)
     return origin + high * distance + (step - high) * distance
 
 

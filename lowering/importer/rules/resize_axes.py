@@ -10,6 +10,7 @@ import torch
 from lowering.importer.rules.indexing import require_elements
 from lowering.stablehlo import hlo, sizes
 from lowering.stablehlo.builder import Builder
+from lowering.stablehlo.numerics.exact import multiply_add
 from lowering.stablehlo.registry import Call
 from lowering.stablehlo.sizes import Size
 from lowering.stablehlo.tensor import Tensor, where
@@ -44,9 +45,11 @@ class Axis:
         ratio = self.ratio(dtype, align_corners)
         if align_corners:
             return self.steps(dtype) * ratio
-        # Eager's kernels fuse this multiply and add; the product is exact in f64.
-        centres = self.steps(torch.float64) + 0.5
-        return (centres * ratio.to(torch.float64) - 0.5).to(dtype)
+        centres, half = self.steps(dtype) + 0.5, self.builder.tensor(-0.5, dtype)
+        # Eager's kernels fuse this multiply and add.
+        return (
+            centres * ratio + half if dtype == torch.float64 else multiply_add(centres, ratio, half)
+        )
 
     def split(self, position: Tensor) -> tuple[Tensor, Tensor]:
         """The element at or before each position, and the distance from it."""
