@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from lowering.machine.schedules import Schedules
     from lowering.machine.target import Target
     from lowering.pipeline.driver import compile
-    from lowering.program.preserve import DEFAULT_PRESERVE, Preserve
+    from lowering.program.preserve import DEFAULT_PRESERVE, Pattern, Preserve
     from lowering.tools.conformance import check_backend
     from lowering.tools.tuning.tuner import tune
     from lowering.tools.verification.verifier import verify
@@ -49,6 +49,7 @@ __all__ = [
     "ExportError",
     "FormatError",
     "Generator",
+    "Pattern",
     "Preserve",
     "Program",
     "Schedules",
@@ -79,6 +80,7 @@ _MODULE_OF = {
     "DEFAULT_PRESERVE": "program.preserve",
     "Executable": "execution.executable",
     "Generator": "generation.generator",
+    "Pattern": "program.preserve",
     "Preserve": "program.preserve",
     "Program": "api.program",
     "Schedules": "machine.schedules",

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from torch import fx
 
 from lowering.calling.signature import Signature
+from lowering.capture import patterns
 from lowering.capture.composites import markers, modules, outcomes
 from lowering.capture.composites.custom_ops import BODY_KEY
 from lowering.capture.composites.op_spans import mark_ops
@@ -50,6 +51,7 @@ class Captured:
         self._decompositions = decompositions(keep=RULES)
         self.program = decompose(edited, self._decompositions, {*filter(selection.names, RULES)})
         splicing.splice(self.program.graph_module)
+        self._recognised = patterns.recognise(self.program, selection, self._decompositions)
         found = self.interface = interface.extract(self.program, written)
         fixed = {name: x for name, x in found.weights.items() if name not in found.state}
         self._finite_weights = finite_weights.require(self.program.graph_module, fixed)
@@ -80,9 +82,10 @@ class Captured:
 
     def report(self, provenance: outcomes.Provenance) -> tuple[list[SourceOp], list[str]]:
         module = self.program.graph_module
-        ops = list(
-            outcomes.describe(self._sources, module, provenance, self._decompositions, RULES)
+        described = outcomes.describe(
+            self._sources, module, provenance, self._decompositions, RULES
         )
+        ops = [self._recognised.applied(op, provenance) for op in described]
         notes = [*self._selection.unmatched(), *self._notes, *outcomes.unused_calls(provenance)]
         notes += outcomes.unhonoured(self._selection.requests, ops)
         notes += outcomes.custom_calls(ops, provenance, self.opaque)

@@ -11,7 +11,7 @@ import torch
 
 from lowering.calling import weight_forms
 from lowering.calling.signature import Signature
-from lowering.program.source_ops import SourceOp
+from lowering.program.source_ops import Recognition, SourceOp, recognitions
 from lowering.support import folders, local_paths
 from lowering.support.tensor_files import read_file, save_tensors
 
@@ -64,6 +64,11 @@ class ProgramData:
         return (
             f"<Program({inputs}), {len(self.weights)} weights, {len(self.composites)} composites>"
         )
+
+    @property
+    def recognitions(self) -> list[Recognition]:
+        """Each hand-written op that was recognised, and each look-alike that was not."""
+        return recognitions(self.source_ops)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the program, for `lowering.compile` and the commands to read.

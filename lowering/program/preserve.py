@@ -1,18 +1,20 @@
-"""What a `preserve` list holds by default, and the entry that refines one op."""
+"""What a `preserve` list holds by default, and the entries that refine it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 
 @dataclass(frozen=True)
 class Preserve:
-    """An entry of a `preserve` list that keeps only some calls of an op, or gives it a body.
+    """An entry of a `preserve` list that says more about an op or a module than its name.
 
     Args:
-        op: An overload, a packet of overloads, or the name of either.
+        op: An overload, a packet of overloads, or the name of either. Or a module's class or path.
         when: Takes a call's `torch.fx.Node`, and says whether to preserve it.
         body: Takes the op's own arguments, and computes its results with other ops.
+        attributes: The settings of a module that its composite carries: their names, or a dict
+            from the composite's names for them to the module's.
 
     Example:
         >>> entry = lowering.Preserve("aten.softmax", when=lambda node: node.args[1] == -1)
@@ -22,6 +24,29 @@ class Preserve:
     _: KW_ONLY
     when: Callable[[Any], object] | None = None
     body: Callable[..., Any] | None = None
+    attributes: Sequence[str] | Mapping[str, str] = ()
+
+
+@dataclass(frozen=True)
+class Pattern:
+    """An entry of a `preserve` list that makes a composite of ops that compute a function.
+
+    Args:
+        name: The composite's name, such as `"acme.swiglu"`.
+        function: Computes one tensor. Its parameters after the tensors have defaults, and become
+            attributes. A float among them takes the value that the model uses.
+        example: Tensors to call it with. The model's may have other sizes and dtypes.
+        version: The composite's version.
+
+    Example:
+        >>> entry = lowering.Pattern("acme.squared_relu", lambda x: x.relu() ** 2, [torch.ones(2)])
+    """
+
+    name: str
+    function: Callable[..., Any]
+    example: Sequence[Any]
+    _: KW_ONLY
+    version: int = 1
 
 
 class DefaultName(str):

@@ -57,9 +57,14 @@ def begin_call(
     parameters: contract.Parameters,
     args: Sequence[Any],
     kwargs: Mapping[str, Any],
+    attributes: Mapping[str, Any] | None = None,
 ) -> str:
-    """Opens a span around a call that is being traced. `end_call` takes what this returns."""
-    tensors, numbers, settings = [], [], {}
+    """Opens a span around a call that is being traced. `end_call` takes what this returns.
+
+    An argument wins over one of `attributes` with its name.
+    """
+    tensors, numbers = [], []
+    settings = {key: value for key, value in (attributes or {}).items() if value is not None}
     for key, value in parameters.bind(args, kwargs).items():
         leaves = pytree.tree_leaves(value)
         if any(isinstance(leaf, torch.Tensor) for leaf in leaves):

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import operator
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
@@ -14,6 +15,7 @@ from lowering.capture.composites.markers import Span
 from lowering.capture.composites.selection import Request
 from lowering.capture.graphs import editing
 from lowering.capture.patches import hooks
+from lowering.errors import ArgumentError
 from lowering.program import contract
 from lowering.program.origin import Origin
 
@@ -51,21 +53,34 @@ def marking_calls(model: Any, requests: Sequence[Request]) -> Iterator[None]:
 
     # Dynamo traces the calls in a branch or a loop's body, and could not follow this.
     @torch.compiler.assume_constant_result
-    def is_preserved(module: nn.Module) -> bool:
+    def settings_of(module: nn.Module) -> dict[str, Any] | None:
+        """`None` unless the module is preserved."""
         matched = [request for request in requests if wants(request, module)]
         for request in matched:
             request.is_matched = True
-        return bool(matched)
+        names = {key: own for request in matched for key, own in request.attributes.items()}
+        return {key: _setting(module, own) for key, own in names.items()} if matched else None
 
     def marked_call(call: Any, module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
-        if not is_preserved(module):
+        if (settings := settings_of(module)) is None:
             return call(module, *args, **kwargs)
         name, parameters = _name(type(module).__name__), contract.Parameters.of(module.forward)
-        spec = markers.begin_call(name, _VERSION, "module", parameters, args, kwargs)
+        spec = markers.begin_call(name, _VERSION, "module", parameters, args, kwargs, settings)
         return markers.end_call(spec, call(module, *args, **kwargs))
 
     with hooks.module_calls(marked_call):
         yield
+
+
+def _setting(module: nn.Module, name: str) -> Any:
+    try:
+        value = operator.attrgetter(name)(module)
+        return None if value is None else contract.plain(value)
+    except (AttributeError, ValueError) as error:
+        raise ArgumentError(
+            f"argument 'preserve': '{name}' of {type(module).__name__} cannot be an attribute, "
+            f"since {error}; name a bool, int, float, str or dtype, or a list or dict of them"
+        ) from None
 
 
 def mark_recorded_calls(program: ExportedProgram, requests: Sequence[Request]) -> None:
@@ -98,6 +113,11 @@ def _mark_recorded(
         for request in matched:
             request.is_matched = True
         if matched and call not in marked:
+            if any(request.attributes for request in matched):
+                raise ArgumentError(
+                    f"argument 'preserve': the module '{path}' has been traced already, and its "
+                    "settings are gone; export the model itself, or leave out 'attributes'"
+                )
             _enclose(nodes, path, _name(kind.rpartition(".")[2]), weights)
 
 

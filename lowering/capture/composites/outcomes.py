@@ -1,8 +1,8 @@
 """Tells, for each source op, what became of it."""
 
 import operator
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -36,6 +36,32 @@ class Provenance:
     calls: list[tuple[Origin, str]] = field(default_factory=list)  # Of modules and functions.
     custom_calls: set[str] = field(default_factory=set)
     locations: dict[str, tuple[str, ...]] = field(default_factory=dict)
+
+
+@dataclass
+class Recognised:
+    """What recognition did, by the name of the source node."""
+
+    composites: dict[str, str] = field(default_factory=dict)  # For the last node of each.
+    last_nodes: dict[str, str] = field(default_factory=dict)  # For each of its nodes.
+    near_misses: dict[str, str] = field(default_factory=dict)
+
+    def add(self, composite: str, last: str, parts: Collection[str]) -> None:
+        for inner in self.composites.keys() & parts:
+            del self.composites[inner]
+        self.composites[last] = composite
+        earlier = [node for node, own in self.last_nodes.items() if own in parts]
+        self.last_nodes.update(dict.fromkeys((*parts, *earlier), last))
+
+    def applied(self, op: SourceOp, provenance: Provenance) -> SourceOp:
+        last = self.last_nodes.get(op.node, "")
+        locations = provenance.locations.get(last, ())
+        # A part of what an op was decomposed into may have been recognised, and not the rest.
+        if not locations or (op.nodes and op.node != last):
+            return replace(op, near_miss=self.near_misses.get(op.node, ""))
+        name = self.composites[last]
+        became = {"composite": name, "rule": name, "into": (), "nodes": locations}
+        return replace(op, outcome="recognised", part_of=last, **became)
 
 
 def source_nodes(module: fx.GraphModule) -> list[SourceNode]:
@@ -152,7 +178,7 @@ def unhonoured(requests: Sequence[Request], ops: Sequence[SourceOp]) -> Iterator
                 reason = _UNUSED
             elif op.outcome == "lowered":
                 reason = "it has no result, or works on complex tensors"
-            elif op.outcome != "preserved":
+            elif op.outcome not in ("preserved", "recognised"):
                 reason = f"PyTorch rewrites this call as {', '.join(op.into)}"
             else:
                 continue

@@ -2,7 +2,7 @@
 
 import difflib
 import functools
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,9 +10,9 @@ import torch
 from torch import fx
 
 from lowering.errors import ArgumentError
-from lowering.program.contract import find_op
+from lowering.program.contract import fault_in_name, fault_in_version, find_op
 from lowering.program.origin import Origin
-from lowering.program.preserve import DEFAULT_PRESERVE, DefaultName, Preserve, composite_of
+from lowering.program.preserve import DEFAULT_PRESERVE, DefaultName, Pattern, Preserve, composite_of
 
 # `x.split([1, 3])` reaches the graph as an op of another packet.
 _ALSO_TRACED_AS = {"aten.split": ("aten.split_with_sizes.default",)}
@@ -27,6 +27,7 @@ class Request:
     module: type | str | None = None
     when: Callable[[fx.Node], object] | None = None
     body: Callable[..., Any] | None = None
+    attributes: Mapping[str, str] = field(default_factory=dict)  # The module's name for each.
     is_default: bool = False
     is_matched: bool = False
     is_declined: bool = False  # Its condition turned a node down.
@@ -52,7 +53,9 @@ class Selection:
                 "argument 'preserve': expected a list of ops, module classes, or their names and "
                 f"paths, got {preserve!r}"
             )
-        self.requests = [_request(entry, module_paths) for entry in preserve]
+        entries = list(preserve)
+        self.patterns = [_checked(entry) for entry in entries if isinstance(entry, Pattern)]
+        self.requests = [_request(x, module_paths) for x in entries if not isinstance(x, Pattern)]
         self.modules = [request for request in self.requests if request.module is not None]
         self._by_op: dict[str, list[Request]] = {}
         self._verdicts: dict[fx.Node, list[Request]] = {}
@@ -67,6 +70,10 @@ class Selection:
 
     def names(self, op: str) -> bool:
         return op in self._by_op or composite_of(op)[0] in self._by_op
+
+    def asks_for(self, op: str) -> bool:
+        """Whether an entry other than the defaults names it."""
+        return any(not request.is_default for request in self._by_op.get(op, ()))
 
     def match(self, node: fx.Node) -> list[Request]:
         """The requests that want this call. An op stands for its in-place form too."""
@@ -124,14 +131,44 @@ def _request(entry: Any, module_paths: Collection[str]) -> Request:
             raise ArgumentError(
                 f"argument 'preserve': '{name}' of {entry.op} must be a function, got {function!r}"
             )
-    if isinstance(entry.op, type) and issubclass(entry.op, torch.nn.Module):
+    request = _request(entry.op, module_paths if entry.attributes else ())
+    if request.module is not None and (entry.when or entry.body):
         raise ArgumentError(
-            "argument 'preserve': Preserve takes an op; to choose among the instances of "
-            f"{entry.op.__qualname__}, list their paths"
+            f"argument 'preserve': 'when' and 'body' are for ops, and not for {request.label}; to "
+            "choose among modules, list their paths"
         )
-    request = _op_request(entry.op, ())
-    request.when, request.body = entry.when, entry.body
+    if entry.attributes and request.module is None:
+        raise ArgumentError(
+            f"argument 'preserve': 'attributes' is for modules; the composite of {request.label} "
+            "has the op's own arguments"
+        )
+    request.when, request.body, request.is_default = entry.when, entry.body, False
+    request.attributes = _attribute_names(entry.attributes)
     return request
+
+
+def _attribute_names(given: Any) -> dict[str, str]:
+    names = {x: x for x in given} if isinstance(given, list | tuple) else given
+    if not (
+        isinstance(names, Mapping) and all(isinstance(x, str) for x in (*names, *names.values()))
+    ):
+        raise ArgumentError(
+            f"argument 'preserve': expected 'attributes' such as ['eps'] or "
+            f"{{'eps': 'variance_epsilon'}}, got {given!r}"
+        )
+    return dict(names)
+
+
+def _checked(pattern: Pattern) -> Pattern:
+    example = pattern.example if isinstance(pattern.example, Sequence) else ()
+    fault = fault_in_name(pattern.name) or fault_in_version(pattern.version)
+    if not (example and all(isinstance(x, torch.Tensor) for x in example)):
+        fault = fault or "its example must be a list of tensors"
+    if not callable(pattern.function):
+        fault = fault or f"expected a function, got {pattern.function!r}"
+    if fault:
+        raise ArgumentError(f"argument 'preserve': pattern {pattern.name!r}: {fault}")
+    return pattern
 
 
 def _op_request(op: Any, module_paths: Collection[str]) -> Request:

@@ -1,0 +1,158 @@
+"""Recognises ops that a model spells out by hand, and puts the ops themselves in their place.
+
+Each kind is found from one node that every spelling has, its anchor. What is around the anchor is
+then matched by meaning, so that each axis, broadcast and constant is derived and none is assumed.
+"""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import fx
+from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind
+
+from lowering.capture.composites import markers
+from lowering.capture.composites.outcomes import Recognised
+from lowering.capture.composites.selection import Selection
+from lowering.capture.graphs import editing
+from lowering.capture.patterns import activations, attention, bounds, norms, reading, rotary
+from lowering.capture.patterns.reading import Miss
+from lowering.capture.patterns.templates import Template
+from lowering.capture.patterns.writing import Found, Stretch, Unwanted
+from lowering.program.origin import Origin
+
+_SOFTMAX = "aten.softmax.int"
+
+
+@dataclass(frozen=True)
+class _Kind:
+    noun: str
+    is_anchor: Callable[[fx.Node], bool]
+    find: Callable[[Stretch, fx.Node], Found | None]
+    ops: Sequence[str] = ()
+
+
+# Attention comes after a softmax that is written by hand.
+_KINDS = (
+    _Kind(
+        "an activation",
+        activations.is_anchor,
+        activations.find,
+        ("aten.gelu.default", "aten.silu.default", _SOFTMAX),
+    ),
+    _Kind(
+        "a norm", norms.is_anchor, norms.find, ("aten.rms_norm.default", "aten.layer_norm.default")
+    ),
+    _Kind("a rotary embedding", rotary.is_anchor, rotary.find, ("lowering.rotary",)),
+    _Kind(
+        "attention",
+        attention.is_anchor,
+        attention.find,
+        ("aten.scaled_dot_product_attention.default",),
+    ),
+)
+
+
+def recognise(
+    program: ExportedProgram, selection: Selection, decompositions: Mapping[Any, Any]
+) -> Recognised:
+    """Edits a functional graph, for the ops and patterns that `selection` has."""
+    record = Recognised()
+    kinds = [kind for kind in _KINDS if any(map(selection.names, kind.ops))]
+
+    def prepare(stretch: Stretch) -> None:
+        _search(stretch, kinds, Recognised())
+
+    templates = [Template(x, decompositions, selection.match, prepare) for x in selection.patterns]
+    if not (kinds or templates):
+        return record
+    with _knowing_weights(program), torch.autocast("cpu", enabled=False):
+        for module in editing.graph_modules(program.graph_module):
+            for span, nodes in _stretches(module.graph, selection):
+                own = [_Kind(x.name, x.is_anchor, x.find) for x in templates if x.name != span]
+                with reading.searching(nodes):
+                    _search(Stretch(nodes, selection.match), [*kinds, *own], record)
+    return record
+
+
+@contextlib.contextmanager
+def _knowing_weights(program: ExportedProgram) -> Iterator[None]:
+    placeholders = program.graph.find_nodes(op="placeholder")
+    parameters = program.state_dict
+    for spec, node in zip(program.graph_signature.input_specs, placeholders, strict=True):
+        if spec.kind == InputKind.PARAMETER:
+            node.meta[bounds.PARAMETER] = parameters[spec.target]
+        elif spec.kind == InputKind.CONSTANT_TENSOR and "lifted_tensor_" in str(spec.target):
+            node.meta[reading.LITERAL] = program.constants[spec.target]
+    try:
+        yield
+    finally:
+        for node in placeholders:
+            node.meta.pop(bounds.PARAMETER, None)
+            node.meta.pop(reading.LITERAL, None)
+
+
+def _stretches(graph: fx.Graph, selection: Selection) -> list[tuple[str, list[fx.Node]]]:
+    """The nodes of each module or function that is preserved, by its name, and the others.
+
+    An op that is preserved by name stays an op, and its body stays what it is.
+    """
+    stretches: list[tuple[str, list[fx.Node]]] = [("", [])]
+    open_: list[list[fx.Node] | None] = [stretches[0][1]]
+    is_asked_for = functools.cache(lambda op: str(op) != _SOFTMAX and selection.asks_for(str(op)))
+    for node in graph.nodes:
+        if node.target is markers.BEGIN:
+            span = markers.Span.of(node)
+            stretches.append((span.name, []))
+            open_.append(None if span.kind == "op" or open_[-1] is None else stretches[-1][1])
+        elif node.target is markers.END:
+            open_.pop()
+        elif node.op == "call_function" and open_[-1] is not None and not is_asked_for(node.target):
+            open_[-1].append(node)
+    return stretches
+
+
+def _search(stretch: Stretch, kinds: Sequence[_Kind], record: Recognised) -> None:
+    count = len(stretch.nodes)
+    for kind in kinds:
+        for node in list(stretch.nodes):
+            if node._erased or not node.users or not kind.is_anchor(node):
+                continue
+            try:
+                found = kind.find(stretch, node)
+            except Miss as miss:
+                record.near_misses[Origin.of(node).node] = f"not {kind.noun}: {miss}"
+            except Unwanted:
+                continue
+            else:
+                if found is not None:
+                    _replace(found, record)
+    for node in reversed(stretch.nodes[count:]):
+        _erase_if_dead(node)
+
+
+def _replace(found: Found, record: Recognised) -> None:
+    root = found.root
+    found.result.meta["val"] = root.meta["val"]  # Some rules ask for eager's strides.
+    root.replace_all_uses_with(found.result)
+    parts = [x for x in _erase_if_dead(root) if not reading.is_constant(x)]
+    record.add(found.name, Origin.of(root).node, {Origin.of(x).node for x in (root, *parts)})
+
+
+def _erase_if_dead(first: fx.Node) -> list[fx.Node]:
+    """Also erases what only that node needed, and returns all."""
+    erased, pending = [], [first]
+    while pending:
+        node = pending.pop()
+        is_pure = reading.op(node) is not None and not node._erased and not node.is_impure()
+        checks = [user for user in node.users if reading.op(user) == "_assert_tensor_metadata"]
+        if is_pure and len(checks) == len(node.users) and "unbacked_bindings" not in node.meta:
+            pending += node.all_input_nodes
+            for dead in (*checks, node):
+                node.graph.erase_node(dead)
+            erased.append(node)
+    return erased
