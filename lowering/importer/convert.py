@@ -46,22 +46,42 @@ class Converted:
     printed: printing.Printed
     conditions: dict[Any, str]  # What the rules assumed about the inputs' sizes, and why.
     provenance: Provenance
+    unused: set[str]  # The weights that `main` does not take, since nothing reads them.
 
 
-def convert(main: Main) -> Converted:
+def convert(main: Main, state: Collection[str] = ()) -> Converted:
     with new_context(), ir.Location.unknown():
         facts = Facts(main.ranges, ints=[x.symbol for x in main.arguments if x.symbol is not None])
         converter = _Converter(main.arguments, facts)
         converter.run(main)
         if converter.problems:
             raise problems.report(converter.problems)
+        printing.remove_passed_checks(converter.module)
         printing.tidy(converter.module)
+        unused = _remove_unused_weights(converter.module, main.arguments, state)
         converter.record_locations()
         try:
             printed = printing.print_program(converter.module)
         except ir.MLIRError as error:
             raise UnsupportedError(f"a rule wrote invalid StableHLO: {error}") from error
-        return Converted(printed, facts.required, converter.provenance)
+        return Converted(printed, facts.required, converter.provenance, unused)
+
+
+def _remove_unused_weights(
+    module: ir.Module, arguments: Sequence[Argument], state: Collection[str]
+) -> set[str]:
+    main, unused = blocks.functions_of(module)["main"], set()
+    block = blocks.entry_block(main)
+    for position, argument in reversed(list(enumerate(arguments))):
+        if (
+            argument.weight
+            and argument.weight not in state
+            and not blocks.users(block.arguments[position])
+        ):
+            block.erase_argument(position)
+            unused.add(argument.weight)
+    blocks.update_type(main)
+    return unused
 
 
 class _Converter:

@@ -53,7 +53,7 @@ def to_program(explored: Explored[Captured]) -> ProgramData:
     example = first.traced.example
     return ProgramData(
         **converted.printed._asdict(),
-        weights=joined.weights,
+        weights={name: x for name, x in joined.weights.items() if name not in converted.unused},
         signature=signature,
         example_inputs=signature.flatten(*example) if example else None,
         source_ops=[op for ops, _ in reports for op in ops],
@@ -98,7 +98,7 @@ def _import_alone(variant: Variant[Captured], explored: Explored[Captured]) -> _
 def _import(parts: Sequence[Part], explored: Explored[Captured]) -> _Imported:
     """The rules add conditions of their own, which may fix sizes that were open."""
     before = joining.join(parts, explored.declared, _reasons(explored))
-    converted = convert(before.main)
+    converted = convert(before.main, [spec.name for spec in before.signature.state])
     for condition, reason in converted.conditions.items():
         explored.reasons.setdefault(condition, local_paths.from_message(reason))
     parts = [

@@ -80,6 +80,7 @@ def _with_static_buffers(program: ProgramData) -> tuple[str, list[PaddedSize]]:
             try:
                 if has_dynamic_sizes(module.operation):
                     padded = pad_module(module)
+                    printing.make_clean(module)
                     return local_paths.from_module(printing.text_of(module)), padded
             except UnsupportedError as error:
                 warn(

@@ -14,10 +14,14 @@ from torch_mlir import ir
 from torch_mlir.passmanager import PassManager
 
 from lowering.program.contract import OPERAND_NAMES
-from lowering.rewrites import folding, partly_static, simpler_ops, torch_ops
+from lowering.rewrites import partly_static, simpler_ops, torch_ops
 from lowering.rewrites.partly_static import restore_operands
-from lowering.stablehlo import attributes, blocks, kinds, printing, sizes
+from lowering.stablehlo import attributes, blocks, folding, kinds, printing, sizes
 from lowering.stablehlo.inference.shapes import Shapes
+from lowering.stablehlo.weights import to_attribute
+
+_SIZE_OPS = (*kinds.ELEMENTWISE, "clamp", "concatenate", "reshape")
+_SIZE_TYPES = ("i1", "i32", "i64", "f32", "f64")
 
 
 def fix_shapes(
@@ -38,6 +42,7 @@ def fix_shapes(
         simpler_ops.simplify(module)
     to_static_ops = "builtin.module(func.func(stablehlo-canonicalize-dynamism))"
     PassManager.parse(to_static_ops).run(module.operation)
+    printing.remove_passed_checks(module)
     return [tuple(n if n >= 0 else None for n in x.type.shape) for x in blocks.returned(main)]
 
 
@@ -63,10 +68,8 @@ class _Specializer:
                 self._refine_branches(op)
             elif op.name == "stablehlo.while":
                 self._refine_loop(op)
-            elif (value := folding.fold(op)) is not None:
+            elif (value := _fold_sizes(op)) is not None:
                 blocks.replace(op, [blocks.constant(value, op.location, ir.InsertionPoint(op))])
-            elif _is_passed_check(op):
-                op.erase()
             elif not (blocks.is_static(op.operands) and _make_static(op)):
                 restore_operands(op)
         return end
@@ -173,9 +176,21 @@ def _differences(first: Sequence[ir.Value], second: Sequence[ir.Value]) -> list[
     return [i for i, (a, b) in enumerate(zip(first, second, strict=True)) if a.type != b.type]
 
 
-def _is_passed_check(op: ir.Operation) -> bool:
-    condition = blocks.constant_value(op.operands[0]) if kinds.is_check(op) else None
-    return condition is not None and bool(np.array(condition).all())
+def _fold_sizes(op: ir.Operation) -> ir.Attribute | None:
+    """The result of size arithmetic on constants, or None for any other op."""
+    kind = kinds.of(op)
+    is_arithmetic = kind in _SIZE_OPS and all(map(_may_be_sizes, (*op.operands, op.result)))
+    is_known = is_arithmetic and all(blocks.constant_value(x) is not None for x in op.operands)
+    if not (is_known or kind == "get_dimension_size"):
+        return None
+    with folding.constants() as constants:
+        value = constants.of(op.result)
+    return None if value is None else to_attribute(value)
+
+
+def _may_be_sizes(value: ir.Value) -> bool:
+    type_ = value.type
+    return type_.has_static_shape and type_.rank <= 1 and str(type_.element_type) in _SIZE_TYPES
 
 
 def _operand_names(composite: ir.Operation) -> list[str]:

@@ -69,18 +69,20 @@ class Constants:
         if kind == "get_dimension_size":
             size = op.operands[0].type.shape[op.attributes["dimension"].value]
             return torch.tensor(size, dtype=dtype) if size >= 0 else None
+        if kind == "constant" and not shape:
+            return to_tensor(op.attributes["value"])
         if kind == "constant" and op.attributes["value"].is_splat:
             one = op.attributes["value"].get_splat_value()
             element = ir.DenseElementsAttr.get_splat(attributes.tensor_type((), dtype), one)
             return to_tensor(element).expand(shape)
+        if kind in ("broadcast_in_dim", "reshape") and (one := compact(operands[0])).numel() == 1:
+            return one.as_strided(shape, [0] * len(shape))
         work = max(math.prod(sizes) for sizes in (shape, *(x.shape for x in operands)))
         if kind in kinds.ELEMENTWISE and kind != "bitcast_convert":
             operands = [compact(x) for x in operands]
             work = math.prod(map(max, zip(*(x.shape for x in operands if x.dim()), strict=True)))
         elif kind == "iota":
             work = shape[op.attributes["iota_dimension"].value]
-        elif kind == "reshape" and (one := compact(operands[0])).numel() == 1:
-            return one.reshape(()).expand(shape)
         if work > self._most_elements and kind not in _VIEWS:
             return None
         try:

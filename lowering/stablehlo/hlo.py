@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch_mlir import ir
 
-from lowering.stablehlo import attributes, sizes
+from lowering.stablehlo import attributes, kinds, sizes
 from lowering.stablehlo.bindings import stablehlo
 from lowering.stablehlo.sizes import Shape, Size
 from lowering.stablehlo.tensor import ON_BOOLEANS, Tensor, broadcast_shape, elementwise
@@ -234,6 +234,7 @@ class Write(NamedTuple):
     starts: Mapping[int, Any]
     position: int | None = None
     combiner: str | None = None
+    in_bounds: bool = False
 
 
 def scatter(
@@ -242,10 +243,13 @@ def scatter(
     position: int,
     updates: Tensor,
     combiner: str | None = None,
+    *,
+    in_bounds: bool = False,
 ) -> Tensor:
     """Writes `updates` where `gather` would read, or combines them with what is there.
 
-    Updates apply in row-major order. One whose index is out of range is dropped.
+    Updates apply in row-major order. One whose index is out of range is dropped. If checks
+    have found all `in_bounds`, a contiguous block is printed as a `dynamic_update_slice`.
     """
     axes, shape = sorted(indices), indexed_shape(x, indices, position)
     if 0 in x.shape or 0 in shape:
@@ -266,7 +270,10 @@ def scatter(
     _write_region(
         result, [x.dtype] * 2, lambda old, new: elementwise(combiner, old, new) if combiner else new
     )
-    x.builder.writes[result.value] = Write(x.value, operands[-1], indices, position, combiner)
+    if in_bounds:
+        result.value.owner.attributes[kinds.IN_BOUNDS] = ir.UnitAttr.get()
+    write = Write(x.value, operands[-1], indices, position, combiner, in_bounds)
+    x.builder.writes[result.value] = write
     return result
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from torch_mlir import ir
 
 from lowering.program.data import Composite
-from lowering.stablehlo import blocks, kinds, locations
+from lowering.stablehlo import blocks, cleaning, folding, kinds, locations
 
 
 def text_of(module: ir.Module, *, with_locations: bool = True) -> str:
@@ -24,11 +24,18 @@ class Printed(NamedTuple):
 
 
 def print_program(module: ir.Module) -> Printed:
-    """For a tidy module, which loses its checks."""
+    """For a tidy module, which is left as `make_clean` leaves it."""
     module.operation.verify()
     checked_text = text_of(module)
-    remove_checks(module)
+    make_clean(module)
     return Printed(text_of(module), checked_text, composites_of(module))
+
+
+def make_clean(module: ir.Module) -> None:
+    """The form for other consumers."""
+    _erase_checks(module)
+    cleaning.clean(module)
+    tidy(module)
 
 
 def remove_dead_ops(function: ir.Operation) -> None:
@@ -56,11 +63,33 @@ def tidy(module: ir.Module) -> None:
 
 
 def remove_checks(module: ir.Module) -> None:
-    for function in module.body.operations:
-        for op in operations(function):
-            if kinds.is_check(op):
-                op.erase()
+    _erase_checks(module)
     tidy(module)
+
+
+def remove_passed_checks(module: ir.Module) -> None:
+    """Those that depend on no argument, and hold."""
+    with folding.constants() as constants:
+        passed = [op for op in _checks(module) if constants.number(op.operands[0])]
+    for op in passed:
+        op.erase()
+
+
+def _erase_checks(module: ir.Module) -> None:
+    for op in _checks(module):
+        op.erase()
+
+
+def _checks(module: ir.Module) -> list[ir.Operation]:
+    found = []
+
+    def visit(op: ir.Operation) -> ir.WalkResult:
+        if op.name == "stablehlo.custom_call" and kinds.is_check(op):
+            found.append(op)
+        return ir.WalkResult.ADVANCE
+
+    module.operation.walk(visit)
+    return found
 
 
 def composites_of(module: ir.Module) -> list[Composite]:

@@ -39,7 +39,9 @@ class Window:
         if not self.is_selection:
             return self._write_block(whole, hlo.Write(new.value, new, {}))
         indices = self._lifted(inner) | {self.axis: builder.tensor(self.first, torch.int64)}
-        return hlo.scatter(whole, indices, inner.position, inner.update, inner.combiner)
+        return hlo.scatter(
+            whole, indices, inner.position, inner.update, inner.combiner, in_bounds=inner.in_bounds
+        )
 
     def _write_block(self, whole: Tensor, inner: hlo.Write) -> Tensor:
         starts, shape = self._lifted(inner), inner.update.shape

@@ -37,7 +37,9 @@ def index_put(
             return _select(x, masks[position], position, value, accumulate)
         index_count = broadcast_shape([(1,), *(index.shape for index in indices.values())])[-1]
         indices.update(_mask_indices(op, masks, index_count, value_count))
-    return hlo.scatter(x, indices, position, value, "add" if accumulate else None)
+    return hlo.scatter(
+        x, indices, position, value, "add" if accumulate else None, in_bounds=not masks
+    )
 
 
 def _with_rank(x: Tensor, rank: int) -> Tensor:

@@ -37,7 +37,7 @@ def _write(
 ) -> Tensor:
     """Some of eager's kernels round 16-bit floats after each update, and others at the end."""
     if reduce is None:
-        return hlo.scatter(x, indices, position, source)
+        return hlo.scatter(x, indices, position, source, in_bounds=True)
 
     def start_from(x: Tensor, value: Any) -> Tensor:
         if include_self:

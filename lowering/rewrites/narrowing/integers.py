@@ -20,7 +20,7 @@ def narrow(module: ir.Module, report: Report) -> None:
     _remove_large_constants(module, report)
     needed = retyping.Needed(module)
     with folding.constants() as constants:
-        known = ranges.Ranges(constants)
+        known = ranges.Ranges(module, constants)
         for op in needed:
             if blocks.is_on_scalars(op):
                 continue

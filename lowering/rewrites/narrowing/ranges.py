@@ -3,6 +3,7 @@
 import itertools
 import math
 import operator
+from collections import defaultdict
 from collections.abc import Callable
 
 import torch
@@ -36,11 +37,18 @@ def fits(bounds: Range) -> bool:
 class Ranges:
     """An i64 counts as fitting once it has been computed, since it is checked if it may not."""
 
-    def __init__(self, constants: Constants) -> None:
+    def __init__(self, module: ir.Module, constants: Constants) -> None:
         self._constants = constants
+        self._callers: dict[str, list[ir.Operation]] = defaultdict(list)
+        for op in blocks.nested_operations(module.operation):
+            if op.name == kinds.COMPOSITE:
+                self._callers[blocks.callee(op)].append(op)
         self._known: dict[ir.Value, Range] = {}
 
     def of(self, value: ir.Value) -> Range:
+        is_new = value not in self._known and isinstance(value.owner, ir.Block)
+        if is_new and attributes.dtype_of(value) == torch.int64:
+            self._known[value] = self._of_argument(value)
         return self._known.get(value) or _of_type(value)
 
     def follow(self, op: ir.Operation) -> bool:
@@ -111,30 +119,31 @@ class Ranges:
         return start[0] + min(terms[0], 0) * count, start[1] + max(terms[1], 0) * count
 
     def _seen_by(self, op: ir.Operation, value: ir.Value) -> Range:
-        """The range of `value` wherever the result of `op` is put to use."""
-        low, high = self.of(value)
-        if op.name != "stablehlo.add" or attributes.dtype_of(value).is_floating_point:
-            return low, high
-        # A loop's counter, and an index that counts from the end.
-        guards = [_guard_of(user, op.result) for user in blocks.users(op.result)]
-        for guard in _loop_guards(value) + (guards if len(guards) == 1 else []):
-            if guard is not None and guard[0] == value:
-                high = min(high, self.of(guard[1])[1] - 1)
+        """An index that counts from the end gets the size added only where it is negative."""
+        (low, high), users = self.of(value), blocks.users(op.result)
+        is_choice = len(users) == 1 and users[0].name == "stablehlo.select"
+        is_integer_sum = op.name == "stablehlo.add" and attributes.dtype_of(value) == torch.int64
+        if is_integer_sum and is_choice and users[0].operands[1] == op.result:
+            high = self._below(value, users[0].operands[0], high)
         return low, max(low, high)
 
+    def _below(self, value: ir.Value, condition: ir.Value, high: float) -> float:
+        """The most that an integer can be where `condition` holds."""
+        return min([high, *(self.of(b)[1] - 1 for a, b in _less_than(condition) if a == value)])
 
-def _guard_of(user: ir.Operation, value: ir.Value) -> tuple[ir.Value, ir.Value] | None:
-    """The two sides of a `<` that holds wherever `user` reads `value`."""
-    is_chosen = user.name == "stablehlo.select" and user.operands[1] == value
-    return next(iter(_less_than(user.operands[0])), None) if is_chosen else None
-
-
-def _loop_guards(value: ir.Value) -> list[tuple[ir.Value, ir.Value] | None]:
-    loop = value.owner.owner.operation if isinstance(value.owner, ir.Block) else None
-    if loop is None or loop.name != "stablehlo.while" or value.owner != loop.regions[1].blocks[0]:
-        return []
-    tested = blocks.entry_block(loop).arguments[ir.BlockArgument(value).arg_number]
-    return [(value, b) for a, b in _less_than(blocks.returned(loop)[0]) if a == tested]
+    def _of_argument(self, value: ir.Value) -> Range:
+        owner, position = value.owner.owner.operation, ir.BlockArgument(value).arg_number
+        if owner.name == "func.func":
+            callers = self._callers[owner.attributes["sym_name"].value]
+            return _join(*(self.of(x.operands[position]) for x in callers)) if callers else INT32
+        if owner.name != "stablehlo.while" or value.owner != owner.regions[1].blocks[0]:
+            return INT32
+        tested = blocks.entry_block(owner).arguments[position]
+        kind, step = kinds.producer(blocks.split(value.owner)[1].operands[position])
+        is_step = kind == "add" and step.operands[0] == value
+        grows = is_step and (self._constants.number(step.operands[1]) or -1) > 0
+        low = self.of(owner.operands[position])[0] if grows else INT32[0]
+        return low, max(low, self._below(tested, blocks.returned(owner)[0], INT32[1]))
 
 
 def _less_than(condition: ir.Value) -> list[tuple[ir.Value, ir.Value]]:
