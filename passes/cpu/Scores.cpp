@@ -1,8 +1,10 @@
 #include "cpu/Scores.h"
 
 #include "emit/Reducer.h"
+#include "emit/Scoring.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "support/Builders.h"
+#include "support/SmallFloats.h"
 
 namespace mlir::lowering {
 
@@ -74,22 +76,25 @@ Value Scores::finishProduct(Value product) {
   return scalesQueries() ? product : scale(product);
 }
 
-void Scores::addMask(ArrayRef<Index> query, const Span &span,
-                     const Address &scores) {
+void Scores::applyScoring(ArrayRef<Index> query, const Span &span,
+                          const Address &scores) {
   Index count = span.end - span.begin;
-  if (!count.getConstant())
+  // With no term to read, a whole vector past the last key spares a tail.
+  if (op.getTerms().empty())
+    count = code.indices.divideCeil(count, lanes) * lanes;
+  else if (!count.getConstant())
     count = code.indices.pin(count, keys + 1);
   code.vectorLoop(Span::whole(count), lanes, [&](const Index &i) {
-    Value bias = elements.get(op.getMask(), join(query, span.begin + i));
-    code.store(combine<arith::AddFOp>(b, code.load(scores + i), bias),
+    code.store(computeScore(code, elements, op, join(query, span.begin + i),
+                            [&] { return code.load(scores + i); }),
                scores + i);
   });
 }
 
 Value Scores::exponentiate(ArrayRef<Index> query, const Span &span,
                            const Address &scores) {
-  if (op.getMask())
-    addMask(query, span, scores);
+  if (hasScoring(op))
+    applyScoring(query, span, scores);
   Index end = span.end;
   if (op.getCausal())
     end = code.indices.pin(code.indices.min(query.back() + 1, end), keys + 1);
@@ -123,17 +128,33 @@ Value Scores::exponentiate(ArrayRef<Index> query, const Span &span,
   }
   Value largest = reduce(Reducer::Kind::maximumf,
                          [&](const Address &at) { return code.load(at); });
+  Value sink = op.getSinks() ? elements.get(op.getSinks(), query) : Value();
+  if (sink)
+    largest = arith::MaximumFOp::create(b, largest, sink);
   Value allMasked = arith::CmpFOp::create(b, arith::CmpFPredicate::OEQ, largest,
                                           number(-INFINITY));
   largest = arith::SelectOp::create(b, allMasked, number(0), largest);
+  auto power = [&](Value score) -> Value {
+    return math::ExpOp::create(b, combine<arith::SubFOp>(b, score, largest));
+  };
   Value sum = reduce(Reducer::Kind::addf, [&](const Address &at) {
-    Value weight = math::ExpOp::create(
-        b, combine<arith::SubFOp>(b, code.load(at), largest));
+    Value weight = power(code.load(at));
     code.store(weight, at);
     return weight;
   });
+  if (sink)
+    sum = arith::AddFOp::create(b, sum, power(sink));
   Value inverse = arith::DivFOp::create(b, number(1), sum);
-  return arith::SelectOp::create(b, allMasked, number(0), inverse);
+  Value factor = arith::SelectOp::create(b, allMasked, number(0), inverse);
+  std::optional<Type> half = op.getWeights();
+  if (!half)
+    return factor;
+  code.loop(Span::whole(vectors), [&](const Index &i) {
+    Address at = scores + (i * columns + lane);
+    Value weight = combine<arith::MulFOp>(b, code.load(at), factor);
+    code.store(roundTo(b, weight, *half), at);
+  });
+  return number(1);
 }
 
 } // namespace mlir::lowering

@@ -38,7 +38,8 @@ private:
   bool scalesQueries();
   Value scale(Value x);
   Index loadBound(Value bounds, ArrayRef<Index> query);
-  void addMask(ArrayRef<Index> query, const Span &span, const Address &scores);
+  void applyScoring(ArrayRef<Index> query, const Span &span,
+                    const Address &scores);
 
   Code &code;
   ImplicitLocOpBuilder &b;

@@ -1,6 +1,7 @@
 #include "dialect/Dialect.h"
 
 #include "mlir/IR/DialectImplementation.h"
+#include "mlir/IR/TypeUtilities.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
@@ -23,4 +24,23 @@ void LoweringDialect::initialize() {
 #define GET_OP_LIST
 #include "dialect/Ops.cpp.inc"
       >();
+}
+
+ValueRange AttentionOp::getTerms() {
+  auto isPerQuery = [&](Value tensor) {
+    return cast<ShapedType>(tensor.getType()).getRank() != getType().getRank();
+  };
+  OperandRange masks = getMasks();
+  return masks.take_front(llvm::find_if(masks, isPerQuery) - masks.begin());
+}
+
+Value AttentionOp::getSinks() {
+  ValueRange rest = getMasks().drop_front(getTerms().size());
+  return !rest.empty() && getElementTypeOrSelf(rest.front()).isF32()
+             ? rest.front()
+             : Value();
+}
+
+ValueRange AttentionOp::getVisibleKeys() {
+  return getMasks().drop_front(getTerms().size() + (getSinks() ? 1 : 0));
 }

@@ -176,24 +176,32 @@ def Lowering_ConvOp : Lowering_SizedOp<"conv",
 
 def Lowering_AttentionOp : Lowering_SizedOp<"attention",
     (ins Factor:$query, Factor:$key, Factor:$value,
-         Variadic<RankedTensorOf<[F32, I32]>>:$masks, F64Attr:$scale, UnitAttr:$causal,
-         UnitAttr:$packed),
+         Variadic<RankedTensorOf<[F32, I1, I32]>>:$masks, F64Attr:$scale,
+         UnitAttr:$causal, UnitAttr:$packed,
+         OptionalAttr<TypeAttrOf<AnyTypeOf<[F16, BF16]>>>:$weights),
     "$query `,` $key `,` $value (`mask` $masks^)?",
     [AttrSizedOperandSegments, AllRanksMatch<["query", "result"]>]> {
   let summary = "`softmax(query * key * scale + mask) * value`";
   let description = [{
     `key` is already transposed. `key` and `value` are packed as a matmul's
-    `rhs` is. A row in which every key is masked gives zeros.
+    `rhs` is. A row in which every key is masked gives zeros. `weights` is a
+    type to which the softmax is rounded.
 
-    The mask may be followed by two tensors `[b.., q]`: where each query's
-    visible keys begin, and where they end. Their sizes may be 1, to broadcast.
+    `mask` lists the following, in this order. Each part may be absent.
+
+    | Part | Type | Meaning |
+    |---|---|---|
+    | Terms | `[b.., q, k]` of f32 or i1 | A region takes a scaled product and an element of each term, and yields the score. Without a region, one term of f32 is added. |
+    | Sinks | `[b.., q]` of f32 | One more score for each query, which has no value. |
+    | Two bounds | `[b.., q]` of i32 | Where each query's visible keys begin, and where they end. Their sizes may be 1, to broadcast. |
   }];
+  let regions = (region VariadicRegion<SizedRegion<1>>:$scoring);
+  let assemblyFormat = "$query `,` $key `,` $value (`mask` $masks^)?"
+      # sizesSyntax # "functional-type(operands, results) ($scoring^)?";
   let extraClassDeclaration = [{
-    Value getMask() { return getMasks().empty() ? Value() : getMasks()[0]; }
-
-    ValueRange getVisibleKeys() {
-      return getMasks().drop_front(getMasks().empty() ? 0 : 1);
-    }
+    ValueRange getTerms();
+    Value getSinks();
+    ValueRange getVisibleKeys();
   }];
 }
 

@@ -273,21 +273,31 @@ LogicalResult AttentionOp::verify() {
            getElementTypeOrSelf(keys).isInteger(32);
   };
   if (ValueRange bounds = getVisibleKeys();
-      (getMask() && !getElementTypeOrSelf(getMask()).isF32()) ||
-      (!bounds.empty() &&
-       (bounds.size() != 2 || !llvm::all_of(bounds, isBound))))
+      !bounds.empty() && (bounds.size() != 2 || !llvm::all_of(bounds, isBound)))
+    return require(*this, false, "two bounds of i32, or none");
+  Type f32 = Float32Type::get(getContext());
+  SmallVector<Type> scalars = {f32};
+  for (Value term : getTerms())
+    scalars.push_back(getElementTypeOrSelf(term));
+  if (getScoring().empty()
+          ? scalars.size() > 2 || scalars.back() != f32
+          : getScoring().size() > 1 || !hasScalarBody(*this, scalars, f32))
     return require(*this, false,
-                   "a mask of f32, alone or with two bounds of i32");
+                   "at most one mask of f32, or a region that gives a score "
+                   "from a product and its terms");
+  if (getSinks() && !agree(shapeOf(getSinks()), query.drop_back()))
+    return require(*this, false, "a sink for each query");
   Shape batch = query.drop_back(2);
   SmallVector<int64_t> scores(query);
   scores.back() = value.drop_back().back();
+  auto fitsScores = [&](Value term) { return agree(shapeOf(term), scores); };
   return require(*this,
                  agree(query.drop_back(), result.drop_back()) &&
                      isRightHandSide(shapeOf(getKey()), getPacked(), batch,
                                      query.back(), scores.back()) &&
                      isRightHandSide(value, getPacked(), batch, scores.back(),
                                      result.back()) &&
-                     (!getMask() || agree(shapeOf(getMask()), scores)),
+                     llvm::all_of(getTerms(), fitsScores),
                  "[b.., q, d], [b.., d, k], [b.., k, v] and a mask of "
                  "[b.., q, k] to give [b.., q, v]");
 }

@@ -1,10 +1,12 @@
 // Attention in one launch. A block takes a tile of queries past the keys, a
 // tile at a time, and rescales its sums whenever a row's largest score rises.
-// Scores never leave the block.
+// Scores never leave the block. Weights are rounded to the factors' type before
+// their sum is known, and not after it, whatever the op's `weights` says.
 
 #include "gpu/Mappers.h"
 
 #include "emit/Rows.h"
+#include "emit/Scoring.h"
 #include "gpu/Accumulators.h"
 #include "gpu/ThreadGroup.h"
 #include "mlir/Dialect/Math/IR/Math.h"
@@ -62,6 +64,9 @@ public:
     size_t rows = scores.rows.size();
     Progress progress = {Values(rows, number(-INFINITY)),
                          Values(rows, number(0)), results.start()};
+    if (op.getSinks())
+      for (size_t row = 0; row < rows; ++row)
+        progress.largest[row] = getSink(row);
     auto step = [&](const Index &tile, ValueRange before) {
       return takeKeys(tile * schedule.getColumns(),
                       Progress::from(before, rows))
@@ -110,15 +115,20 @@ private:
   Value getScore(Value product, const Index &query, const Index &key) {
     Value score = arith::MulFOp::create(
         b, product, number(op.getScale().convertToDouble()));
-    if (op.getMask())
-      score = arith::AddFOp::create(
-          b, score,
-          elements.get(op.getMask(),
-                       join(head, {clamp(query, queries), clamp(key, keys)})));
+    if (hasScoring(op))
+      score =
+          computeScore(code, elements, op,
+                       join(head, {clamp(query, queries), clamp(key, keys)}),
+                       [&] { return score; });
     Guard isSeen = Guard(code).within(key, keys);
     if (op.getCausal())
       isSeen = isSeen.within(key, query + 1);
     return isSeen.select(score, number(-INFINITY));
+  }
+
+  Value getSink(size_t row) {
+    return elements.get(op.getSinks(),
+                        join(head, clamp(top + scores.rows[row], queries)));
   }
 
   Value isMasked(Value largest) {
@@ -182,6 +192,11 @@ private:
     for (size_t row = 0; row < results.rows.size(); ++row) {
       Value total =
           group.reduce(progress.totals[row], arith::AtomicRMWKind::addf);
+      if (op.getSinks()) {
+        Value below =
+            arith::SubFOp::create(b, getSink(row), progress.largest[row]);
+        total = arith::AddFOp::create(b, total, math::ExpOp::create(b, below));
+      }
       Value inverse = invert(b, total);
       scaleRow(progress.sums, row,
                arith::SelectOp::create(b, isMasked(progress.largest[row]),

@@ -11,11 +11,14 @@ namespace mlir::lowering {
 /// Reads a composite's operands and attributes by their schema names.
 class Composite {
 public:
-  Composite(CompositeOp op, Declines &declines)
-      : op(op), settings(op.getSettings()), declines(declines) {}
+  /// `half` is the type that a composite had, if `op` is its copy in f32.
+  Composite(CompositeOp op, Declines &declines, Type half = {})
+      : op(op), settings(op.getSettings()), declines(declines), half(half) {}
 
   RankedTensorType type() { return typeOf(op.getResult(0)); }
   StringRef name() { return op.getName(); }
+  int64_t version() { return op.getVersion(); }
+  Type widenedFrom() { return half; }
   Value input() { return op.getInputs().front(); }
 
   SmallVector<Value> operands(StringRef name) {
@@ -62,10 +65,13 @@ private:
   CompositeOp op;
   DictionaryAttr settings;
   Declines &declines;
+  Type half;
 };
 
 /// Returns null if it declines.
 using Expansion = Value (*)(ImplicitLocOpBuilder &, Composite);
+
+Value expandAttention(ImplicitLocOpBuilder &b, Composite attention);
 
 /// For a composite that quantizes or dequantizes, and null for any other.
 Expansion findQuantizationExpansion(StringRef name);

@@ -9,16 +9,10 @@
 #include "llvm/ADT/StringSwitch.h"
 #include "llvm/Support/Format.h"
 
-#include <cmath>
-
 namespace mlir::lowering {
 
 #define GEN_PASS_DEF_EXPANDCOMPOSITES
 #include "graph/Passes.h.inc"
-
-static std::string describeShape(Value tensor) {
-  return describeSizes(typeOf(tensor).getShape());
-}
 
 static Value expandGelu(ImplicitLocOpBuilder &b, Composite gelu) {
   auto approximate = gelu.get<StringAttr>("approximate");
@@ -110,104 +104,6 @@ static Value expandInstanceNorm(ImplicitLocOpBuilder &b, Composite norm) {
   return normalizeGroups(b, norm, typeOf(norm.input()).getDimSize(1));
 }
 
-/// Gives the operand `name` the leading sizes `batch`, repeating each matrix as
-/// broadcasting and grouped queries ask, and transposing it on request.
-static Value spreadOverBatch(ImplicitLocOpBuilder &b, Composite attention,
-                             StringRef name, ArrayRef<Size> batch,
-                             bool transpose) {
-  Value matrices = attention.operand(name);
-  int64_t rank = batch.size() + 2;
-  Input input = broadcastInput(matrices, rank);
-  Sizes own = getSizes(b, matrices);
-  int64_t missing = rank - own.size();
-  for (int64_t dim = missing; dim < rank - 2; ++dim) {
-    std::optional<int64_t> have = getConstantIntValue(own[dim - missing]);
-    std::optional<int64_t> want = getConstantIntValue(batch[dim]);
-    if (have != 1 && have.has_value() != want.has_value())
-      return attention.decline(
-          "the kernel needs a batch size to be static in both the query and "
-          "the {0}, or in neither, and these have the shapes {1} and {2}",
-          name, describeShape(attention.operand("query")),
-          describeShape(matrices));
-    if (have > 1 && want > have)
-      input.index[dim - missing] =
-          b.getAffineDimExpr(dim).floorDiv(*want / *have);
-  }
-  Sizes sizes(batch);
-  sizes.append(own.end() - 2, own.end());
-  MutableArrayRef<AffineExpr> last = MutableArrayRef(input.index).take_back(2);
-  last[0] = b.getAffineDimExpr(transpose ? rank - 1 : rank - 2);
-  last[1] = b.getAffineDimExpr(transpose ? rank - 2 : rank - 1);
-  if (transpose)
-    std::swap(sizes[rank - 2], sizes[rank - 1]);
-  return createView(b, sizes, input);
-}
-
-static Value toAdditiveMask(ImplicitLocOpBuilder &b, Value mask) {
-  if (!typeOf(mask).getElementType().isInteger(1))
-    return mask;
-  Type f32 = b.getF32Type();
-  Input input = {mask, getLoops(b.getContext(), typeOf(mask).getRank())};
-  return createMap(b, getSizes(b, mask), f32, input,
-                   [&](ImplicitLocOpBuilder &b, ValueRange keep) -> Value {
-                     Value zero = createFloat(b, f32, 0);
-                     Value never = createFloat(b, f32, -INFINITY);
-                     return arith::SelectOp::create(b, keep[0], zero, never);
-                   })
-      .getResult(0);
-}
-
-static Value expandAttention(ImplicitLocOpBuilder &b, Composite attention) {
-  for (StringRef name : {"query", "key", "value"})
-    if (!attention.operand(name))
-      return attention.declineWithout(name);
-  Value query = attention.operand("query");
-  if (typeOf(query).getShape().drop_back() !=
-      attention.type().getShape().drop_back())
-    return attention.decline("the kernel does not broadcast the query, and "
-                             "this has the shape {0} for a result of {1}",
-                             describeShape(query),
-                             describeSizes(attention.type().getShape()));
-  int64_t width = typeOf(query).getShape().back();
-  if (width <= 0)
-    return attention.decline("the kernel needs a static, nonzero head size, "
-                             "and the query has the shape {0}",
-                             describeShape(query));
-  // Grouping by a ratio that is only known at run time has no affine map.
-  auto hasDynamicHeads = [](Value tensor) {
-    RankedTensorType type = typeOf(tensor);
-    return type.getRank() > 2 && type.isDynamicDim(type.getRank() - 3);
-  };
-  if (attention.flag("enable_gqa") && hasDynamicHeads(query))
-    return attention.decline("with enable_gqa the kernel needs a static number "
-                             "of heads, and the query has the shape {0}",
-                             describeShape(query));
-
-  Sizes sizes = getSizes(b, query);
-  ArrayRef<Size> batch = ArrayRef(sizes).drop_back(2);
-  Value key = spreadOverBatch(b, attention, "key", batch, /*transpose=*/true);
-  if (!key)
-    return {};
-  Value value =
-      spreadOverBatch(b, attention, "value", batch, /*transpose=*/false);
-  if (!value)
-    return {};
-  Value mask = attention.operand("attn_mask");
-  if (mask) {
-    sizes.back() = getSizes(b, key).back();
-    mask = createView(b, sizes,
-                      broadcastInput(toAdditiveMask(b, mask), sizes.size()));
-  }
-  sizes.back() = getSizes(b, value).back();
-  auto scale = attention.get<FloatAttr>("scale");
-  RankedTensorType type = getTensorType(sizes, b.getF32Type());
-  return AttentionOp::create(
-      b, type, query, key, value, mask ? ValueRange(mask) : ValueRange(),
-      APFloat(scale ? scale.getValueAsDouble() : 1 / std::sqrt(width)),
-      attention.flag("is_causal"), /*packed=*/false,
-      getDynamicSizes(b, type, sizes));
-}
-
 /// For some images, eager's nearest ignores a scale that leaves a size equal or
 /// doubled. Only the body has that rule.
 static bool mayIgnoreScale(double scale) {
@@ -276,8 +172,9 @@ static Expansion findExpansion(StringRef name) {
 }
 
 static Value expandInF32(ImplicitLocOpBuilder &b, CompositeOp op,
-                         Expansion expansion, Declines &declines) {
-  Composite composite(op, declines);
+                         Expansion expansion, Declines &declines,
+                         Type half = {}) {
+  Composite composite(op, declines, half);
   SmallVector<Type> types = {composite.type()};
   llvm::copy_if(op.getOperandTypes(), std::back_inserter(types), [](Type type) {
     return isa<FloatType>(getElementTypeOrSelf(type));
@@ -289,7 +186,7 @@ static Value expandInF32(ImplicitLocOpBuilder &b, CompositeOp op,
   return expansion(b, composite);
 }
 
-/// The bodies of these composites compute in f32 too, and round once.
+/// The bodies of these composites compute in f32 too.
 static Value expandBetweenConversions(ImplicitLocOpBuilder &b, CompositeOp op,
                                       Expansion expansion, Declines &declines) {
   Type half = getElementTypeOrSelf(op.getResult(0));
@@ -299,7 +196,7 @@ static Value expandBetweenConversions(ImplicitLocOpBuilder &b, CompositeOp op,
       widened.map(input, createConversion(b, input, b.getF32Type()));
   auto wide = cast<CompositeOp>(b.clone(*op, widened));
   wide->getResult(0).setType(withElement(op.getResult(0), b.getF32Type()));
-  Value result = expandInF32(b, wide, expansion, declines);
+  Value result = expandInF32(b, wide, expansion, declines, half);
   wide.erase();
   return result ? createConversion(b, result, half) : Value();
 }
@@ -311,10 +208,15 @@ static Value expand(CompositeOp op, Declines &declines) {
   if (!quantization && !expansion)
     return {};
   Composite composite(op, declines);
-  if (op.getVersion() != 1)
-    return composite.decline(
-        "the kernel is for version 1, and this is version {0}",
-        op.getVersion());
+  // Version 2 of these has a model's own roundings, which only the body knows.
+  if (op.getVersion() == 2 &&
+      (expansion == expandGelu || expansion == expandLayerNorm))
+    return {};
+  unsigned newest = expansion == expandAttention ? 2 : 1;
+  if (op.getVersion() < 1 || op.getVersion() > newest)
+    return composite.decline("the kernel is for {0}, and this is version {1}",
+                             newest == 1 ? "version 1" : "versions 1 and 2",
+                             op.getVersion());
   if (op.getNumResults() != 1 || op.getInputs().empty())
     return composite.decline(
         "the kernel has operands and 1 result, and this has {0} and {1}",

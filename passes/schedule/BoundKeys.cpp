@@ -1,5 +1,6 @@
 #include "schedule/Passes.h"
 
+#include "mlir/IR/Matchers.h"
 #include "schedule/Prologue.h"
 #include "support/Builders.h"
 #include "support/ControlFlow.h"
@@ -10,6 +11,35 @@ namespace mlir::lowering {
 
 #define GEN_PASS_DEF_BOUNDKEYS
 #include "schedule/Passes.h.inc"
+
+/// Whether `score` is -inf wherever the element `term` is -inf or false.
+static bool isHiddenBy(Value score, Value term) {
+  if (score == term || matchPattern(score, m_NegInfFloat()))
+    return true;
+  Operation *op = score.getDefiningOp();
+  if (auto select = dyn_cast_if_present<arith::SelectOp>(op))
+    return isHiddenBy(select.getFalseValue(), term) &&
+           (select.getCondition() == term ||
+            isHiddenBy(select.getTrueValue(), term));
+  // The conversions are those of a rounding.
+  return isa_and_present<arith::AddFOp, arith::TruncFOp, arith::BitcastOp,
+                         arith::ExtFOp>(op) &&
+         llvm::any_of(op->getOperands(),
+                      [&](Value operand) { return isHiddenBy(operand, term); });
+}
+
+/// The last term that can hide a key, if any can.
+static Value findMask(AttentionOp op) {
+  ValueRange terms = op.getTerms();
+  if (op.getScoring().empty())
+    return terms.empty() ? Value() : terms.front();
+  Block &body = op.getScoring().front().front();
+  for (auto [term, element] :
+       llvm::reverse(llvm::zip_equal(terms, body.getArguments().drop_front())))
+    if (isHiddenBy(body.back().getOperand(0), element))
+      return term;
+  return {};
+}
 
 /// `mask` with a size of 1 in each leading dimension along which it repeats.
 static Value withoutRepeats(ImplicitLocOpBuilder &b, Value mask) {
@@ -37,6 +67,10 @@ static Value reduceVisible(ImplicitLocOpBuilder &b, Value mask, int64_t shift,
     Value key = arith::IndexCastOp::create(
         b, i32, linalg::IndexOp::create(b, sizes.size()));
     key = b.createOrFold<arith::AddIOp>(key, createInteger(b, i32, shift));
+    if (x[0].getType().isInteger(1))
+      return Op::create(
+          b, arith::SelectOp::create(b, x[0], key, createInteger(b, i32, none)),
+          x[1]);
     Value isHidden =
         arith::CmpFOp::create(b, arith::CmpFPredicate::OEQ, x[0],
                               createFloat(b, b.getF32Type(), -INFINITY));
@@ -50,9 +84,12 @@ static Value reduceVisible(ImplicitLocOpBuilder &b, Value mask, int64_t shift,
 }
 
 static void boundKeys(KernelOp kernel, AttentionOp op) {
+  Value term = findMask(op);
+  if (!term)
+    return;
   ImplicitLocOpBuilder b(op.getLoc(), kernel);
   Prologue prologue(b, kernel);
-  Value mask = withoutRepeats(b, prologue.getOutside(op.getMask()));
+  Value mask = withoutRepeats(b, prologue.getOutside(term));
   Value bounds[] = {reduceVisible<arith::MinSIOp>(b, mask, 0, INT32_MAX),
                     reduceVisible<arith::MaxSIOp>(b, mask, 1, 0)};
   for (Value bound : bounds)
@@ -68,7 +105,7 @@ struct BoundKeys : impl::BoundKeysBase<BoundKeys> {
       for (KernelOp kernel : getGraphOps<KernelOp>(function.front())) {
         auto op = dyn_cast<AttentionOp>(getRoot(kernel.getBody().front()));
         TileScheduleAttr tiles = getTiles(kernel.getScheduleAttr());
-        if (op && tiles && tiles.getGroup() > 0 && op.getMasks().size() == 1)
+        if (op && tiles && tiles.getGroup() > 0 && op.getVisibleKeys().empty())
           boundKeys(kernel, op);
       }
       eraseDeadOps(function.front());

@@ -49,6 +49,8 @@ def BoundKeys : SchedulePass<"bound-keys"> {
   let description = [{
     Attention whose schedule has a `group` gets these from two new kernels, and
     reads no key outside them. Layers with one mask share those kernels' results.
+    Only a score of -inf hides a key: a row of finite scores, however low, gives
+    weight to its keys.
   }];
 }
 

@@ -210,7 +210,7 @@ static int64_t selectGroup(Operation *root, Constants &constants) {
   std::optional<int64_t> count = getConstantIntValue(queries);
   bool hasOwnKeys = queries == getStatedShape(op.getKey()).back();
   bool mayBeFew = !count || *count <= countFewQueries(group);
-  return !hasOwnKeys && (mayBeFew || op.getMask()) ? group : 0;
+  return !hasOwnKeys && (mayBeFew || !op.getTerms().empty()) ? group : 0;
 }
 
 TileScheduleAttr selectTiles(Operation *root, Constants &constants,

@@ -165,4 +165,9 @@ Value encodeFloat(ImplicitLocOpBuilder &b, Value value, Type small) {
       arith::TruncFOp::create(b, withElement(value, small), value));
 }
 
+Value roundTo(ImplicitLocOpBuilder &b, Value value, Type half) {
+  Value narrow = arith::TruncFOp::create(b, withElement(value, half), value);
+  return arith::ExtFOp::create(b, value.getType(), narrow);
+}
+
 } // namespace mlir::lowering

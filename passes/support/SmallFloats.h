@@ -25,7 +25,11 @@ Type getHalf(Operation *product);
 Value decodeFloat(ImplicitLocOpBuilder &b, Value bits, Type small);
 Value encodeFloat(ImplicitLocOpBuilder &b, Value value, Type small);
 
-/// The same for f16 and bf16, on a target that has no instruction for it.
+/// The f32 `value`, a scalar or a vector, rounded to `half` and widened again.
+Value roundTo(ImplicitLocOpBuilder &b, Value value, Type half);
+
+/// Decoding and encoding f16 and bf16, on a target that has no instruction for
+/// it.
 Value decodeInIntegers(ImplicitLocOpBuilder &b, Value bits, Type half);
 Value encodeInIntegers(ImplicitLocOpBuilder &b, Value value, Type half);
 

@@ -14,9 +14,25 @@ func.func @covered(%x: tensor<8xf32>) {
 }
 
 func.func @version(%x: tensor<8xf32>) {
-  // expected-remark @+1 {{aten.gelu.default: the kernel is for version 1, and this is version 2}}
-  %0 = lowering.composite "aten.gelu.default"(%x) body @body {version = 2 : i32}
+  // expected-remark @+1 {{aten.gelu.default: the kernel is for version 1, and this is version 3}}
+  %0 = lowering.composite "aten.gelu.default"(%x) body @body {version = 3 : i32}
       : (tensor<8xf32>) -> tensor<8xf32>
+  // expected-remark @+1 {{the kernel is for versions 1 and 2, and this is version 3}}
+  %1 = lowering.composite "aten.scaled_dot_product_attention.default"(%x) body @body {version = 3 : i32}
+      : (tensor<8xf32>) -> tensor<8xf32>
+  // expected-remark @+1 {{aten.softmax.int: the kernel is for version 1, and this is version 2}}
+  %2 = lowering.composite "aten.softmax.int"(%x) body @body {version = 2 : i32}
+      : (tensor<8xf32>) -> tensor<8xf32>
+  return
+}
+
+// These are meant to be compiled from their bodies.
+func.func @own_roundings(%x: tensor<8xf32>) {
+  %0 = lowering.composite "aten.gelu.default"(%x) body @body {version = 2 : i32} : (tensor<8xf32>) -> tensor<8xf32>
+  %1 = lowering.composite "aten.silu.default"(%x) body @body {version = 2 : i32} : (tensor<8xf32>) -> tensor<8xf32>
+  %2 = lowering.composite "aten.rms_norm.default"(%x) body @body {version = 2 : i32} : (tensor<8xf32>) -> tensor<8xf32>
+  %3 = lowering.composite "aten.layer_norm.default"(%x) body @body {version = 2 : i32} : (tensor<8xf32>) -> tensor<8xf32>
+  %4 = lowering.composite "lowering.rotary"(%x) body @body {version = 1 : i32} : (tensor<8xf32>) -> tensor<8xf32>
   return
 }
 

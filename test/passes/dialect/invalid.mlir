@@ -92,6 +92,22 @@ func.func @keys_not_transposed(%x: tensor<2x3xf32>) {
 
 // -----
 
+func.func @boolean_to_add(%x: tensor<2x2xf32>, %mask: tensor<2x2xi1>) {
+  // expected-error @+1 {{at most one mask of f32, or a region}}
+  %0 = lowering.attention %x, %x, %x mask %mask {scale = 1.0} : (tensor<2x2xf32>, tensor<2x2xf32>, tensor<2x2xf32>, tensor<2x2xi1>) -> tensor<2x2xf32>
+  return
+}
+
+// -----
+
+func.func @too_many_sinks(%x: tensor<2x2xf32>, %sinks: tensor<3xf32>) {
+  // expected-error @+1 {{a sink for each query}}
+  %0 = lowering.attention %x, %x, %x mask %sinks {scale = 1.0} : (tensor<2x2xf32>, tensor<2x2xf32>, tensor<2x2xf32>, tensor<3xf32>) -> tensor<2x2xf32>
+  return
+}
+
+// -----
+
 func.func @short_strides(%x: tensor<2x3xf32>, %init: tensor<f32>) {
   // expected-error @+1 {{for each dimension}}
   %0 = lowering.pool %x, %init {combiner = "arith.addf", window = array<i64: 1, 1>, strides = array<i64: 1>, low = array<i64: 0, 0>, high = array<i64: 0, 0>, dilations = array<i64: 1, 1>} : (tensor<2x3xf32>, tensor<f32>) -> tensor<2x3xf32>

@@ -68,6 +68,36 @@ func.func @attention(%q: tensor<2x3x16xf32>, %kv: tensor<2x5x16xf32>, %mask: ten
   return %0 : tensor<2x3x16xf32>
 }
 
+// Without roundings, the kernel's scale also divides by the cap.
+// CHECK-LABEL: func @general_attention
+// CHECK: lowering.attention {{.*}} {scale = 2.500000e-01 : f64} : ({{.*}}, tensor<2x3x5xf32>, tensor<2x3x5xi1>, tensor<2x3xf32>)
+// CHECK-NEXT: ^bb0(%[[PRODUCT:.*]]: f32, %[[BIAS:.*]]: f32, %[[MASK:.*]]: i1):
+// CHECK-NEXT: math.tanh %[[PRODUCT]]
+// CHECK: %[[CAPPED:.*]] = arith.mulf
+// CHECK-NEXT: %[[SUM:.*]] = arith.addf %[[CAPPED]], %[[BIAS]]
+// CHECK-NEXT: %[[LOW:.*]] = arith.constant -9.0
+// CHECK-NEXT: arith.select %[[MASK]], %[[SUM]], %[[LOW]]
+func.func @general_attention(%q: tensor<2x3x16xf32>, %kv: tensor<2x5x16xf32>, %mask: tensor<3x5xi1>, %bias: tensor<5xf32>, %sinks: tensor<2x1x1xf32>) -> tensor<2x3x16xf32> {
+  %0 = lowering.composite "aten.scaled_dot_product_attention.default"(%q, %kv, %kv, %mask, %bias, %sinks) body @absent {version = 2 : i32,
+      settings = {scale = 0.5, softcap = 2.0, masked_score = -9.0, operand_names = ["query", "key", "value", "attn_mask", "bias", "sinks"]}}
+      : (tensor<2x3x16xf32>, tensor<2x5x16xf32>, tensor<2x5x16xf32>, tensor<3x5xi1>, tensor<5xf32>, tensor<2x1x1xf32>) -> tensor<2x3x16xf32>
+  return %0 : tensor<2x3x16xf32>
+}
+
+// CHECK-LABEL: func @rounded_scores
+// CHECK: lowering.attention {{.*}} {scale = 1.000000e+00 : f64, weights = bf16}
+// CHECK: arith.truncf {{.*}} to bf16
+// CHECK: arith.mulf
+// CHECK-NEXT: arith.truncf {{.*}} to bf16
+// CHECK-NEXT: arith.extf
+// CHECK-NEXT: lowering.yield
+func.func @rounded_scores(%x: tensor<3x16xbf16>) -> tensor<3x16xbf16> {
+  %0 = lowering.composite "aten.scaled_dot_product_attention.default"(%x, %x, %x) body @absent {version = 2 : i32,
+      settings = {scale = 0.3, rounds_scores = true, operand_names = ["query", "key", "value"]}}
+      : (tensor<3x16xbf16>, tensor<3x16xbf16>, tensor<3x16xbf16>) -> tensor<3x16xbf16>
+  return %0 : tensor<3x16xbf16>
+}
+
 // CHECK-LABEL: func @resize
 // CHECK: lowering.resize linear %arg0 {align_corners, axes = array<i64: 2, 3>{{.*}} -> tensor<1x2x7x9xf32>
 func.func @resize(%x: tensor<1x2x3x4xf32>) -> tensor<1x2x7x9xf32> {

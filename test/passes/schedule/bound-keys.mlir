@@ -37,3 +37,39 @@ func.func @no_mask(%q: tensor<1x8xf32>, %k: tensor<8x99xf32>, %v: tensor<99x8xf3
   }
   return %0 : tensor<1x8xf32>
 }
+
+// The last term that can give -inf is the one that is searched.
+// CHECK-LABEL: func @hiding_region
+// CHECK: %[[BEGIN:.*]] = lowering.kernel "bound_keys_1"
+// CHECK: ins(%arg4 : tensor<1x99xi1>)
+// CHECK: %[[END:.*]] = lowering.kernel "bound_keys_1"
+// CHECK: lowering.attention {{.*}} mask %arg3, %arg4, %arg5, %[[BEGIN]], %[[END]]
+func.func @hiding_region(%q: tensor<1x8xf32>, %k: tensor<8x99xf32>, %v: tensor<99x8xf32>, %bias: tensor<1x99xf32>, %mask: tensor<1x99xi1>, %sinks: tensor<1xf32>) -> tensor<1x8xf32> {
+  %0 = lowering.kernel "attention" attributes {schedule = #cached} : tensor<1x8xf32> {
+    %y = lowering.attention %q, %k, %v mask %bias, %mask, %sinks {scale = 1.0} : (tensor<1x8xf32>, tensor<8x99xf32>, tensor<99x8xf32>, tensor<1x99xf32>, tensor<1x99xi1>, tensor<1xf32>) -> tensor<1x8xf32> {
+    ^bb0(%product: f32, %term: f32, %sees: i1):
+      %hidden = arith.constant 0xFF800000 : f32
+      %sum = arith.addf %product, %term : f32
+      %score = arith.select %sees, %sum, %hidden : f32
+      lowering.yield %score : f32
+    }
+    lowering.yield %y : tensor<1x8xf32>
+  }
+  return %0 : tensor<1x8xf32>
+}
+
+// Neither term hides a key: this score takes the place of a bias of -inf too.
+// CHECK-LABEL: func @finite_masked_score
+func.func @finite_masked_score(%q: tensor<1x8xf32>, %k: tensor<8x99xf32>, %v: tensor<99x8xf32>, %bias: tensor<1x99xf32>, %mask: tensor<1x99xi1>, %sinks: tensor<1xf32>) -> tensor<1x8xf32> {
+  %0 = lowering.kernel "attention" attributes {schedule = #cached} : tensor<1x8xf32> {
+    %y = lowering.attention %q, %k, %v mask %bias, %mask, %sinks {scale = 1.0} : (tensor<1x8xf32>, tensor<8x99xf32>, tensor<99x8xf32>, tensor<1x99xf32>, tensor<1x99xi1>, tensor<1xf32>) -> tensor<1x8xf32> {
+    ^bb0(%product: f32, %term: f32, %sees: i1):
+      %hidden = arith.constant -1.0e4 : f32
+      %sum = arith.addf %product, %term : f32
+      %score = arith.select %sees, %sum, %hidden : f32
+      lowering.yield %score : f32
+    }
+    lowering.yield %y : tensor<1x8xf32>
+  }
+  return %0 : tensor<1x8xf32>
+}
