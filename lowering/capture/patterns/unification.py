@@ -35,9 +35,9 @@ def may_be(template: fx.Node, node: fx.Node) -> bool:
 
 def _family(node: fx.Node) -> str | None:
     if _sum_parts(node):
-        return "sum"
+        return "+"
     if _product_parts(node):
-        return "product"
+        return "*"
     return (
         "reshape" if axes.is_reshape(node) else "transpose" if axes.is_transpose(node) else op(node)
     )
@@ -81,17 +81,19 @@ class _Grouping:
         # The root of a product is not the product of roots, where factors are negative.
         if not parts or not (self.is_sum or float(outer).is_integer()):
             return None
-        constant, items = self.constant, dict(self.items[:position] + self.items[position + 1 :])
+        constant, items = self.constant, [*self.items[:position], *self.items[position + 1 :]]
         for part, inner in parts:
             if (number := scalar(part)) is None:
-                items[_plain(part)] = items.get(_plain(part), 0) + outer * inner
+                # A square is two factors, which two operands may stand for.
+                count = 1 if self.is_sum or abs(inner) not in (2, 3) else int(abs(inner))
+                items += [(_plain(part), outer * inner / count)] * count
             elif self.is_sum:
                 constant += number * outer * inner
             elif number:
                 constant *= number ** (outer * inner)
             else:
                 return None
-        return _Grouping(self.is_sum, constant, tuple(sorted(items.items())))
+        return _Grouping(self.is_sum, constant, tuple(sorted(items)))
 
     def all(self) -> list["_Grouping"]:
         """This one first, and the one with nothing left to open last."""
@@ -121,9 +123,9 @@ class _Unifier:
         family = _family(template)
         if self.is_exact and (shape(template), dtype(template)) != (shape(node), dtype(node)):
             return
-        if family == "sum" and sign == 1:
+        if family == "+" and sign == 1:
             yield from self._groups(_Grouping(True, 0, ((template, 1),)), node, bound, 0)
-        elif family == "product" or sign != 1:
+        elif family == "*" or sign != 1:
             yield from self._groups(_Grouping(False, 1, ((template, 1),)), node, bound, sign)
         elif template.op == "placeholder":
             if bound.get(template, node) is node:

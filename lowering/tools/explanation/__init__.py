@@ -10,7 +10,7 @@ from lowering.tools.explanation.page import render_page
 from lowering.tools.explanation.table import render_table
 
 _FORMAT = "lowering.explanation"
-_FORMAT_VERSION = 1
+_FORMAT_VERSION = 2
 
 
 def explain(compilation: Compilation, format: str) -> str:

@@ -22,9 +22,7 @@ def render_table(findings: Findings) -> str:
     lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
     footer = [wording.summary(findings), *wording.legend(findings)]
-    footer += [
-        f"[{number}] A faster kernel was declined: {why}." for why, number in numbers.items()
-    ]
+    footer += [f"[{number}] {why}" for why, number in numbers.items()]
     footer += [f"Note: {note}" for note in findings.notes]
     if findings.backend_error is not None:
         footer += f"Kernels are not shown, because {findings.backend_error}".split("\n")
@@ -40,6 +38,10 @@ def _cells(op: ExplainedOp, numbers: dict[str, int]) -> list[list[str]]:
             line, _RESULT_WIDTH, subsequent_indent="  ", break_long_words=False
         )
     ]
+    result += [f"near miss [{numbers[why]}]" for why in wording.near_misses(op)]
     where = [text for text in (op.module, wording.source(op)) if text]
-    kernels = [*wording.kernels(op), *(f"declined [{numbers[why]}]" for why in op.declined)]
+    kernels = [
+        *wording.kernels(op),
+        *(f"declined [{numbers[why]}]" for why in wording.declines(op)),
+    ]
     return [[op.node], [op.op], where, [op.outcome], result, kernels]

@@ -35,6 +35,9 @@ def result(op: ExplainedOp) -> list[str]:
     rule = op.rule.removeprefix("lowering.importer.")
     if op.outcome == "preserved" and op.rule != CUSTOM_CALL:
         return [f"as {op.composite}", f"body by {rule}"]
+    if op.outcome == "recognised":
+        whole = f"as {op.rule}" if op.part_of == op.node else f"as part of {op.part_of}"
+        return [whole] if op.composite == op.rule else [whole, _after_export(op.composite)]
     lines = []
     if op.rule == CUSTOM_CALL:
         lines.append(f"as {CUSTOM_CALL}")
@@ -49,6 +52,10 @@ def result(op: ExplainedOp) -> list[str]:
     return lines
 
 
+def _after_export(composite: str | None) -> str:
+    return f"and then became {composite}" if composite else "and then was inlined"
+
+
 def kernels(op: ExplainedOp) -> list[str]:
     once = (f"{kernel} {_ONCE}" for kernel in op.prepare_kernels or ())
     return [*(op.kernels or ()), *once] or [_NO_KERNEL]
@@ -56,8 +63,16 @@ def kernels(op: ExplainedOp) -> list[str]:
 
 def reason_numbers(findings: Findings) -> dict[str, int]:
     """Equal layers share a reason, which the table then gives once."""
-    reasons = dict.fromkeys(reason for op in findings.ops for reason in op.declined)
-    return {reason: number for number, reason in enumerate(reasons, 1)}
+    reasons = (reason for op in findings.ops for reason in (*near_misses(op), *declines(op)))
+    return {reason: number for number, reason in enumerate(dict.fromkeys(reasons), 1)}
+
+
+def near_misses(op: ExplainedOp) -> list[str]:
+    return [f"The ops here are {op.near_miss}."] if op.near_miss else []
+
+
+def declines(op: ExplainedOp) -> list[str]:
+    return [f"A faster kernel was declined: {reason}." for reason in op.declined]
 
 
 def kernels_in_brief(op: ExplainedOp) -> str:
