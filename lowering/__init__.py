@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from lowering.execution.executable import Executable
     from lowering.generation.generator import Generator
     from lowering.integrations.onnx.export import to_onnx
+    from lowering.integrations.tflite.export import to_litert
     from lowering.loops.function import loop_for
     from lowering.machine.schedules import Schedules
     from lowering.machine.target import Target
@@ -65,6 +66,7 @@ __all__ = [
     "extract",
     "load",
     "loop_for",
+    "to_litert",
     "to_onnx",
     "tune",
     "verify",
@@ -94,6 +96,7 @@ _MODULE_OF = {
     "extract": "api.program",
     "load": "api.loading",
     "loop_for": "loops.function",
+    "to_litert": "integrations.tflite.export",
     "to_onnx": "integrations.onnx.export",
     "tune": "tools.tuning.tuner",
     "verify": "tools.verification.verifier",

@@ -8,9 +8,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from lowering.backends.interface import Claim, Use
+from lowering.api.program import Program
+from lowering.backends.interface import Claim, Runner, Use
+from lowering.integrations.tflite import quantization, running
+from lowering.integrations.tflite.values import HELD_AS
 from lowering.integrations.vendors import operands as operands
-from lowering.integrations.vendors.profile import Profile, VendorOp, require
+from lowering.integrations.vendors.profile import Profile, VendorOp, decline, require
 
 Op = Callable[..., Tensor]
 
@@ -123,22 +126,21 @@ def _attention(use: Use) -> VendorOp:
     require(operands.shape_of(use, "key")[1] > 1, "LiteRT gives wrong numbers for one key head")
     require(scale > 0, "one of LiteRT's kernels takes a scale that is not positive for the default")
 
+    softcap = use.attributes.get("softcap")
+    require(softcap is None or softcap > 0, "LiteRT's soft cap is positive")
+
     def body(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None = None) -> Tensor:
         query, key, value = (x.transpose(1, 2) for x in (query, key, value))
-        return operands.attend(query, key, value, mask, scale).transpose(1, 2)
+        return operands.attend(query, key, value, mask, scale, softcap).transpose(1, 2)
 
-    def around(
-        op: Op, query: Tensor, key: Tensor, value: Tensor, attn_mask: Tensor | None = None
-    ) -> Tensor:
+    def around(op: Op, query: Tensor, key: Tensor, value: Tensor, **masks: Tensor) -> Tensor:
         def run(*mask: Tensor) -> Tensor:
             return op(*(x.transpose(1, 2) for x in (query, key, value)), *mask).transpose(1, 2)
 
-        if attn_mask is not None:
-            return operands.with_mask(run, attn_mask, query, key)
-        return run(operands.causal_mask(query, key)) if use.attributes["is_causal"] else run()
+        return operands.with_mask(run, use, query, key, **masks)
 
-    require(not use.attributes["is_causal"] or len(use.operands) == 3, "it has two kinds of mask")
-    return VendorOp("odml.scaled_dot_product_attention", body, around, {"scale": scale})
+    settings = {"scale": scale} | ({"logit_cap": softcap} if softcap else {})
+    return VendorOp("odml.scaled_dot_product_attention", body, around, settings)
 
 
 class LiteRt(Profile):
@@ -153,7 +155,9 @@ class LiteRt(Profile):
         "aten.layer_norm.default": _layer_norm,
         "aten.group_norm.default": _group_norm,
         "aten.scaled_dot_product_attention.default": _attention,
+        "lowering.rotary": decline("LiteRT's takes positions, and not tables"),
     }
+    element_types = frozenset(HELD_AS)
     claims = tuple(
         Claim(name, versions=None)
         for name in (
@@ -165,5 +169,16 @@ class LiteRt(Profile):
             "odml.softmax",
             "odml.upsample_bilinear2d",
             "tfl.resize_nearest_neighbor",
+            *quantization.COMPOSITES,
         )
     )
+
+    def compile(self, program: Program) -> Runner:
+        return running.make_runner(program, delegates=True)
+
+
+class LiteRtBuiltin(LiteRt):
+    """The target `litert-builtin`: the same file, run without XNNPACK."""
+
+    def compile(self, program: Program) -> Runner:
+        return running.make_runner(program, delegates=False)

@@ -21,6 +21,8 @@ from lowering.backends.interface import Use
 from lowering.rewrites import programs
 from lowering.stablehlo import attributes, blocks, inlining, kinds
 
+_VERSIONS = (1, 2)
+
 
 class Declined(Exception):
     """The vendor's op would mean something else. The message says why."""
@@ -29,6 +31,13 @@ class Declined(Exception):
 def require(condition: object, reason: str) -> None:
     if not condition:
         raise Declined(reason)
+
+
+def decline(reason: str) -> Callable[[Use], "VendorOp"]:
+    def mapping(_: Use) -> VendorOp:
+        raise Declined(reason)
+
+    return mapping
 
 
 @dataclass(frozen=True)
@@ -52,7 +61,7 @@ class Profile(Backend):
             chosen = []
             for op in list(uses.claimable_ops(module.operation)):
                 use = uses.use_of(op)
-                is_ours = all(operand.name for operand in use.operands) and use.version == 1
+                is_ours = all(operand.name for operand in use.operands) and use.version in _VERSIONS
                 if op.name != kinds.COMPOSITE or use.name not in self.mappings or not is_ours:
                     continue
                 chosen.append(op)

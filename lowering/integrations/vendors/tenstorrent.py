@@ -10,7 +10,8 @@ from torch import Tensor
 
 from lowering.backends.interface import Claim, Use
 from lowering.integrations.vendors import operands as operands
-from lowering.integrations.vendors.profile import Profile, VendorOp, require
+from lowering.integrations.vendors.profile import Profile, VendorOp, decline, require
+from lowering.stablehlo.attributes import ELEMENT_TYPES
 
 Op = Callable[..., Tensor]
 
@@ -60,8 +61,10 @@ def _group_norm(use: Use) -> VendorOp:
 
 def _attention(use: Use) -> VendorOp:
     operands.require_dtype(use, torch.bfloat16)
-    scale, is_causal = operands.attention_scale(use), use.attributes["is_causal"]
-    require(not is_causal or len(use.operands) == 3, "tt-mlir drops the mask of causal attention")
+    scale = operands.attention_scale(use)
+    require("softcap" not in use.attributes, "tt-mlir's attention has no soft cap")
+    # tt-mlir drops the mask of causal attention, so then the mask says both.
+    is_causal = use.attributes["is_causal"] and len(use.operands) == 3
     require(
         not is_causal or operands.shape_of(use, "query")[2] == operands.shape_of(use, "key")[2],
         "causal attention is defined there only for as many queries as keys",
@@ -71,11 +74,9 @@ def _attention(use: Use) -> VendorOp:
         mask = operands.causal_mask(query, key) if is_causal else mask
         return operands.attend(query, key, value, mask, scale)
 
-    def around(
-        op: Op, query: Tensor, key: Tensor, value: Tensor, attn_mask: Tensor | None = None
-    ) -> Tensor:
+    def around(op: Op, query: Tensor, key: Tensor, value: Tensor, **masks: Tensor) -> Tensor:
         run = partial(op, query, key, value)
-        return run() if attn_mask is None else operands.with_mask(run, attn_mask, query, key)
+        return operands.with_mask(run, use, query, key, **masks) if masks else run()
 
     # An absent `is_causal` would mean true.
     settings = {"is_causal": is_causal, "scale": scale}
@@ -89,7 +90,9 @@ class Tenstorrent(Profile):
         "aten.rms_norm.default": partial(_norm, "rms_norm", F.rms_norm),
         "aten.group_norm.default": _group_norm,
         "aten.scaled_dot_product_attention.default": _attention,
+        "lowering.rotary": decline("tt-mlir matches no composite for it"),
     }
+    element_types = frozenset(ELEMENT_TYPES) - {torch.int64, torch.float64}
     claims = tuple(
         Claim(f"tenstorrent.{name}", versions=None)
         for name in (
