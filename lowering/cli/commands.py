@@ -11,7 +11,7 @@ from lowering.api.program import Program
 from lowering.backends.registry import find_backend
 from lowering.calling.signature import Signature
 from lowering.cli import tensors
-from lowering.cli.parser import is_for_text
+from lowering.cli.parser import is_for_litert, is_for_text
 from lowering.cli.sources import read_preserve, read_source
 from lowering.codegen import toolchain
 from lowering.errors import ArgumentError
@@ -39,21 +39,29 @@ def export(arguments: Namespace) -> None:
     program = Program.of(compilation.program())
     if arguments.shape:
         program = program.specialize(dict(arguments.shape))
+    if is_for_litert(output):
+        from lowering.integrations.tflite.export import to_litert
+
+        to_litert(program, path=output)
+        return
     if arguments.target != "cpu":
         program = program.for_target(compilation.options.backend)
     if arguments.portable is not None:
         program.portable(arguments.portable, output, embed_weights=arguments.embed_weights)
     elif arguments.to or is_for_text(output):
-        _write_text(str(program), output)
+        _write_text(program.text(locations=arguments.locations), output)
     else:
         program.save(output)
 
 
 def compile(arguments: Namespace) -> None:
     compilation = _compilation(arguments)
-    if arguments.to == "stablehlo" and arguments.target != "cpu":
-        program = Program.of(compilation.program()).for_target(compilation.options.backend)
-        _write_text(str(program), arguments.output)
+    if arguments.to == "stablehlo":
+        compilation.text("stablehlo")  # For --dump.
+        program = Program.of(compilation.program())
+        if arguments.target != "cpu":
+            program = program.for_target(compilation.options.backend)
+        _write_text(program.text(locations=arguments.locations), arguments.output)
         return
     if arguments.to != "library":
         _write_text(compilation.text(arguments.to), arguments.output)
@@ -150,8 +158,17 @@ def check_backend(arguments: Namespace) -> int:
 
     options = Options(read_preserve(arguments.preserve))
     samples = [Compilation(read_source(name), options).program() for name in arguments.samples]
-    report = conformance.check_backend(arguments.target, samples, tolerance=arguments.tolerance)
+    target, tolerance = arguments.target, arguments.tolerance
+    if arguments.replay:
+        report = conformance.replay(target, arguments.replay, tolerance=tolerance)
+    else:
+        report = conformance.check_backend(
+            target, samples, tolerance=tolerance, only=arguments.only
+        )
     print(report)
+    if arguments.save:
+        for path in report.save(arguments.save):
+            print(f"wrote {path}")
     return 0 if report else 1
 
 
@@ -178,7 +195,7 @@ def extract(arguments: Namespace) -> None:
         inputs = tensors.read_inputs(arguments.record_from, program.signature, example=None)
         args, kwargs = tensors.as_call(program.signature, inputs)
         record = dict(zip(program.signature.positional, args, strict=False)) | kwargs
-    choice = ("inputs", "outputs", "module", "composite", "kernel", "occurrence")
+    choice = ("inputs", "outputs", "module", "composite", "kernel", "occurrence", "target")
     subprogram = programs.extract(
         program, **{x: getattr(arguments, x) for x in choice}, record=record
     )
@@ -187,7 +204,7 @@ def extract(arguments: Namespace) -> None:
     if not is_for_text(output):
         subprogram.save(output)
     elif output is not None or arguments.test is None:
-        _write_text(str(subprogram), output)
+        _write_text(subprogram.text(locations=arguments.locations), output)
 
 
 def _compilation(arguments: Namespace) -> Compilation:

@@ -10,6 +10,7 @@ from lowering.pipeline.stage_names import EXPORT_STAGES, STAGES
 
 _MODELS = "model.pt2, file.py:factory, a saved program, or StableHLO (.mlir, .mlirbc or -)"
 _TAKEN_BY = "keep the composites that this target takes, such as litert or tenstorrent"
+_LITERT = ("litert", "litert-builtin")
 _FACTORY = "factory() returns (model, args) or (model, args, dynamic_shapes)."
 
 
@@ -19,7 +20,7 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     )
     parser.add_argument("--version", action="version", version=_version())
     parser.set_defaults(target="cpu", triple=None, chip=None, features=None, threads=None, to=None)
-    parser.set_defaults(schedules=None)
+    parser.set_defaults(schedules=None, locations=True, replay=None)
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def add_command(name: str, summary: str, models: str) -> argparse.ArgumentParser:
@@ -34,7 +35,8 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
         "-o",
         "--output",
         metavar="PATH",
-        help="a folder for the program; with --to or a name in .mlir, a file for the text",
+        help="a folder for the program; with --to or a name in .mlir, a file for the text; with "
+        "--target litert and a name in .tflite, a model for LiteRT",
     )
     export.add_argument(
         "--portable",
@@ -54,6 +56,7 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     )
 
     export.add_argument("--target", default="cpu", help=_TAKEN_BY)
+    _add_locations_option(export)
 
     compile = add_command("compile", "compile a model and list its kernels, or save it", _MODELS)
     compile.add_argument(
@@ -65,6 +68,7 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     compile.add_argument(
         "--save-schedules", metavar="FILE", help="write every kernel's schedule, to edit"
     )
+    _add_locations_option(compile)
     _add_machine_options(compile)
 
     run = add_command("run", "run a model and describe its outputs", f"an artifact, {_MODELS}")
@@ -98,12 +102,7 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     _add_generate_options(commands.add_parser("generate", help=summary, description=summary))
 
     summary = "compare a target's kernels with the bodies of the composites that it claims"
-    check = commands.add_parser("check-backend", help=summary, description=summary)
-    check.add_argument("target", help="its entry point's name, or file.py:name")
-    check.add_argument("samples", nargs="*", help="models whose composites are tried too")
-    check.add_argument("--tolerance", type=float, metavar="T", help="as for verify")
-    _add_common_options(check, dumps=False)
-    check.set_defaults(output=None)
+    _add_check_options(commands.add_parser("check-backend", help=summary, description=summary))
 
     cache = commands.add_parser("cache", help="show or clear the cache of compiled kernels")
     cache.add_argument("action", nargs="?", choices=("show", "clear"), default="show")
@@ -117,6 +116,10 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
         _check_export(export, arguments)
     if arguments.command == "compile" and arguments.save_schedules and arguments.to != "library":
         parser.error("--save-schedules needs the whole compile: leave out --to")
+    if not arguments.locations and not _gives_stablehlo_text(arguments):
+        parser.error("--no-locations applies only to StableHLO's text")
+    if arguments.replay and (arguments.samples or arguments.only):
+        parser.error("--replay tries one case: give no samples and no --only")
     if arguments.triple is None and (arguments.chip or arguments.features):
         parser.error("--chip and --features need --triple")
     if arguments.output == "-" and (arguments.command, arguments.to) == ("compile", "library"):
@@ -127,6 +130,43 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
 def is_for_text(output: str | None) -> bool:
     """Whether `-o` asks for StableHLO's text, and not for a folder."""
     return output in (None, "-") or str(output).lower().endswith(".mlir")
+
+
+def is_for_litert(output: str | None) -> bool:
+    return str(output).lower().endswith(".tflite")
+
+
+def _gives_stablehlo_text(arguments: argparse.Namespace) -> bool:
+    if arguments.to is not None:
+        return bool(arguments.to == "stablehlo")
+    return is_for_text(arguments.output)
+
+
+def _add_locations_option(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "--no-locations",
+        dest="locations",
+        action="store_false",
+        help="leave out of StableHLO's text where each op came from",
+    )
+
+
+def _add_check_options(check: argparse.ArgumentParser) -> None:
+    add = check.add_argument
+    add("target", help="its entry point's name, or file.py:name")
+    add("samples", nargs="*", help="models whose composites are tried too")
+    add("--tolerance", type=float, metavar="T", help="as for verify")
+    add(
+        "--only",
+        action="append",
+        default=[],
+        metavar="TEXT",
+        help="try just the cases whose title holds this; may be repeated",
+    )
+    add("--save", type=Path, metavar="FOLDER", help="write each failing case as a lit test")
+    add("--replay", type=Path, metavar="FILE.mlir", help="try just the case in such a test")
+    _add_common_options(check, dumps=False)
+    check.set_defaults(output=None)
 
 
 def _add_generate_options(generate: argparse.ArgumentParser) -> None:
@@ -186,6 +226,8 @@ def _add_extract_options(extract: argparse.ArgumentParser) -> None:
     choice.add_argument("--composite", metavar="NAME", help="such as aten.softmax.int")
     choice.add_argument("--kernel", metavar="NAME", help="a kernel's name or its structure")
     choice.add_argument("--occurrence", type=int, metavar="N", help="which of several, from 0")
+    extract.add_argument("--target", default="cpu", help="the back end to cut it for")
+    _add_locations_option(extract)
     extract.add_argument(
         "--record", action="store_true", help="run the example, and keep what enters the subprogram"
     )
@@ -230,6 +272,9 @@ def _check_export(parser: argparse.ArgumentParser, arguments: argparse.Namespace
             parser.error("--embed-weights needs --portable")
     elif arguments.to or is_for_text(arguments.output):
         parser.error("--portable writes a folder, not text: give -o FOLDER and no --to")
+    is_plain = arguments.portable is None and arguments.to is None
+    if is_for_litert(arguments.output) and not (is_plain and arguments.target in _LITERT):
+        parser.error("a .tflite file needs --target litert, and no --to or --portable")
     if arguments.shape and arguments.to == "torch":
         parser.error("--shape applies after the torch stage")
 
@@ -268,7 +313,7 @@ def _add_machine_options(command: argparse.ArgumentParser) -> None:
         "--target",
         default="cpu",
         help="cpu (this machine, the default), a family of CPUs such as x86-64-v3, cuda, cuda-sim, "
-        "iree, xla, a plug-in or file.py:name",
+        "iree, xla, litert, a plug-in or file.py:name",
     )
     machine.add_argument(
         "--triple",

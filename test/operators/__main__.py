@@ -22,7 +22,7 @@ def parse():
     add("-d", "--dtypes", type=lambda text: text.split(","), help="with commas")
     add("-n", "--samples", type=int, help="for each operator and dtype (default: by dtype)")
     add("--seed", type=int, default=0, help="chooses the samples and their values")
-    add("--target", default="cpu", help="one that takes CPU tensors, such as cuda-sim")
+    add("--target", default="cpu", help="any that take CPU tensors, with commas; all must be right")
     add("-j", "--jobs", type=int, default=os.cpu_count())
     add("--timeout", type=float, default=600, help="seconds for each operator")
     add("--extremes", action="store_true", help="try elementwise operators on NaN, inf and such")
@@ -43,6 +43,8 @@ def parse():
         parser.error("--table is for the default samples of every operator and dtype")
     if options.table and options.target != "cpu":
         parser.error("--table is for the target cpu")
+    if options.dynamic and "," in options.target:
+        parser.error("--dynamic takes one target")
     suffix = "" if options.target == "cpu" else f"-{options.target}"
     kind = "dynamic" if options.dynamic else "extremes" if options.extremes else "operators"
     options.results = options.results or ROOT / "build" / f"{kind}{suffix}.jsonl"

@@ -21,7 +21,10 @@ from lowering.capture.tracing.trace import quietly
 
 # Refusals that report a fault of ours, and no limit.
 _FAULTS = re.compile("does not handle these arguments|cannot import its arguments")
-_REFUSALS = re.compile("cannot lower|the model is in training mode|the input '")
+_REFUSALS = re.compile(
+    "cannot lower|the model is in training mode|the input '"
+    r"|the target (needs static shapes|'\S+' cannot take this program)"
+)
 _SAMPLE_NUMBER = re.compile(r"(?:in module 'calls\.|argument 'inputs_)(\d+)")
 _PLACE = re.compile(r" at \S+:\d+| in module '[^']*'| \(in [^)]*\)")
 SEVERITY = [NOT_COUNTED, PASS, REFUSED, CRASH, WRONG]
@@ -66,7 +69,8 @@ def warm_up(target="cpu"):
     """Imports all that a compilation needs, so that forked workers need not."""
     # Export would list PyTorch's ops anew 50 times for each model, in a fifth of a run's time.
     export_utils._materialize_cpp_cia_ops = functools.cache(export_utils._materialize_cpp_cia_ops)
-    lowering.compile(torch.nn.Softplus(), (torch.ones(2),), target=target)
+    for one in target.split(","):
+        lowering.compile(torch.nn.Softplus(), (torch.ones(2),), target=one)
 
 
 def run(name, dtypes, choose, verbose=False, target="cpu"):
@@ -100,9 +104,10 @@ class Trial:
         if not chosen:
             return
         batch = _Batch(chosen)
-        inputs = batch.inputs()
+        calls = {target: batch.inputs() for target in self._target.split(",")}
         try:
-            results = lowering.compile(batch, batch.inputs(), target=self._target)(*inputs)
+            program = lowering.export(batch, batch.inputs())
+            results = {t: lowering.compile(program, target=t)(*xs) for t, xs in calls.items()}
         except Exception as error:
             if self._verbose:
                 traceback.print_exc()
@@ -110,9 +115,13 @@ class Trial:
             if not blamed and len(chosen) == 1:
                 blamed = {0: outcome_of(error)}
         else:
-            for sample, *rest in zip(chosen, results, inputs, strict=True):
-                fault = fault_in(sample, *rest)
-                self._record(sample, *((WRONG, fault) if fault else (PASS, "")))
+            for number, sample in enumerate(chosen):
+                faults = [
+                    f"on {target}, " * (len(calls) > 1) + fault
+                    for target, inputs in calls.items()
+                    if (fault := fault_in(sample, results[target][number], inputs[number]))
+                ]
+                self._record(sample, *((WRONG, faults[0]) if faults else (PASS, "")))
             return
         for number, outcome in blamed.items():
             self._record(chosen[number], *outcome)

@@ -22,6 +22,7 @@ _DIRECTIONS = {
 
 
 def _has_infinities(*operands: Value) -> bool:
+    """Without XNNPACK, arithmetic gives the largest float in place of one."""
     return any(x.is_float and x.facts.range >= Range.GIVEN for x in operands)
 
 
@@ -33,35 +34,30 @@ def _infinity_like(x: Value) -> Value:
     return where(x > 0, full((), math.inf, x.dtype), -math.inf)
 
 
-def _unclamped(x: Value, *operands: Value) -> Value:
-    """Without XNNPACK, arithmetic gives the largest float in place of an infinity."""
-    is_clamped = abs(x) >= _LARGEST
-    for operand in operands:
-        if operand.number is None or abs(operand.number) == _LARGEST:
-            is_clamped &= abs(operand).ne(_LARGEST)
-    return where(is_clamped, _infinity_like(x), x)
-
-
 def add(a: Value, b: Value) -> Value:
     if a.dtype == torch.bool:
         return a | b
-    return apply("add_n", a, b) if _has_infinities(a, b) else a + b
+    return apply("sum", a, b) if _has_infinities(a, b) else a + b
 
 
 def _subtract(a: Value, b: Value) -> Value:
-    return apply("add_n", a, -b) if _has_infinities(a, b) else a - b
+    return apply("sum", a, -b) if _has_infinities(a, b) else a - b
 
 
 def multiply(a: Value, b: Value) -> Value:
     if a.dtype == torch.bool:
         return a & b
-    return _unclamped(a * b, a, b) if _has_infinities(a, b) else a * b
+    return apply("reduce_prod", a, b) if _has_infinities(a, b) else a * b
 
 
 def _divide(a: Value, b: Value) -> Value:
     if not a.is_float:
         return integers.divide(a, b)
-    return _unclamped(a / b, a) if _has_infinities(a) or b.facts.has_zero else a / b
+    quotient = a / b
+    if not (_has_infinities(a) or b.facts.has_zero):
+        return quotient
+    is_clamped = (abs(quotient) >= _LARGEST) & (abs(a).ne(_LARGEST) | abs(b).ne(1))
+    return where(is_clamped, _infinity_like(quotient), quotient)
 
 
 def _remainder(a: Value, b: Value) -> Value:

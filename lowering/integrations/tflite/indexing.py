@@ -95,7 +95,8 @@ def _combined(op: Call, x: Value, index: Value, updates: Value) -> Value:
         writers = Value.of(Node("unsorted_segment_max", operands, (rows + 1,), torch.int32))
         last = movement.cut(writers, {0: range(rows)})
         return where((last >= 0).reshape([rows, 1]), movement.take(updates, 0, last.maximum(0)), x)
-    if combiner_of(op.op) == "add" and x.dtype != torch.bool:
+    rounds_each_sum = x.is_float and op.dtype != x.dtype
+    if combiner_of(op.op) == "add" and x.dtype != torch.bool and not rounds_each_sum:
         shape = rows + 1, width
         operands = index.reshape([count, 1]).dense(), updates.dense(), nodes.integers(shape)
         sums = Value.of(Node("scatter_nd", operands, shape, x.dtype)).knowing(updates.facts)

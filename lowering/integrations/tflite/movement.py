@@ -8,7 +8,7 @@ import torch
 from lowering.integrations.tflite import nodes
 from lowering.integrations.tflite.nodes import MAX_RANK, NO_ACTIVATION, Node
 from lowering.integrations.tflite.rules import Call, rule
-from lowering.integrations.tflite.values import Value, full, positions
+from lowering.integrations.tflite.values import Value, common_order, full, positions
 from lowering.stablehlo import kinds
 
 _MASKS = ("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask")
@@ -16,7 +16,7 @@ _MASKS = ("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_ax
 
 def along(parts: Sequence[Value], axis: int, write: Callable[..., Node]) -> Value:
     """`write(place, *nodes)` works along one axis, of nodes whose rank LiteRT takes."""
-    order = max(parts, key=lambda x: (x.node.data is None, x.shape[axis])).order
+    order = common_order(parts)
     place, given = order.index(axis), [x.dense(order) for x in parts]
     before, after = given[0].shape[:place], given[0].shape[place + 1 :]
     if len(order) <= MAX_RANK:

@@ -26,7 +26,9 @@ HELD_AS = {
 _LEAST_WEIGHT = 16
 _COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
 _WITH_ACTIVATION = ("add", "sub", "mul", "div")
-_OF_ONE_SHAPE = ("add_n", "atan2")
+# These combine their two operands stacked. Unlike "add" and "mul", they keep infinities.
+_REDUCTIONS = ("sum", "reduce_prod")
+_OF_ONE_SHAPE = ("atan2", *_REDUCTIONS)
 
 
 def held_as(dtype: torch.dtype) -> torch.dtype:
@@ -202,6 +204,16 @@ def positions(size: int) -> Value:
     return constant(torch.arange(size, dtype=torch.int32))
 
 
+def common_order(values: Sequence[Value]) -> Shape:
+    """That of the least broadcast one. Of equals, a convolution's is likely to be needed again."""
+
+    def claim(x: Value) -> tuple[bool, float, bool]:
+        share = math.prod(x.node.shape) / max(math.prod(x.shape), 1)
+        return x.node.data is None, share, x.order != tuple(range(x.rank))
+
+    return max(values, key=claim).order
+
+
 def apply(op: str, *operands: Any) -> Value:
     """An elementwise op of LiteRT's, on values that broadcast together and on numbers."""
     alike = operands[1:] if op == "select_v2" else operands
@@ -209,7 +221,7 @@ def apply(op: str, *operands: Any) -> Value:
     values = [x if isinstance(x, Value) else full((), x, dtype) for x in operands]
     shape = tuple(torch.broadcast_shapes(*(x.shape for x in values)))
     values = [x.broadcast(shape) for x in values]
-    order = max(values, key=lambda x: (x.node.data is None, math.prod(x.node.shape))).order
+    order = common_order(values)
     given = [x.arranged(order) for x in values]
     stored = tuple(map(max, zip(*(x.shape for x in given), strict=True)))
     if len(shape) > MAX_RANK and len(given) > 1:
@@ -222,7 +234,14 @@ def apply(op: str, *operands: Any) -> Value:
         given = [x if x.data is None else _without_leading_ones(x) for x in given]
     element = torch.bool if op in _COMPARISONS else dtype
     node = Node(op, given, sizes, element, NO_ACTIVATION if op in _WITH_ACTIVATION else {})
-    return Value(nodes.reshape(node, stored), shape, order)
+    return Value(nodes.reshape(_stacked(node) if op in _REDUCTIONS else node, stored), shape, order)
+
+
+def _stacked(pair: Node) -> Node:
+    size = math.prod(pair.shape)
+    a, b = (nodes.reshape(x, [1, size]) for x in pair.operands)
+    both = a.like("concatenation", b, shape=[2, size], axis=0, **NO_ACTIVATION)
+    return both.like(pair.op, nodes.integers([0]), shape=[size], keep_dims=False)
 
 
 def _without_leading_ones(x: Node) -> Node:
