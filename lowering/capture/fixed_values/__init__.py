@@ -4,16 +4,21 @@ Such a number is fixed in the program only where the model cannot be traced othe
 still computes it, and fails if other weights give another number.
 """
 
+import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import torch
 from torch._subclasses.fake_tensor import DataDependentOutputException
 from torch.fx.experimental.proxy_tensor import get_proxy_slot
-from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
+from torch.fx.experimental.symbolic_shapes import (
+    GuardOnDataDependentSymNode,
+    has_free_unbacked_symbols,
+)
+from torch.utils import _pytree as pytree
 
-from lowering.capture.fixed_values.ratios import Unknown
+from lowering.capture.fixed_values.ratios import Unknown, for_real
 from lowering.capture.fixed_values.tape import Tape
 from lowering.capture.patches import data_reads
 from lowering.errors import ExportError
@@ -24,22 +29,35 @@ _T = TypeVar("_T")
 
 _READS = (aten.item.default, aten._local_scalar_dense.default, aten.is_nonzero.default)
 _NEEDS_DATA = (GuardOnDataDependentSymNode, DataDependentOutputException)
+# The data in their first operand has no bearing on their result's size.
+_SELECTIONS = (aten.index.Tensor, aten.masked_select.default, aten.repeat_interleave.self_Tensor)
 _NAMES_LISTED = 3
 _ROUNDING = 1e-5
 
 
 def where_needed(model: torch.nn.Module, trace: Callable[[], _T]) -> _T:
     """What `trace` returns, which exports `model` and leaves it as it was."""
+    with _unless_data_is_needed(), data_reads.traced_ops(_check_constant):
+        return trace()
+    with _unless_data_is_needed():
+        return _with_tape(model, trace, _fixing_numbers)
+    return _with_tape(model, trace, _fixing_sizes)
+
+
+@contextlib.contextmanager
+def _unless_data_is_needed() -> Iterator[None]:
     try:
-        with data_reads.traced_ops(_check_constant):
-            return trace()
+        yield
     except ExportError as error:
         if not isinstance(error.__cause__, _NEEDS_DATA):
             raise
+
+
+def _with_tape(model: torch.nn.Module, trace: Callable[[], _T], trace_op: Callable[..., Any]) -> _T:
     state: set[int] = set()
     while True:
         tape, read = Tape(model, state), set[int]()
-        with data_reads.traced_ops(functools.partial(_trace_op, tape, read)):
+        with data_reads.traced_ops(functools.partial(trace_op, tape, read)):
             result = trace()
         # Only the end of a trace tells which weights are state.
         if read.isdisjoint(tape.written):
@@ -59,7 +77,7 @@ def _check_constant(original: Any, mode: Any, op: Any, is_early: bool, *call: An
     return result
 
 
-def _trace_op(
+def _fixing_numbers(
     tape: Tape, read: set[int], original: Any, mode: Any, op: Any, is_early: bool, *call: Any
 ) -> Any:
     args, kwargs = call
@@ -76,6 +94,45 @@ def _trace_op(
     result = original(mode, op, is_early, args, kwargs)
     tape.record(op, args, kwargs, result)
     return result
+
+
+def _fixing_sizes(
+    tape: Tape, read: set[int], original: Any, mode: Any, op: Any, is_early: bool, *call: Any
+) -> Any:
+    """Also gives a static size to a result such as `nonzero`'s, if that follows from weights."""
+    result = _fixing_numbers(tape, read, original, mode, op, is_early, *call)
+    tensors = [x for x in pytree.tree_leaves(result) if isinstance(x, torch.Tensor)]
+    if not has_free_unbacked_symbols([size for x in tensors for size in x.shape]):
+        return result
+    try:
+        real, weights = _run_for_sizes(tape, op, *call)
+    except Unknown:
+        return result
+    read.update(weights)
+    names = sorted(filter(None, weights.values()))
+
+    def fixed(tensor: torch.Tensor, like: torch.Tensor) -> torch.Tensor:
+        for axis, (size, known) in enumerate(zip(tensor.shape, like.shape, strict=True)):
+            if has_free_unbacked_symbols(size):
+                _check_unchanged(torch.scalar_tensor(size, dtype=torch.int64), known, names)
+                tensor = tensor.index_select(axis, torch.arange(known, device=tensor.device))
+        return tensor
+
+    with mode:
+        return pytree.tree_map(fixed, result, real)
+
+
+def _run_for_sizes(tape: Tape, op: Any, args: Any, kwargs: Any) -> tuple[Any, dict[int, str]]:
+    """Results of the sizes that this call gives, and the weights that those depend on."""
+    operands = [x for x in pytree.tree_leaves((args, kwargs)) if isinstance(x, torch.Tensor)]
+    is_static = all(type(size) is int for x in operands for size in x.shape)
+    if not is_static or op.namespace != "aten" or torch.Tag.nondeterministic_seeded in op.tags:
+        raise Unknown
+    shapes = [x.shape for x in args[: op in _SELECTIONS]]
+    (rest, kwargs), weights = tape.real((args[len(shapes) :], kwargs))
+    with for_real():
+        blanks = [torch.zeros((), dtype=torch.bool).expand(shape) for shape in shapes]
+        return op(*blanks, *rest, **kwargs), weights
 
 
 def _check_unchanged(tensor: torch.Tensor, number: Any, names: list[str]) -> None:

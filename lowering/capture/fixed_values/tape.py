@@ -72,8 +72,21 @@ class Tape:
     def number_in(self, tensor: Tensor) -> tuple[Any, dict[int, str]]:
         """A number that may be symbolic, and the names of the real memories that it depends on."""
         slot = self._slot(tensor)
-        needed, steps = _memories(slot), []
-        if not needed or not needed <= self._known:
+        if slot.storage is None:
+            raise Unknown
+        value, weights = self._replayed(slot)
+        return ratios.number(value, slot.dtype), weights
+
+    def real(self, tree: Any) -> tuple[Any, dict[int, str]]:
+        """The same with real tensors for the traced ones, and those names."""
+        values, weights = self._replayed(pytree.tree_map_only(Tensor, self._slot, tree))
+        if any(isinstance(x, (ratios.Ratio, *_SYMBOLIC)) for x in pytree.tree_leaves(values)):
+            raise Unknown
+        return values, weights
+
+    def _replayed(self, slots: Any) -> tuple[Any, dict[int, str]]:
+        needed, steps = _memories(slots), []
+        if not needed <= self._known:
             raise Unknown
         for step in reversed(self._steps):
             if step.changed & needed:
@@ -93,7 +106,7 @@ class Tape:
             pairs = zip(step.results, results, strict=True)
             values.update((key, value) for key, value in pairs if isinstance(key, _Slot))
         weights = dict(self._weights[x] for x in needed & self._weights.keys())
-        return ratios.number(value_of(slot), slot.dtype), weights
+        return pytree.tree_map(value_of, slots), weights
 
     def _slot(self, tensor: Tensor) -> _Slot:
         """Export traces the model's own tensors as fakes, and any other that it finds as itself."""

@@ -35,6 +35,35 @@ def test_numbers_from_buffers_never_go_stale():
             fast(x)
 
 
+def test_sizes_from_buffers_never_go_stale():
+    @model_of(counts=torch.tensor([2, 1]), keep=torch.tensor([True, False, True, True]))
+    def model(self, x):
+        lengths = torch.arange(1, 3).repeat_interleave(self.counts)
+        parts = x.split(lengths.tolist())
+        kinds, times = lengths.unique_consecutive(return_counts=True)
+        return [part.sum(0) for part in parts], list(x[self.keep]), kinds, x[: times.tolist()[0]]
+
+    x = randn(4, 3)
+    fast = follows_eager(model, (x,), (randn(4, 3),))
+    model.keep.copy_(torch.tensor([False, True, True, True]))  # The count stays the same.
+    fast.update_weights(model.state_dict())
+    torch.testing.assert_close(fast(x), model(x))
+    for name, value in {"counts": [0, 2], "keep": [True] * 4}.items():
+        fast.update_weights(model.state_dict() | {name: torch.tensor(value)})
+        with pytest.raises(lowering.CheckError, match=f"follows from '{name}' was fixed"):
+            fast(x)
+
+
+def test_a_size_stays_free_if_python_does_not_need_it():
+    @model_of(is_on=torch.tensor(True), keep=torch.tensor([True, False]))
+    def model(self, x):
+        return x[self.keep] if self.is_on else x
+
+    fast = lowering.compile(model, (torch.ones(2),))
+    fast.update_weights(model.state_dict() | {"keep": torch.tensor([True, True])})
+    assert fast(torch.ones(2)).tolist() == [1, 1]
+
+
 def test_numbers_from_plain_attributes_never_go_stale():
     model = model_of()(lambda self, x: x * float(self.scale * 0.5))
     model.scale = torch.tensor(2)
