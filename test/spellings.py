@@ -170,7 +170,7 @@ def every_two(x, c, s):
 
 
 def assigned(x, c, s):
-    result = torch.empty_like(x)
+    result = torch.zeros_like(x)
     result[..., 0::2] = x[..., 0::2] * c - x[..., 1::2] * s
     result[..., 1::2] = x[..., 1::2] * c + x[..., 0::2] * s
     return result

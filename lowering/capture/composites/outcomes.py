@@ -60,8 +60,8 @@ class Recognised:
         if not locations or (op.nodes and op.node != last):
             return replace(op, near_miss=self.near_misses.get(op.node, ""))
         name = self.composites[last]
-        became = {"composite": name, "rule": name, "into": (), "nodes": locations}
-        return replace(op, outcome="recognised", part_of=last, **became)
+        op = replace(op, outcome="recognised", composite=name, rule=name, part_of=last)
+        return replace(op, into=(), nodes=locations)
 
 
 def source_nodes(module: fx.GraphModule) -> list[SourceNode]:

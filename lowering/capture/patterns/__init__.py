@@ -6,7 +6,7 @@ then matched by meaning, so that each axis, broadcast and constant is derived an
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,41 +19,38 @@ from lowering.capture.composites import markers
 from lowering.capture.composites.outcomes import Recognised
 from lowering.capture.composites.selection import Selection
 from lowering.capture.graphs import editing
-from lowering.capture.patterns import activations, attention, bounds, norms, reading, rotary
+from lowering.capture.patterns import (
+    activations,
+    attention,
+    attention_calls,
+    bounds,
+    norms,
+    reading,
+    rotary,
+)
 from lowering.capture.patterns.reading import Miss
 from lowering.capture.patterns.templates import Template
 from lowering.capture.patterns.writing import Found, Stretch, Unwanted
 from lowering.program.origin import Origin
 
 _SOFTMAX = "aten.softmax.int"
+_ATTENTION = "aten.scaled_dot_product_attention.default"
 
 
 @dataclass(frozen=True)
 class _Kind:
     noun: str
-    is_anchor: Callable[[fx.Node], bool]
-    find: Callable[[Stretch, fx.Node], Found | None]
+    finder: Any  # It has `is_anchor(node)`, and `find(stretch, anchor)`, which may raise `Miss`.
     ops: Sequence[str] = ()
 
 
 # Attention comes after a softmax that is written by hand.
 _KINDS = (
-    _Kind(
-        "an activation",
-        activations.is_anchor,
-        activations.find,
-        ("aten.gelu.default", "aten.silu.default", _SOFTMAX),
-    ),
-    _Kind(
-        "a norm", norms.is_anchor, norms.find, ("aten.rms_norm.default", "aten.layer_norm.default")
-    ),
-    _Kind("a rotary embedding", rotary.is_anchor, rotary.find, ("lowering.rotary",)),
-    _Kind(
-        "attention",
-        attention.is_anchor,
-        attention.find,
-        ("aten.scaled_dot_product_attention.default",),
-    ),
+    _Kind("an activation", activations, ("aten.gelu.default", "aten.silu.default", _SOFTMAX)),
+    _Kind("a norm", norms, ("aten.rms_norm.default", "aten.layer_norm.default")),
+    _Kind("a rotary embedding", rotary, ("lowering.rotary",)),
+    _Kind("grouped attention", attention_calls, (_ATTENTION,)),
+    _Kind("attention", attention, (_ATTENTION,)),
 )
 
 
@@ -67,15 +64,22 @@ def recognise(
     def prepare(stretch: Stretch) -> None:
         _search(stretch, kinds, Recognised())
 
+    @functools.cache
+    def must_stay(op: Any) -> bool:
+        """An op that is preserved by name stays an op, except inside attention."""
+        return str(op) not in (_SOFTMAX, _ATTENTION) and selection.asks_for(str(op))
+
     templates = [Template(x, decompositions, selection.match, prepare) for x in selection.patterns]
-    if not (kinds or templates):
-        return record
     with _knowing_weights(program), torch.autocast("cpu", enabled=False):
         for module in editing.graph_modules(program.graph_module):
-            for span, nodes in _stretches(module.graph, selection):
-                own = [_Kind(x.name, x.is_anchor, x.find) for x in templates if x.name != span]
+            for _, nodes in _stretches(module.graph) if kinds else ():
+                free = [node for node in nodes if not must_stay(node.target)]
+                with reading.searching(free):
+                    _search(Stretch(free, selection.match), kinds, record)
+            for span, nodes in _stretches(module.graph) if templates else ():
+                own = [_Kind(x.name, x) for x in templates if x.name != span]
                 with reading.searching(nodes):
-                    _search(Stretch(nodes, selection.match), [*kinds, *own], record)
+                    _search(Stretch(nodes, selection.match), own, record)
     return record
 
 
@@ -96,14 +100,13 @@ def _knowing_weights(program: ExportedProgram) -> Iterator[None]:
             node.meta.pop(reading.LITERAL, None)
 
 
-def _stretches(graph: fx.Graph, selection: Selection) -> list[tuple[str, list[fx.Node]]]:
+def _stretches(graph: fx.Graph) -> list[tuple[str, list[fx.Node]]]:
     """The nodes of each module or function that is preserved, by its name, and the others.
 
-    An op that is preserved by name stays an op, and its body stays what it is.
+    The body of a preserved op is in none, and stays what it is.
     """
     stretches: list[tuple[str, list[fx.Node]]] = [("", [])]
     open_: list[list[fx.Node] | None] = [stretches[0][1]]
-    is_asked_for = functools.cache(lambda op: str(op) != _SOFTMAX and selection.asks_for(str(op)))
     for node in graph.nodes:
         if node.target is markers.BEGIN:
             span = markers.Span.of(node)
@@ -111,7 +114,7 @@ def _stretches(graph: fx.Graph, selection: Selection) -> list[tuple[str, list[fx
             open_.append(None if span.kind == "op" or open_[-1] is None else stretches[-1][1])
         elif node.target is markers.END:
             open_.pop()
-        elif node.op == "call_function" and open_[-1] is not None and not is_asked_for(node.target):
+        elif node.op == "call_function" and open_[-1] is not None:
             open_[-1].append(node)
     return stretches
 
@@ -120,10 +123,10 @@ def _search(stretch: Stretch, kinds: Sequence[_Kind], record: Recognised) -> Non
     count = len(stretch.nodes)
     for kind in kinds:
         for node in list(stretch.nodes):
-            if node._erased or not node.users or not kind.is_anchor(node):
+            if node._erased or not node.users or not kind.finder.is_anchor(node):
                 continue
             try:
-                found = kind.find(stretch, node)
+                found = kind.finder.find(stretch, node)
             except Miss as miss:
                 record.near_misses[Origin.of(node).node] = f"not {kind.noun}: {miss}"
             except Unwanted:
@@ -140,7 +143,8 @@ def _replace(found: Found, record: Recognised) -> None:
     found.result.meta["val"] = root.meta["val"]  # Some rules ask for eager's strides.
     root.replace_all_uses_with(found.result)
     parts = [x for x in _erase_if_dead(root) if not reading.is_constant(x)]
-    record.add(found.name, Origin.of(root).node, {Origin.of(x).node for x in (root, *parts)})
+    if str(root.target) != found.name:  # Else the model had the op, and it was only simplified.
+        record.add(found.name, Origin.of(root).node, {Origin.of(x).node for x in (root, *parts)})
 
 
 def _erase_if_dead(first: fx.Node) -> list[fx.Node]:

@@ -36,9 +36,9 @@ def find(stretch: Stretch, anchor: fx.Node) -> Found | None:
             if function and (matches := list(affine.matches(formulas, anchor, function))):
                 return affine.replacement(stretch, formulas, function, matches)
             reason = reason or _mismatch(formulas, anchor, gate, function)
-        if op(anchor) == "exp" and (function := _softmax(formulas, formula)):
-            if matches := list(affine.matches(formulas, anchor, function)):
-                return affine.replacement(stretch, formulas, function, matches)
+        function = _softmax(formulas, formula) if op(anchor) == "exp" else None
+        if function and (matches := list(affine.matches(formulas, anchor, function))):
+            return affine.replacement(stretch, formulas, function, matches)
     if reason:
         raise Miss(reason)
     return None
@@ -103,7 +103,7 @@ def _softmax(formulas: Formulas, exponential: Formula) -> Function | None:
         total = algebra.mean(weights, along) * algebra.extent(shape(formulas.x)[axis])
     except Opaque:
         return None
-    arguments = ((axis,), {})
+    arguments: Any = (axis,), {}
     return Function(
         aten.softmax.int, weights * total**-1, lambda *_: arguments, has_stepwise_version=False
     )

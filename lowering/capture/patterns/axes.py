@@ -6,7 +6,7 @@ them and a broadcast adds some. A tensor's labels give the digits of each of its
 
 import math
 from collections.abc import Hashable, Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import sympy
 from torch import fx
@@ -21,7 +21,7 @@ _TRANSPOSES = ("permute", "transpose", "t")
 class Digit(NamedTuple):
     """`index // stride % size`, for an index along `axis`."""
 
-    axis: Hashable
+    axis: Any  # The position of a dimension, or a name.
     stride: Size
     size: Size
 
@@ -198,3 +198,12 @@ def backward(tensor: Placed) -> Placed | None:
             inner.append(parts[1])
         found = tuple(inner)
     return None if found is None else Placed(source, found)
+
+
+def unrepeated(tensor: Placed) -> Placed:
+    """The nearest tensor that has each of its elements as few times as any."""
+    chain = [tensor]
+    while found := backward(chain[-1]):
+        chain.append(found)
+    counts = [extent(flat(x.labels)) for x in chain]
+    return chain[counts.index(counts[-1])]

@@ -50,9 +50,8 @@ def inputs_before(anchor: fx.Node) -> Iterator[fx.Node]:
     while pending and len(seen) < _FURTHEST_BACK:
         node = max(pending)
         pending.remove(node)
-        if node is not anchor and is_tensor(node) and not reading.widens(node):
-            if reading.holds(dtype(node), dtype(node)) and 0 not in shape(node):
-                yield node
+        if node is not anchor and reading.has_floats(node) and not reading.widens(node):
+            yield node
         for source in node.all_input_nodes if is_algebraic(node) else ():
             is_data = isinstance(source.meta.get("val"), torch.Tensor | tuple | list)
             if source not in seen and is_data and reading.scalar(source) is None:
@@ -90,7 +89,7 @@ class Formulas:
                 heapq.heappush(pending, reader)
 
     def _derive(self, node: fx.Node) -> Formula | None:
-        if not reading.holds(dtype(node), dtype(node)):
+        if not reading.has_floats(node):
             return None
         if op(node) in _ARITHMETIC:
             return self._arithmetic(node)

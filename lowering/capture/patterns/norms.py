@@ -21,7 +21,9 @@ _STEPS_FROM_SUM = 6
 def is_anchor(node: fx.Node) -> bool:
     if op(node) == "pow":
         return reading.scalar(node.args[1]) in (0.5, -0.5)
-    is_deviation = op(node) == "getitem" and op(node.args[0]) == "std_mean" and node.args[1] == 0
+    is_deviation = (
+        op(node) == "getitem" and op(node.args[0]) == "std_mean" and reading.argument(node, 1) == 0
+    )
     return op(node) in _ROOTS or is_deviation
 
 

@@ -117,6 +117,10 @@ def argument(node: fx.Node, position: int, name: str = "", default: Any = None) 
     return node.args[position] if position < len(node.args) else node.kwargs.get(name, default)
 
 
+def arguments(node: fx.Node) -> tuple[Any, ...]:
+    return node.args
+
+
 def operands(node: fx.Node) -> list[fx.Node]:
     return list(filter(is_tensor, node.all_input_nodes))
 
@@ -138,6 +142,14 @@ def holds(wide: torch.dtype, narrow: torch.dtype) -> bool:
     """Whether both are floats, and each value of `narrow` is one of `wide`."""
     are_floats = all(x.is_floating_point and x.itemsize > 1 for x in (wide, narrow))
     return are_floats and (wide == narrow or wide.itemsize > narrow.itemsize)
+
+
+def has_elements(node: fx.Node) -> bool:
+    return is_tensor(node) and 0 not in shape(node)
+
+
+def has_floats(node: fx.Node) -> bool:
+    return has_elements(node) and holds(dtype(node), dtype(node))
 
 
 def is_half(kind: torch.dtype) -> bool:
@@ -218,7 +230,7 @@ def cone(root: fx.Node, stops: Iterable[fx.Node]) -> list[fx.Node]:
             return node in stops
         if node not in inside:
             sources = [x for x in node.all_input_nodes if not is_bookkeeping(x)]
-            inside[node] = any([visit(source) for source in sources])
+            inside[node] = sum(map(visit, sources)) > 0
         return inside[node]
 
     visit(root)

@@ -51,7 +51,7 @@ def without_shift(node: fx.Node, axis: int) -> fx.Node:
         peak = peak.args[0] if op(peak) != "getitem" or peak.args[1] == 0 else None
     if op(peak) not in ("amax", "max") or not isinstance(peak, fx.Node) or len(peak.args) < 3:
         return node
-    scores, dims, keeps_dim = peak.args[:3]
+    scores, dims, keeps_dim = reading.arguments(peak)[:3]
     dims = [dim % len(shape(node)) for dim in (dims if isinstance(dims, list) else [dims])]
     is_shift = scores is node.args[0] and dims == [axis] and keeps_dim
     return argument(node, 0) if is_shift and not reading.is_half(dtype(node)) else node
@@ -85,21 +85,20 @@ def _steps(tensor: Placed, most: int) -> tuple[Scores, list[Step]] | None:
     if op(node) in PRODUCTS:
         return Scores(tensor, nodes), []
     if op(node) == "baddbmm":
-        alpha, beta = (node.kwargs.get(name, 1) for name in ("alpha", "beta"))
-        if isinstance(alpha, fx.Node) or isinstance(beta, fx.Node):
+        alpha, beta = (reading.scalar(node.kwargs.get(name, 1)) for name in ("alpha", "beta"))
+        if not alpha or beta is None:
             return None
         added = Step("add", dtype(node), beta, axes.placed(argument(node, 0), labels))
         steps = [Step("scale", dtype(node), alpha)] * (alpha != 1) + [added] * (beta != 0)
         if steps and reading.is_half(dtype(node)):
             raise Miss("baddbmm rounds its scores once, and the op would at each step")
         return Scores(tensor, nodes), steps
-    for position, source in enumerate(node.args if most and op(node) else ()):
-        is_scores = is_tensor(source) and dtype(source).is_floating_point
-        if not (is_scores and is_tensor(node) and shape(source) == shape(node)):
+    is_pointwise = torch.Tag.pointwise in getattr(node.target, "tags", ()) or reading.is_cast(node)
+    for position, operand in enumerate(reading.arguments(node) if most and op(node) else ()):
+        is_scores = is_pointwise and is_tensor(operand) and dtype(operand).is_floating_point
+        if not (is_scores and shape(operand) == shape(node)):
             continue
-        if torch.Tag.pointwise not in node.target.tags and not reading.is_cast(node):
-            continue
-        if found := _steps(Placed(source, labels), most - 1):
+        if found := _steps(Placed(operand, labels), most - 1):
             found[0].nodes += nodes
             return found[0], [*found[1], *_step(tensor, position)]
     return None
@@ -132,12 +131,9 @@ def _step(tensor: Placed, position: int) -> list[Step]:
         condition = argument(node, 0 if name == "where" else 1)
         kind = "keep" if name == "where" and position == 1 else "fill"
         return [step(kind, reading.rounded(fill, dtype(node)), condition)]
-    is_floor = name in ("maximum", "clamp_min") or (
-        name == "clamp" and not argument(node, 2, "max")
-    )
-    if is_floor and number is not None and argument(node, 2, "max") is None:
-        if _absorbs(number, dtype(node)):
-            return [step("floor", number)]
+    is_floor = name in ("maximum", "clamp_min", "clamp") and argument(node, 2, "max") is None
+    if is_floor and number is not None and _absorbs(number, dtype(node)):
+        return [step("floor", number)]
     if reading.is_cast(node):
         raise Miss(f"it rounds its scores to {reading.name_of(dtype(node))}")
     raise Miss(f"its scores go through {node.target}, which the op has no step for")

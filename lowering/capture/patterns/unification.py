@@ -176,9 +176,10 @@ class _Unifier:
                 yield from self._values(_arguments(own), _arguments(other), bound)
         elif isinstance(own, list | tuple) and any(map(is_tensor, own)):
             yield from self._values(own, other, bound) if isinstance(other, list | tuple) else ()
-        elif not (is_tensor(own) or is_tensor(other)):
-            if not self.is_exact or _sizes(own) == _sizes(other):
-                yield bound
+        elif is_tensor(own) or is_tensor(other):
+            return
+        elif not self.is_exact or _sizes(own) == _sizes(other):
+            yield bound
 
     def _number(
         self, own: float, other: float, bound: Bound, *, is_needed: bool = False

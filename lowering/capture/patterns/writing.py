@@ -210,7 +210,7 @@ class Writer:
     def _shared(self, target: Any, args: Any, kwargs: Any, fake: Callable[[], Any]) -> fx.Node:
         key = target, repr(args), repr(kwargs)
         if not self._is_usable(self._stretch.written.get(key)):
-            node = self._stretch.written[key] = self._add(target, args, kwargs, fake())
+            self._stretch.written[key] = self._add(target, args, kwargs, fake())
         return self._stretch.written[key]
 
     def _is_usable(self, node: fx.Node | None) -> bool:

@@ -177,6 +177,48 @@ def test_a_mask_in_a_buffer_can_still_be_replaced():
     torch.testing.assert_close(fast(x), model(x), equal_nan=True)
 
 
+@pytest.mark.one_in(2)
+@pytest.mark.parametrize(
+    ("mask", "repeat", "settings"),
+    [
+        (lambda q, k: ~spellings.later(q, k), spellings.repeated, (True, True)),
+        (lambda q, k: spellings.later(q, k) * -1e38, lambda x: x.repeat(1, 3, 1, 1), (True, False)),
+        (
+            lambda q, k: ~spellings.later(q, k, 2),
+            lambda x: x.repeat_interleave(3, 1),
+            (False, True),
+        ),
+        (
+            lambda q, k: spellings.later(q, k),
+            lambda x: x[:, :1].expand(-1, 6, -1, -1),
+            (False, True),
+        ),
+    ],
+)
+def test_pytorchs_own_attention_is_simplified(mask, repeat, settings):
+    def attend(q, k, v, _):
+        return torch.nn.functional.scaled_dot_product_attention(q, repeat(k), repeat(v), mask(q, k))
+
+    (composite,) = checked(attend, heads, is_dynamic=True, compiles=True).composites
+    assert (composite.attributes["is_causal"], composite.attributes["enable_gqa"]) == settings
+
+
+@pytest.mark.parametrize("implementation", ["eager", "sdpa"])
+def test_a_llama_is_composites(implementation):
+    transformers = pytest.importorskip("transformers")
+    sizes = {"hidden_size": 32, "intermediate_size": 40, "num_hidden_layers": 1, "vocab_size": 50}
+    counts = {"num_attention_heads": 4, "num_key_value_heads": 2, "use_cache": False}
+    config = transformers.LlamaConfig(**sizes, **counts, attn_implementation=implementation)
+    model, tokens = transformers.LlamaModel(config).eval(), torch.randint(50, (2, 9))
+    shapes = ({1: N},) if implementation == "eager" else None
+    program = lowering.export(model, (tokens,), dynamic_shapes=shapes)
+    assert names(program) == [RMS, ROTARY, ROTARY, ATTENTION, RMS, RMS]
+    settings = program.composites[3].attributes
+    assert settings["is_causal"] and settings["enable_gqa"]
+    assert "attn_mask" not in settings["operand_names"]
+    torch.testing.assert_close(interpret(program, tokens)[0], model(tokens)[0])
+
+
 def test_no_keys_give_zeros():
     def attend(q, k, mask):
         return (q @ k.T).masked_fill(mask, -math.inf).softmax(-1) @ k
@@ -281,7 +323,7 @@ def mutants(function, args):
     "name",
     [
         *("upcast", "sum", "difference", "tensorflow", "channels first", "erf", "tanh", "exp"),
-        *("halves", "by_pairs", "assigned", "causal", "soft cap", "einsum", "baddbmm", "sinks"),
+        *("halves", "by_pairs", "assigned", "causal", "soft cap", "window", "baddbmm", "sinks"),
     ],
 )
 def test_every_mutant_keeps_its_meaning(name, part):
