@@ -358,6 +358,18 @@ ATTENTIONS = {
         {},
         lambda q, k, v, m: weigh((scores(q, k) + apart(q, k).to(q)).masked_fill(~m, -math.inf), v),
     ),
+    "padded then filled": (
+        {"is_causal": False},
+        lambda q, k, v, m: weigh(
+            (scores(q, k) + (~m).to(q) * lowest(q)).masked_fill(later(q, k), lowest(q)), v
+        ),
+    ),
+    "bias then causal": (
+        {"is_causal": True},
+        lambda q, k, v, m: weigh(
+            (scores(q, k) + m.to(q).log()).masked_fill(later(q, k), -math.inf), v
+        ),
+    ),
     "two additions": (
         {},
         lambda q, k, v, m: weigh(scores(q, k) + apart(q, k).to(q) + (~m).to(q) * -100, v),

@@ -45,12 +45,12 @@ def decompose(
             f"{type(exported_program).__name__}"
         )
     selection = Selection(preserve, modules.paths_of(exported_program))
-    for request in selection.requests:
-        if request.module is not None or request.body is not None:
-            raise ArgumentError(
-                f"argument 'preserve': {request.label} needs a composite, which an FX graph "
-                "cannot hold; list only ops here, without bodies, or use lowering.export"
-            )
+    labels = [x.label for x in selection.requests if x.module is not None or x.body is not None]
+    if labels := [*labels, *(f"pattern '{x.name}'" for x in selection.patterns)]:
+        raise ArgumentError(
+            f"argument 'preserve': {labels[0]} needs a composite, which an FX graph cannot hold; "
+            "list only ops here, without bodies, or use lowering.export"
+        )
     with quietly():
         program = editing.flat_copy(exported_program)
         notes = list(_obstacles(program, selection))

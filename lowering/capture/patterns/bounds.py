@@ -24,7 +24,7 @@ _SQUASHING = ("sigmoid", "tanh", "sin", "cos", "softmax")
 _CHOOSING = (
     *("expand", "repeat", "slice", "select", "cat", "flip", "tril", "triu", "getitem", "split"),
     *("index", "index_select", "gather", "embedding", "slice_scatter", "select_scatter", "copy"),
-    *("index_put", "where", "masked_fill", "maximum", "minimum", "constant_pad_nd"),
+    *("where", "masked_fill", "maximum", "minimum", "constant_pad_nd"),
 )
 _AVERAGING = ("upsample_bilinear2d", "upsample_bicubic2d", "upsample_linear1d", "mean", "sum")
 

@@ -1,7 +1,7 @@
 """Writes the nodes after a tensor as formulas in that tensor."""
 
 import heapq
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -123,8 +123,9 @@ class Formulas:
             if len(given) > 1:
                 return None
             labels.append(given.pop() if given else ())
-        if len(set(digits := axes.flat(labels))) < len(digits):
-            return None  # One axis of the input runs along two dimensions.
+        for axis in {digit.axis for digit in axes.flat(labels)}:
+            if all(_along(axis, labels) != _along(axis, x.labels) for x in sources):
+                return None  # The operands have it in different dimensions.
         return _computed(node, self._apply(node), tuple(labels), sources)
 
     def _apply(self, node: fx.Node) -> Sum:
@@ -194,6 +195,10 @@ class Formulas:
 def _computed(node: fx.Node, value: Sum, labels: Labels, sources: list[Formula]) -> Formula:
     own, before = dtype(node).itemsize, min(x.rounding for x in sources)
     return Formula(value, labels, max(own, *(x.widest for x in sources)), min(own, before), before)
+
+
+def _along(axis: int, labels: Sequence[axes.Label]) -> list[axes.Digit]:
+    return [digit for digit in axes.flat(labels) if digit.axis == axis]
 
 
 def _padded(labels: Labels, rank: int) -> Labels:

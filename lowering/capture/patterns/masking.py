@@ -52,7 +52,9 @@ class Masking:
             settings = {"bias": self._added(bias[:1]), "attn_mask": self._added(bias[1:])}
         elif bias:
             settings = {"bias" if mask else "attn_mask": self._added(bias)}
-        if mask and (own := masks.classify(self._in_full(self._added(mask)))) == "causal":
+        own = masks.classify(self._in_full(self._added(mask))) if mask else None
+        # A bias may lower the earlier keys to a finite `masked_score`, and then later ones count.
+        if own == "causal" and found.masked_score == -math.inf:
             settings["is_causal"] = True
         elif mask and own != "none":
             score = None if found.masked_score == -math.inf else float(found.masked_score)

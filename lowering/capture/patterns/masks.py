@@ -12,6 +12,7 @@ from typing import Any, Literal
 import sympy
 import torch
 from torch import fx
+from torch.utils._sympy.numbers import int_oo
 from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
 
 from lowering.capture.patterns import axes, reading
@@ -88,8 +89,10 @@ class _Elements:
             return constant
         value = self._compute(node, op(node) or "", index)
         value = int(value) if getattr(value, "is_Integer", False) else value
+        if isinstance(value, float) and not (math.isfinite(value) or reading.has_floats(node)):
+            return None
         if isinstance(value, int | float):
-            return reading.rounded(value, dtype(node)) if abs(value) < 2**53 else value
+            return reading.rounded(value, dtype(node)) if dtype(node) != torch.int64 else int(value)
         return value if value is not None and self._fits(value, dtype(node)) else None
 
     def _fits(self, value: sympy.Expr, kind: torch.dtype) -> bool:
@@ -153,8 +156,9 @@ class _Elements:
             position = start + index[axis] * argument(node, 4, "step", 1) if is_plain else None
             return self.at(source, _with(index, axis, position))
         if name == "cumsum":
-            is_zero = self.at(source, _with(index, argument(node, 1), _NEAR + _APART)) == 0
-            return 0 if is_zero else None
+            anywhere = sympy.Dummy(integer=True, nonnegative=True)
+            self._ranges[anywhere] = ValueRanges(0, int_oo)
+            return 0 if self.at(source, _with(index, argument(node, 1), anywhere)) == 0 else None
         if name == "index" and len(argument(node, 1)) == len(shape(source)):
             positions = [tensor and self._operand(tensor, index) for tensor in argument(node, 1)]
             are_numbers = all(x and dtype(x) == torch.int64 for x in argument(node, 1))
