@@ -6,8 +6,10 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+import torch
+
 from lowering.backends import uses
-from lowering.backends.interface import BackendCore, Claim
+from lowering.backends.interface import BackendCore, Claim, Use
 from lowering.backends.native import NativeBackend
 from lowering.backends.registry import find_backend
 from lowering.errors import ArgumentError, Error
@@ -87,12 +89,15 @@ def _try(backend: BackendCore, case: Case, tolerance: float | None) -> Outcome:
 
 
 def _claims(backend: BackendCore) -> Sequence[Claim]:
-    has_kernels = isinstance(backend, NativeBackend) and backend.kernels
-    return backend.kernels if has_kernels else backend.claims  # type: ignore[attr-defined]
+    if isinstance(backend, NativeBackend) and backend.kernels:
+        return backend.kernels
+    return backend.claims
 
 
 def _claims_taking(backend: BackendCore, case: Case) -> list[Claim]:
     """They see the case as the back end's rewrite leaves it."""
+    if not _has_dtypes(backend, case.use):
+        return []
     found = [case.use]
     if _rewrites(backend):
         try:
@@ -101,6 +106,12 @@ def _claims_taking(backend: BackendCore, case: Case) -> list[Claim]:
         except Error:
             _log.info("the rewrite refuses %s", case.title)
     return [claim for use in found if (claim := uses.find_claim(_claims(backend), use))]
+
+
+def _has_dtypes(backend: BackendCore, use: Use) -> bool:
+    """Narrowing leaves the values of indices alone, and those of scales that came from float32."""
+    needed = {x.dtype for x in use.operands} | {x.dtype for x in use.results} - {torch.float64}
+    return backend.element_types is None or needed <= {torch.int64, *backend.element_types}
 
 
 def _rewrites(backend: BackendCore) -> bool:

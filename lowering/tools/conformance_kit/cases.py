@@ -1,6 +1,7 @@
 """A case is one use of a composite as a program of its own, with the calls to try it on."""
 
 import functools
+import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -96,7 +97,8 @@ def _in_eager(
     function: Callable[..., Any], inputs: Sequence[Tensor], program: ProgramData
 ) -> list[Tensor]:
     """A body computes half precision in f32, and rounds once."""
-    results = function(*(x.float() if x.dtype in values.HALVES else x for x in inputs))
+    with warnings.catch_warnings(action="ignore"):  # Eager tells which library it falls back from.
+        results = function(*(x.float() if x.dtype in values.HALVES else x for x in inputs))
     results = [results] if isinstance(results, Tensor) else results
     return [x.to(spec.dtype) for x, spec in zip(results, program.signature.results, strict=True)]
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -15,7 +16,7 @@ _Function = Callable[..., Tensor]
 
 
 def _softmaxes(function: _Function) -> list[Sample]:
-    def sample(name: str, shape: Shape, dim: int, **options: object) -> Sample:
+    def sample(name: str, shape: Shape, dim: int, **options: Any) -> Sample:
         def hide_start(x: Tensor) -> Tensor:
             """A running maximum is then -inf for whole tiles."""
             x.narrow(dim, 0, x.size(dim) * 3 // 4).fill_(-math.inf)
@@ -27,7 +28,7 @@ def _softmaxes(function: _Function) -> list[Sample]:
             "inputs that start with -inf": hide_start,
         }
         variations = varying(0, changes)
-        return Sample(name, partial(function, dim=dim), [shape], variations=variations, **options)  # type: ignore[arg-type]
+        return Sample(name, partial(function, dim=dim), [shape], variations=variations, **options)
 
     return [
         sample("short rows", (5, 9), 1, dtypes=values.EVERY_FLOAT),
@@ -58,7 +59,7 @@ def _elementwise(function: _Function, form: str = "") -> list[Sample]:
     return [
         sample(f"{form}a tail after the tiles", function, [(3, 67, 5)], dtypes=values.EVERY_FLOAT),
         sample(f"{form}sizes that fill whole tiles", function, [(32, 128)]),
-        sample(f"{form}one element", function, [(1,)]),
+        sample(f"{form}one element", function, [(1,)], variations=varying(0, values.NORMAL)),
         sample(f"{form}dynamic sizes", function, [("n", "w")], sizes=_ROWS),
     ]
 

@@ -24,6 +24,8 @@ _VARIATIONS = varying(
         "inputs with a large mean": lambda x: x + (1000 if x.itemsize > 2 else 8),
     },
 )
+# Given statistics do not scale an input down, and a large one would overflow float16.
+_IN_RANGE = {kind: _VARIATIONS[kind] for kind in ("normal inputs", "small inputs", "zeros")}
 
 
 def _sample(
@@ -37,7 +39,8 @@ def _sample(
     def function(x: Tensor, *rest: Tensor) -> Tensor:
         return norm(x, **dict(zip(extras, rest, strict=True)), **settings)
 
-    return Sample(name, function, [shape, *extras.values()], variations=_VARIATIONS, **options)
+    variations = _IN_RANGE if "running_var" in extras else _VARIATIONS
+    return Sample(name, function, [shape, *extras.values()], variations=variations, **options)
 
 
 def _along_rows(norm: _Function, affine: Sequence[str]) -> list[Sample]:

@@ -11,7 +11,19 @@ from torch import Tensor
 from lowering.tools.conformance_kit.samples import values
 from lowering.tools.conformance_kit.samples.sample import Input, Sample, Shape, varying
 
-_VARIATIONS = varying(0, values.NORMAL | {"inputs with an outlier": values.with_outlier})
+
+def _off_zero(x: Tensor, offset: int) -> Tensor:
+    """Around zero, the last bit of a position would move a float32 result by its tolerance."""
+    return x + offset if x.dtype == torch.float32 else x
+
+
+_VARIATIONS = varying(
+    0,
+    {
+        "normal inputs": lambda x: _off_zero(x, 3),
+        "large inputs": lambda x: _off_zero(x, -3) * 1000,
+    },
+)
 # Their edges overshoot, so a kernel must clamp.
 _BYTES = varying(0, values.NORMAL | {"black and white pixels": lambda x: x // 128 * 255})
 _SIZES = ({"n": 2, "w": 67}, {"n": 3, "w": 10}, {"n": 1, "w": 3})
