@@ -10,7 +10,7 @@ from lowering.backends.interface import BackendCore, Claim
 from lowering.errors import cannot_compile
 from lowering.program.data import ProgramData
 from lowering.program.source_ops import CUSTOM_CALL, SourceOp
-from lowering.rewrites import narrowing, programs
+from lowering.rewrites import programs
 from lowering.stablehlo import blocks, inlining, locations
 
 
@@ -30,7 +30,9 @@ def adapt(program: ProgramData, backend: BackendCore) -> ProgramData:
         inlining.inline_where(module, is_unclaimed)
         refuse_custom_calls(module, backend.claims, backend)
         claimed = changes.finish(module)
-    return narrowing.narrow(claimed, backend.element_types, str(backend))
+    if backend.element_types is None:
+        return claimed
+    return programs.narrow(claimed, backend.element_types, str(backend))
 
 
 def refuse_custom_calls(module: ir.Module, claims: Sequence[Claim], backend: BackendCore) -> None:

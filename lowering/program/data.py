@@ -51,6 +51,7 @@ class ProgramData:
     example_inputs: Sequence[torch.Tensor] | None
     source_ops: Sequence[SourceOp] = ()
     notes: Sequence[str] = ()
+    narrowed_for: tuple[str, Sequence[str]] | None = None  # A target, and the dtypes that it has.
 
     def __post_init__(self) -> None:
         self.composites, self.weights = list(self.composites), dict(self.weights)
@@ -89,6 +90,7 @@ class ProgramData:
             "has_example_inputs": self.example_inputs is not None,
             "source_ops": [dataclasses.asdict(op) for op in ops],
             "notes": list(map(local_paths.from_message, self.notes)),
+            **({"narrowed_for": self.narrowed_for} if self.narrowed_for else {}),
         }
         examples = {str(index): x for index, x in enumerate(self.example_inputs or ())}
         with _FORMAT.writing(path) as new:
@@ -155,6 +157,7 @@ def _read(folder: Path, manifest: dict[str, Any]) -> ProgramData:
         example_inputs=examples,
         source_ops=[_read_source_op(op) for op in manifest["source_ops"]],
         notes=manifest["notes"],
+        narrowed_for=(target[0], target[1]) if (target := manifest.get("narrowed_for")) else None,
     )
 
 

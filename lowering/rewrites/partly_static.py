@@ -6,7 +6,7 @@ type. Every op then sees either all of its new types or all of its old ones.
 
 from collections.abc import Iterable, Sequence
 
-import torch
+import numpy as np
 from torch_mlir import ir
 
 from lowering.stablehlo import attributes, blocks
@@ -36,10 +36,15 @@ def restore_operands(op: ir.Operation, positions: Iterable[int] | None = None) -
         operand, old = op.operands[position], op.attributes[_OLD_TYPES][position].value
         if operand.type != old:
             where = ir.InsertionPoint(op)
-            shape = blocks.constant(attributes.dense(operand.type.shape), op.location, where)
+            shape = blocks.constant(_shape_of(operand), op.location, where)
             op.operands[position] = ir.Operation.create(
                 "stablehlo.dynamic_reshape", [old], [operand, shape], loc=op.location, ip=where
             ).result
+
+
+def _shape_of(value: ir.Value) -> ir.Attribute:
+    """In i32, which every target has."""
+    return ir.DenseElementsAttr.get(np.array(value.type.shape, np.int32))
 
 
 def make_static_slice(op: ir.Operation, shape: Sequence[int]) -> bool:
@@ -50,7 +55,9 @@ def make_static_slice(op: ir.Operation, shape: Sequence[int]) -> bool:
         return False
     where = ir.InsertionPoint(op)
     offsets = [
-        blocks.constant(attributes.splat(start, (), torch.int64), op.location, where)
+        blocks.constant(
+            attributes.splat(start, (), attributes.dtype_of(starts)), op.location, where
+        )
         if isinstance(start, int)
         else start
         for start in blocks.parts_of(starts)

@@ -17,7 +17,7 @@ from lowering.program.data import ProgramData
 from lowering.program.portable_folder import PaddedSize, write_portable_folder
 from lowering.program.preserve import DEFAULT_PRESERVE
 from lowering.program.source_ops import CUSTOM_CALL, SourceOp
-from lowering.rewrites import specializing
+from lowering.rewrites import narrowing, specializing
 from lowering.rewrites.padding.functions import has_dynamic_sizes, pad_module
 from lowering.stablehlo import inlining, printing, weights
 from lowering.stablehlo.bindings import new_context, serialize
@@ -55,6 +55,11 @@ def inline(program: ProgramData, keep: Any) -> ProgramData:
         return finish(program, module, source_ops=source_ops, notes=(*program.notes, *notes))
 
 
+def narrow(program: ProgramData, has: Collection[torch.dtype], target: str) -> ProgramData:
+    with parsed(program.checked_text) as module:
+        return finish(program, module, **narrowing.narrow(module, program, has, target))
+
+
 def without_locations(program: ProgramData) -> str:
     with parsed(str(program)) as module:
         return printing.text_of(module, with_locations=False)
@@ -75,19 +80,24 @@ def portable(program: ProgramData, version: str, path: Any, embed_weights: bool)
 
 
 def _with_static_buffers(program: ProgramData) -> tuple[str, list[PaddedSize]]:
-    if not program.signature.ranges:
-        with parsed(program.checked_text) as module:
-            try:
-                if has_dynamic_sizes(module.operation):
-                    padded = pad_module(module)
-                    printing.make_clean(module)
-                    return local_paths.from_module(printing.text_of(module)), padded
-            except UnsupportedError as error:
-                warn(
-                    "the artifact keeps sizes that depend on data, which XLA and IREE refuse, "
-                    f"because of {error}"
-                )
-    return str(program), []
+    if program.signature.ranges:
+        return str(program), []
+    with parsed(program.checked_text) as module:
+        if not has_dynamic_sizes(module.operation):
+            return str(program), []
+        try:
+            padded = pad_module(module)
+        except UnsupportedError as error:
+            warn(
+                "the artifact keeps sizes that depend on data, which XLA and IREE refuse, "
+                f"because of {error}"
+            )
+            return str(program), []
+        if program.narrowed_for:  # Padding counts in i64.
+            target, names = program.narrowed_for
+            narrowing.narrow(module, program, [getattr(torch, name) for name in names], target)
+        printing.make_clean(module)
+        return local_paths.from_module(printing.text_of(module)), padded
 
 
 @contextmanager

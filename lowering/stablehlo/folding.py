@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch_mlir import ir
 
-from lowering.stablehlo import attributes, evaluation, kinds
+from lowering.stablehlo import attributes, evaluation, kinds, prefixes
 from lowering.stablehlo.weights import to_tensor
 from lowering.support import openmp
 
@@ -81,6 +81,11 @@ class Constants:
         if kind in kinds.ELEMENTWISE and kind != "bitcast_convert":
             operands = [compact(x) for x in operands]
             work = math.prod(map(max, zip(*(x.shape for x in operands if x.dim()), strict=True)))
+        elif kind == "pad":
+            work *= math.prod(gap + 1 for gap in op.attributes["interior_padding"])
+        elif kind == "reduce_window" and prefixes.axis_of(op) is None:
+            names = ("window_dimensions", "window_strides", "window_dilations", "base_dilations")
+            work *= math.prod(n for x in names for n in attributes.steps(op, x, len(shape)))
         elif kind == "iota":
             work = shape[op.attributes["iota_dimension"].value]
         if work > self._most_elements and kind not in _VIEWS:

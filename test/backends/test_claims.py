@@ -83,7 +83,7 @@ def test_a_result_is_never_the_callers_memory():
     ("attempt", "error", "words"),
     [
         (
-            lambda run: run(target="litert"),
+            lambda run: run(target="tenstorrent"),
             lowering.UnsupportedError,
             "for_target, or `lowering export` with --target and --portable",
         ),

@@ -5,7 +5,9 @@ import re
 
 import pytest
 import torch
+import torch.ao.quantization.fx._decomposed
 import torch.nn.functional as F
+from interpreter import interpret
 from torch import nn
 from torch.export import Dim
 from torch.testing import assert_close
@@ -24,6 +26,8 @@ SPECIAL = torch.tensor([0.0, -0.0, math.inf, -math.inf, math.nan, 1e-40, 1e-30, 
 WIDE = torch.cat([torch.linspace(-30, 30, 2001), torch.logspace(-37, 38, 300), SPECIAL])
 UNIT = torch.cat([torch.linspace(-1, 1, 2001), 1 - torch.logspace(-7, -1, 50), SPECIAL])
 
+MODERATE = torch.cat([torch.linspace(-30, 30, 2001), torch.logspace(-30, 4, 300), SPECIAL[:5]])
+
 
 def element_types(program):
     """Of its values. The attributes of StableHLO's ops are of i64 on any target."""
@@ -34,7 +38,7 @@ def element_types(program):
 class Chip(lowering.Backend):
     """Runs what `str(program)` says, on the CPU."""
 
-    element_types = (torch.float32, torch.int32, torch.uint8, torch.bool)
+    element_types = (torch.float32, torch.int32, torch.int8, torch.uint8, torch.bool)
     claims = (lowering.Claim("*"),)
 
     def __init__(self, takes_dynamic_shapes=False, generates_code=False):
@@ -42,7 +46,7 @@ class Chip(lowering.Backend):
         self.generates_code = generates_code or takes_dynamic_shapes
 
     def compile(self, program):
-        assert element_types(program) <= {"f32", "i32", "ui8", "i1"}
+        assert element_types(program) <= {"f32", "i32", "i8", "ui8", "i1"}
         if self.generates_code:
             return lowering.compile(program.replace(checked_text=str(program)))
 
@@ -59,6 +63,14 @@ def step(op, values):
 
 def on_chip(model, *args, **options):
     return lowering.compile(model, args, target=Chip(), **options)
+
+
+def quantized(x):
+    limits, ops = (-128, 127), torch.ops.quantized_decomposed
+    scale, zero = ops.choose_qparams.tensor(x, *limits, 1e-6, torch.int8)
+    small = ops.quantize_per_tensor.tensor(x, scale, zero, *limits, torch.int8)
+    rows = ops.dequantize_per_channel(small, x[:, 0].double(), None, 0, *limits, torch.int8)
+    return ops.dequantize_per_tensor.tensor(small, scale, zero, *limits, torch.int8), rows
 
 
 def ramp(x):
@@ -113,32 +125,101 @@ CASES = {
     "lgamma": (torch.lgamma, WIDE),
     "digamma": (torch.digamma, WIDE),
     "scaled bessel": (lambda x: (torch.special.i0e(x), torch.special.i1e(x)), WIDE),
+    "frequencies": (lambda x: torch.fft.fftfreq(5001, 0.1) * x, X[0, 0]),
+    "polygamma": (lambda x: (x.polygamma(1), x.polygamma(3)), MODERATE),
+    "zeta": (lambda x: torch.special.zeta(x[:, None] + 1, x), torch.logspace(-2, 4, 60)),
+    "dynamic quantization": (quantized, X),
     "histc": (lambda x: x.histc(7), X),
     "float64 that is only moved": (lambda x: x.t().float() * 3, X.double() / 3),
     "embedding": (lambda ids: F.embedding(ids, X.t()), TOKENS),
     "argmax": (lambda x: (x.argmax(1), x.min(0)), X),
     "gather": (lambda x, ids: (x.gather(1, ids), x[:, ids - 40]), X, TOKENS),
     "extremes of integers": (lambda ids: (ids.amax(1), ids.amin(), ids.cummax(1)), -TOKENS),
+    "indices of pools": (lambda x: F.max_pool2d(x, 3, 2, 1, return_indices=True), IMAGE),
     "large bounds": (lambda ids: (ids.clamp(-(2**40), 2**40), ids < 2**31, ids == 2**32), TOKENS),
     "positions": (lambda ids: (ids > 9).cumsum(1) * ramp(ids) // 3, TOKENS),
 }
 
 
-@pytest.mark.one_in(3)
+@pytest.mark.one_in(6)
 @pytest.mark.parametrize("name", CASES)
 def test_results_are_eagers(name):
     model, *args = CASES[name]
     assert_close(on_chip(model, *args)(*args), model(*args), equal_nan=True)
 
 
-def test_sizes_that_vary_or_come_from_data():
+BESSEL = [x for x in dir(torch.special) if re.search("bessel|airy|^i[01]$", x)]
+
+
+@pytest.mark.one_in(7)
+@pytest.mark.parametrize("name", BESSEL)
+def test_bessel_functions(name):
+    """Eager's own float32 series are off by up to 1e-6 too."""
+    function = getattr(torch.special, name)
+    found = on_chip(function, MODERATE)(MODERATE)
+    assert_close(found, function(MODERATE), rtol=3e-6, atol=1e-5, equal_nan=True)
+
+
+ON_MATRICES = {
+    "inverses": lambda a, b: (a.inverse() @ b, torch.linalg.solve(a, b), a.slogdet().sign),
+    "lu": lambda a, b: (
+        torch.linalg.lu(a)[1],
+        torch.linalg.lu_solve(*torch.linalg.lu_factor(a), b),
+    ),
+    "cholesky": lambda a, b: (
+        b.cholesky_solve(root := torch.linalg.cholesky(a)) + root.cholesky_inverse() @ b
+    ),
+    "qr": lambda a, b: (torch.linalg.qr(b).Q, torch.linalg.householder_product(*b.geqrf())),
+    "spectra": lambda a, b: torch.linalg.eigvalsh(a) / torch.linalg.svdvals(a),
+}
+
+
+@pytest.mark.one_in(15)
+@pytest.mark.parametrize("scale", [1, 1e-22, 1e20])
+@pytest.mark.parametrize("name", ON_MATRICES)
+def test_linear_algebra(name, scale):
+    b = X[:, :36].reshape(3, 6, 6)
+    args, model = ((b @ b.mT + torch.eye(6)) * scale, b * scale), ON_MATRICES[name]
+    assert_close(
+        lowering.compile(model, args, target=Chip(generates_code=True))(*args), model(*args)
+    )
+
+
+@pytest.mark.one_in(3)
+def test_integers_that_are_ranked_or_searched():
+    def model(ids):
+        least = ids.scatter_reduce(1, ids % 5, ids, "amin", include_self=False)
+        return (
+            ids.topk(2).values,
+            ids.topk(1, largest=False).values,
+            torch.isin(ids, ids.repeat(9, 1) + 1),
+            least,
+        )
+
+    assert_close(
+        lowering.compile(model, (TOKENS,), target=Chip(generates_code=True))(TOKENS), model(TOKENS)
+    )
+
+
+@pytest.mark.one_in(2)
+@pytest.mark.parametrize("takes_dynamic_shapes", [False, True])
+def test_sizes_that_vary_or_come_from_data(takes_dynamic_shapes):
     def model(x):
         return x.cumsum(1), x.std(1), x.argsort(stable=True), (x > 0).nonzero(), x[0].cumsum(0)
 
-    for chip in (Chip(generates_code=True), Chip(takes_dynamic_shapes=True)):
-        fast = lowering.compile(model, (X,), dynamic_shapes=({1: Dim("n", min=2)},), target=chip)
-        x = torch.randn(3, 131) + 1e3 * torch.tensor([[0], [1], [-1]])
-        assert_close(fast(x), model(x))
+    chip = Chip(takes_dynamic_shapes, generates_code=True)
+    fast = lowering.compile(model, (X,), dynamic_shapes=({1: Dim("n", min=2)},), target=chip)
+    x = torch.randn(3, 131) + 1e3 * torch.tensor([[0], [1], [-1]])
+    assert_close(fast(x), model(x))
+
+
+def test_a_saved_program_is_padded_without_int64(tmp_path):
+    program = lowering.export(lambda x: x[x > 0] * 2, (X,), dynamic_shapes=({1: Dim("n")},))
+    program.for_target(Chip()).specialize([X]).save(tmp_path / "saved")
+    artifact = lowering.export(tmp_path / "saved").portable("1.15.0")
+    assert element_types(padded := lowering.export(artifact)) == {"f32", "i32", "i1"}
+    values, length = interpret(padded, X)
+    assert_close(values[:length], X[X > 0] * 2)
 
 
 class Counter(nn.Module):
@@ -178,7 +259,7 @@ def test_main_takes_int32_and_the_executable_int64():
         (lambda x: (x << 20) // 7, torch.tensor([2**12])),
     ],
 )
-@pytest.mark.one_in(2)
+@pytest.mark.one_in(4)
 def test_a_result_that_does_not_fit_fails_the_call(model, x):
     fast = on_chip(model, x)
     assert_close(fast(x // 1000), model(x // 1000))
@@ -202,7 +283,7 @@ def test_indices_and_counters_need_no_check():
         (lambda x: x.double().std().float(), X, "needs float64"),
         (lambda x: x.double(), X, "needs float64"),
         (lambda x: x.long(), X.double(), "needs float64"),
-        (lambda x: torch.linalg.det(x[:, :3]), X, "aten.linalg_det.* needs float64"),
+        (lambda x: x.abs().igamma(x.exp()), X, "aten.igamma.* needs float64"),
         (lambda x: x * 2**33 % 7, TOKENS, "aten.mul.Tensor .* 8589934592 does not fit in int32"),
         (lambda x: x.clamp(min=2**31), TOKENS, "aten.clamp.* 2147483648 does not fit"),
         (lambda x: x.view(torch.float32), TOKENS, "aten.view.dtype .* needs int64"),

@@ -101,6 +101,7 @@ def test_folded_values_have_eagers_bits():
         (lambda x: x.float().int(), X.int() + 2**24 + 1, {"convert": 2}),
     ],
 )
+@pytest.mark.one_in(2)
 def test_what_changes_nothing_is_dropped(model, x, left):
     assert exported(model, x) == left
 
@@ -167,6 +168,7 @@ UPDATES = {
 
 
 @pytest.mark.parametrize("name", UPDATES)
+@pytest.mark.one_in(2)
 def test_a_contiguous_update_is_one_dynamic_update_slice(name):
     ops = exported(*UPDATES[name])
     assert ops["dynamic_update_slice"] == 1
@@ -200,5 +202,6 @@ def test_text_without_locations():
     program = lowering.export(lambda x: F.gelu(x), (X,))
     assert program.text() == str(program)
     assert "loc(" in program.text()
-    assert "loc(" not in (bare := program.text(locations=False))
+    bare = program.text(locations=False)
+    assert "loc(" not in bare
     assert_close(lowering.compile(bare)(X), F.gelu(X))

@@ -11,7 +11,7 @@ import torch
 from lowering.importer.rules.indexing import checked
 from lowering.stablehlo import hlo, sizes
 from lowering.stablehlo.registry import Call, rule
-from lowering.stablehlo.sizes import Shape
+from lowering.stablehlo.sizes import Shape, Size
 from lowering.stablehlo.tensor import Tensor, where
 
 
@@ -25,18 +25,20 @@ def indices_of_maxima(x: Tensor, windows: Mapping[int, tuple[Tensor, Tensor]]) -
         positions = positions.maximum(0).minimum(x.shape[axis] - 1)
         values, candidates = hlo.take(x, axis, positions), hlo.take(indices, axis, positions)
         counts = counts.broadcast(values.shape, [axis, axis + 1])
-        x, indices = _maxima(values, candidates, counts, axis + 1)
+        x, indices = _maxima(values, candidates, counts, axis + 1, count)
     return indices
 
 
-def _maxima(values: Tensor, indices: Tensor, counts: Tensor, axis: int) -> list[Tensor]:
-    def reduce(combiner: str, is_included: Tensor, x: Tensor) -> Tensor:
-        return hlo.reduce(combiner, where(is_included, x, hlo.identity(combiner, x.dtype)), [axis])
+def _maxima(values: Tensor, indices: Tensor, counts: Tensor, axis: int, end: Size) -> list[Tensor]:
+    """Every index is less than `end`."""
 
-    maxima = reduce("maximum", counts, values)
+    def reduce(combiner: str, is_included: Tensor, x: Tensor, otherwise: Any) -> Tensor:
+        return hlo.reduce(combiner, where(is_included, x, otherwise), [axis])
+
+    maxima = reduce("maximum", counts, values, hlo.identity("maximum", values.dtype))
     is_maximum = values.eq(hlo.restore(maxima, values.shape, [axis]))
-    first = reduce("minimum", counts & is_maximum, indices)
-    last_nan = reduce("maximum", counts & values.ne(values), indices)
+    first = reduce("minimum", counts & is_maximum, indices, end)
+    last_nan = reduce("maximum", counts & values.ne(values), indices, -1)
     return [maxima, where(last_nan >= 0, last_nan, first)]
 
 
@@ -92,5 +94,5 @@ def fractional_max_pool(
     indices = indices.reshape((planes, outputs, sizes.product(window)))
     rows = x.to(op.math_dtype).reshape(_planes(op, x.shape))
     values = hlo.gather(rows, {0: hlo.positions(indices, 0), 1: indices}, 0)
-    found = _maxima(values, indices, builder.tensor(True, torch.bool), 2)
+    found = _maxima(values, indices, builder.tensor(True, torch.bool), 2, rows.shape[1])
     return [result.reshape(op.shape) for result in found]

@@ -49,7 +49,10 @@ def topk(op: Call, x: Tensor, k: Size, dim: int, largest: bool, *_: Any) -> list
 def _by_passes(x: Tensor, axis: int, k: int, largest: bool) -> Tensor:
     size, positions = x.shape[axis], hlo.positions(x, axis)
     combiner = "maximum" if largest else "minimum"
-    is_number, worst = x.eq(x), hlo.identity(combiner, x.dtype)
+    is_number = x.eq(x)
+    worst: Any = hlo.identity(combiner, x.dtype)
+    if x.dtype == torch.int64:  # Its limits would not fit on a target with 32 bits.
+        worst = _reduced("minimum" if largest else "maximum", x, axis)
     is_left = x.builder.full(x.shape, True, torch.bool)
     columns = []
     for _ in range(k):

@@ -45,7 +45,11 @@ def _write(
         return hlo.scatter(x, indices, position, x.builder.tensor(value, x.dtype))
 
     combiner = COMBINERS[reduce]
-    start = start_from(x.to(total_dtype), hlo.identity(combiner, total_dtype))
+    # Any of the values can start an extreme, and unlike int64's limits it fits where they do.
+    is_extreme = combiner in ("minimum", "maximum") and total_dtype == torch.int64
+    start = start_from(
+        x.to(total_dtype), source if is_extreme else hlo.identity(combiner, total_dtype)
+    )
     total = hlo.scatter(start, indices, position, source, combiner).to(x.dtype)
     if reduce != "mean":
         return total

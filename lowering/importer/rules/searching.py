@@ -76,7 +76,8 @@ def is_member(op: Call, values: Any, members: Any, _unique: bool, invert: bool) 
         (members,) = hlo.sort([members], 0, hlo.is_less)
         # One more, for a value that is past them all. The search needs NaN out of the way.
         members = hlo.pad(members, 0, {0: (0, 1, 0)})
-        keys = where(members.eq(members), members, hlo.identity("minimum", members.dtype))
+        is_float = members.dtype.is_floating_point
+        keys = where(members.eq(members), members, math.inf) if is_float else members
         at = _bisect(hlo.narrow(keys, 0, 0, count), values, right=False)
         found = (at < count) & hlo.take(members, 0, at).eq(values)
     return ~found if invert else found

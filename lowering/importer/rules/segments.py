@@ -51,7 +51,8 @@ def embedding_bag(
     bags = where(index.eq(padding), -1, owners)
 
     def collect(values: Tensor, combiner: str) -> Tensor:
-        start = hlo.identity(combiner, values.dtype)
+        # Only numbers of rows have a minimum taken.
+        start = length if combiner == "minimum" else hlo.identity(combiner, values.dtype)
         totals = op.builder.full(op.shape[: values.rank], start, values.dtype)
         return hlo.scatter(totals, {0: bags}, 0, values, combiner)
 
@@ -64,7 +65,7 @@ def embedding_bag(
         own = owners.minimum(op.shape[0] - 1)
         # An empty bag chooses the row past the last, which is zeros.
         chosen = _rows_of_maxima(rows, lambda *how: hlo.take(collect(*how), 0, own))
-        chosen = collect(chosen, "minimum").minimum(length)
+        chosen = collect(chosen, "minimum")
         rows, index = (hlo.pad(x, 0, {0: (0, 1, 0)}) for x in (rows, index))
         result, winners = hlo.take_along(rows, 0, chosen), hlo.take(index, 0, chosen)
     else:

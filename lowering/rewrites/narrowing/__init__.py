@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from torch_mlir import ir
 
+from lowering.calling.frameworks import dtype_name
 from lowering.calling.signature import Leaf, TensorSpec
 from lowering.errors import ArgumentError
 from lowering.program.data import ProgramData
-from lowering.rewrites import programs
 from lowering.rewrites.narrowing import floats, integers
 from lowering.rewrites.narrowing.report import Report
 from lowering.rewrites.narrowing.retyping import Needed
@@ -23,23 +23,23 @@ _NARROWER = {
 }
 
 
-def narrow(program: ProgramData, has: Collection[torch.dtype] | None, target: str) -> ProgramData:
-    """The checks keep their wide types, since they run on the CPU."""
-    if has is None:
-        return program
+def narrow(
+    module: ir.Module, program: ProgramData, has: Collection[torch.dtype], target: str
+) -> dict[str, Any]:
+    """Returns the program's fields that change. Checks keep their types, as they run on the CPU."""
     report = Report(program, target)
     lacking = {a: b for a, b in _NARROWER.items() if a.to_real() not in has and b.to_real() in has}
-    with programs.parsed(program.checked_text) as module:
-        cleaning.clean(module)
-        printing.tidy(module)
-        if torch.float64 in lacking:
-            floats.narrow(module, report)
-        if torch.int64 in lacking and not report.has_refusals:
-            integers.narrow(module, report)
-        if not report.has_refusals:
-            _refuse_the_rest(module, has, report)
-        report.raise_refusals()
-        return programs.finish(program, module, notes=report.notes(), **_edges(program, lacking))
+    cleaning.clean(module)
+    printing.tidy(module)
+    if torch.float64 in lacking:
+        floats.narrow(module, report)
+    if torch.int64 in lacking and not report.has_refusals:
+        integers.narrow(module, report)
+    if not report.has_refusals:
+        _refuse_the_rest(module, has, report)
+    report.raise_refusals()
+    narrowed_for = target, tuple(sorted(map(dtype_name, has)))
+    return {"notes": report.notes(), "narrowed_for": narrowed_for, **_edges(program, lacking)}
 
 
 def narrowed(tensor: torch.Tensor, dtype: torch.dtype, subject: str) -> torch.Tensor:

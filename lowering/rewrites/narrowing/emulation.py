@@ -1,6 +1,5 @@
 """Writes one op on f64 with f32."""
 
-import enum
 import math
 import operator
 from collections.abc import Callable, Sequence
@@ -10,6 +9,7 @@ import torch
 from torch_mlir import ir
 
 from lowering.rewrites.narrowing import pairs, retyping
+from lowering.rewrites.narrowing.methods import Method
 from lowering.rewrites.narrowing.pairs import Pair
 from lowering.rewrites.narrowing.writing import Writer
 from lowering.stablehlo import attributes, blocks, kinds, prefixes
@@ -18,12 +18,6 @@ from lowering.stablehlo.tensor import Tensor, compare, elementwise, where
 from lowering.stablehlo.weights import to_attribute, to_tensor
 
 _PLACING = (*kinds.MOVEMENTS, "select", "concatenate", "pad", "dynamic_pad", "dynamic_update_slice")
-
-
-class Method(enum.IntEnum):
-    MOVING = enum.auto()  # Values may be moved and then rounded, which commute.
-    PLAIN = enum.auto()  # Each step is done in f32.
-    PAIRS = enum.auto()  # Each step also keeps its error.
 
 
 class Inexact(Exception):
@@ -51,7 +45,11 @@ def emulate(op: ir.Operation, operands: Sequence[Held], method: Method) -> Held:
     kind, writer = kinds.of(op), Writer(op)
     given = [x.pair(writer) for x in operands]
     is_rounded = any(x.is_rounded for x in operands)
-    if len(op.results) != 1 or kind in ("bitcast_convert", "custom_call"):
+    if (
+        (op.regions and method is not Method.PAIRS)
+        or len(op.results) != 1
+        or kind in ("bitcast_convert", "custom_call")
+    ):
         raise Inexact
     if kind == "constant":
         return _constant(op)
@@ -89,7 +87,7 @@ def _constant(op: ir.Operation) -> Held:
 
 def _in_f32(op: ir.Operation, operands: Sequence[ir.Value]) -> ir.Value:
     copy = blocks.copy_of(op, operands, ir.InsertionPoint(op))
-    for value in retyping.values_of([copy, *blocks.nested_operations(copy)], "f64"):
+    for value in retyping.values_of([copy], "f64"):
         value.set_type(ir.RankedTensorType.get(value.type.shape, ir.F32Type.get()))
     return copy.result
 

@@ -1,30 +1,22 @@
 """Takes f64 out of a float32 model, where a rule has used it to round as eager does."""
 
+import itertools
 from collections.abc import Sequence
 
 import torch
 from torch_mlir import ir
 
 from lowering.rewrites.narrowing import emulation, retyping, variances
-from lowering.rewrites.narrowing.emulation import Held, Inexact, Method
+from lowering.rewrites.narrowing.emulation import Held, Inexact
+from lowering.rewrites.narrowing.methods import VARIANCES, Method, method_for, parts_of
 from lowering.rewrites.narrowing.report import Report
 from lowering.rewrites.narrowing.writing import Writer
 from lowering.stablehlo import blocks, folding, kinds, printing
 from lowering.stablehlo.weights import to_attribute
 
 _LARGEST_TABLE = 2**22  # In elements. The alternative is to refuse the model.
-_VARIANCES = ("var", "std", "var_mean", "std_mean")
-# The ops whose results without f64 are tested against eager's. Any other op may only move it.
-_METHODS = {
-    **dict.fromkeys((*_VARIANCES, "cumsum", "log2", "log10", "histc"), Method.PAIRS),
-    **dict.fromkeys(("arange", "range", "iota", "linspace", "logspace"), Method.PAIRS),
-    **dict.fromkeys(("_fft_c2c", "_fft_r2c", "_fft_c2r", "quantize_per_tensor"), Method.PAIRS),
-    **dict.fromkeys(("cumprod", "fft_fftfreq", "fft_rfftfreq"), Method.PLAIN),
-    **dict.fromkeys(("dequantize_per_channel", "erfc", "erfinv", "special_erfcx"), Method.PLAIN),
-    **dict.fromkeys(("special_log_ndtr", "special_ndtri", "lgamma", "digamma"), Method.PLAIN),
-    **dict.fromkeys(("special_i0e", "special_i1e", "special_spherical_bessel_j0"), Method.PLAIN),
-}
 _ADVICE = "compute in float32, or run this op outside the program"
+_ON_SIZES = "it computes with dynamic sizes, so specialize the program first"
 
 
 def narrow(module: ir.Module, report: Report) -> None:
@@ -45,6 +37,12 @@ def _is_touched(op: ir.Operation) -> bool:
     return any(map(_is_wide, (*op.operands, *op.results)))
 
 
+def _is_size(value: ir.Value) -> bool:
+    kind, op = kinds.producer(value)
+    is_on_scalars = kind in kinds.ELEMENTWISE and not value.type.rank
+    return kind == "get_dimension_size" or (is_on_scalars and any(map(_is_size, op.operands)))
+
+
 def _wide_arguments(module: ir.Module) -> list[ir.Value]:
     return [*filter(_is_wide, blocks.entry_block(blocks.functions_of(module)["main"]).arguments)]
 
@@ -63,7 +61,7 @@ class _Narrower:
     def replace_tables_and_variances(self) -> None:
         with folding.constants(_LARGEST_TABLE) as constants:
             for op in filter(_is_touched, retyping.Needed(self._module)):
-                if op.name == "stablehlo.divide" and not self._parts(op).isdisjoint(_VARIANCES):
+                if op.name == "stablehlo.divide" and not self._parts(op).isdisjoint(VARIANCES):
                     variances.rewrite(op)
                 is_exit = len(op.results) == 1 and not _is_wide(op.result)
                 is_table = is_exit and self._method(op) is Method.MOVING
@@ -78,16 +76,13 @@ class _Narrower:
         main = self._functions["main"]
         for result in filter(_is_wide, blocks.returned(main)):
             self._report.refuse(result, torch.float64, _ADVICE)
-        self._narrow_function(main, [False] * len(_wide_arguments(self._module)))
+        self._narrow_function(main, ())
 
     def _parts(self, op: ir.Operation) -> set[str]:
-        source = self._report.source_of(op)
-        names = (source.op, *source.into) if source else ()
-        return {name.split(".")[1] for name in names if "." in name}
+        return parts_of(self._report.source_of(op))
 
     def _method(self, op: ir.Operation) -> Method:
-        methods = {_METHODS[name] for name in self._parts(op) if name in _METHODS}
-        return max(methods, default=Method.MOVING)
+        return method_for(self._report.source_of(op))
 
     def _narrow_function(self, function: ir.Operation, are_exact: Sequence[bool]) -> list[bool]:
         block = blocks.entry_block(function)
@@ -102,13 +97,16 @@ class _Narrower:
             try:
                 self._narrow_op(op)
             except Inexact:
-                self._report.refuse(op, torch.float64, _ADVICE)
+                is_on_sizes = any(map(_is_size, op.operands))
+                self._report.refuse(op, torch.float64, _ON_SIZES if is_on_sizes else _ADVICE)
 
     def _narrow_op(self, op: ir.Operation) -> None:
         if op.name == kinds.COMPOSITE:
             self._narrow_composite(op)
         elif op.name == "stablehlo.while" and _is_touched(op) and "cumsum" in self._parts(op):
             self._narrow_loop(op)
+        elif op.regions and _is_touched(op) and self._method(op) is Method.PLAIN:
+            self._narrow_in_place(op)
         elif op.name in kinds.CONTROL_FLOW:
             for region in op.regions:
                 self._narrow_block(region.blocks[0])
@@ -126,12 +124,28 @@ class _Narrower:
             if self._method(op) is not Method.MOVING and self._leaves_its_node(op):
                 raise Inexact
 
+    def _narrow_in_place(self, op: ir.Operation) -> None:
+        if any(self._is_apart(op, x) for x in filter(_is_wide, op.results)):
+            raise Inexact
+        self._give(op)
+        for block in (region.blocks[0] for region in op.regions):
+            if op.name in kinds.CONTROL_FLOW:
+                self._take(block.arguments)
+                self._narrow_block(block)
+                self._give(block.operations[-1].operation)
+            else:
+                inner = retyping.values_of(blocks.nested_operations(op), "f64")
+                retyping.retype([*filter(_is_wide, block.arguments), *inner], "f32", self._needed)
+        self._take(op.results)
+
     def _leaves_its_node(self, op: ir.Operation) -> bool:
         """Then the model itself has asked for float64. Constants are shared."""
         is_literal = all(blocks.constant_value(x) is not None for x in op.operands)
-        users = (x for x in blocks.users(op.result) if x in self._needed and x.results)
-        is_apart = any(self._report.source_of(x) != self._report.source_of(op) for x in users)
-        return is_apart and not (is_literal or self._held[op.result].is_exact)
+        return self._is_apart(op, op.result) and not (is_literal or self._held[op.result].is_exact)
+
+    def _is_apart(self, op: ir.Operation, result: ir.Value) -> bool:
+        users = (x for x in blocks.users(result) if x in self._needed and x.results)
+        return any(self._report.source_of(x) != self._report.source_of(op) for x in users)
 
     def _narrow_composite(self, op: ir.Operation) -> None:
         name, are_exact = blocks.callee(op), self._give(op)
@@ -142,10 +156,10 @@ class _Narrower:
         if any(then and not now for then, now in zip(assumed, are_exact, strict=True)):
             raise Inexact
 
-    def _take(self, values: Sequence[ir.Value], are_exact: Sequence[bool]) -> None:
+    def _take(self, values: Sequence[ir.Value], are_exact: Sequence[bool] = ()) -> None:
         """Makes f32 of the f64 among a function's arguments or a composite's results."""
-        for value, is_exact in zip([*filter(_is_wide, values)], are_exact, strict=True):
-            retyping.retype(self._module, [value], "f32")
+        for value, is_exact in itertools.zip_longest([*filter(_is_wide, values)], are_exact):
+            retyping.retype([value], "f32")
             for widening in blocks.users(value):
                 self._held[widening.result] = Held(value, is_rounded=not is_exact)
 
@@ -180,7 +194,7 @@ class _Narrower:
 
         def join(values: Sequence[ir.Value], errors: Sequence[ir.Value]) -> None:
             for position, error in zip(wide, errors, strict=True):
-                retyping.retype(self._module, [values[position]], "f32")
+                retyping.retype([values[position]], "f32")
                 for widening in blocks.users(values[position]):
                     self._held[widening.result] = Held(values[position], error)
 

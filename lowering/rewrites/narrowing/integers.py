@@ -32,7 +32,9 @@ def narrow(module: ir.Module, report: Report) -> None:
         if op.name == "stablehlo.constant" and retyping.holds(op.result, "i64"):
             op.attributes["value"] = to_attribute(to_tensor(op.attributes["value"]).int())
     owners = [*needed, *blocks.functions_of(module).values()]
-    retyping.retype(module, retyping.values_of(owners, "i64"), "i32", needed)
+    retyping.retype(retyping.values_of(owners, "i64"), "i32", needed)
+    for function in blocks.functions_of(module).values():
+        blocks.update_type(function)
 
 
 def _sees_the_width(op: ir.Operation, known: ranges.Ranges) -> bool:

@@ -49,9 +49,7 @@ def values_of(ops: Iterable[ir.Operation], element: str) -> list[ir.Value]:
     return found
 
 
-def retype(
-    module: ir.Module, values: Iterable[ir.Value], element: str, needed: Needed | None = None
-) -> None:
+def retype(values: Iterable[ir.Value], element: str, needed: Needed | None = None) -> None:
     """The ops that are not `needed`, by default all, go on seeing the old type."""
     for value in values:
         old = value.type
@@ -61,5 +59,3 @@ def retype(
                 op.operands[position] = ir.Operation.create(
                     "stablehlo.convert", [old], [value], loc=op.location, ip=ir.InsertionPoint(op)
                 ).result
-    for function in module.body.operations:
-        blocks.update_type(function.operation)

@@ -1,4 +1,4 @@
-"""Gives a module the form that other consumers read. docs/stablehlo.md says what changes.
+"""Gives a module the form that other consumers read. docs/portable.md says what changes.
 
 Our own passes start from the module as the rules wrote it. They see through index arithmetic, which
 they could not once it is a table, and `extract` finds each node's value there.
@@ -71,7 +71,7 @@ class _Cleaner:
 def _write(value: torch.Tensor, written: ChainMap[object, ir.Value]) -> ir.Value:
     """A literal, or the broadcast of a smaller one."""
     small, shape = folding.compact(value), tuple(value.shape)
-    if small.numel() == 1 and value.nbytes <= LARGEST_CONSTANT:
+    if (small.numel() == 1 or not value.numel()) and value.nbytes <= LARGEST_CONSTANT:
         small = value
     if small.shape == value.shape:
         return _literal(small, written)

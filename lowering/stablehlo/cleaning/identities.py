@@ -59,7 +59,13 @@ class Identities:
 
 def _reshape(op: ir.Operation) -> ir.Value | None:
     kind, before = kinds.producer(op.operands[0])
-    if kind in _RESHAPES and (kind == "reshape" or kinds.of(op) == "dynamic_reshape"):
+    # A list of sizes stays made of scalars, where `blocks.parts_of` looks for them.
+    is_entry = not op.operands[0].type.rank and str(op.result.type.element_type) in ("i32", "i64")
+    if (
+        kind in _RESHAPES
+        and not is_entry
+        and (kind == "reshape" or kinds.of(op) == "dynamic_reshape")
+    ):
         op.operands[0] = before.operands[0]
     return _if_static(op)
 

@@ -23,16 +23,21 @@ def as_update(kind: str, op: ir.Operation, constants: Constants) -> ir.Operation
         if found is None or found[0].type != op.result.type:
             return None
         target, block, starts = _through_window(*found, constants)
-        scalars = [_scalar(start) for start in starts]
         name = "stablehlo.dynamic_update_slice"
-        return ir.Operation.create(name, [target.type], [target, block, *scalars])
+        return ir.Operation.create(name, [target.type], [target, block, *_scalars(starts)])
 
 
-def _scalar(start: _Start) -> ir.Value:
-    if isinstance(start, int):
-        value = attributes.splat(start, (), torch.int64)
-        return blocks.constant(value, ir.Location.current, ir.InsertionPoint.current)
-    return _retyped("convert", start, attributes.tensor_type((), torch.int64))
+def _scalars(starts: Sequence[_Start]) -> list[ir.Value]:
+    """Of one type, which is i64 only if a start is, since the target may lack that."""
+    dtypes = {attributes.dtype_of(start) for start in starts if not isinstance(start, int)}
+    dtype = torch.int64 if torch.int64 in dtypes else torch.int32
+    where = ir.Location.current, ir.InsertionPoint.current
+    return [
+        blocks.constant(attributes.splat(start, (), dtype), *where)
+        if isinstance(start, int)
+        else _retyped("convert", start, attributes.tensor_type((), dtype))
+        for start in starts
+    ]
 
 
 def _retyped(kind: str, x: ir.Value, type_: ir.Type) -> ir.Value:
@@ -56,16 +61,16 @@ def _window_of(x: ir.Value) -> tuple[ir.Value, list[int]] | None:
 def _from_pieces(op: ir.Operation, _: Constants) -> _Update | None:
     """What is before the block, the block, and what is after it, all written for one node."""
     axis, shape = op.attributes["dimension"].value, op.result.type.shape
-    targets, blocks_, starts = set(), [], [0] * len(shape)
+    targets, others, starts = set(), [], [0] * len(shape)
     for part in op.operands:
         window = _window_of(part)
         if window and window[1] == starts and part.location == op.location:
             targets.add(window[0])
         else:
-            blocks_.append((part, list(starts)))
+            others.append((part, list(starts)))
         starts[axis] += part.type.shape[axis]
-    is_one = len(targets) == len(blocks_) == 1 and op.result.type.has_static_shape
-    return (targets.pop(), *blocks_[0]) if is_one else None
+    is_one = len(targets) == len(others) == 1 and op.result.type.has_static_shape
+    return (targets.pop(), *others[0]) if is_one else None
 
 
 def _from_mask(op: ir.Operation, constants: Constants) -> _Update | None:
@@ -193,7 +198,7 @@ def _moving_run(indices: ir.Value, constants: Constants) -> tuple[_Start, int] |
         if known is None or spreading != "broadcast_in_dim" or (run := _run(known)) is None:
             continue
         if all(size == 1 for size in spread.operands[0].type.shape):
-            start = _scalar(_reshaped(spread.operands[0], ()))
+            start = _reshaped(spread.operands[0], ())
             return _sum(start, run[0]), run[1]
     return None
 
@@ -203,7 +208,7 @@ def _sum(a: _Start, b: _Start) -> _Start:
         return a + b
     if 0 in (a, b):
         return b if a == 0 else a
-    operands = [_scalar(a), _scalar(b)]
+    operands = _scalars([a, b])
     return ir.Operation.create("stablehlo.add", [operands[0].type], operands).result
 
 

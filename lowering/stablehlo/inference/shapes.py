@@ -199,7 +199,7 @@ def may_hold_sizes(value: ir.Value) -> bool:
     shape, element = value.type.shape, str(value.type.element_type)
     if not shape:
         return element in ("i32", "i64")
-    return len(shape) == 1 and 0 < shape[0] <= _LONGEST_VECTOR and element == "i64"
+    return len(shape) == 1 and 0 < shape[0] <= _LONGEST_VECTOR and element in ("i32", "i64")
 
 
 def _only_in(known: set[sympy.Symbol], sizes: Found) -> Found:
