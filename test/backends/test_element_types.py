@@ -216,8 +216,8 @@ def test_sizes_that_vary_or_come_from_data(takes_dynamic_shapes):
 def test_a_saved_program_is_padded_without_int64(tmp_path):
     program = lowering.export(lambda x: x[x > 0] * 2, (X,), dynamic_shapes=({1: Dim("n")},))
     program.for_target(Chip()).specialize([X]).save(tmp_path / "saved")
-    artifact = lowering.export(tmp_path / "saved").portable("1.15.0")
-    assert element_types(padded := lowering.export(artifact)) == {"f32", "i32", "i1"}
+    padded = lowering.export(lowering.export(tmp_path / "saved").portable("1.15.0"))
+    assert element_types(padded) == {"f32", "i32", "i1"}
     values, length = interpret(padded, X)
     assert_close(values[:length], X[X > 0] * 2)
 

@@ -1,6 +1,7 @@
 """Writes each update of one contiguous block as a `dynamic_update_slice`."""
 
 from collections.abc import Sequence
+from typing import TypeAlias
 
 import torch
 from torch_mlir import ir
@@ -9,7 +10,7 @@ from lowering.stablehlo import attributes, blocks, kinds
 from lowering.stablehlo.bindings import stablehlo
 from lowering.stablehlo.folding import Constants
 
-_Start = int | ir.Value
+_Start: TypeAlias = int | ir.Value
 # The tensor that is written to, the new block, and where that starts.
 _Update = tuple[ir.Value, ir.Value, Sequence[_Start]]
 
@@ -143,17 +144,22 @@ def _from_scatter(op: ir.Operation, constants: Constants) -> _Update | None:
     for axis, start in starts.items():
         if not is_checked and not 0 <= start <= target.type.shape[axis] - shape[axis]:
             return None
-    order = [sources[axis] for axis in sorted(sources)]
-    order += [axis for axis in range(len(given)) if axis not in order]
-    if [axis for axis in order if given[axis] != 1] != [i for i, n in enumerate(given) if n != 1]:
-        type_ = ir.RankedTensorType.get([given[axis] for axis in order], updates.type.element_type)
+    block = _arranged(updates, [sources[axis] for axis in sorted(sources)], shape)
+    return None if block is None else (target, block, [starts.get(i, 0) for i in range(rank)])
+
+
+def _arranged(x: ir.Value, order: Sequence[int], shape: list[int]) -> ir.Value | None:
+    """With its axes in this order, and this shape. The others have size 1."""
+    given = x.type.shape
+    long = [axis for axis in order if given[axis] != 1]
+    if long != sorted(long):
+        order = [*order, *(axis for axis in range(len(given)) if axis not in order)]
+        type_ = ir.RankedTensorType.get([given[axis] for axis in order], x.type.element_type)
         how = {"permutation": attributes.array(order)}
-        updates = ir.Operation.create("stablehlo.transpose", [type_], [updates], how).result
-    if updates.type.shape != shape or (min(shape) < 0 and order != sorted(order)):
-        if min(shape) < 0:
-            return None
-        updates = _reshaped(updates, shape)
-    return target, updates, [starts.get(axis, 0) for axis in range(rank)]
+        x = ir.Operation.create("stablehlo.transpose", [type_], [x], how).result
+    if x.type.has_static_shape:
+        return _reshaped(x, shape)
+    return x if x.type.shape == shape else None
 
 
 def _runs(
@@ -161,21 +167,26 @@ def _runs(
 ) -> list[tuple[_Start, int]] | None:
     """For each indexed axis, the first index, and the axis along which it counts up, or -1."""
     shape = indices.type.shape[: indices.type.rank - (count > 1)]
-    long = [axis for axis, size in enumerate(shape) if size != 1]
+    kind, op = kinds.producer(indices)
     if (known := constants.of(indices)) is not None and known.numel():
         runs = [_run(column) for column in (known.unbind(-1) if count > 1 else [known])]
-    elif is_checked and count == 1:
-        runs = [_moving_run(indices, constants) if long else (_reshaped(indices, ()), -1)]
-    elif is_checked and (parts := kinds.producer(indices))[0] == "concatenate":
-        runs = [
-            (_runs(_reshaped(x, shape), 1, constants, True) or [None])[0] for x in parts[1].operands
-        ]
-        runs = runs if len(runs) == count else [None]
+    elif is_checked and (count == 1 or (kind == "concatenate" and len(op.operands) == count)):
+        columns = [_reshaped(x, shape) for x in op.operands] if count > 1 else [indices]
+        runs = [_any_run(column, constants) for column in columns]
     else:
         return None
     found = [run for run in runs if run is not None]
+    long = [axis for axis, size in enumerate(shape) if size != 1]
     is_block = sorted(along for _, along in found if along >= 0) == long
     return found if len(found) == count and is_block else None
+
+
+def _any_run(column: ir.Value, constants: Constants) -> tuple[_Start, int] | None:
+    if (known := constants.of(column)) is not None:
+        return _run(known)
+    if all(size == 1 for size in column.type.shape):
+        return _reshaped(column, ()), -1
+    return _moving_run(column, constants)
 
 
 def _run(column: torch.Tensor) -> tuple[_Start, int] | None:
