@@ -111,7 +111,8 @@ class Graph:
         """The copies of a shared body come in the order of the source nodes that they stand for."""
         sharing = defaultdict(list)
         for source in self.program.source_ops:
-            for name in source.nodes:
+            # The last of the nodes that were recognised together stands for them all.
+            for name in source.nodes if source.part_of in ("", source.node) else ():
                 sharing[name].append(source)
         copies: dict[Mark, dict[_Path, None]] = defaultdict(dict)
         for op in blocks.operations(self._main):

@@ -8,12 +8,14 @@ from dataclasses import dataclass
 from torch_mlir import ir
 
 from lowering.errors import ArgumentError
-from lowering.program.source_ops import SourceOp
+from lowering.program.source_ops import SourceOp, recognitions
 from lowering.rewrites.programs import composites_named
 from lowering.stablehlo import blocks, kinds
+from lowering.support.notices import warn
 from lowering.tools.extraction.graph import Graph
 
 _NAMES_SUGGESTED = 5
+_WITHOUT_RECOGNITION = "to cut through it, export with that name left out of preserve"
 _IDENTITIES = ("alias", "clone", "contiguous", "detach", "dropout", "feature_dropout")
 
 
@@ -78,7 +80,7 @@ def of_module(graph: Graph, path: str, occurrence: int | None) -> Cut:
     if occurrence is not None and calls:
         check_occurrence(occurrence, len(calls), f"module '{path}'")
         calls = [calls[occurrence]]
-    nodes = set().union(*calls)
+    nodes = _with_whole_composites(sources, set().union(*calls), path)
     ops = ops_of(graph, nodes)
     for op in ops:
         if not graph.holds[op] <= nodes:
@@ -149,6 +151,19 @@ def unknown(argument: str, kind: str, name: str, known: Iterable[str]) -> Argume
     return ArgumentError(f"argument '{argument}': the program has no {kind} {name!r}; {hint}")
 
 
+def _with_whole_composites(sources: Sequence[SourceOp], nodes: set[str], path: str) -> set[str]:
+    """A recognised composite's body is not the model's ops, so a cut cannot pass between those."""
+    whole = set(nodes)
+    for found in recognitions(sources):
+        if not found.miss and nodes & {*found.nodes} and (outside := {*found.nodes} - nodes):
+            whole |= outside
+            warn(
+                f"the module '{path}' holds only a part of the recognised {found.name}, so the "
+                f"subprogram also has {', '.join(sorted(outside))}; {_WITHOUT_RECOGNITION}"
+            )
+    return whole
+
+
 def _calls(path: str, run: Iterable[SourceOp]) -> list[set[str]]:
     """Splits a module's consecutive ops into the nodes of each of its calls."""
     calls: list[set[str]] = []
@@ -192,6 +207,12 @@ def _find_values(graph: Graph, argument: str, name: str) -> list[ir.Value]:
 def _original(graph: Graph, argument: str, removed: SourceOp) -> str:
     """The node that a removed one passes on unchanged."""
     ops = graph.program.source_ops
+    if removed.part_of not in ("", removed.node):
+        raise ArgumentError(
+            f"argument '{argument}': '{removed.node}' has no value of its own, since it is a part "
+            f"of the recognised {removed.rule}, whose result is '{removed.part_of}'; "
+            f"{_WITHOUT_RECOGNITION}"
+        )
     if removed.op.split(".")[1:2] in ([name] for name in _IDENTITIES):
         # A write in between may have changed the value through a view.
         earlier = ops[: ops.index(removed)][::-1]

@@ -73,6 +73,7 @@ class Subprogram:
         """Those with ops in the subprogram, and the removed ones between them."""
         graph, sources = self._graph, self._graph.program.source_ops
         kept = {node for op in self._closure.ops for node in graph.holds[op]}
+        kept |= {source.node for source in sources if source.part_of in kept}
         follows = kept | {name.partition(":")[0] for name in self._names}
         for source in sources:
             if not source.nodes and source.node not in follows and follows & {*source.inputs[:1]}:
