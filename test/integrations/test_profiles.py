@@ -2,12 +2,8 @@
 
 # ruff: noqa: E501
 
-import os
-import subprocess
 from functools import partial
-from pathlib import Path
 
-import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -16,6 +12,7 @@ from torch.export import Dim
 from torch.testing import assert_close
 
 import lowering
+import lowering.capture.own_ops
 from lowering.cli import main
 
 torch.manual_seed(0)
@@ -40,6 +37,14 @@ def groups(count):
     return lambda x, weight: F.group_norm(x, count, weight)
 
 
+def general(**settings):
+    """Version 2 of attention."""
+    return lambda *tensors: torch.ops.lowering.attention(
+        *tensors, scale=0.5, enable_gqa=True, **settings
+    )
+
+
+BIAS, LOWEST = torch.randn(4, 3, 5), torch.finfo(torch.bfloat16).min
 ATTENTION, NEAREST = "scaled_dot_product_attention", "tfl.resize_nearest_neighbor"
 MAPPED = [
     ("litert", partial(F.gelu, approximate="tanh"), [ROWS], "aten.gelu.default", {"approximate": "tanh"}),
@@ -52,6 +57,10 @@ MAPPED = [
     ("litert", groups(3), [IMAGE, CHANNEL], "odml.group_norm", {"num_groups": 3, "epsilon": EPS, "channel_axis": 3, "sub_type": 0}),
     ("litert", attend, [Q, K, V, MASK], f"odml.{ATTENTION}", {"scale": SCALE}),
     ("litert", partial(attend, is_causal=True), [Q, K, V], f"odml.{ATTENTION}", {"scale": SCALE}),
+    ("litert", general(is_causal=True), [Q, K, V, MASK, BIAS], f"odml.{ATTENTION}", {"scale": 0.5}),
+    ("litert", general(softcap=2.0), [Q, K, V, BIAS[0], BIAS], f"odml.{ATTENTION}", {"scale": 0.5, "logit_cap": 2.0}),
+    ("litert", general(masked_score=LOWEST), [Q, K, V, MASK], f"odml.{ATTENTION}", {"scale": 0.5}),
+    ("tenstorrent", general(is_causal=True, rounds_scores=True), [*HALVES, MASK, BIAS.bfloat16()], f"tenstorrent.{ATTENTION}", {"is_causal": False, "scale": 0.5}),
     ("tenstorrent", partial(F.gelu, approximate="tanh"), [ROWS], "tenstorrent.gelu_tanh", {}),
     ("tenstorrent", bias_alone, [ROWS, FEATURE], "tenstorrent.layer_norm", {"normalized_shape": [8], "epsilon": EPS}),
     ("tenstorrent", nn.RMSNorm(8, 1e-5), [ROWS], "tenstorrent.rms_norm", {"normalized_shape": [8], "epsilon": EPS}),
@@ -70,6 +79,9 @@ DECLINED = [
     ("litert", attend, [Q, K[:, :1], V[:, :1]], "one key head"),
     ("litert", attend, [Q[:, :1], K[:, :1], V[:, :1]], "one key head"),
     ("litert", partial(attend, scale=0.0), [Q, K, V], "not positive"),
+    ("litert", general(masked_score=-1e4), [Q, K, V, MASK], "too near 0"),
+    ("litert", general(), [Q, K, V, MASK, BIAS, BIAS[..., :1]], "no sinks"),
+    ("tenstorrent", general(softcap=2.0), HALVES, "no soft cap"),
     ("tenstorrent", nn.RMSNorm((5, 8)), [ROWS], "only the last dimension"),
     ("tenstorrent", nn.LayerNorm((5, 8)), [ROWS], "only the last dimension"),
     ("tenstorrent", attend, [Q, K, V], "computes in bfloat16"),
@@ -105,9 +117,9 @@ def heads_from_rows(*rows):
     return attend(query, key, value, is_causal=True)
 
 
-# Its converter refuses float64, which the body of a bilinear resize has too.
-IN_FLOAT64 = ("computes in float32", "not the scale_factor")
-ON_LITERT = [x[1:3] for x in MAPPED + DECLINED if x[0] == "litert" and x[3] not in IN_FLOAT64]
+ON_LITERT = [
+    x[1:3] for x in MAPPED + DECLINED if x[0] == "litert" and x[2][0].dtype != torch.float64
+]
 ON_LITERT += [
     (heads_from_rows, [torch.randn(batch, length, 8 * n) for n in (heads, key_heads, key_heads)])
     for batch in (1, 2)
@@ -116,15 +128,40 @@ ON_LITERT += [
 ]
 
 
-@pytest.mark.skipif("LITERT_PYTHON" not in os.environ, reason="needs LiteRT; see docs/vendors.md")
+@pytest.mark.outside
+@pytest.mark.one_in(10)
 @pytest.mark.parametrize(("model", "args"), ON_LITERT)
 @torch.no_grad()
-def test_on_literts_interpreter(model, args, tmp_path):
-    program = lowering.export(model, args).for_target("litert")
-    program.portable("1.15.0", tmp_path, embed_weights=True)
-    np.savez(tmp_path / "arrays", *args, model(*args))
-    command = [os.environ["LITERT_PYTHON"], "-P", Path(__file__).with_name("on_litert.py")]
-    subprocess.run([*command, tmp_path / "model.mlirbc", tmp_path / "arrays.npz"], check=True)
+def test_on_literts_interpreter(model, args):
+    """XNNPACK has kernels for some composites. Without it, their bodies run."""
+    pytest.importorskip("litert_converter", reason="./dev test-outside installs it")
+    program = lowering.export(model, args)
+    for target in ("litert", "litert-builtin"):
+        actual = lowering.compile(program, target=target)(*args)
+        assert_close(actual, model(*args), rtol=1e-4, atol=1e-4)
+
+
+def test_a_rotary_embedding_is_declined():
+    program = rewritten("litert", partial(torch.ops.lowering.rotary, interleaved=False), [Q, Q, Q])
+    assert "declines lowering.rotary" in program.explain()
+
+
+def test_a_norm_by_hand_in_half_precision():
+    def norm(x, weight):
+        wide = x.float()
+        return weight * (wide * (wide.pow(2).mean(-1, keepdim=True) + 1e-5).rsqrt()).bfloat16()
+
+    args = [ROWS.bfloat16(), FEATURE.bfloat16()]
+    assert [x.version for x in lowering.export(norm, args).composites] == [2]
+    assert [x.name for x in rewritten("tenstorrent", norm, args).composites] == [
+        "tenstorrent.rms_norm"
+    ]
+
+
+def test_only_litert_has_int64():
+    program = lowering.export(F.embedding, (torch.tensor([1, 0]), ROWS[0]))
+    assert "i64>" not in program.for_target("tenstorrent").text().replace("array<i64>", "")
+    assert program.for_target("litert").signature.inputs[0].dtype == torch.int64
 
 
 def test_operands_are_in_the_vendors_layout():

@@ -8,8 +8,9 @@ from pathlib import Path
 import torch
 
 ROOT = Path(__file__).resolve().parents[2]
-sys.path[:0] = [str(ROOT / "test"), str(ROOT / "bench")]
+sys.path[:0] = [str(ROOT / "test"), str(ROOT / "bench"), str(ROOT)]
 
+import measure  # noqa: E402
 import workloads  # noqa: E402
 from models import architectures, pretrained  # noqa: E402
 from models.outputs import compare  # noqa: E402
@@ -22,6 +23,17 @@ def check_workload(name, target):
     return compare(lowering.compile(model, inputs, target=target)(*inputs), model(*inputs))
 
 
+def check_quantized(name, target):
+    """Rounding errors spread through such a model, so the float model is the reference."""
+    model, inputs = workloads.load(name)
+    exact = workloads.load(workloads.split(name)[0])[0](*inputs)
+    fast = lowering.compile(model, inputs, target=target)
+    ours, eagers = (measure.rms_error(one(*inputs), exact) for one in (fast, model))
+    result = f"{ours:.3f} from the float model, from which eager is {eagers:.3f}"
+    assert ours <= measure.ERROR_RATIO * eagers, result
+    return result
+
+
 def each(check, names):
     return {name: functools.partial(check, name) for name in names}
 
@@ -32,6 +44,9 @@ GROUPS = {
     "pretrained": pretrained.CHECKS,
 }
 CHECKS = {name: check for group in GROUPS.values() for name, check in group.items()}
+# These run only by name.
+CHECKS = each(check_workload, workloads.OTHER_MODELS) | CHECKS
+CHECKS |= each(check_quantized, [*workloads.INT8_MODELS, "mobilenet_v2-xnnpack"])
 
 
 def main():

@@ -5,6 +5,7 @@ Each line of its input is a request, which it answers on a line. It imports noth
 
 import json
 import os
+import signal
 import sys
 from pathlib import Path
 
@@ -13,6 +14,9 @@ import numpy as np
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from litert_converter import converter_api_ext as converter
 from litert_converter.mlir import ir, passmanager
+
+# Of processor time, after which the converter is taken to be going round in circles.
+SECONDS, SECONDS_PER_BYTE = 300, 1e-6
 
 
 def convert(folder: Path, signature: str, inputs: list[str], outputs: list[str]) -> None:
@@ -23,7 +27,12 @@ def convert(folder: Path, signature: str, inputs: list[str], outputs: list[str])
         converter.set_signature(module.operation, signature, inputs, outputs)
         settings = converter.ConvertToTFLConfig()
         settings.canonicalizing_inf_as_min_max_float = False
-        converter.run_convert_to_tfl_passes(module, passmanager.PassManager(), settings)
+        patience = SECONDS + SECONDS_PER_BYTE * (folder / "model.mlir").stat().st_size
+        signal.setitimer(signal.ITIMER_VIRTUAL, patience)  # Its signal ends the process.
+        try:
+            converter.run_convert_to_tfl_passes(module, passmanager.PassManager(), settings)
+        finally:
+            signal.setitimer(signal.ITIMER_VIRTUAL, 0)
         converter.export_flatbuffer_to_file(module.operation, str(folder / "model.tflite"))
 
 

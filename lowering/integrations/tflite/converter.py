@@ -77,7 +77,9 @@ class _Child:
             finally:
                 log = "" if answer else self._stop()
             if not answer:
-                raise ToolError(f"LiteRT's converter or interpreter crashed: {log}")
+                raise ToolError(
+                    f"LiteRT's converter or interpreter crashed or did not finish: {log}"
+                )
             failure: str | None = json.loads(answer)
             return failure
 

@@ -170,7 +170,13 @@ def merge_alike(shapes: Sequence[Shape]) -> list[Shape]:
 
 
 def expand(x: Node, shape: Shape) -> Node:
+    """At a higher rank an axis at a time, since the converter may never finish with the whole."""
     if x.shape == shape:
         return x
-    small, large = merge_alike([x.shape, shape]) if len(shape) > MAX_RANK else (x.shape, shape)
-    return reshape(reshape(x, small).like("broadcast_to", integers(large), shape=large), shape)
+    if len(shape) <= MAX_RANK:
+        return x.like("broadcast_to", integers(shape), shape=shape)
+    small, large = merge_alike([x.shape, shape])
+    for axis in range(len(large)):
+        before, after = math.prod(large[:axis]), math.prod(small[axis + 1 :])
+        x = expand(reshape(x, [before, small[axis], after]), (before, large[axis], after))
+    return reshape(x, shape)

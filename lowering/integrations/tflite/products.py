@@ -126,7 +126,8 @@ def _convolve(
             return _transposed(x, weight, windows, spacing)
         x = movement.spread(x, movement.zero_like(x), [0, 0, *(n - 1 for n in spacing)])
     if not x.is_float:
-        return _by_matmul(x, weight, windows, movement.zero_like(x), False)
+        x, _ = padded(x, movement.zero_like(x), windows, is_free=False)
+        return _by_matmul(x, weight, windows, are_int8=False)
     return _planar(op, x, weight, windows) if x.rank == 4 else _by_planes(op, x, weight, windows)
 
 
@@ -150,22 +151,18 @@ def _planar(op: Call, x: Value, weight: Value, windows: list[Window]) -> Value:
     if not (factors := quantization.Factors.of(node, channel_axis=3 if is_depthwise else 0)):
         _note_floats(op, x, weight)
         return Value.of(node, CHANNELS_LAST)
-    steps, kernel = factors.whole_numbers()
-    steps = steps.transpose([0, 3, 1, 2])
+    edges = [(w.low, w.high) if padding == "SAME" else (0, 0) for w in windows]
+    steps, kernel = factors.whole_numbers([(0, 0), *edges, (0, 0)])
     kernel = kernel.transpose([3, 0, 1, 2] if is_depthwise else [0, 3, 1, 2])
-    windows = [w._replace(low=0, high=0) if padding == "VALID" else w for w in windows]
-    filler = Value.of(nodes.constant(torch.tensor(factors.zero, dtype=torch.int8)))
-    sums = _by_matmul(steps, kernel, windows, filler, True)
+    sums = _by_matmul(steps.transpose([0, 3, 1, 2]), kernel, windows, are_int8=True)
     return factors.scaled(sums.transpose(CHANNELS_LAST)).transpose([0, 3, 1, 2])
 
 
-def _by_matmul(
-    x: Value, weight: Value, windows: list[Window], filler: Value, are_int8: bool
-) -> Value:
-    """Each window becomes a row."""
+def _by_matmul(x: Value, weight: Value, windows: list[Window], *, are_int8: bool) -> Value:
+    """Of an input that is padded already. Each window becomes a row."""
     (batch, channels, *plane), (outputs, depth, *_) = x.shape, weight.shape
     groups, spatial = channels // depth, list(range(2, x.rank))
-    x = movement.pad(x, filler, {i: (w.low, w.high) for i, w in enumerate(windows, 2)})
+    windows = [window._replace(low=0, high=0) for window in windows]
     counts = list(map(Window.count, windows, plane))
     spans = itertools.product(*map(Window.taps, windows, plane))
     taps = [movement.cut(x, dict(enumerate(one, 2))).transpose([0, *spatial, 1]) for one in spans]

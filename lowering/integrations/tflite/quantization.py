@@ -188,9 +188,14 @@ class Factors:
         scales = torch.tensor(steps.scales, dtype=torch.float64) * given.scales[0]
         return cls(kernel, x, nodes.constant(data, steps), channel_axis, given.zero, scales)
 
-    def whole_numbers(self) -> tuple[Value, Value]:
+    def whole_numbers(self, edges: Sequence[tuple[int, int]] = ()) -> tuple[Value, Value]:
+        """The input is padded by these amounts, with its zero point."""
         assert self.weight.data is not None
-        steps = nodes.retyped("bitcast", self.input, torch.int8)
+        x = self.input
+        if any(map(any, edges)):
+            shape = [size + sum(both) for size, both in zip(x.shape, edges, strict=True)]
+            x = x.like("pad", nodes.integers(edges), shape=shape)
+        steps = nodes.retyped("bitcast", x, torch.int8)
         return Value.of(steps), Value.of(nodes.constant(self.weight.data))
 
     def scaled(self, sums: Value) -> Value:

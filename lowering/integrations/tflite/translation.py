@@ -13,13 +13,13 @@ from lowering.errors import UnsupportedError
 from lowering.integrations.tflite import control, facts, nodes, quantization, reach, values
 from lowering.integrations.tflite import indexing as indexing
 from lowering.integrations.tflite import products as products
-from lowering.integrations.tflite.nodes import Node, Region
+from lowering.integrations.tflite.nodes import Node, Region, Steps
 from lowering.integrations.tflite.rules import RULES, Call, combiner_of
 from lowering.integrations.tflite.values import Value
 from lowering.program.data import ProgramData
 from lowering.program.origin import Origin
 from lowering.rewrites import programs
-from lowering.stablehlo import attributes, blocks, evaluation, kinds, locations, printing
+from lowering.stablehlo import attributes, blocks, evaluation, kinds, locations, printing, weights
 from lowering.stablehlo.registry import Refusal
 from lowering.support.notices import warn
 
@@ -40,8 +40,7 @@ def translate(program: ProgramData) -> Region:
         given: list[Known] = [x.detach().cpu() for x in program.weights.values()]
         given += map(translator.argument, specs, arguments)
         results = translator.run(blocks.entry_block(translator.functions["main"]), given)
-        pairs = zip(program.signature.results, results, strict=True)
-        returned = [translator.result(spec, x, arguments) for spec, x in pairs]
+        returned = list(map(translator.result, program.signature.results, results))
     translator.report()
     return Region(start, arguments, returned)
 
@@ -81,12 +80,13 @@ class _Translator:
             self._refuse(f"argument '{spec.name}'", refusal)
             return _stand_in(node.shape, spec.dtype)
 
-    def result(self, spec: TensorSpec, x: Known, arguments: Sequence[Node]) -> Node:
+    def result(self, spec: TensorSpec, x: Known) -> Node:
         shape = _shape(spec)
         try:
             if 0 not in shape:
                 return nodes.cast(_as_value(x).dense(), spec.dtype)
-            return _empty(shape, spec.dtype, arguments)
+            values.held_as(spec.dtype)
+            return _empty(shape, spec.dtype)
         except Refusal as refusal:
             self._refuse(f"result '{spec.name}'", refusal)
             return _stand_in(shape, spec.dtype).node
@@ -111,6 +111,10 @@ class _Translator:
         tensors = [x for x in operands if isinstance(x, torch.Tensor)]
         if len(tensors) != len(operands) or op.name in (kinds.COMPOSITE, *kinds.CONTROL_FLOW):
             return None
+        if kinds.of(op) == "constant" and (value := op.attributes["value"]).is_splat:
+            one = ir.RankedTensorType.get([], value.type.element_type)
+            scalar = weights.to_tensor(ir.DenseElementsAttr.get_splat(one, value.get_splat_value()))
+            return [scalar.expand(value.type.shape)]
         if kinds.of(op) == "convert" and values.is_narrow_weight(tensors[0]):
             return None
         if kinds.of(op) in kinds.ELEMENTWISE and kinds.of(op) != "bitcast_convert":
@@ -217,11 +221,8 @@ def _facts_of(op: ir.Operation, operands: Sequence[Value]) -> facts.Facts:
     return dataclasses.replace(known, is_quantized_weight=is_weight)
 
 
-def _empty(shape: tuple[int, ...], dtype: torch.dtype, arguments: Sequence[Node]) -> Node:
-    """The interpreter cannot return an empty constant, so this is cut from an input."""
-    if not arguments:
-        raise Refusal("LiteRT cannot return an empty tensor without an input", "leave it out")
-    source = nodes.cast(min(arguments, key=lambda x: math.prod(x.shape)), torch.int32)
-    row = source.like("reshape", nodes.integers([-1]), shape=[math.prod(source.shape)])
+def _empty(shape: tuple[int, ...], dtype: torch.dtype) -> Node:
+    """The interpreter cannot return an empty constant, and the converter folds no dequantize."""
+    row = nodes.dequantize(nodes.constant(torch.ones(1, dtype=torch.int8), Steps((1.0,))))
     none = row.like("slice", nodes.integers([0]), nodes.integers([0]), shape=[0])
     return nodes.cast(none.like("reshape", nodes.integers(shape), shape=shape), dtype)

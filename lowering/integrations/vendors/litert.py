@@ -11,6 +11,7 @@ from torch import Tensor
 from lowering.api.program import Program
 from lowering.backends.interface import Claim, Runner, Use
 from lowering.integrations.tflite import quantization, running
+from lowering.integrations.tflite.nodes import MAX_RANK
 from lowering.integrations.tflite.values import HELD_AS
 from lowering.integrations.vendors import operands as operands
 from lowering.integrations.vendors.profile import Profile, VendorOp, decline, require
@@ -18,21 +19,26 @@ from lowering.integrations.vendors.profile import Profile, VendorOp, decline, re
 Op = Callable[..., Tensor]
 
 
+def _on_rows(op: Op, self: Tensor) -> Tensor:
+    """XNNPACK fails to load a model in which such an op has many dimensions."""
+    return op(self) if self.dim() <= MAX_RANK else op(self.flatten(0, -2)).view(self.shape)
+
+
 def _gelu(use: Use) -> VendorOp:
     operands.require_dtype(use, torch.float32)
-    return VendorOp(use.name, partial(F.gelu, **use.attributes), attributes=use.attributes)
+    return VendorOp(use.name, partial(F.gelu, **use.attributes), _on_rows, use.attributes)
 
 
 def _hardswish(use: Use) -> VendorOp:
     operands.require_dtype(use, torch.float32)
-    return VendorOp(use.name, F.hardswish)
+    return VendorOp(use.name, F.hardswish, _on_rows)
 
 
 def _softmax(use: Use) -> VendorOp:
     operands.require_dtype(use, torch.float32)
     is_last = use.attributes["dim"] == len(use.results[0].shape) - 1
     require(is_last, "LiteRT's softmax runs along the last dimension")
-    return VendorOp("odml.softmax", partial(F.softmax, dim=-1), attributes={"axis": -1})
+    return VendorOp("odml.softmax", partial(F.softmax, dim=-1), _on_rows, {"axis": -1})
 
 
 def _bilinear(use: Use) -> VendorOp:
