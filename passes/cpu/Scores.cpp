@@ -78,17 +78,31 @@ Value Scores::finishProduct(Value product) {
 
 void Scores::applyScoring(ArrayRef<Index> query, const Span &span,
                           const Address &scores) {
-  Index count = span.end - span.begin;
-  // With no term to read, a whole vector past the last key spares a tail.
-  if (op.getTerms().empty())
-    count = code.indices.divideCeil(count, lanes) * lanes;
-  else if (!count.getConstant())
-    count = code.indices.pin(count, keys + 1);
-  code.vectorLoop(Span::whole(count), lanes, [&](const Index &i) {
+  IndexBuilder &indices = code.indices;
+  auto visit = [&](const Index &i) {
     code.store(computeScore(code, elements, op, join(query, span.begin + i),
                             [&] { return code.load(scores + i); }),
                scores + i);
+  };
+  auto bounded = [&](const Index &count) {
+    return count.getConstant() ? count : indices.pin(count, keys + 1);
+  };
+  Index count = span.end - span.begin;
+  if (op.getScoring().empty())
+    return code.vectorLoop(Span::whole(bounded(count)), lanes, visit);
+
+  // A region is a long chain of steps, so several vectors go through it side by
+  // side. They pass the span's end, but read no term past the last key.
+  count = indices.divideCeil(count, columns) * columns;
+  bool hasTerms = !op.getTerms().empty();
+  if (hasTerms)
+    count = bounded(indices.min(count, keys - span.begin));
+  Index whole = indices.divide(count, columns);
+  code.loop(Span::whole(whole), [&](const Index &i) {
+    visit(i * columns + indices.getLaneNumber(columns));
   });
+  if (hasTerms)
+    code.vectorLoop({whole * columns, count, count}, lanes, visit);
 }
 
 Value Scores::exponentiate(ArrayRef<Index> query, const Span &span,

@@ -139,11 +139,16 @@ private:
     return half ? roundTo(b, x, half) : x;
   }
 
+  /// Multiplies or divides `x`, which is rounded already.
   template <typename Op>
   Value step(ImplicitLocOpBuilder &b, Value x, double number) {
     if (number == 1)
       return x;
-    return round(b, Op::create(b, x, createFloat(b, x.getType(), number)));
+    x = Op::create(b, x, createFloat(b, x.getType(), number));
+    // A power of two keeps a bf16 exact, down to scores too small to matter.
+    bool isExact =
+        half && half.isBF16() && APFloat(number).getExactLog2Abs() != INT_MIN;
+    return isExact ? x : round(b, x);
   }
 
   Value scaleAndCap(ImplicitLocOpBuilder &b, Value x) {

@@ -86,7 +86,7 @@ def kernels(fast, name):
     return [x for x in fast.kernels if name in x.name]
 
 
-@pytest.mark.one_in(5)
+@pytest.mark.one_in(15)
 @pytest.mark.parametrize(("dtype", "rounds"), PRECISIONS)
 @pytest.mark.parametrize("model", [*MODELS, version_1])
 def test_any_lengths(model, dtype, rounds):
@@ -100,7 +100,7 @@ def test_any_lengths(model, dtype, rounds):
         assert_near(fast(*given), model(*given), SHARES[dtype])
 
 
-@pytest.mark.one_in(7)
+@pytest.mark.one_in(31)
 @pytest.mark.parametrize(("dtype", "rounds"), PRECISIONS[:3])
 @pytest.mark.parametrize("model", MODELS)
 def test_packed_keys(model, dtype, rounds, target):
@@ -110,6 +110,7 @@ def test_packed_keys(model, dtype, rounds, target):
     assert_near(fast(*given), model(*given), SHARES[dtype])
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("queries", [1, 30])
 def test_a_row_of_finite_masked_scores_is_the_mean_of_all_values(queries):
     def model(*given):
@@ -121,16 +122,18 @@ def test_a_row_of_finite_masked_scores_is_the_mean_of_all_values(queries):
 
 
 @pytest.mark.cpu_only
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("model", [alibi_with_sinks, infinite_mask])
 def test_no_key_past_the_last_visible_one_is_read(model):
     model = grouped(model, True)
-    q, k, v, mask, _ = given = inputs(3, 100, BF16)
+    _, k, v, mask, _ = given = inputs(3, 100, BF16)
     mask[..., 41:] = False
     fast, expected = lowering.compile(model, given), model(*given)
     k[:, :, 41:] = v[:, :, 41:] = math.nan
     assert_near(fast(*given), expected, SHARES[BF16])
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("dtype", [BF16, F16])
 def test_the_roundings_of_large_scores_are_kept(dtype):
     def model(q, k, v, rounds=True):

@@ -20,7 +20,7 @@ func.func private @attention(%q: tensor<4x16xf32>, %k: tensor<2x16x16xf32>, %v: 
 
 // The region runs on whole vectors, with no tail for the 21 keys.
 // CHECK-LABEL: func private @capped(
-// CHECK: math.tanh {{.*}} : vector<8xf32>
+// CHECK: math.tanh {{.*}} : vector<16xf32>
 // CHECK-NOT: math.tanh
 // CHECK: math.exp
 // CHECK: arith.truncf {{.*}} to vector<16xbf16>
