@@ -30,9 +30,11 @@ def attend(
     """Takes and returns what the higher-order op does, whose statistics are in base 2."""
     if torch.is_autocast_enabled(device := query.device.type):
         dtype = torch.get_autocast_dtype(device)
-        cast = torch.amp.autocast_mode._cast((query, key, value), device, dtype)
+        query, key, value = torch.amp.autocast_mode._cast((query, key, value), device, dtype)
         with torch.autocast(device, enabled=False):
-            return attend(*cast, score_mod, block_mask, scale, None, score_operands, mask_operands)
+            return attend(
+                query, key, value, score_mod, block_mask, scale, None, score_operands, mask_operands
+            )
     if isinstance(score_mod, fx.GraphModule):
         # `editing.passed_to` gives a constant to both graphs, and lists it only after the last.
         own = _SCORE_MOD_ARGUMENTS + len(score_operands)
@@ -76,7 +78,8 @@ class _AnyDtypes(fx.Interpreter):
 
 def _laid_out_like(query: Tensor, result: Tensor) -> Tensor:
     """The model may take a view that only eager's strides allow."""
-    strides = [n if type(n) is int else n.node.hint or math.inf for n in query.stride()[:-1]]
+    leading: Sequence[Any] = query.stride()[:-1]
+    strides = [n if type(n) is int else n.node.hint or math.inf for n in leading]
     order = [*sorted(range(len(strides)), key=lambda axis: -strides[axis]), len(strides)]
     if order == sorted(order):
         return result
@@ -104,7 +107,7 @@ class DeferredBlockMask(flex.BlockMask):
     def shape(self) -> tuple[int, ...]:
         return (*self._dense.shape[:2], *self.seq_lengths)
 
-    def as_tuple(self, flatten: bool = True) -> Any:
+    def as_tuple(self, flatten: Any = True) -> Any:
         return (self.mask_mod,) if _is_asked_by_attention() else super().as_tuple(flatten)
 
 

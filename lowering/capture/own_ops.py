@@ -92,9 +92,9 @@ def _attention_type(
         )
     batch = torch.broadcast_shapes(*(x.shape[:-rank] for x in (query, key, value)))
     rows = (*batch, *query.shape[-rank:-1])
-    for x, columns in ((attn_mask, key.size(-2)), (bias, key.size(-2)), (sinks, 1)):
-        if x is not None:
-            x.expand(*rows, columns)
+    for term, columns in ((attn_mask, key.size(-2)), (bias, key.size(-2)), (sinks, 1)):
+        if term is not None:
+            term.expand(*rows, columns)  # Raises unless it broadcasts.
     return query.new_empty((*rows, value.size(-1)))
 
 
