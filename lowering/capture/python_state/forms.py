@@ -5,6 +5,8 @@ import copy
 import dataclasses
 import enum
 import functools
+import gc
+import logging
 import types
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,6 +16,7 @@ import numpy as np
 import sympy
 import torch
 from torch import fx
+from torch._subclasses import FakeTensor
 from torch.fx.experimental.symbolic_shapes import is_concrete_int
 
 from lowering.capture.objects import tables
@@ -26,6 +29,7 @@ NUMBERS: dict[type, type] = {int: int, torch.SymInt: int, float: float, torch.Sy
 DTYPES = {int: torch.int64, float: torch.float64}
 _CONTAINERS = (dict, set, *tables.SEQUENCES)
 _VALUES = (str, bytes, bool, int, float, complex, range, torch.dtype, torch.device, enum.Enum)
+_SHARED = (type, types.ModuleType, types.FrameType, logging.Logger)  # These lead to everything.
 
 
 @dataclass(frozen=True)
@@ -168,12 +172,34 @@ class Describer:
             return self._drop(path, kind)
         found = tables.tables_of(value)
         if not found or isinstance(value, type | types.FunctionType | functools.partial):
-            return Fixed(path, id(value), value)
+            if not self._holds_traced_values(value):
+                return Fixed(path, id(value), value)
+            if treatment == Treatment.LISTED:
+                why = (
+                    "it holds a tensor or a size from an earlier call where that cannot be replaced"
+                )
+                self._plan.refuse(path, why, WAYS_OUT)
+            return self._drop(path, kind)
         entries = tuple(
             tuple((key, self.describe(join(path, key), x)) for key, x in table.read().items())
             for table in found
         )
         return Made(path, kind, entries, value)
+
+    def _holds_traced_values(self, opaque: Any) -> bool:
+        """Whether a closure or a library's object would give later calls this call's values."""
+        pending, seen = [opaque], set(self._held.objects)
+        while pending:
+            if id(value := pending.pop()) in seen or isinstance(value, _SHARED):
+                continue
+            seen.add(id(value))
+            if is_unknown(value) or isinstance(value, (FakeTensor, *torch.types.py_sym_types)):
+                return True
+            if isinstance(value, types.FunctionType):
+                pending += (value.__closure__, value.__defaults__, value.__kwdefaults__)
+            else:
+                pending += gc.get_referents(value)
+        return False
 
     def _drop(self, path: str, kind: type) -> Form:
         if self._plan.treatment(path) != Treatment.UNKNOWN:

@@ -586,3 +586,33 @@ def test_a_cache_with_sliding_windows_is_refused_as_an_argument():
     cache.early_initialization(1, 1, 2, torch.float32, "cpu")
     with pytest.raises(lowering.ExportError, match=r"layers\.0\..* at .*sliding windows"):
         lowering.export(lambda x, cache: cache.update(x, x, 0), (torch.ones(1, 1, 1, 2), cache))
+
+
+class KeepsAFunction(torch.nn.Module):
+    def __init__(self, make, keeps_first):
+        super().__init__()
+        self.make, self.keeps_first, self.function = make, keeps_first, None
+
+    def forward(self, x):
+        if self.function is None or not self.keeps_first:
+            self.function = self.make(x * 2)
+        return x + self.function()
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda y: lambda: y,
+        lambda y: lambda own=y: own,
+        lambda y: functools.partial(torch.neg, y),
+        lambda y: y.neg,
+    ],
+)
+def test_a_function_that_holds_an_earlier_calls_tensor_is_refused(make):
+    x = torch.ones(3)
+    with pytest.raises(lowering.Error, match="'function'.*earlier call"):
+        lowering.export(KeepsAFunction(make, keeps_first=True), (x,))
+    model = KeepsAFunction(make, keeps_first=False)
+    fast = lowering.compile(model, (x,))
+    for given in (x, x + 1):
+        torch.testing.assert_close(fast(given), model(given))
