@@ -103,7 +103,8 @@ _MODULE_OF = {
 }
 
 # So that `torch.export.load` can open a file that holds our ops.
-import_with("torch", [f"{__name__}.capture.composites.marker_ops", f"{__name__}.loops.declaration"])
+_DECLARATIONS = ("capture.composites.marker_ops", "capture.own_ops", "loops.declaration")
+import_with("torch", [f"{__name__}.{module}" for module in _DECLARATIONS])
 
 
 def __getattr__(name: str) -> Any:

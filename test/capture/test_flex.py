@@ -179,3 +179,16 @@ def test_transformers(family):
     eager = copy.deepcopy(model)
     eager.set_attn_implementation("eager")
     assert checked_kernels(model, (torch.randint(9, (2, 11)),), eager=eager)[0] == 1
+
+
+@pytest.mark.one_in(3)
+def test_verify():
+    assert lowering.verify(Layer().eval(), (torch.randn(2, 9, 8),))
+
+
+@pytest.mark.one_in(3)
+@pytest.mark.filterwarnings("error:lowering. .* runs in eager")
+def test_the_torch_compile_backend():
+    layer, x = Layer().eval(), torch.randn(2, 9, 8)
+    with torch.no_grad():
+        torch.testing.assert_close(torch.compile(layer, backend="lowering")(x), layer(x))

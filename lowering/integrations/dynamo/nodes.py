@@ -137,7 +137,8 @@ def why_opaque(node: fx.Node) -> str | None:
     if not tensors_in(example_of(node)):
         return None
     if isinstance(node.target, torch._ops.HigherOrderOperator):
-        if rule_key(f"higher_order::{node.target.name()}") not in RULES:
+        is_spelt_out = node.target is torch.ops.higher_order.flex_attention
+        if not is_spelt_out and rule_key(f"higher_order::{node.target.name()}") not in RULES:
             return "this higher-order op is not supported"
         reasons = (why_opaque(inner) for inner in inner_nodes(node) if inner.op.startswith("call"))
         return next((f"of an op inside it, {reason}" for reason in reasons if reason), None)

@@ -131,7 +131,10 @@ class _Watcher(TorchDispatchMode):
 
             return run
 
-        result = op(*(watched(x) if _is_body(x) else x for x in args), **kwargs)
+        # A score_mod runs under vmap, whose tensors have no storage to watch.
+        if op is not torch.ops.higher_order.flex_attention:
+            args = [watched(x) if _is_body(x) else x for x in args]
+        result = op(*args, **kwargs)
         self._inherit(read, result)
         return result
 
