@@ -21,8 +21,8 @@ KINDS = {
 }
 _NORM = re.compile(r"(?i)(?!.*(batch|group|l2|qk)_?norm).*norm")
 _GELU = re.compile(r"(?i)(?!.*quick).*gelu")
-# Deformable attention samples an image at points, and has no keys.
-_ATTENTION = re.compile(r"(?i)(?!.*deformable).*(attention|attn)")
+# Deformable and additive attention have no product of queries and keys.
+_ATTENTION = re.compile(r"(?i)(?!.*(deformable|additive)).*(attention|attn)")
 _ROTARY = re.compile(r"\w*apply_\w*(rotary|rope)\w*|rotate_queries_or_keys")
 
 
@@ -57,7 +57,7 @@ class _Counter(TorchFunctionMode):
                 self._note("layer_norm" if self._centring is frame else "rms_norm")
         if op in ("tanh", "erf") and _GELU.match(caller):
             self._note("gelu")
-        if op == "softmax" and _ATTENTION.match(type(self._modules[-1]).__name__):
+        if op == "softmax" and _ATTENTION.match(f"{type(self._modules[-1]).__name__} {caller}"):
             self._note("attention")
         return function(*args, **kwargs or {})
 

@@ -126,11 +126,10 @@ def _text(model, takes, images):
     if "attention_mask" in takes:
         found["attention_mask"] = torch.ones_like(ids)
         found["attention_mask"][torch.randint(BATCH, ()), -torch.randint(1, 4, ()) :] = 0
-    if "mm_token_type_ids" in found and hasattr(model, "get_rope_index"):
+    if "image_grid_thw" in images and hasattr(model, "get_rope_index"):
         # The model would count its positions in a Python loop over the tokens.
-        found["position_ids"], _ = model.get_rope_index(
-            **found, image_grid_thw=images["image_grid_thw"]
-        )
+        grid = images["image_grid_thw"]
+        found["position_ids"], _ = model.get_rope_index(**found, image_grid_thw=grid)
     if "decoder_input_ids" in takes:
         found["decoder_input_ids"] = _tokens(TARGET_LENGTH)
     if "qformer_input_ids" in takes:
