@@ -254,6 +254,21 @@ def test_the_stablehlo_stage_is_the_targets(lowering):
     assert "odml.upsample" in lowering("compile", MODEL, "--target=litert", "--to=stablehlo").out
 
 
+def test_text_without_locations(lowering):
+    lowering("export", MODEL, "-o", "program")
+    piece = "extract", "program", "--composite=aten.upsample_bilinear2d", "--target=litert"
+    for command in (("export", "program"), ("compile", "program", "--to=stablehlo"), piece):
+        assert "loc(" in lowering(*command).out
+        text = lowering(*command, "--no-locations").out
+        assert "upsample_bilinear2d" in text and "loc(" not in text
+    assert "odml.upsample" in text
+    assert "only to StableHLO" in lowering("compile", "program", "--no-locations", status=2).err
+
+
+def test_a_tflite_file_needs_its_target(lowering):
+    assert "--target litert" in lowering("export", MODEL, "-o", "model.tflite", status=2).err
+
+
 def test_a_suffix_counts_in_any_case(lowering):
     Path("model.PT2").write_bytes(b"")
     assert "not a readable .pt2 file" in lowering("export", "model.PT2", status=1).err

@@ -100,9 +100,10 @@ def _in_steps(x: Node, steps: Steps, bias: torch.Tensor | None = None) -> Node |
     if x.in_steps:
         return x.in_steps(steps, bias)
     first = x.operands[0] if x.operands else x
-    if x.op in _MOVES and (
-        bias is None or (x.op == "reshape" and first.shape[-1:] == x.shape[-1:])
-    ):
+    keeps_bias = bias is None or (
+        x.op == "reshape" and (bias.numel() == 1 or first.shape[-1:] == x.shape[-1:])
+    )
+    if x.op in _MOVES and keeps_bias:
         inner = _in_steps(first, steps, bias)
         return inner and x.changed(operands=(inner, *x.operands[1:]), element=steps)
     if bias is not None:

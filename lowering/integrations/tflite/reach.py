@@ -1,12 +1,13 @@
-"""Where an infinity or a NaN that comes in with the inputs would still show."""
+"""Where an infinity from the inputs, or an error in the last bit, would still show."""
 
 from collections.abc import Iterable, Iterator, Mapping
 
 from torch_mlir import ir
 
-from lowering.stablehlo import blocks, kinds, weights
+from lowering.stablehlo import attributes, blocks, kinds, weights
 
 PRODUCTS = ("convolution", "dot_general")
+_WITH_JUMPS = ("ceil", "compare", "floor", "remainder", "round_nearest_afz", "round_nearest_even")
 
 
 def exposed(functions: Mapping[str, ir.Operation]) -> set[ir.Value]:
@@ -18,6 +19,18 @@ def watched(functions: Mapping[str, ir.Operation]) -> set[ir.Value]:
     """Those that reach a test for infinity in that way, as an attention mask does."""
     ops = blocks.nested_operations(functions["main"])
     return _sources((x for op in ops if _tests_for_infinity(op) for x in op.operands), functions)
+
+
+def rounded(functions: Mapping[str, ir.Operation]) -> set[ir.Value]:
+    """Those that reach an op at which a small change may make a large one."""
+    ops = blocks.nested_operations(functions["main"])
+    return _sources((x for op in ops if _jumps(op) for x in op.operands), functions)
+
+
+def _jumps(op: ir.Operation) -> bool:
+    if kinds.of(op) == "convert":
+        return not attributes.dtype_of(op.result).is_floating_point
+    return kinds.of(op) in _WITH_JUMPS
 
 
 def _tests_for_infinity(op: ir.Operation) -> bool:

@@ -26,6 +26,7 @@ from lowering.support.notices import warn
 # What depends on no input is computed now, and stays a tensor until an op of LiteRT's reads it.
 Known = torch.Tensor | Value
 
+_ARITHMETIC = ("add", "subtract", "multiply", "divide")
 _MOST_NAMED = 3
 _MOST_ELEMENTS = 2**31 - 1
 
@@ -53,6 +54,14 @@ def _as_value(x: Known) -> Value:
     return x if isinstance(x, Value) else values.constant(x)
 
 
+def _opaque(x: Value) -> Value:
+    """The converter would regroup arithmetic on constants, and multiply by their reciprocals."""
+    if x.node.data is None or not x.is_float:
+        return x
+    bits = nodes.constant(x.node.data.contiguous().view(torch.int32))
+    return x.with_node(nodes.retyped("bitcast", bits, torch.float32))
+
+
 def _stand_in(shape: Sequence[int], dtype: torch.dtype) -> Value:
     """For a refused result, so that the search for more refusals goes on."""
     return Value.of(Node("refused", (), tuple(shape), values.HELD_AS.get(dtype, torch.float32)))
@@ -70,6 +79,7 @@ class _Translator:
     def read(self, module: ir.Module) -> None:
         self.functions = blocks.functions_of(module)
         self._exposed, self._watched = reach.exposed(self.functions), reach.watched(self.functions)
+        self._rounded = reach.rounded(self.functions)
 
     def argument(self, spec: TensorSpec, node: Node) -> Known:
         if 0 in node.shape:
@@ -152,6 +162,8 @@ class _Translator:
     def _as_needed(self, op: ir.Operation, operands: list[Value]) -> list[Value]:
         """A network's inputs count as finite, unless it looks for infinities itself."""
         is_in_network = any(x.facts.is_activation for x in operands)
+        if not is_in_network and kinds.of(op) in _ARITHMETIC and op.result in self._rounded:
+            operands = list(map(_opaque, operands))
         is_shown = not is_in_network and not self._exposed.isdisjoint(op.results)
         if is_shown or blocks.is_on_scalars(op) or not self._watched.isdisjoint(op.results):
             return operands
