@@ -1,5 +1,6 @@
 """The containers that are not Python's own: those registered with PyTorch, and caches."""
 
+from collections import OrderedDict
 from collections.abc import Sequence
 from typing import Any
 
@@ -22,7 +23,12 @@ class _Registered(Structure):
         return hf_caches.is_cache_class(self.kind)
 
     def join(self, values: list[Any]) -> Any:
-        return pytree.SUPPORTED_NODES[self.kind].unflatten_fn(values, self.context)
+        built = pytree.SUPPORTED_NODES[self.kind].unflatten_fn(values, self.context)
+        if isinstance(built, OrderedDict):
+            # Its constructor may sort the keys, as a `ModelOutput`'s does, which has indices too.
+            for key in filter(built.__contains__, self.keys or ()):
+                built.move_to_end(key)
+        return built
 
     def split(self, value: Any, name: str) -> Sequence[Any]:
         found = type(value).__name__

@@ -1,11 +1,14 @@
 """Makes an exported graph functional and reduces it to the ops that have rules."""
 
+import copy
+import dataclasses
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import torch
 from torch import fx
 from torch.export import ExportedProgram
+from torch.utils import _pytree as pytree
 
 from lowering.capture import patches
 from lowering.capture.decompositions import DECOMPOSITIONS
@@ -53,15 +56,27 @@ def run_decompositions(program: ExportedProgram, table: Mapping[Any, Any]) -> Ex
     for node in filter(editing.subgraphs, editing.all_nodes(program.graph_module)):
         editing.separate_operands(node)
     editing.finish_editing(program)
+    # PyTorch would build the model's containers and take them apart, which may reorder the results.
+    returned = program.call_spec.out_spec
+    _set_out_spec(program, pytree.tree_structure((0,) * returned.num_leaves))
     try:
         # This undoes the graph's own switch if a failure leaves an autocast block open.
         with (
             torch.autocast("cpu", enabled=torch.is_autocast_enabled("cpu")),
             patches.applied(patches.Stage.DECOMPOSE),
         ):
-            return program.run_decompositions(dict(table))
+            result = program.run_decompositions(dict(table))
     except Exception as error:
         raise failure("the exported graph could not be decomposed", error) from error
+    _set_out_spec(result, returned)
+    return result
+
+
+def _set_out_spec(program: ExportedProgram, spec: pytree.TreeSpec) -> None:
+    root, *others = program.module_call_graph
+    signature: Any = copy.copy(root.signature)
+    signature.out_spec = spec
+    program._module_call_graph = [dataclasses.replace(root, signature=signature), *others]
 
 
 def decompose(
