@@ -63,13 +63,19 @@ def _model(name, narrow):
     # Fresh weights are tiny, biases zero and norms' scales one, which would hide most faults.
     for weight in model.parameters():
         if weight.is_floating_point() and weight.numel():
-            summed = weight[0].numel() if weight.dim() > 3 else (1, *weight.shape)[-1]
-            spread = min(0.1, summed**-0.5) if weight.dim() > 1 else 0.1
-            weight.add_(torch.randn_like(weight), alpha=spread)
+            weight.add_(torch.randn_like(weight), alpha=_spread(weight))
     for path, buffer in model.named_buffers():
         if path.endswith(("running_mean", "running_var")):
             buffer.add_(torch.rand_like(buffer), alpha=0.2)
     return model
+
+
+def _spread(weight):
+    """An image must not fade in a deep convolutional net, or all of a detector's scores tie."""
+    if weight.dim() > 3:
+        wanted = 2 / weight[0].numel()
+        return max(wanted - weight.square().mean().item(), wanted / 10) ** 0.5
+    return min(0.1, weight.shape[-1] ** -0.5) if weight.dim() > 1 else 0.1
 
 
 def _with_inputs(model, dtype):

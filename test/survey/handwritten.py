@@ -19,10 +19,10 @@ KINDS = {
     "aten.scaled_dot_product_attention.default": "attention",
     "lowering.rotary": "rotary",
 }
-_NORM = re.compile(r"(?i)(?!.*(batch|group|l2|qk)_?norm).*norm")
+_NORM = re.compile(r"(?i)(?!.*(batch|group|l2|qk|vector)_?norm).*norm")
 _GELU = re.compile(r"(?i)(?!.*quick).*gelu")
 # Deformable and additive attention have no product of queries and keys.
-_ATTENTION = re.compile(r"(?i)(?!.*(deformable|additive)).*(attention|attn)")
+_ATTENTION = re.compile(r"(?i)(?!.*(deformable|additive)att).*(attention|attn)")
 _ROTARY = re.compile(r"\w*apply_\w*(rotary|rope)\w*|rotate_queries_or_keys")
 
 
