@@ -140,6 +140,7 @@ WEAK_SPOTS = {
     "transposed_3d": case(nn.ConvTranspose3d(2, 3, 3, 2, 1), rand(1, 2, 3, 4, 5)),
     "depth_multiplier": case(nn.Conv2d(3, 6, (2, 3), 2, (2, 1), (2, 1), groups=3), rand(2, 3, 8, 7)),
     "pools_in_a_network": case(lambda x, w: each(nn.MaxPool2d(3, 2, 1), nn.MaxPool2d(2, ceil_mode=True), nn.MaxPool2d(2, 1, dilation=2), nn.AvgPool2d(3, 2, 1, True, False), nn.AvgPool2d((2, 3)))(F.conv2d(x, w) - 3), rand(2, 3, 7, 8), rand(4, 3, 1, 1)),
+    "loop_after_loop": case(lambda x, y: passes_along(x, y.sort().values), rand(3), rand(3)),
     "loop_that_passes_along": case(passes_along, rand(3), rand(3)),
 }  # fmt: skip
 CASES = WEAK_SPOTS | op_cases.STATIC | movement_cases.STATIC | flow_cases.CASES

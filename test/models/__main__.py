@@ -10,7 +10,6 @@ import torch
 ROOT = Path(__file__).resolve().parents[2]
 sys.path[:0] = [str(ROOT / "test"), str(ROOT / "bench"), str(ROOT)]
 
-import measure  # noqa: E402
 import workloads  # noqa: E402
 from models import architectures, pretrained  # noqa: E402
 from models.outputs import compare  # noqa: E402
@@ -24,14 +23,10 @@ def check_workload(name, target):
 
 
 def check_quantized(name, target):
-    """Rounding errors spread through such a model, so the float model is the reference."""
-    model, inputs = workloads.load(name)
-    exact = workloads.load(workloads.split(name)[0])[0](*inputs)
-    fast = lowering.compile(model, inputs, target=target)
-    ours, eagers = (measure.rms_error(one(*inputs), exact) for one in (fast, model))
-    result = f"{ours:.3f} from the float model, from which eager is {eagers:.3f}"
-    assert ours <= measure.ERROR_RATIO * eagers, result
-    return result
+    """Steps spread through such a model, so `verify` judges it a layer at a time."""
+    report = lowering.verify(*workloads.load(name), target=target, interpreter_seconds=0)
+    assert report.stages["compiled"] == "matches", report
+    return "each layer is within one step"
 
 
 def each(check, names):

@@ -85,7 +85,8 @@ def _with_regions(node: Node, outline: Callable[..., str]) -> str:
         step = _call(outline(body, captured, passes_them_on=True), operands, results)
         name, rest = "tfl.while", f"({test}, {step})"
     types = f"({_types(operands)}) -> ({_types(results)})"
-    return f'{_name(node)}:{len(results)} = "{name}"({_names(operands)}) {rest} : {types}'
+    defined = ", ".join(f"{_name(node)}_{index}" for index in range(len(results)))
+    return f'{defined} = "{name}"({_names(operands)}) {rest} : {types}'
 
 
 def _call(function: str, operands: Sequence[Node], results: Sequence[Node]) -> str:
@@ -106,7 +107,7 @@ def _dictionary(written: Mapping[str, str]) -> str:
 
 def _name(node: Node) -> str:
     if node.op == "result":
-        return f"{_name(node.operands[0])}#{node.attributes['index']}"
+        return f"{_name(node.operands[0])}_{node.attributes['index']}"
     return f"%{node.time}"
 
 
