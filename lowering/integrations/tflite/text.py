@@ -108,7 +108,7 @@ def _dictionary(written: Mapping[str, str]) -> str:
 def _name(node: Node) -> str:
     if node.op == "result":
         return f"{_name(node.operands[0])}_{node.attributes['index']}"
-    return f"%{node.time}"
+    return f"%v{node.time}"
 
 
 def _names(nodes: Iterable[Node]) -> str:
