@@ -234,6 +234,8 @@ NO_ROTATIONS = {
         x * twice(c) + torch.cat((-x[..., :4], x[..., 4:]), -1) * twice(s)
     ),
     "uneven": lambda x, c, s: x * twice(c) + torch.cat((-x[..., 3:], x[..., :3]), -1) * twice(s),
+    "weighted sum": lambda x, c, s: (w := c[0, :2])[0] * x + w[1] * x.sin(),
+    "spectrum": lambda x, c, s: torch.view_as_real(torch.fft.fft(x)),
     "another tensor": lambda x, c, s: x * twice(c) + halves(x.flip(0)) * twice(s),
 }
 

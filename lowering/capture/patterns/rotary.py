@@ -106,10 +106,13 @@ class _Rotation:
             for (own_a, other_a), (own_b, other_b) in itertools.product(*map(_readings, lanes))
             if (found := self._input(_common(own_a[0], other_b[0]), _common(own_b[0], other_a[0])))
         ]
+        # Two numbers that weigh two tensors fit the formula too, but are no pairs of the result.
+        needed = {digit.axis for digit in self._pairs or axes.flat(self._result)}
+        candidates = [found for found in candidates if needed <= _axes_of(found[0][2])]
         if not candidates:
             return None
         # Tables that are pairs themselves fit too. The input is the one with the most axes.
-        (a, b, x), own, other = max(candidates, key=lambda found: _count(found[0][2]))
+        (a, b, x), own, other = max(candidates, key=lambda found: len(_axes_of(found[0][2])))
         cos = [_table(own[0], a.tensor, 1), _table(own[1], b.tensor, 1)]
         sin = [_table(other[0], b.tensor, -1), _table(other[1], a.tensor, 1)]
         if any(p.tensor == q.tensor and p.sign != q.sign for p, q in itertools.product(*sin)):
@@ -211,8 +214,8 @@ def _common(first: Factor, second: Factor) -> Factor:
     return [x for x in first if any(x.tensor == y.tensor for y in second)]
 
 
-def _count(tensor: Placed) -> int:
-    return len({digit.axis for digit in axes.flat(tensor.labels)})
+def _axes_of(tensor: Placed) -> set[Any]:
+    return {digit.axis for digit in axes.flat(tensor.labels)}
 
 
 def _table(product: _Product, input: Placed, sign: int) -> Factor:
@@ -243,7 +246,7 @@ def _find_complex(stretch: Stretch, root: fx.Node) -> Found | None:
     """Pairs that are viewed as complex numbers, and multiplied by others."""
     product, frame = argument(root, 0), axes.frame(shape(root))[:-1]
     factors = product.args if op(product) == "mul" and frame else ()
-    if not all(is_tensor(x) and dtype(x) == dtype(product) for x in factors):
+    if not (factors and all(is_tensor(x) and dtype(x) == dtype(product) for x in factors)):
         return None
     for own, table in itertools.permutations(factors):
         if op(own) == "view_as_complex" and shape(own) == shape(product):
