@@ -31,6 +31,7 @@ from lowering.capture.patterns import (
 from lowering.capture.patterns.reading import Miss
 from lowering.capture.patterns.templates import Template
 from lowering.capture.patterns.writing import Found, Stretch, Unwanted
+from lowering.errors import Error
 from lowering.program.origin import Origin
 
 _SOFTMAX = "aten.softmax.int"
@@ -131,6 +132,12 @@ def _search(stretch: Stretch, kinds: Sequence[_Kind], record: Recognised) -> Non
                 record.near_misses[Origin.of(node).node] = f"not {kind.noun}: {miss}"
             except Unwanted:
                 continue
+            except Error:
+                raise
+            # The ops stay as the model has them, which is always right.
+            except (ArithmeticError, LookupError, RecursionError, TypeError, ValueError) as error:
+                why = f"matching does not handle these arguments ({error!r})"
+                record.near_misses[Origin.of(node).node] = f"not known to be {kind.noun}: {why}"
             else:
                 if found is not None:
                     _replace(found, record)

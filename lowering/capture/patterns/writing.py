@@ -154,10 +154,11 @@ class Writer:
     ) -> fx.Node:
         """Writes a span around what `body` writes."""
         tensors = list(filter(is_tensor, operands))
-        self._add(markers.BEGIN, (span.spec, tensors, list(operands[len(tensors) :])), {}, None)
+        before = self._root.prev
         # Nothing in a body is shared with the graph around it, or searched again.
         result = body(Writer(replace(self._stretch, is_body=True, written={}), self._root))
-        self._add(markers.END, (span.spec, [result]), {}, None)
+        numbers = list(operands[len(tensors) :])
+        markers.enclose(span, before.next, self._root.prev, (tensors, numbers), [result])
         return result
 
     def stepwise(self, call: fx.Node, body: Callable[["Writer"], fx.Node]) -> fx.Node:

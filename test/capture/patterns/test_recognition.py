@@ -126,6 +126,7 @@ def test_a_look_alike_keeps_its_meaning(name):
     program = checked(function, make)
     assert names(program) == [SOFTMAX] * (make is heads)
     assert words in "".join(reasons(program))
+    assert "does not handle" not in "".join(reasons(program))
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
