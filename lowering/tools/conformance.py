@@ -115,6 +115,7 @@ def _has_dtypes(backend: BackendCore, use: Use) -> bool:
 
 
 def _rewrites(backend: BackendCore) -> bool:
+    """Whether it overrides `Backend.rewrite`, which is in a layer above this one."""
     return sum("rewrite" in vars(x) for x in (backend, *type(backend).__mro__)) > 1
 
 
@@ -134,8 +135,7 @@ def _cases(
         ]
         for version in sorted({sample.version for sample, _ in asked}):
             if _may_take(backend, name, version):
-                made = (cases.of_sample(name, *x) for x in asked if x[0].version == version)
-                yield from filter(None, made)
+                yield from (cases.of_sample(name, *x) for x in asked if x[0].version == version)
     programs = [*backend.samples(), *given]
     for case in cases.of_programs(programs, backend.takes_dynamic_shapes):
         if is_asked_for(case.title):
@@ -150,7 +150,7 @@ def _may_take(backend: BackendCore, name: str, version: int) -> bool:
     if not (_claims(backend) and _rewrites(backend)):
         return False
     plainest = next(sample for sample in SAMPLES[name] if sample.version == version)
-    for case in filter(None, (cases.of_sample(name, plainest, x) for x in plainest.dtypes)):
+    for case in (cases.of_sample(name, plainest, dtype) for dtype in plainest.dtypes):
         try:
             rewritten = backend.apply_rewrite(case.program)
         except Error:

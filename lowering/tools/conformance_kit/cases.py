@@ -62,8 +62,8 @@ def describe(use: Use) -> str:
 
 
 @functools.cache
-def of_sample(composite: str, sample: Sample, dtype: torch.dtype) -> Case | None:
-    """None if export does not make that composite of it. A case holds no tensor, so it is kept."""
+def of_sample(composite: str, sample: Sample, dtype: torch.dtype) -> Case:
+    """It holds no tensor, so it is cheap to keep for the next back end."""
 
     def model(operands: list[Tensor]) -> Any:
         return sample.function(*operands)
@@ -73,8 +73,6 @@ def of_sample(composite: str, sample: Sample, dtype: torch.dtype) -> Case | None
     exported = Compilation(source, Options([*DEFAULT_PRESERVE, *extra])).program()
     program = exported.replace(example_inputs=None)
     found = {(x.name, x.version): x for x, _ in composites_of(program, at_any_depth=False)}
-    if (composite, sample.version) not in found:
-        return None
 
     def expected(inputs: Sequence[Tensor]) -> Sequence[Tensor]:
         try:

@@ -1,15 +1,17 @@
 """Tells a kernel that rounds otherwise than the body from one that is wrong."""
 
 import contextlib
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from lowering.backends.interface import Use
 from lowering.errors import CheckError
 from lowering.tools.conformance_kit.cases import Call, Case
-from lowering.tools.conformance_kit.samples import SAMPLES, loops
+from lowering.tools.conformance_kit.samples import SAMPLES, loops, values
 from lowering.tools.verification import programs
 from lowering.tools.verification.comparison import (
     SMALLEST_SCALE,
@@ -44,7 +46,7 @@ def differences(
 
     def compared(slacks: Sequence[Any]) -> dict[str, Difference]:
         pairs = zip(call.expected, slacks, strict=True)
-        expected = [_expecting(value, relative, slack) for value, slack in pairs]
+        expected = [_expecting(case.use, value, relative, slack) for value, slack in pairs]
         found = zip(names, map(difference, results, expected), strict=True)
         return {name: wrong for name, wrong in found if wrong}
 
@@ -54,14 +56,24 @@ def differences(
     return wrong
 
 
-def _expecting(value: Tensor, relative: float, slack: Any) -> Expected:
-    """`verify`'s smallest scale would hide any error in a result that is small throughout."""
-    sizes = value[value.isfinite()].double().abs() if value.is_floating_point() else None
+def _expecting(use: Use, value: Tensor, relative: float, slack: Any) -> Expected:
     scale = SMALLEST_SCALE
-    if sizes is not None and sizes.any():
+    if not value.is_floating_point():
+        slack = slack + _steps_lost_by_zero_points(use)
+    elif (sizes := value[value.isfinite()].double().abs()).any():
+        # `verify`'s smallest scale would hide any error in a result that is small throughout.
         scale = min(scale, sizes.mean().item())
         slack = slack + torch.finfo(value.dtype).tiny  # Many chips flush subnormals to zero.
     return Expected(value, relative, torch.tensor(False), slack, scale)
+
+
+def _steps_lost_by_zero_points(use: Use) -> int:
+    """A body chooses them in its input's half precision, and a kernel may well do better."""
+    dtype = use.operands[0].dtype
+    if "choose_qparams" not in use.name or dtype not in values.HALVES:
+        return 0
+    steps: int = use.attributes.get("quant_max", 127) - use.attributes.get("quant_min", -128)
+    return math.ceil(steps * torch.finfo(dtype).eps)
 
 
 def _sensitivities(case: Case, call: Call) -> list[Tensor]:

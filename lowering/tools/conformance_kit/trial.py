@@ -22,7 +22,7 @@ def find_fault(backend: BackendCore, case: Case, tolerance: float | None) -> Fau
     try:
         for call in case.calls():
             executable = executable or compile(case.program, target=backend)
-            given = [x.clone(memory_format=torch.contiguous_format) for x in call.inputs]
+            given = [_dense(x) for x in call.inputs]
             results = executable.run_from_cpu(given)
             if not all(map(_has_same_bits, given, call.inputs)):
                 text = f"writes to an operand on {call.kind}; a kernel may only read those"
@@ -39,4 +39,8 @@ def find_fault(backend: BackendCore, case: Case, tolerance: float | None) -> Fau
 
 
 def _has_same_bits(a: torch.Tensor, b: torch.Tensor) -> bool:
-    return torch.equal(a.flatten().view(torch.uint8), b.flatten().view(torch.uint8))
+    return torch.equal(*(_dense(x).flatten().view(torch.uint8) for x in (a, b)))
+
+
+def _dense(x: torch.Tensor) -> torch.Tensor:
+    return x.clone(memory_format=torch.contiguous_format)

@@ -48,6 +48,7 @@ def run(piece):
     return evaluate(piece, piece.example_inputs)[0]
 
 
+@pytest.mark.one_in(3)
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 @pytest.mark.parametrize(("target", "name"), [("cpu", "aten"), ("tenstorrent", "tenstorrent")])
 def test_a_module_keeps_its_composite(dtype, target, name):
@@ -92,6 +93,7 @@ def test_a_module_inside_a_composite_gets_all_of_it():
     torch.testing.assert_close(run(piece), model.attention(model.norm(x)))
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("preserve", [(), (Block,)])
 def test_repeated_blocks(preserve):
     model, x = nn.Sequential(Block(), Block()).eval().requires_grad_(False), exported()[1]

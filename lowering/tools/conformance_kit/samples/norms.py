@@ -120,28 +120,22 @@ def _groups(name: str, shape: Shape, count: int) -> Sample:
     )
 
 
-def _by_steps(name: str, function: _Function, parameters: int) -> Sample:
-    inputs = [(2, 67, 131), *[(131,)] * parameters]
-    return Sample(
-        f"version 2, {name}",
-        function,
-        inputs,
-        variations=_VARIATIONS,
-        dtypes=values.HALVES,
-        version=2,
-    )
+def _by_steps(is_centred: bool) -> list[Sample]:
+    """Its body would overflow or cancel where version 1 does not, so the values are milder."""
 
+    def sample(name: str, shape: Shape, dims: Sequence[int], eps: float) -> Sample:
+        def norm(x: Tensor) -> Tensor:
+            x = x - x.mean(dims, keepdim=True) if is_centred else x
+            return x * torch.rsqrt(x.pow(2).mean(dims, keepdim=True) + eps)
 
-def _rms_norm_by_steps(x: Tensor, weight: Tensor) -> Tensor:
-    wide = x.float()
-    return weight * (wide * torch.rsqrt(wide.pow(2).mean(-1, keepdim=True) + 1e-5)).to(x.dtype)
+        return Sample(f"version 2, {name}", norm, [shape], dtypes=values.HALVES, version=2)
 
-
-def _layer_norm_by_steps(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    wide = x.float()
-    centred = wide - wide.mean(-1, keepdim=True)
-    normalized = centred * torch.rsqrt(centred.pow(2).mean(-1, keepdim=True) + 1e-5)
-    return normalized.to(x.dtype) * weight + bias
+    return [
+        sample("many rows", (2, 67, 131), [-1], 1e-4),
+        sample("long rows", (3, 1031), [-1], 1e-4),
+        sample("short rows and a large eps", (131, 5), [-1], _LARGE_EPS),
+        sample("over two dimensions", (3, 5, 67), [-2, -1], 1e-4),
+    ]
 
 
 _STATISTICS: dict[str, Shape | Input] = {
@@ -152,12 +146,12 @@ _STATISTICS: dict[str, Shape | Input] = {
 SAMPLES = {
     "aten.layer_norm.default": [
         *_along_rows(F.layer_norm, _BOTH),
-        _by_steps("rounded before the weight", _layer_norm_by_steps, 2),
+        *_by_steps(is_centred=True),
     ],
     "aten.rms_norm.default": [
         *_along_rows(F.rms_norm, ["weight"]),
         _sample("the default eps", F.rms_norm, (5, 67), {}, {"normalized_shape": (67,)}),
-        _by_steps("rounded before the weight", _rms_norm_by_steps, 1),
+        *_by_steps(is_centred=False),
     ],
     "aten.group_norm.default": [
         *_by_channels(partial(F.group_norm, num_groups=3), False),

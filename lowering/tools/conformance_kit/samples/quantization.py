@@ -65,7 +65,7 @@ _SPANS = varying(
     | {
         "positive inputs": lambda x: x.abs() + 1,
         "negative inputs": lambda x: -1 - x.abs(),
-        "inputs whose step is below eps": lambda x: x / 1e6,
+        "inputs whose step is below eps": lambda x: x / 1e9,
     },
 )
 
@@ -167,8 +167,10 @@ def _per_token() -> tuple[list[_Rule], list[_Rule]]:
     def parameters(limits: _Range, shape: Shape) -> list[Input]:
         return [limits.scales((*shape[:-1], 1)), limits.zero_points((*shape[:-1], 1))]
 
-    forms = [(name, limits, (3, 67, 131), {}) for name, limits in _RANGES.items()]
-    forms += [("dynamic sizes", _INT8, ("n", 67), _DYNAMIC)]  # type: ignore[list-item]
+    forms: list[tuple[str, _Range, Shape, dict[str, Any]]] = [
+        *((name, limits, (3, 67, 131), {}) for name, limits in _RANGES.items()),
+        ("dynamic sizes", _INT8, ("n", 67), _DYNAMIC),
+    ]
     quantize = [_rule(name, [s, *parameters(x, s)], *x, **more) for name, x, s, more in forms]
     dequantize = [
         _rule(name, [x.steps(s), *parameters(x, s)], *x, dtype, dtypes=[dtype], **more)
@@ -200,8 +202,15 @@ def _per_group() -> tuple[list[_Rule], list[_Rule]]:
 
 def _choices() -> list[_Rule]:
     eps = torch.finfo(torch.float32).eps
+
+    def rule(name: str, limits: _Range) -> _Rule:
+        # The step of int16 would be subnormal in float16.
+        dtypes = values.FLOATS if limits.dtype.itemsize == 1 else _F32
+        settings = limits.low, limits.high, eps, limits.dtype
+        return _rule(f"for {name}", [_SHAPE], *settings, dtypes=dtypes)
+
     return [
-        *(_rule(f"for {n}", [_SHAPE], x.low, x.high, eps, x.dtype) for n, x in _RANGES.items()),
+        *(rule(name, limits) for name, limits in _RANGES.items()),
         _rule("a large eps", [_SHAPE], -128, 127, 0.01, torch.int8),
         _rule("dynamic sizes", [("n", 67)], -128, 127, eps, torch.int8, **_DYNAMIC),
     ]

@@ -66,6 +66,8 @@ def _sample(
         return results
 
     variations = _VARIATIONS | (_SATURATING if layers == 1 else {})
+    if cell == "lstm":
+        variations |= varying(len(data) + 1, {"a large first cell": lambda x: x * 30})
     return Sample(name, run, [*data, *states, *params], variations=variations, **options)
 
 

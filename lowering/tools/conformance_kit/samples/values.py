@@ -1,6 +1,7 @@
 """The numbers that samples are filled with."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -39,9 +40,9 @@ def unchanged(x: Tensor) -> Tensor:
     return x
 
 
-def with_outlier(x: Tensor) -> Tensor:
-    """Its exponential overflows in float32. A search that stops early misses the last element."""
-    x.view(-1)[:1] = x.view(-1)[-1:] = 100
+def _with_outlier(place: slice, x: Tensor) -> Tensor:
+    """Its exponential overflows in float32."""
+    x.view(-1)[place] = 100
     return x
 
 
@@ -54,7 +55,8 @@ NORMAL: dict[str, Change] = {"normal inputs": unchanged}
 COMMON: dict[str, Change] = {
     **NORMAL,
     "large inputs": lambda x: x * 10,
-    "inputs with an outlier": with_outlier,
+    "inputs with an outlier": partial(_with_outlier, slice(1)),
+    "inputs with an outlier at the end": partial(_with_outlier, slice(-1, None)),
     "small inputs": lambda x: x / 100,
     "inputs with ties and zeros": torch.round,
     "zeros": torch.zeros_like,
