@@ -133,6 +133,7 @@ WEAK_SPOTS = {
     "long_sort": case(lambda x: (x.sort(dim=1, descending=True, stable=True), x.float().topk(20).values), torch.randint(0, 40, (3, 301))),
     "half_and_back": case(lambda x: (x.half().float() * 4096, x.bfloat16().float() * 256, (x * 300).to(torch.int32).to(torch.int8).int()), rand(50)),
     "exact_quotients": case(lambda n: ((n / 49).floor(), (n / 41).long(), (n.float() + 2**24 - 2**24).int(), (n * 0.1 * 10).ceil(), n.float() // 47), torch.arange(3000)),
+    "large_angles": case(each(torch.sin, torch.cos, torch.tan), torch.tensor([0.5, 3e9, -1e20])),
     "near_zero": case(lambda x: (x.expm1() / x, x.log1p() / x), torch.tensor([1e-9, -1e-6, 1e-3, 0.2, -0.4, 0.6])),
     "same_results": case(lambda x, unused: (x, x, x.view(-1), torch.ones(2), x[:0], x.sum()), rand(2, 3), rand(1)),
     "only_empty": case(lambda x: (x * 2, x.sum(0)), rand(0, 3)),

@@ -15,6 +15,7 @@ from lowering.stablehlo.bindings import stablehlo
 from lowering.stablehlo.registry import Refusal
 
 _LARGEST = torch.finfo(torch.float32).max
+_XNNPACK_RANK = 6
 _DIRECTIONS = {
     **{"EQ": "equal", "NE": "not_equal", "LT": "less"},
     **{"LE": "less_equal", "GT": "greater", "GE": "greater_equal"},
@@ -107,6 +108,14 @@ def _rsqrt(x: Value) -> Value:
     return where(x.eq(0), _infinity_like(1 / x), result) if x.facts.has_zero else result
 
 
+def _periodic(op: str, x: Value) -> Value:
+    """XNNPACK's give nonsense for large angles. It leaves a tensor of so many axes alone."""
+    if x.facts.range != Range.GIVEN:
+        return apply(op, x)
+    deep = nodes.reshape(x.node, [*[1] * _XNNPACK_RANK, math.prod(x.node.shape)])
+    return x.with_node(nodes.reshape(deep.like(op), x.node.shape))
+
+
 def _expm1(x: Value) -> Value:
     whole = _exp(x)
     far = where(whole.eq(math.inf), whole, whole - 1)
@@ -156,7 +165,7 @@ ROUNDED: dict[str, Callable[..., Value]] = {
     "add": add,
     "atan2": partial(apply, "atan2"),
     "cbrt": lambda x: apply("sign", x) * apply("pow", abs(x), 1 / 3),
-    "cosine": partial(apply, "cos"),
+    "cosine": partial(_periodic, "cos"),
     "divide": _divide,
     "exponential": _exp,
     "exponential_minus_one": _expm1,
@@ -168,10 +177,10 @@ ROUNDED: dict[str, Callable[..., Value]] = {
     "not": lambda x: ~x if x.dtype == torch.bool else -1 - x,
     "remainder": _remainder,
     "rsqrt": _rsqrt,
-    "sine": partial(apply, "sin"),
+    "sine": partial(_periodic, "sin"),
     "sqrt": partial(apply, "sqrt"),
     "subtract": _subtract,
-    "tan": lambda x: apply("sin", x) / apply("cos", x),
+    "tan": lambda x: _periodic("sin", x) / _periodic("cos", x),
     "tanh": partial(apply, "tanh"),
 }
 _BY_WIDTH = {
@@ -211,6 +220,9 @@ def convert(op: Call, x: Value) -> Value:
     is_widening = source != torch.bool and source.is_floating_point == op.dtype.is_floating_point
     if is_widening and torch.promote_types(source, op.dtype) == op.dtype:
         return x.to(held_as(op.dtype))
+    if _may_be_nan(x) and op.dtype in (torch.int32, torch.int64):
+        least = torch.iinfo(op.dtype).min  # What eager gives on x86 for a float that does not fit.
+        return where(abs(x) < -float(least), x.to(op.dtype), least)
     return x.to(op.dtype)
 
 
