@@ -1,5 +1,6 @@
 """Tidies a finished module and reads its text and composites out."""
 
+import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -9,10 +10,19 @@ from torch_mlir import ir
 from lowering.program.data import Composite
 from lowering.stablehlo import blocks, cleaning, folding, kinds, locations
 
+_HEX_BOOLEANS = re.compile(r'dense<"0x[0-9A-F]+"> : (?P<type>tensor<[0-9x]+xi1>)')
+
 
 def text_of(module: ir.Module, *, with_locations: bool = True) -> str:
     text = module.operation.get_asm(enable_debug_info=with_locations, use_local_scope=True)
-    return str(text).rstrip("\n") + "\n"
+    with module.context:
+        return _HEX_BOOLEANS.sub(_spell_out, str(text)).rstrip("\n") + "\n"
+
+
+def _spell_out(literal: re.Match[str]) -> str:
+    """Versions of MLIR disagree on whether a boolean in hexadecimal takes a bit or a byte."""
+    values = np.array(ir.Attribute.parse(literal[0])).astype(int).tolist()
+    return f"dense<{str(values).replace(' ', '')}> : {literal['type']}"
 
 
 class Printed(NamedTuple):

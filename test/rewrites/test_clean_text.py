@@ -48,6 +48,12 @@ def test_a_small_mask_is_one_constant_and_needs_no_checks():
     assert "lowering.assert" not in lowering.export(model, (torch.randn(9, 9),)).checked_text
 
 
+def test_other_versions_of_mlir_read_a_folded_mask():
+    x = torch.randn(13, 13)
+    program = lowering.export(lambda x: x.where(packed_mask(13), 0), (x,))
+    assert_close(lowering.compile(program.replace(checked_text=str(program)))(x), x.tril())
+
+
 def test_a_large_mask_is_computed_from_small_constants():
     x = torch.randn(300, 300)
     program = lowering.export(lambda x: x.where(packed_mask(300), 0), (x,))
