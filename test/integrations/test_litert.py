@@ -207,6 +207,16 @@ def test_the_signature_has_the_models_names(tmp_path):
     assert_close(found, {**model(ids, gain=gain), "total": model.total + 1})
 
 
+def test_names_stay_as_they_are():
+    x, names = rand(2), ["a, b", "é: c/d"]
+    content = lowering.to_litert(
+        lambda given: {n: given[n] * 2 for n in names}, (dict.fromkeys(names, x) | {names[0]: -x},)
+    )
+    (signature,) = Interpreter(model_content=content).get_signature_list().values()
+    assert sorted(signature["outputs"]) == names
+    assert all(any(name in given for given in signature["inputs"]) for name in names)
+
+
 def test_compile_keeps_the_state_and_the_checks():
     model, ids, gain = Tally(), torch.tensor([4, 1, 3]), torch.tensor(2.0)
     fast = lowering.compile(model, (ids,), {"gain": gain}, target="litert")

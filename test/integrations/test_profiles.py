@@ -58,7 +58,7 @@ MAPPED = [
     ("litert", attend, [Q, K, V, MASK], f"odml.{ATTENTION}", {"scale": SCALE}),
     ("litert", partial(attend, is_causal=True), [Q, K, V], f"odml.{ATTENTION}", {"scale": SCALE}),
     ("litert", general(is_causal=True), [Q, K, V, MASK, BIAS], f"odml.{ATTENTION}", {"scale": 0.5}),
-    ("litert", general(softcap=2.0), [Q, K, V, BIAS[0], BIAS], f"odml.{ATTENTION}", {"scale": 0.5, "logit_cap": 2.0}),
+    ("litert", general(softcap=2.0), [Q, K, V, torch.randn(3, 5), BIAS], f"odml.{ATTENTION}", {"scale": 0.5, "logit_cap": 2.0}),
     ("litert", general(masked_score=LOWEST), [Q, K, V, MASK], f"odml.{ATTENTION}", {"scale": 0.5}),
     ("tenstorrent", general(is_causal=True, rounds_scores=True), [*HALVES, MASK, BIAS.bfloat16()], f"tenstorrent.{ATTENTION}", {"is_causal": False, "scale": 0.5}),
     ("tenstorrent", partial(F.gelu, approximate="tanh"), [ROWS], "tenstorrent.gelu_tanh", {}),
@@ -72,7 +72,7 @@ DECLINED = [
     ("litert", resize("nearest-exact", scale_factor=1.7), [IMAGE], "picks other pixels"),
     ("litert", resize("bilinear", scale_factor=1.7), [IMAGE], "not the scale_factor"),
     ("litert", nn.Softmax(1), [ROWS], "along the last"),
-    ("litert", F.gelu, [ROWS.double()], "computes in float32"),
+    ("litert", F.gelu, [ROWS.bfloat16()], "computes in float32"),
     ("litert", nn.LayerNorm((5, 8)), [ROWS], "only the last dimension"),
     ("litert", groups(1), [IMAGE, CHANNEL], "one group for a layer norm"),
     ("litert", attend, [Q[0], K[0], V[0]], "batch, heads, length, width"),
@@ -80,7 +80,7 @@ DECLINED = [
     ("litert", attend, [Q[:, :1], K[:, :1], V[:, :1]], "one key head"),
     ("litert", partial(attend, scale=0.0), [Q, K, V], "not positive"),
     ("litert", general(masked_score=-1e4), [Q, K, V, MASK], "too near 0"),
-    ("litert", general(), [Q, K, V, MASK, BIAS, BIAS[..., :1]], "no sinks"),
+    ("litert", general(), [Q, K, V, MASK, BIAS, torch.randn(4, 1, 1)], "no sinks"),
     ("tenstorrent", general(softcap=2.0), HALVES, "no soft cap"),
     ("tenstorrent", nn.RMSNorm((5, 8)), [ROWS], "only the last dimension"),
     ("tenstorrent", nn.LayerNorm((5, 8)), [ROWS], "only the last dimension"),
@@ -117,9 +117,7 @@ def heads_from_rows(*rows):
     return attend(query, key, value, is_causal=True)
 
 
-ON_LITERT = [
-    x[1:3] for x in MAPPED + DECLINED if x[0] == "litert" and x[2][0].dtype != torch.float64
-]
+ON_LITERT = [x[1:3] for x in MAPPED + DECLINED if x[0] == "litert"]
 ON_LITERT += [
     (heads_from_rows, [torch.randn(batch, length, 8 * n) for n in (heads, key_heads, key_heads)])
     for batch in (1, 2)
@@ -136,20 +134,22 @@ def test_on_literts_interpreter(model, args):
     """XNNPACK has kernels for some composites. Without it, their bodies run."""
     pytest.importorskip("litert_converter", reason="./dev test-outside installs it")
     program = lowering.export(model, args)
+    tolerance = 2e-2 if args[0].dtype == torch.bfloat16 else 1e-4
     for target in ("litert", "litert-builtin"):
         actual = lowering.compile(program, target=target)(*args)
-        assert_close(actual, model(*args), rtol=1e-4, atol=1e-4)
+        assert_close(actual, model(*args), rtol=tolerance, atol=tolerance)
 
 
 def test_a_rotary_embedding_is_declined():
-    program = rewritten("litert", partial(torch.ops.lowering.rotary, interleaved=False), [Q, Q, Q])
+    program = rewritten(
+        "litert", lambda x: torch.ops.lowering.rotary(x, x.cos(), x.sin(), False), [Q]
+    )
     assert "declines lowering.rotary" in program.explain()
 
 
 def test_a_norm_by_hand_in_half_precision():
     def norm(x, weight):
-        wide = x.float()
-        return weight * (wide * (wide.pow(2).mean(-1, keepdim=True) + 1e-5).rsqrt()).bfloat16()
+        return weight * (x * (x.pow(2).mean(-1, keepdim=True) + 1e-5).rsqrt())
 
     args = [ROWS.bfloat16(), FEATURE.bfloat16()]
     assert [x.version for x in lowering.export(norm, args).composites] == [2]

@@ -25,6 +25,7 @@ def convert(folder: Path, signature: str, inputs: list[str], outputs: list[str])
         converter.prepare_mlir_context(context)
         module = ir.Module.parseFile(str(folder / "model.mlir"))
         converter.set_signature(module.operation, signature, inputs, outputs)
+        name_tensors(module, inputs, outputs)
         settings = converter.ConvertToTFLConfig()
         settings.canonicalizing_inf_as_min_max_float = False
         patience = SECONDS + SECONDS_PER_BYTE * (folder / "model.mlir").stat().st_size
@@ -34,6 +35,17 @@ def convert(folder: Path, signature: str, inputs: list[str], outputs: list[str])
         finally:
             signal.setitimer(signal.ITIMER_VIRTUAL, 0)
         converter.export_flatbuffer_to_file(module.operation, str(folder / "model.tflite"))
+
+
+def name_tensors(module: ir.Module, inputs: list[str], outputs: list[str]) -> None:
+    """The converter joins these names with commas, and drops the signature if one holds a comma."""
+    lists = {
+        key: ir.StringAttr.get(
+            ",".join(f"{key}_{i}_{n.replace(',', '_')}" for i, n in enumerate(x))
+        )
+        for key, x in (("inputs", inputs), ("outputs", outputs))
+    }
+    module.body.operations[0].attributes["tf.entry_function"] = ir.DictAttr.get(lists)
 
 
 def try_out(path: Path, runs: bool) -> None:

@@ -86,7 +86,7 @@ class _Child:
     def _start(self) -> None:
         self._stop()
         self._log = tempfile.TemporaryFile("w+", errors="replace")  # noqa: SIM115
-        command = [sys.executable, "-P", Path(__file__).with_name("child.py")]
+        command = [sys.executable, "-P", str(Path(__file__).with_name("child.py"))]
         pipe = subprocess.PIPE
         self._process = subprocess.Popen(
             command, stdin=pipe, stdout=pipe, stderr=self._log, text=True

@@ -9,7 +9,7 @@ import torch
 from lowering.integrations.tflite import integers, nodes
 from lowering.integrations.tflite.facts import Range
 from lowering.integrations.tflite.rules import RULES, Call, rule
-from lowering.integrations.tflite.values import Value, apply, full, held_as, where
+from lowering.integrations.tflite.values import Value, apply, full, held_as, where, widened_bytes
 from lowering.stablehlo import attributes
 from lowering.stablehlo.bindings import stablehlo
 from lowering.stablehlo.registry import Refusal
@@ -211,11 +211,7 @@ def compare(op: Call, a: Value, b: Value) -> Value:
 @rule("convert")
 def convert(op: Call, x: Value) -> Value:
     source = attributes.dtype_of(op.op.operands[0])
-    if (
-        x.node.op == "cast"
-        and nodes.stored_weight(x.node.operands[0])
-        and op.dtype.is_floating_point
-    ):
+    if widened_bytes(x.node) and op.dtype.is_floating_point:
         return x.with_node(x.node.operands[0])  # Every float holds a byte exactly.
     is_widening = source != torch.bool and source.is_floating_point == op.dtype.is_floating_point
     if is_widening and torch.promote_types(source, op.dtype) == op.dtype:

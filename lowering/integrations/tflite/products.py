@@ -8,9 +8,9 @@ from collections.abc import Sequence
 import torch
 
 from lowering.integrations.tflite import movement, nodes, quantization, reductions
-from lowering.integrations.tflite.nodes import NO_ACTIVATION, Node
+from lowering.integrations.tflite.nodes import NO_ACTIVATION, Node, Steps
 from lowering.integrations.tflite.rules import Call, rule
-from lowering.integrations.tflite.values import Value, full
+from lowering.integrations.tflite.values import Value, full, widened_bytes
 from lowering.integrations.tflite.windows import CHANNELS_LAST, Window, padded, windows_of
 from lowering.stablehlo import attributes, kinds
 from lowering.stablehlo.bindings import stablehlo
@@ -57,7 +57,8 @@ def _matmul(a: Value, b: Value, dtype: torch.dtype) -> Value:
 
 def _of_integers(a: Value, b: Value, are_int8: bool) -> Value:
     if are_int8 and a.shape[2] <= quantization.MOST_TERMS:
-        return _matmul(*(x.with_node(_as_int8(x.node)) for x in (a, b)), torch.int32).to(a.dtype)
+        rows, columns = (x.with_node(_as_int8(x.node)) for x in (a, b))
+        return _matmul(rows, columns, torch.int32).to(a.dtype)
     if a.dtype == torch.bool:
         return _of_integers(a.to(torch.int32), b.to(torch.int32), False).to(torch.bool)
     shape = *a.shape[:2], *b.shape[1:]
@@ -68,8 +69,8 @@ def _of_integers(a: Value, b: Value, are_int8: bool) -> Value:
 def _as_int8(x: Node) -> Node:
     if x.op in ("reshape", "transpose"):
         return x.changed(operands=(_as_int8(x.operands[0]), *x.operands[1:]), element=torch.int8)
-    if x.op == "cast" and (weight := nodes.stored_weight(x.operands[0])):
-        return nodes.constant(weight[0])
+    if (weight := widened_bytes(x)) and weight.element == Steps((1.0,)):
+        return weight.changed(element=torch.int8)
     return nodes.cast(x, torch.int8)
 
 

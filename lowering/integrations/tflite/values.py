@@ -196,6 +196,13 @@ def constant(data: torch.Tensor) -> Value:
     return Value(node, tuple(data.shape), tuple(range(data.dim())), known)
 
 
+def widened_bytes(x: Node) -> Node | None:
+    """The stored form of an integer weight that `constant` has kept narrow."""
+    weight = nodes.stored_weight(x.operands[0]) if x.op == "cast" else None
+    is_plain = weight and weight[1].scales == (1.0,) and x.element == torch.int32
+    return x.operands[0].operands[0] if is_plain else None
+
+
 def full(shape: Sequence[int], number: Any, dtype: torch.dtype) -> Value:
     return constant(torch.tensor(number, dtype=dtype).expand(tuple(shape)))
 
