@@ -20,6 +20,8 @@ class Backend(BackendCore):
     Attributes:
         claims: A `Claim` for each composite or custom call to keep. Other composites are inlined,
             at any depth, and other custom calls are refused.
+        patterns: Each `Pattern` to look for in a model that is compiled or exported for it. Their
+            composites need claims too.
         takes_dynamic_shapes: If false, the default, `compile` gets only static programs.
         element_types: The torch dtypes that the target has, or `None`, the default, for all.
             Without int64 or float64, programs are narrowed to 32 bits: see docs/backends.md.

@@ -7,6 +7,7 @@ from torch_mlir import ir
 
 from lowering.backends import uses
 from lowering.backends.interface import BackendCore, Claim
+from lowering.backends.native import NativeBackend
 from lowering.errors import cannot_compile
 from lowering.program.data import ProgramData
 from lowering.program.source_ops import CUSTOM_CALL, SourceOp
@@ -30,6 +31,7 @@ def adapt(program: ProgramData, backend: BackendCore) -> ProgramData:
         inlining.inline_where(module, is_unclaimed)
         refuse_custom_calls(module, backend.claims, backend)
         claimed = changes.finish(module)
+    claimed = claimed.replace(made_for="" if isinstance(backend, NativeBackend) else str(backend))
     if backend.element_types is None:
         return claimed
     return programs.narrow(claimed, backend.element_types, str(backend))

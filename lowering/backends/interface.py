@@ -8,6 +8,7 @@ import torch
 
 from lowering.errors import ArgumentError, UnsupportedError
 from lowering.program.data import ProgramData
+from lowering.program.preserve import Pattern
 
 ANY_NAME = "*"
 
@@ -75,6 +76,7 @@ class BackendCore:
     """A back end as the pipeline sees it. `lowering.Backend` is the class that users extend."""
 
     claims: Sequence[Claim] = ()
+    patterns: Sequence[Pattern] = ()
     # If false, each new set of input shapes gets a static program of its own.
     takes_dynamic_shapes: bool = False
     element_types: Collection[torch.dtype] | None = None  # Those that it has. None is all.

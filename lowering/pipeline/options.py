@@ -34,3 +34,9 @@ class Options:
         # Anything else is left for `export` to accept or refuse.
         if isinstance(self.preserve, list | Iterator):
             object.__setattr__(self, "preserve", tuple(self.preserve))
+
+    @property
+    def preserve_for_backend(self) -> Iterable[Any]:
+        """An empty list keeps nothing whole, for any back end."""
+        is_listed = isinstance(self.preserve, tuple | set | frozenset) and self.preserve
+        return (*self.preserve, *self.backend.patterns) if is_listed else self.preserve

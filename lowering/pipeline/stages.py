@@ -54,7 +54,7 @@ class Compilation:
             if self._dump:
                 self.text("torch")
             _log.info("exporting to StableHLO")
-            self._program = export(self.source, self.options.preserve)
+            self._program = export(self.source, self.options.preserve_for_backend)
             for note in self._program.notes:
                 warn(note)
         return self._program
@@ -97,7 +97,7 @@ class Compilation:
             _log.info("importing to the torch dialect")
             with large_imports():
                 from lowering.importer.export import import_torch
-            return import_torch(self.source, self.options.preserve)
+            return import_torch(self.source, self.options.preserve_for_backend)
         if stage == "stablehlo":
             return str(self.program())
         backend = self._native_backend()

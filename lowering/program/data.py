@@ -51,6 +51,7 @@ class ProgramData:
     example_inputs: Sequence[torch.Tensor] | None
     source_ops: Sequence[SourceOp] = ()
     notes: Sequence[str] = ()
+    made_for: str = ""  # The target whose form it has, unless that is built in.
     narrowed_for: tuple[str, Sequence[str]] | None = None  # A target, and the dtypes that it has.
 
     def __post_init__(self) -> None:
@@ -90,6 +91,7 @@ class ProgramData:
             "has_example_inputs": self.example_inputs is not None,
             "source_ops": [dataclasses.asdict(op) for op in ops],
             "notes": list(map(local_paths.from_message, self.notes)),
+            "made_for": self.made_for,
             **({"narrowed_for": self.narrowed_for} if self.narrowed_for else {}),
         }
         examples = {str(index): x for index, x in enumerate(self.example_inputs or ())}
@@ -157,6 +159,7 @@ def _read(folder: Path, manifest: dict[str, Any]) -> ProgramData:
         example_inputs=examples,
         source_ops=[_read_source_op(op) for op in manifest["source_ops"]],
         notes=manifest["notes"],
+        made_for=manifest.get("made_for", ""),
         narrowed_for=(target[0], target[1]) if (target := manifest.get("narrowed_for")) else None,
     )
 

@@ -57,14 +57,13 @@ def begin_call(
     parameters: contract.Parameters,
     args: Sequence[Any],
     kwargs: Mapping[str, Any],
-    attributes: Mapping[str, Any] | None = None,
+    attributes: str = "{}",
 ) -> str:
     """Opens a span around a call that is being traced. `end_call` takes what this returns.
 
-    An argument wins over one of `attributes` with its name.
+    `attributes` is JSON, which Dynamo passes on as a constant. An argument wins over one of them.
     """
-    tensors, numbers = [], []
-    settings = {key: value for key, value in (attributes or {}).items() if value is not None}
+    tensors, numbers, settings = [], [], {}
     for key, value in parameters.bind(args, kwargs).items():
         leaves = pytree.tree_leaves(value)
         if any(isinstance(leaf, torch.Tensor) for leaf in leaves):
@@ -74,7 +73,7 @@ def begin_call(
         elif not (value is None or key in ("self", "cls") or any(map(_is_implicit, leaves))):
             settings[key] = value
     names = [key for key, _ in (*tensors, *numbers)]
-    spec = _describe(name, version, kind, names, settings)
+    spec = _describe(name, version, kind, names, settings, attributes)
     BEGIN(spec, [tensor for _, tensor in tensors], [number for _, number in numbers])
     return spec
 
@@ -90,8 +89,10 @@ def _is_implicit(value: Any) -> bool:
 
 
 @torch.compiler.assume_constant_result
-def _describe(name: str, version: int, kind: str, names: list[str], settings: Any) -> str:
-    attributes = {}
+def _describe(
+    name: str, version: int, kind: str, names: list[str], settings: Any, given: str
+) -> str:
+    attributes = json.loads(given)
     for key, value in settings.items():
         try:
             if key in ("", contract.OPERAND_NAMES):

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import json
 import operator
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
@@ -53,16 +54,17 @@ def marking_calls(model: Any, requests: Sequence[Request]) -> Iterator[None]:
 
     # Dynamo traces the calls in a branch or a loop's body, and could not follow this.
     @torch.compiler.assume_constant_result
-    def settings_of(module: nn.Module) -> dict[str, Any] | None:
-        """`None` unless the module is preserved."""
+    def settings_of(module: nn.Module) -> str:
+        """As JSON, or `""` unless the module is preserved."""
         matched = [request for request in requests if wants(request, module)]
         for request in matched:
             request.is_matched = True
         names = {key: own for request in matched for key, own in request.attributes.items()}
-        return {key: _setting(module, own) for key, own in names.items()} if matched else None
+        settings = {key: _setting(module, own) for key, own in names.items()}
+        return json.dumps(contract.plain(settings)) if matched else ""
 
     def marked_call(call: Any, module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
-        if (settings := settings_of(module)) is None:
+        if not (settings := settings_of(module)):
             return call(module, *args, **kwargs)
         name, parameters = _name(type(module).__name__), contract.Parameters.of(module.forward)
         spec = markers.begin_call(name, _VERSION, "module", parameters, args, kwargs, settings)

@@ -132,9 +132,9 @@ def _request(entry: Any, module_paths: Collection[str]) -> Request:
                 f"argument 'preserve': '{name}' of {entry.op} must be a function, got {function!r}"
             )
     request = _request(entry.op, module_paths if entry.attributes else ())
-    if request.module is not None and (entry.when or entry.body):
+    if request.module is not None and (entry.when or entry.body or not entry.attributes):
         raise ArgumentError(
-            f"argument 'preserve': 'when' and 'body' are for ops, and not for {request.label}; to "
+            f"argument 'preserve': Preserve takes only 'attributes' for {request.label}; to "
             "choose among modules, list their paths"
         )
     if entry.attributes and request.module is None:
@@ -150,7 +150,8 @@ def _request(entry: Any, module_paths: Collection[str]) -> Request:
 def _attribute_names(given: Any) -> dict[str, str]:
     names = {x: x for x in given} if isinstance(given, list | tuple) else given
     if not (
-        isinstance(names, Mapping) and all(isinstance(x, str) for x in (*names, *names.values()))
+        isinstance(names, Mapping)
+        and all(isinstance(x, str) and x for x in (*names, *names.values()))
     ):
         raise ArgumentError(
             f"argument 'preserve': expected 'attributes' such as ['eps'] or "

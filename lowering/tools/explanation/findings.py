@@ -53,6 +53,8 @@ def gather(compilation: Compilation) -> Findings:
     arguments, counts = read_stablehlo(str(program))
     scheduled, error = Scheduled([], []), None
     try:
+        if program.made_for:
+            raise UnsupportedError(f"the target '{program.made_for}' chooses its own")
         scheduled = read_scheduled(compilation.text("scheduled"))
     except (ToolError, UnsupportedError) as refusal:
         error = str(refusal)

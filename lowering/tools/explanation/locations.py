@@ -71,6 +71,8 @@ def read_stablehlo(text: str) -> tuple[list[str], dict[str, Counter[str]]]:
 def read_scheduled(text: str) -> Scheduled:
     # This process has no `lowering` dialect, so it can read only the generic form.
     flags = ["--mlir-print-op-generic", "--mlir-print-debuginfo"]
+    # The two MLIRs pack booleans differently in hexadecimal.
+    flags.append("--mlir-print-elementsattrs-with-hex-if-larger=-1")
     (generic,) = run_tool("lowering-opt", text, flags, {"-o": "generic.mlir"})
     with new_context() as context:
         context.allow_unregistered_dialects = True

@@ -1,66 +1,23 @@
-"""Evaluates StableHLO with eager PyTorch, for tensors too large for the reference interpreter.
+"""Evaluates StableHLO with eager PyTorch, for tensors too large for the reference interpreter."""
 
-It covers the ops that networks are mostly made of, and only where eager means the same.
-"""
-
-import functools
 from collections.abc import Callable, Sequence
-from typing import Any
 
-import numpy as np
 import torch
 from torch_mlir import ir
 
 from lowering.program.data import ProgramData
-from lowering.stablehlo import attributes, blocks, kinds
-from lowering.stablehlo.bindings import new_context, stablehlo
-from lowering.stablehlo.weights import as_real, to_tensor, typed
+from lowering.stablehlo import evaluation
+from lowering.stablehlo.bindings import new_context
+from lowering.stablehlo.weights import as_real, typed
 from lowering.tools.verification.control_flow import Changes, Values, run_main
 from lowering.tools.verification.interpreter import NotInterpreted
-
-Tensor = torch.Tensor
-
-_NAMED_ALIKE = (
-    *("abs", "add", "subtract", "multiply", "maximum", "minimum", "ceil", "floor"),
-    *("sqrt", "rsqrt", "log", "tan", "tanh", "atan2"),
-)
-_ELEMENTWISE: dict[str, Callable[..., Tensor]] = {
-    **{name: getattr(torch, name) for name in _NAMED_ALIKE},
-    **{name: getattr(torch, f"bitwise_{name}") for name in ("and", "not", "or", "xor")},
-    "cosine": torch.cos,
-    "divide": lambda a, b: torch.div(
-        a, b, rounding_mode=None if a.is_floating_point() else "trunc"
-    ),
-    "exponential": torch.exp,
-    "exponential_minus_one": torch.expm1,
-    "is_finite": torch.isfinite,
-    "log_plus_one": torch.log1p,
-    "logistic": torch.sigmoid,
-    "negate": torch.neg,
-    "optimization_barrier": lambda x: x,
-    "power": torch.pow,
-    "remainder": torch.fmod,
-    "round_nearest_even": torch.round,
-    "select": torch.where,
-    "sign": lambda x: torch.where((x == 0) | x.isnan(), x, x.sign()),
-    "sine": torch.sin,
-}
-_REDUCTIONS: dict[str, Callable[..., Tensor]] = {
-    "add": torch.sum,
-    "and": torch.all,
-    "maximum": torch.amax,
-    "minimum": torch.amin,
-    "multiply": torch.prod,
-    "or": torch.any,
-}
-_STRUCTURED: dict[str, Callable[..., Tensor]] = {}
 
 
 def evaluate(
     program: ProgramData,
-    inputs: Sequence[Tensor],
+    inputs: Sequence[torch.Tensor],
     changes: Callable[[ir.Module], Changes] = lambda _: {},
-) -> list[Tensor]:
+) -> list[torch.Tensor]:
     """`main`'s results. Raises CheckError where compiled code should."""
     arguments = [as_real(tensor).cpu() for tensor in (*program.weights.values(), *inputs)]
     with new_context(), ir.Location.unknown(), torch.no_grad():
@@ -69,165 +26,8 @@ def evaluate(
     return typed(program.signature.results, [result.contiguous() for result in results])
 
 
-def _compute(op: ir.Operation, values: Values) -> list[Tensor]:
-    name, operands = kinds.of(op), [values[operand] for operand in op.operands]
-    if name not in _ELEMENTWISE and name not in _STRUCTURED:
-        raise NotInterpreted(f"eager cannot stand in for {op.name}")
+def _compute(op: ir.Operation, values: Values) -> list[torch.Tensor]:
     try:
-        result = (
-            _ELEMENTWISE[name](*operands)
-            if name in _ELEMENTWISE
-            else _STRUCTURED[name](op, *operands)
-        )
-    except (IndexError, NotImplementedError, RuntimeError) as error:
-        raise NotInterpreted(f"eager cannot stand in for this {op.name}: {error}") from error
-    return [result.to(attributes.dtype_of(op.result))]
-
-
-def _evaluates(*names: str) -> Callable[[Callable[..., Tensor]], Callable[..., Tensor]]:
-    def register(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
-        _STRUCTURED.update(dict.fromkeys(names, function))
-        return function
-
-    return register
-
-
-def _lists(op: ir.Operation, operands: Sequence[Tensor], *names: str) -> list[list[int]]:
-    """What a dynamic op takes as operands, and its static form as attributes."""
-    return [x.tolist() for x in operands] or [list(op.attributes[name]) for name in names]
-
-
-def _shape(op: ir.Operation, operands: Sequence[Tensor]) -> Any:
-    return operands[0].tolist() if operands else op.result.type.shape
-
-
-_STRUCTURED |= {
-    "concatenate": lambda op, *parts: torch.cat(parts, op.attributes["dimension"].value),
-    "constant": lambda op: to_tensor(op.attributes["value"]),
-    "convert": lambda op, x: x,
-    "get_dimension_size": lambda op, x: torch.tensor(x.shape[op.attributes["dimension"].value]),
-    "reverse": lambda op, x: x.flip(list(op.attributes["dimensions"])),
-    "transpose": lambda op, x: x.permute(list(op.attributes["permutation"])),
-}
-
-
-@_evaluates("bitcast_convert")
-def _bitcast(op: ir.Operation, x: Tensor) -> Tensor:
-    flat = x.contiguous().flatten().view(attributes.dtype_of(op.result))
-    return flat.reshape([*x.shape, -1][: op.result.type.rank])
-
-
-@_evaluates("compare")
-def _compare(op: ir.Operation, a: Tensor, b: Tensor) -> Tensor:
-    direction = stablehlo.ComparisonDirectionAttr(op.attributes["comparison_direction"]).value
-    compare: Callable[..., Tensor] = getattr(torch, direction.lower())
-    return compare(a, b)
-
-
-@_evaluates("reshape", "dynamic_reshape")
-def _reshape(op: ir.Operation, x: Tensor, *shape: Tensor) -> Tensor:
-    return x.reshape(_shape(op, shape))
-
-
-def _spread(x: Tensor, axes: Sequence[int], shape: Sequence[int]) -> Tensor:
-    rest = [axis for axis in range(len(shape)) if axis not in axes]
-    x = x.reshape([*x.shape, *[1] * len(rest)])
-    return x.permute(np.argsort([*axes, *rest]).tolist()).expand(shape)
-
-
-@_evaluates("broadcast_in_dim", "dynamic_broadcast_in_dim")
-def _broadcast(op: ir.Operation, x: Tensor, *shape: Tensor) -> Tensor:
-    return _spread(x, list(op.attributes["broadcast_dimensions"]), _shape(op, shape))
-
-
-@_evaluates("iota", "dynamic_iota")
-def _iota(op: ir.Operation, *given: Tensor) -> Tensor:
-    axis, shape = op.attributes["iota_dimension"].value, _shape(op, given)
-    return _spread(torch.arange(shape[axis]), [axis], shape)
-
-
-@_evaluates("slice", "real_dynamic_slice")
-def _slice(op: ir.Operation, x: Tensor, *bounds: Tensor) -> Tensor:
-    return x[tuple(map(slice, *_lists(op, bounds, "start_indices", "limit_indices", "strides")))]
-
-
-def _padded(x: Tensor, value: Any, lows: Any, highs: Any, gaps: Any) -> Tensor:
-    spread = x.new_full(
-        [max(n + (n - 1) * gap, 0) for n, gap in zip(x.shape, gaps, strict=True)], value
-    )
-    spread[tuple(slice(None, None, gap + 1) for gap in gaps)] = x
-    amounts = [amount for edges in reversed([*zip(lows, highs, strict=True)]) for amount in edges]
-    return torch.constant_pad_nd(spread, amounts, value)
-
-
-@_evaluates("pad", "dynamic_pad")
-def _pad(op: ir.Operation, x: Tensor, value: Tensor, *amounts: Tensor) -> Tensor:
-    return _padded(x, value.item(), *_lists(op, amounts, *kinds.PADDING))
-
-
-def _combine(op: ir.Operation, x: Tensor, start: Tensor, axes: Sequence[int]) -> Tensor:
-    first, *rest = blocks.operations(op)
-    name = kinds.of(first)
-    if len(rest) != 1 or name not in _REDUCTIONS:
-        raise NotImplementedError("it combines elements in a way of its own")
-    reduced = functools.reduce(_REDUCTIONS[name], sorted(axes, reverse=True), x)
-    return _ELEMENTWISE[name](reduced, start)
-
-
-@_evaluates("reduce")
-def _reduce(op: ir.Operation, x: Tensor, start: Tensor) -> Tensor:
-    return _combine(op, x, start, list(op.attributes["dimensions"]))
-
-
-def _window_settings(op: ir.Operation, count: int, *dilations: str) -> list[list[int]]:
-    """The low and high padding, the strides, the input's dilations less one, and the window's."""
-    strides, spread, gaps = (attributes.steps(op, x, count) for x in ("window_strides", *dilations))
-    return [*attributes.padding(op, count), strides, [step - 1 for step in spread], gaps]
-
-
-@_evaluates("reduce_window")
-def _pool(op: ir.Operation, x: Tensor, start: Tensor) -> Tensor:
-    rank = x.dim()
-    lows, highs, strides, spread, gaps = _window_settings(
-        op, rank, "base_dilations", "window_dilations"
-    )
-    x = _padded(x, start.item(), lows, highs, spread)
-    for axis, width in enumerate(op.attributes["window_dimensions"]):
-        x = x.unfold(axis, (width - 1) * gaps[axis] + 1, strides[axis])[..., :: gaps[axis]]
-    return _combine(op, x, start, range(rank, 2 * rank))
-
-
-@_evaluates("convolution")
-def _convolution(op: ir.Operation, x: Tensor, weight: Tensor) -> Tensor:
-    """Export writes every convolution in PyTorch's order of dimensions."""
-    count = x.dim() - 2
-    lows, highs, strides, spread, gaps = _window_settings(op, count, "lhs_dilation", "rhs_dilation")
-    x = _padded(x, 0, *([0, 0, *amounts] for amounts in (lows, highs, spread)))
-    groups, zeros = op.attributes["feature_group_count"].value, [0] * count
-    return torch.convolution(x, weight, None, strides, zeros, gaps, False, zeros, groups)
-
-
-@_evaluates("dot_general")
-def _dot(op: ir.Operation, a: Tensor, b: Tensor) -> Tensor:
-    numbers = stablehlo.DotDimensionNumbers(op.attributes["dot_dimension_numbers"])
-    batch, summed = numbers.lhs_batching_dimensions, numbers.lhs_contracting_dimensions
-    paired = [*numbers.rhs_batching_dimensions, *numbers.rhs_contracting_dimensions]
-    shared = dict(zip(paired, [*batch, *summed], strict=True))
-    left, right = list(range(a.dim())), [shared.get(i, a.dim() + i) for i in range(b.dim())]
-    free = [label for label in (*left, *right) if label not in shared.values()]
-    return torch.einsum(a, left, b, right, [*batch, *free])
-
-
-@_evaluates("gather", "dynamic_gather")
-def _gather(op: ir.Operation, x: Tensor, starts: Tensor, *window: Tensor) -> Tensor:
-    """Export gathers single positions of some axes, and the whole of the others."""
-    numbers = stablehlo.GatherDimensionNumbers(op.attributes["dimension_numbers"])
-    axes, (lengths,) = numbers.start_index_map, _lists(op, window, "slice_sizes")
-    is_whole = lengths == [1 if axis in axes else size for axis, size in enumerate(x.shape)]
-    if not is_whole or axes != numbers.collapsed_slice_dims:
-        raise NotImplementedError("it gathers windows")
-    vector = numbers.index_vector_dim
-    columns = starts.long().unbind(vector) if vector < starts.dim() else [starts.long()]
-    clamped = [index.clamp(0, x.shape[axis] - 1) for axis, index in zip(axes, columns, strict=True)]
-    picked = x.movedim(axes, list(range(len(axes))))[tuple(clamped)]
-    return picked.movedim(list(range(columns[0].dim(), picked.dim())), numbers.offset_dims)
+        return [evaluation.compute(op, [values[operand] for operand in op.operands])]
+    except evaluation.NotEvaluated as error:
+        raise NotInterpreted(str(error)) from error

@@ -3,6 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
+from interpreter import interpret
 from preserving import checked, names
 from torch.export import Dim
 
@@ -146,3 +147,18 @@ def test_a_setting_that_cannot_be_read_is_refused(model, op, attributes, words):
     model = model or torch.export.export(NORMS, (X,))
     with pytest.raises(lowering.ArgumentError, match=words):
         lowering.export(model, (X,), preserve=[lowering.Preserve(op, attributes=attributes)])
+
+
+def test_a_back_end_brings_its_patterns():
+    class Chip(lowering.Backend):
+        patterns, claims = (SWIGLU,), (lowering.Claim("acme.swiglu", versions=[3]),)
+
+        def compile(self, program):
+            seen.append(names(program))
+            return lambda *inputs: interpret(program, *inputs)
+
+    seen = []
+    for preserve in (lowering.DEFAULT_PRESERVE, []):
+        fast = lowering.compile(lambda x, y: swiglu(x, y), (X, Y), target=Chip(), preserve=preserve)
+        torch.testing.assert_close(fast(X, Y), swiglu(X, Y))
+    assert seen == [["acme.swiglu"], []]

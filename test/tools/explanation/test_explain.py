@@ -12,6 +12,8 @@ from op_cases import rand
 from torch import nn
 
 import lowering
+from lowering.api.program import Program
+from lowering.program.data import load_program
 
 
 class Model(nn.Module):
@@ -245,3 +247,12 @@ def test_names_stay_text(name, shown):
     page, plain = Page(program.explain("html")), Page(one_layer("plain").explain("html"))
     assert page.tags == plain.tags
     assert (shown or name) in [data.strip() for _, data in page.texts]
+
+
+def test_a_vendors_program_has_no_kernels(tmp_path):
+    program = lowering.export(torch.nn.GELU(), (torch.ones(2, 4),))
+    program.for_target("tenstorrent").save(tmp_path / "saved")
+    found = json.loads(Program.of(load_program(tmp_path / "saved")).explain("json"))
+    assert [op["kernels"] for op in found["ops"]] == [None]
+    assert "'tenstorrent' chooses its own" in found["backend_error"]
+    assert json.loads(program.for_target("cpu").explain("json"))["ops"][0]["kernels"]
