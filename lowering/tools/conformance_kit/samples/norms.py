@@ -123,7 +123,7 @@ def _groups(name: str, shape: Shape, count: int) -> Sample:
 def _by_steps(is_centred: bool) -> list[Sample]:
     """Its body would overflow or cancel where version 1 does not, so the values are milder."""
 
-    def sample(name: str, shape: Shape, dims: Sequence[int], eps: float) -> Sample:
+    def sample(name: str, shape: Shape, dims: list[int], eps: float) -> Sample:
         def norm(x: Tensor) -> Tensor:
             x = x - x.mean(dims, keepdim=True) if is_centred else x
             return x * torch.rsqrt(x.pow(2).mean(dims, keepdim=True) + eps)
