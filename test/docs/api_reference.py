@@ -13,7 +13,9 @@ from lowering.execution.state import State
 PAGE = ROOT / "docs" / "api.md"
 
 SECTIONS = {
-    "Exporting": "export Program DEFAULT_PRESERVE Preserve composite loop_for decompose to_onnx",
+    "Exporting": (
+        "export Program DEFAULT_PRESERVE Preserve composite loop_for decompose to_onnx to_litert"
+    ),
     "Compiling and running": "compile load Executable State Target CudaBackend Schedules",
     "Generating text": "compile_generator Generator",
     "Tools": "verify extract tune",

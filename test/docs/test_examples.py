@@ -92,11 +92,18 @@ def brief_tuning(monkeypatch):
     monkeypatch.setattr(tuner, "run_search", search_briefly)
 
 
+@pytest.fixture
+def litert():
+    pytest.importorskip("litert_converter", reason="./dev test-outside installs it")
+    return {}
+
+
 # The fixture with the names that a page uses without making them.
 GIVEN = {
     "artifacts": "network",
     "explain": "network",
     "generating": "tiny_chat_model",
+    "litert": "litert",
     "models": "tiny_downloads",
     "schedules": "cluster",
 }
@@ -108,7 +115,13 @@ def has_examples(page):
     return any(block.language != "sh" or commands(block) for block in blocks(page))
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if p not in INTERNALS and has_examples(p)])
+def marked(page):
+    return pytest.param(page, marks=[pytest.mark.outside] if page == "litert" else [])
+
+
+@pytest.mark.parametrize(
+    "page", [marked(p) for p in PAGES if p not in INTERNALS and has_examples(p)]
+)
 @pytest.mark.usefixtures("folder", "brief_tuning")
 @pytest.mark.filterwarnings("ignore:tune had no time", "ignore:.*for want of a body")
 @pytest.mark.filterwarnings("ignore:(overflow|invalid value) encountered")

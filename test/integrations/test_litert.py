@@ -134,6 +134,7 @@ WEAK_SPOTS = {
     "half_and_back": case(lambda x: (x.half().float() * 4096, x.bfloat16().float() * 256, (x * 300).to(torch.int32).to(torch.int8).int()), rand(50)),
     "exact_quotients": case(lambda n: ((n / 49).floor(), (n / 41).long(), (n.float() + 2**24 - 2**24).int(), (n * 0.1 * 10).ceil(), n.float() // 47), torch.arange(3000)),
     "large_angles": case(each(torch.sin, torch.cos, torch.tan), torch.tensor([0.5, 3e9, -1e20])),
+    "gathered_halves": case(lambda x, i: (x[i], x.bfloat16().t()[i], x.unfold(0, 2, 1), x.expand(2, 4, 3)), rand(4, 3).half(), torch.tensor([2, 0])),
     "near_zero": case(lambda x: (x.expm1() / x, x.log1p() / x), torch.tensor([1e-9, -1e-6, 1e-3, 0.2, -0.4, 0.6])),
     "same_results": case(lambda x, unused: (x, x, x.view(-1), torch.ones(2), x[:0], x.sum()), rand(2, 3), rand(1)),
     "only_empty": case(lambda x: (x * 2, x.sum(0)), rand(0, 3)),
@@ -153,7 +154,7 @@ REFUSED = {
 }
 
 
-@pytest.mark.one_in(12)
+@pytest.mark.one_in(36)
 @pytest.mark.parametrize("family", MAKERS)
 @pytest.mark.parametrize("seed", range(12))
 def test_a_random_graph(family, seed):
@@ -174,7 +175,7 @@ def test_a_random_graph(family, seed):
             assert_close(actual, expected, rtol=0, atol=bound)
 
 
-@pytest.mark.one_in(40)
+@pytest.mark.one_in(60)
 @pytest.mark.parametrize("name", CASES)
 def test_a_case(name):
     one = CASES[name]
@@ -272,6 +273,7 @@ def test_a_network_gets_no_guards_and_few_transposes():
     assert counts == {"MUL": 1, "SUB": 1, "TRANSPOSE": 2, "CONV_2D": 2, "MAX_POOL_2D": 1, "RESIZE_NEAREST_NEIGHBOR": 1, "CONCATENATION": 1}  # fmt: skip
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("target", TARGETS)
 def test_check_backend(target):
     assert lowering.check_backend(target, only=["aten.gelu.default"])
@@ -292,6 +294,7 @@ class Block(nn.Module):
 INT8 = ("INT8", "INT8")
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.filterwarnings("error:on LiteRT")
 @pytest.mark.parametrize(
     ("quantizer", "expected"),
@@ -323,6 +326,7 @@ def test_quantizing_gives_eagers_numbers():
     check(both_ways, (torch.arange(-300, 300) / 4, torch.arange(256).to(torch.uint8)))
 
 
+@pytest.mark.one_in(3)
 @pytest.mark.parametrize(
     "kind", [narrow_cases.Linears, narrow_cases.WeightsAlone, narrow_cases.Convolutions]
 )

@@ -97,6 +97,9 @@ def take(x: Value, axis: int, index: Value) -> Value:
 
     def write(place: int, node: Node) -> Node:
         shape = [*node.shape[:place], flat.shape[0], *node.shape[place + 1 :]]
+        source = nodes.before_moves(node)
+        if source.op == "cast" and source.operands[0].element in nodes.HALVES:
+            node = nodes.fenced(node)
         return node.like("gather", flat, shape=shape, axis=place, batch_dims=0)
 
     flat = nodes.reshape(index.dense(), [math.prod(index.shape)])

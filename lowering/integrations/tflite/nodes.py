@@ -13,6 +13,7 @@ Shape = tuple[int, ...]
 
 # Most of LiteRT's kernels take no more dimensions.
 MAX_RANK = 4
+HALVES = (torch.float16, torch.bfloat16)
 ACTIVATION = "fused_activation_function"
 NO_ACTIVATION = {ACTIVATION: "NONE"}
 
@@ -86,7 +87,18 @@ def retyped(op: str, x: Node, element: torch.dtype | Steps) -> Node:
     return x if x.element == element else Node(op, (x,), x.shape, element)
 
 
+def before_moves(x: Node) -> Node:
+    return before_moves(x.operands[0]) if x.op in ("reshape", "transpose") else x
+
+
+def fenced(x: Node) -> Node:
+    """The converter moves casts past gathers and broadcasts, and then refuses those for halves."""
+    return retyped("bitcast", retyped("bitcast", x, torch.int32), torch.float32)
+
+
 def cast(x: Node, dtype: torch.dtype) -> Node:
+    if dtype in HALVES and x.element == torch.float32 and before_moves(x).op == "broadcast_to":
+        x = fenced(x)
     return retyped("cast", x, dtype) if x.data is None else constant(x.data.to(dtype))
 
 
