@@ -73,7 +73,7 @@ def _model(name, narrow):
 def _spread(weight):
     """An image must not fade in a deep convolutional net, or all of a detector's scores tie."""
     if weight.dim() > 3:
-        wanted = 2 / weight[0].numel()
+        wanted = 1.5 / weight[0].numel()
         return max(wanted - weight.square().mean().item(), wanted / 10) ** 0.5
     return min(0.1, weight.shape[-1] ** -0.5) if weight.dim() > 1 else 0.1
 

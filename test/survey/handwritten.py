@@ -92,7 +92,7 @@ def score(model, counts, program):
     paths = {path: first_paths[x] for path, x in model.named_modules(remove_duplicate=False)}
     ops = {op.node: op for op in program.source_ops}
     left, reasons, surplus = collections.Counter(counts), collections.defaultdict(list), []
-    for found in getattr(program, "recognitions", ()):
+    for found in program.recognitions:
         # A graph for other sizes has the same ops again.
         if found.name not in KINDS or re.match(r"case\d+_", found.nodes[0]):
             continue

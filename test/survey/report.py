@@ -8,6 +8,7 @@ from survey.handwritten import KINDS
 
 OUTCOMES = {
     "matched": "compile and match eager",
+    "rounded": "compile, and differ from eager by about its own rounding",
     "exported": "export, and were not compiled",
     "built": "were not exported",
     "refused": "are refused",

@@ -23,11 +23,12 @@ def test_handwritten_ops_are_counted(name, written):
     assert trial.run(name, until="build")["written"] == written
 
 
-def test_a_result_that_differs_is_wrong(monkeypatch):
+@pytest.mark.parametrize(("change", "outcome"), [(0, "matched"), (0.01, "wrong")])
+def test_results_are_held_against_eager(monkeypatch, change, outcome):
     other, _, _ = building.build("bert")
-    other.pooler.dense.bias += 0.01
+    other.pooler.dense.bias += change
     monkeypatch.setattr(lowering, "compile", lambda *_, **__: other)
-    assert trial.run("bert")["outcome"] == "wrong"
+    assert trial.run("bert")["outcome"] == outcome
 
 
 def test_a_surplus_does_not_hide_a_miss():

@@ -3,7 +3,6 @@
 import collections
 import contextlib
 import copy
-import importlib
 import time
 import traceback
 from unittest import mock
@@ -11,12 +10,12 @@ from unittest import mock
 import torch
 from models import outputs
 from survey import building, catalogue, handwritten
-from torch.utils import _pytree as pytree
 
 import lowering
+from lowering.capture import patterns
 
 STEPS = ("build", "export", "compile")
-_HALF_ERRORS = 4  # How many times eager's own error a result in half precision may have.
+_ERRORS = 3  # How many times eager's own error a result may have, and count as rounding.
 
 
 def run(name, until="compile", dtype="float32", dynamic=()):
@@ -58,23 +57,13 @@ def _steps(model, draw, until, dynamic, record):
     if until == "export":
         return "exported"
     fast, given = lowering.compile(program, threads=1), _resized(draw(), dynamic)
-    try:
-        record["difference"] = _compare(fast, model, given)
-    except AssertionError as error:
-        record["cause"] = " ".join(str(error).split())[:400] or "the results' structures differ"
-        return "wrong"
-    return "matched"
+    return _judge(fast(**given), model, given, record)
 
 
 @contextlib.contextmanager
 def _timing_recognition(record):
     record["recognise_seconds"] = 0.0
-    try:
-        patterns = importlib.import_module("lowering.capture.patterns")
-        recognise = patterns.recognise
-    except (ImportError, AttributeError):
-        yield
-        return
+    recognise = patterns.recognise
 
     def timed(*args, **kwargs):
         start = time.process_time()
@@ -112,15 +101,34 @@ def _resized(inputs, dynamic):
     return inputs
 
 
-def _compare(fast, model, given):
-    """Half precision is held against float32, beside eager's own error."""
-    if all(weight.dtype.itemsize > 2 for weight in model.parameters()):
-        return outputs.compare_call(fast, model, **given)
-    wide = pytree.tree_map(lambda x: x.float() if x.is_floating_point() else x, given)
-    exact = copy.deepcopy(model).float()(**wide)
-    ours, eagers = (float(outputs.distance(run(**given), exact)) for run in (fast, model))
-    assert ours <= _HALF_ERRORS * eagers, f"it is {ours} from float32, and eager is {eagers}"
-    return f"{ours:.1e}"
+def _judge(actual, model, given, record):
+    """Where eager's own rounding passes the tolerance, a run in a wider type decides."""
+    expected = model(**given)
+    try:
+        record["difference"] = outputs.compare(actual, expected)
+        return "matched"
+    except AssertionError as error:
+        record["cause"] = " ".join(str(error).split())[:400] or "the results' structures differ"
+    wider = torch.float64 if next(model.parameters()).dtype == torch.float32 else torch.float32
+    wide = {name: x.to(wider) if x.is_floating_point() else x for name, x in given.items()}
+    exact = copy.deepcopy(model).to(wider)(**wide)
+    with contextlib.suppress(AssertionError):
+        pairs = zip(_tensors(actual, expected), _tensors(exact, expected), strict=True)
+        if all(
+            _error(ours, best) <= _ERRORS * _error(own, best) for (ours, own), (best, _) in pairs
+        ):
+            return "rounded"
+    return "wrong"
+
+
+def _tensors(actual, expected):
+    pairs = outputs.tensor_pairs(actual, expected)
+    assert all(a.shape == b.shape for a, b in pairs)
+    return [(a, b) for a, b in pairs if a.numel()]
+
+
+def _error(tensor, exact):
+    return torch.where(tensor == exact, 0, tensor.double() - exact.double()).abs().max()
 
 
 def warm_up():
