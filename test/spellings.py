@@ -81,6 +81,10 @@ NORMS = {
     ),
     "std": (LAYER, lambda x, w, b: centred(x) / (x.std(-1, False, True) ** 2 + EPS) ** 0.5),
     "squares": (LAYER, lambda x, w, b: centred(x) * (mean(x * x) - mean(x) ** 2 + EPS).rsqrt()),
+    "clamped variance": (
+        LAYER,
+        lambda x, w, b: centred(x) * ((mean(x * x) - mean(x) ** 2).clamp(0) + EPS).rsqrt(),
+    ),
     "tensorflow": (LAYER, tensorflow_layer_norm),
     "moments": (LAYER, moments_layer_norm),
     "channels first": (LAYER, channels_first),
@@ -98,7 +102,7 @@ ACTIVATIONS = {
         lambda x, *_: 0.5 * x * (1 + torch.tanh(x * 0.7978845608 * (1 + 0.044715 * x * x))),
     ),
     "by sigmoid": (GELU, lambda x, *_: x * torch.sigmoid(2 * ROOT * (x + 0.044715 * x**3))),
-    "gated": (GELU, lambda x, w, b: w * x * 0.5 * (1 + torch.erf(x * 0.5**0.5))),
+    "gated": (GELU, lambda x, w, b: w * 0.5 * x * (1 + torch.erf(x * 0.5**0.5))),
     "sigmoid": (SILU, lambda x, *_: x * x.sigmoid()),
     "exp": (SILU, lambda x, *_: x / (1 + torch.exp(-x))),
     "silu by tanh": (SILU, lambda x, *_: 0.5 * x * (1 + torch.tanh(x / 2))),
@@ -131,6 +135,7 @@ LOOK_ALIKES = {
     "rounded": ("rounds to 16 bits", rounded_statistic),
     "times root": ("", lambda x, *_: x * (mean(x * x) + EPS).sqrt()),
     "rounding trick": ("", lambda x, *_: ((x + 1e6) - 1e6) * (mean(x * x) + EPS).rsqrt()),
+    "squared root": ("", lambda x, *_: x.sqrt() ** 2 * x.sigmoid()),
     "quick gelu": ("sigmoid(1.702 * x)", lambda x, *_: x * torch.sigmoid(1.702 * x)),
     "other cubic": (
         "another function",
@@ -213,6 +218,7 @@ def flipped(x, c, s):
 # Each takes x as [2, 3, n, 8], and two tables as [n, 4].
 ROTATIONS = {
     "halves": lambda x, c, s: x * twice(c) + halves(x) * twice(s),
+    "times one": lambda x, c, s: x * twice(c) * 1.0 + halves(x) * twice(s) * 1.0,
     "commuted": lambda x, c, s: twice(s) * halves(x) + twice(c) * x,
     "other way": lambda x, c, s: x * twice(c) - halves(x) * twice(s),
     "addcmul": lambda x, c, s: torch.addcmul(x * twice(c), halves(x), twice(s)),
@@ -370,6 +376,20 @@ ATTENTIONS = {
         {"is_causal": True},
         lambda q, k, v, m: weigh(
             (scores(q, k) + m.to(q).log()).masked_fill(later(q, k), -math.inf), v
+        ),
+    ),
+    "filled with zero": (
+        {"masked_score": 0.0},
+        lambda q, k, v, m: weigh(scores(q, k).masked_fill(m, 0), v),
+    ),
+    "causal by zero": (
+        {"is_causal": False},
+        lambda q, k, v, m: weigh(scores(q, k).masked_fill(later(q, k), 0), v),
+    ),
+    "added and taken away": (
+        {},
+        lambda q, k, v, m: weigh(
+            scores(q, k) + later(q, k).to(q) * -6e4 + later(q, k).to(q) * 6e4, v
         ),
     ),
     "two additions": (

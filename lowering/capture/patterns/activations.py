@@ -27,12 +27,12 @@ def is_anchor(node: fx.Node) -> bool:
 def find(stretch: Stretch, anchor: fx.Node) -> Found | None:
     reason = None
     for x in inputs_before(anchor):
-        formulas = Formulas(x)
+        formulas = Formulas(x, opens_factors=True)
         formula = formulas.of(anchor)
         if formula is None or any(isinstance(a, algebra.Other) for a in formula.value.atoms()):
             continue
         for gate, seen in _gates(formulas, anchor):
-            function = _gated(formulas.input, gate, affine.tolerance(seen))
+            function = _gated(formulas.input, gate, affine.tolerance(formulas, seen))
             if function and (matches := list(affine.matches(formulas, anchor, function))):
                 return affine.replacement(stretch, formulas, function, matches)
             reason = reason or _mismatch(formulas, anchor, gate, function)

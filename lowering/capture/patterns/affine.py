@@ -46,21 +46,23 @@ class Match:
     addend: fx.Node | None
 
 
-def tolerance(formula: Formula) -> float:
-    return _TOLERANCES[formula.rounding if formula.is_stepwise else formula.widest]
+def tolerance(formulas: Formulas, formula: Formula) -> float:
+    return _TOLERANCES[
+        2 if formulas.has_rounded_constant and formula.is_stepwise else formula.widest
+    ]
 
 
 def matches(formulas: Formulas, anchor: fx.Node, function: Function) -> Iterator[Match]:
     for node, formula in formulas.after(anchor):
         try:
-            if parts := _affine_parts(formula, function.value):
+            if parts := _affine_parts(formula, function.value, tolerance(formulas, formula)):
                 yield Match(node, formula, *parts)
         except Opaque:
             continue
 
 
 def _affine_parts(
-    formula: Formula, function: Sum
+    formula: Formula, function: Sum, slack: float
 ) -> tuple[tuple[fx.Node, ...], fx.Node | None] | None:
     rest = formula.value.where(lambda term: all(isinstance(atom, Other) for atom, _ in term))
     addends = [atom.node for atom in rest.atoms()]
@@ -69,7 +71,7 @@ def _affine_parts(
     scaled = formula.value.where(lambda term: term not in rest.terms)
     factors = sorted(atom.node for atom in scaled.atoms() if isinstance(atom, Other))
     expected = math.prod((algebra.atom(Other(node)) for node in factors), start=function)
-    if not scaled.is_close(expected, tolerance(formula)):
+    if not scaled.is_close(expected, slack):
         return None
     return tuple(factors), next(iter(addends), None)
 

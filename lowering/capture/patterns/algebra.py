@@ -65,7 +65,10 @@ class Sum:
             return self if exponent == 1 else self * self ** (exponent - 1)
         if exponent == -1 and (logistic := _as_logistic(self)):
             return logistic
-        return Sum({frozenset({(Base(self), exponent)}): 1})
+        # A root of what may be negative stays a root when it is squared.
+        if not (is_whole or all(_degree(monomial) % 2 == 0 for monomial in self.terms)):
+            return atom(Call(f"power {exponent}", self))
+        return atom(Base(self), exponent)
 
     def atoms(self) -> set[Any]:
         return {a for monomial in self.terms for a, _ in monomial}
@@ -166,6 +169,15 @@ def mean(x: Sum, axes: frozenset[int]) -> Sum:
     return Sum(total)
 
 
+def is_variance(x: Sum) -> bool:
+    means = [a for a in x.atoms() if isinstance(a, Reduction) and a.function == "mean"]
+    return any(
+        x == mean(centre.inner**2, centre.axes) - atom(centre) ** 2
+        for centre in means
+        if len(means) == 2
+    )
+
+
 def varies_along(value: Hashable) -> frozenset[int]:
     if isinstance(value, Input):
         return value.axes
@@ -173,6 +185,17 @@ def varies_along(value: Hashable) -> frozenset[int]:
         return frozenset()
     inner = frozenset[int]().union(*map(varies_along, value.inner.atoms()))
     return inner - value.axes if isinstance(value, Reduction) else inner
+
+
+def _degree(monomial: Monomial) -> float:
+    """In the input."""
+    total = 0.0
+    for base, exponent in monomial:
+        if isinstance(base, Reduction) and base.function == "mean":
+            total += exponent * _degree(next(iter(base.inner.terms)))
+        elif not isinstance(base, Base | Extent):
+            total += exponent
+    return total
 
 
 def _as_sum(value: Sum | float) -> Sum:

@@ -17,6 +17,7 @@ PARAMETER = "lowering_parameter"  # On its placeholder: the tensor.
 
 Bounds = tuple[float, float]
 
+_SMALL = 100
 _ANY = -math.inf, math.inf
 _PRODUCTS = ("matmul", "bmm", "mm", "linear", "addmm", "convolution", "conv1d", "conv2d")
 _SQUASHING = ("sigmoid", "tanh", "sin", "cos", "softmax")
@@ -31,6 +32,12 @@ _AVERAGING = ("upsample_bilinear2d", "upsample_bicubic2d", "upsample_linear1d", 
 
 def may_be_minus_infinity(node: fx.Node) -> bool:
     return _bounds(node)[0] == -math.inf
+
+
+def is_like_scores(node: fx.Node) -> bool:
+    """Whether it is learned or small, where a mask is large enough to round the scores away."""
+    low, high = _bounds(node)
+    return -math.inf < low == -high or max(-low, high) <= _SMALL
 
 
 def _moderate(kind: torch.dtype) -> Bounds:

@@ -16,7 +16,8 @@ from lowering.capture.patterns.reading import argument, dtype, is_tensor, op, sh
 
 _POWERS = {"sqrt": 0.5, "rsqrt": -0.5, "reciprocal": -1}
 _FUNCTIONS = ("abs", "erf", "erfc", "exp", "sigmoid", "tanh")
-_ARITHMETIC = ("add", "sub", "rsub", "mul", "div", "neg", "pow", *_POWERS, *_FUNCTIONS)
+_FLOORS = ("relu", "clamp", "clamp_min")
+_ARITHMETIC = ("add", "sub", "rsub", "mul", "div", "neg", "pow", *_POWERS, *_FUNCTIONS, *_FLOORS)
 _MOMENTS = ("var", "std", "var_mean", "std_mean")
 REDUCTIONS = ("mean", "sum", "amax", "max", "linalg_vector_norm", *_MOMENTS)
 _FURTHEST_BACK = 12  # Nodes that are tried as a pattern's input.
@@ -60,7 +61,10 @@ def inputs_before(anchor: fx.Node) -> Iterator[fx.Node]:
 
 
 class Formulas:
-    def __init__(self, x: fx.Node) -> None:
+    """With `opens_factors`, a constant is taken out of another tensor, as in `0.5 * up`."""
+
+    def __init__(self, x: fx.Node, *, opens_factors: bool = False) -> None:
+        self.has_rounded_constant, self._opens_factors = False, opens_factors
         self.x, self.frame = x, axes.frame(shape(x))
         self.input = algebra.atom(algebra.Input(frozenset(d.axis for d in axes.flat(self.frame))))
         self._known: dict[fx.Node, Formula | None] = {x: Formula(self.input, self.frame)}
@@ -132,6 +136,16 @@ class Formulas:
         name, first = op(node) or "", self._operand(node.args[0])
         if name in _FUNCTIONS:
             return algebra.call(name, first)
+        if name in _FLOORS:
+            # A variance is below 0 only by rounding.
+            limits = (
+                (0, None)
+                if name == "relu"
+                else (argument(node, 1, "min"), argument(node, 2, "max"))
+            )
+            if limits != (0, None) or not algebra.is_variance(first):
+                raise Opaque
+            return first
         if name == "neg":
             return first * -1
         if name in _POWERS or name == "pow":
@@ -150,10 +164,14 @@ class Formulas:
 
     def _operand(self, value: Any) -> Sum:
         if (number := reading.scalar(value)) is not None:
+            self.has_rounded_constant |= is_tensor(value) and reading.is_half(dtype(value))
             return algebra.number(number)
+        if is_tensor(value) and (formula := self.of(value)):
+            return formula.value
         if is_tensor(value):
-            formula = self.of(value)
-            return formula.value if formula else algebra.atom(Other(value))
+            multiple = reading.as_multiple(value) if self._opens_factors else None
+            other, factor = multiple or (value, 1)
+            return algebra.atom(Other(other)) * factor
         if isinstance(value, fx.Node) and isinstance(value.meta["val"], torch.SymInt):
             return algebra.extent(reading.size_of(value))
         raise Opaque

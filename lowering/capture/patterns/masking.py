@@ -34,35 +34,51 @@ class Masking:
 
     def arguments(self) -> tuple[dict[str, Any], fx.Node | None]:
         """The op's arguments, and all that is added to the scores if that may hide a whole row."""
-        found, writer = self._scores, self._writer
-        rounds = reading.is_half(self._kind)
-        bias, mask = found.bias, found.mask
-        if not (bias or mask):
-            return {}, None
-        total = self._in_full(self._added([*bias, *mask]))
-        if (kind := masks.classify(total)) in ("none", "causal"):
-            return {"is_causal": kind == "causal"}, None
+        bias, mask, score = self._scores.bias, self._scores.mask, self._scores.masked_score
+        first, second = self._split(bias)
+        # Setting a score is like adding to it only if the number is too low for the key to count.
+        own = self._classify(mask) if masks.hides(score, self._kind) else "unknown"
+        kind = self._classify([*bias, *mask])
+        parts = {own, self._classify(first), self._classify(second)}
+        if parts <= {"none", "causal"}:
+            return {"is_causal": "causal" in parts}, None
         if any(step.dtype != self._kind for step in (*bias, *mask)):
             raise Miss("it rounds its scores, and then adds a mask to them in a wider dtype")
+        if second and own != "none":
+            raise Miss("it rounds its scores after more additions than the op has")
         settings: dict[str, Any] = {}
-        # Two additions in half precision round twice.
-        if rounds and [step.kind for step in bias].count("add") > 1:
-            if mask or bias[0].kind != "add":
-                raise Miss("it rounds its scores after more additions than the op has")
-            settings = {"bias": self._added(bias[:1]), "attn_mask": self._added(bias[1:])}
-        elif bias:
-            settings = {"bias" if mask else "attn_mask": self._added(bias)}
-        own = masks.classify(self._in_full(self._added(mask))) if mask else None
+        if second:
+            settings = {"bias": self._added(first), "attn_mask": self._added(second)}
+        elif first:
+            settings = {"attn_mask" if own == "none" else "bias": self._added(first)}
         # A bias may lower the earlier keys to a finite `masked_score`, and then later ones count.
-        if own == "causal" and found.masked_score == -math.inf:
+        if own == "causal" and score == -math.inf:
             settings["is_causal"] = True
-        elif mask and own != "none":
-            score = None if found.masked_score == -math.inf else float(found.masked_score)
-            settings |= {"attn_mask": self._visible(mask), "masked_score": score}
-        elif mask and bias:
-            settings = {"attn_mask": settings["bias"]}
+        elif own != "none":
+            finite = None if score == -math.inf else float(score)
+            settings |= {"attn_mask": self._visible(mask), "masked_score": finite}
+        total = self._in_full(self._added([*bias, *mask]))
         may_hide = kind == "unknown" and bounds.may_be_minus_infinity(total)
-        return settings, writer.cast(total, self._kind) if may_hide else None
+        return settings, total if may_hide else None
+
+    def _split(self, bias: list[Step]) -> tuple[list[Step], list[Step]]:
+        """The op adds twice. Other additions are done beforehand, where that loses no rounding."""
+        additions = [position for position, step in enumerate(bias) if step.kind == "add"]
+        rounding = [
+            position
+            for position in additions[:-1]
+            if reading.is_half(self._kind)
+            or not bounds.is_like_scores(self._added(bias[position : position + 1]))
+        ]
+        if not rounding:
+            return bias, []
+        second = bias[rounding[0] + 1 :]
+        if len(second) > 1:
+            raise Miss("it rounds its scores after more additions than the op has")
+        return bias[: rounding[0] + 1], second
+
+    def _classify(self, steps: list[Step]) -> masks.Kind:
+        return masks.classify(self._in_full(self._added(steps))) if steps else "none"
 
     def _in_full(self, tensor: fx.Node) -> Any:
         lengths = map(axes.extent, (self._layout.queries, self._keys))

@@ -1,6 +1,5 @@
 """Reads attention's two products, and finds the queries, keys and values in them."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -75,19 +74,7 @@ def sources(tensor: Placed, folds_factors: bool) -> Iterator[tuple[Placed, float
         yield found, factor
         if reading.widens(found.node):
             found = found._replace(node=argument(found.node, 0))
-        elif folds_factors and (multiple := _as_multiple(found.node)):
+        elif folds_factors and (multiple := reading.as_multiple(found.node)):
             found, factor = axes.placed(multiple[0], found.labels), factor * multiple[1]
         else:
             found = axes.backward(found)
-
-
-def _as_multiple(node: fx.Node) -> tuple[fx.Node, float] | None:
-    """In half precision the product rounds, and so stays where it is."""
-    if op(node) not in ("mul", "div") or node.kwargs or reading.is_half(dtype(node)):
-        return None
-    for position in (0, 1) if op(node) == "mul" else (0,):
-        source, number = argument(node, position), reading.scalar(argument(node, 1 - position))
-        is_alike = reading.is_tensor(source) and dtype(source) == dtype(node)
-        if is_alike and number and math.isfinite(number):
-            return source, number if op(node) == "mul" else 1 / number
-    return None

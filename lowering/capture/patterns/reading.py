@@ -220,6 +220,18 @@ def _scalar(node: fx.Node) -> float | None:
     return tensor.item() if is_single and (tensor := evaluated(node)) is not None else None
 
 
+def as_multiple(node: fx.Node) -> tuple[fx.Node, float] | None:
+    """In half precision the product rounds, and so stays where it is."""
+    if op(node) not in ("mul", "div") or node.kwargs or is_half(dtype(node)):
+        return None
+    for position in (0, 1) if op(node) == "mul" else (0,):
+        source, number = argument(node, position), scalar(argument(node, 1 - position))
+        is_alike = is_tensor(source) and dtype(source) == dtype(node)
+        if is_alike and number and math.isfinite(number):
+            return source, number if op(node) == "mul" else 1 / number
+    return None
+
+
 def cone(root: fx.Node, stops: Iterable[fx.Node]) -> list[fx.Node]:
     """`root` and the nodes that lead to it from `stops`, in the graph's order."""
     stops = set(stops)

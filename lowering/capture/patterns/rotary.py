@@ -55,6 +55,8 @@ def find(stretch: Stretch, anchor: fx.Node) -> Found | None:
 def _is_product(node: Any) -> bool:
     while is_tensor(node) and (axes.is_view(node) or op(node) == "neg" or reading.widens(node)):
         node = node.args[0]
+    if op(node) == "mul" and reading.scalar(node.args[1]) in (1, -1):
+        return _is_product(node.args[0])
     return op(node) == "mul" and all(map(is_tensor, node.args))
 
 

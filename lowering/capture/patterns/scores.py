@@ -90,7 +90,8 @@ def _steps(tensor: Placed, most: int) -> tuple[Scores, list[Step]] | None:
             return None
         added = Step("add", dtype(node), beta, axes.placed(argument(node, 0), labels))
         steps = [Step("scale", dtype(node), alpha)] * (alpha != 1) + [added] * (beta != 0)
-        if steps and reading.is_half(dtype(node)):
+        is_exact = beta == 0 and math.frexp(alpha)[0] == 0.5
+        if reading.is_half(dtype(node)) and not is_exact:
             raise Miss("baddbmm rounds its scores once, and the op would at each step")
         return Scores(tensor, nodes), steps
     is_pointwise = torch.Tag.pointwise in getattr(node.target, "tags", ()) or reading.is_cast(node)

@@ -15,8 +15,13 @@ from unittest import mock
 
 import torch
 from torch import fx
+from torch._dispatch.python import enable_python_dispatcher
 from torch._export.utils import _compiling_state_context
 from torch._subclasses import FakeTensorMode
+from torch.export.exported_program import (
+    _override_composite_implicit_decomp,
+    _split_decomp_table_to_cia_and_python_decomp,
+)
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
@@ -105,14 +110,20 @@ class Template:
             return self._pattern.function(*operands, **settings)
 
         mode = fakes[0].fake_mode
+        # As `run_decompositions` does, so that the trace has the ops that the model has.
+        implicit, explicit = _split_decomp_table_to_cia_and_python_decomp(
+            dict(self._decompositions)
+        )
         with (
             _compiling_state_context(),
+            _override_composite_implicit_decomp(implicit),
+            enable_python_dispatcher(),
             mock.patch.object(mode, "allow_non_fake_inputs", True),
             mode,
         ):
             # One tensor may stand for two operands, and the tracer would take them for one.
             operands = [torch.empty(x.shape, dtype=x.dtype) for x in fakes]
-            module = make_fx(call, self._decompositions, pre_dispatch=True)(*operands)
+            module = make_fx(call, explicit)(*operands)
         graph = module.graph
         for node in graph.find_nodes(op="get_attr"):
             node.meta[reading.LITERAL] = operator.attrgetter(node.target)(module)

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import torch
 from torch import fx
 
 from lowering.capture.graphs.nodes import named_arguments
@@ -58,7 +59,8 @@ def _sum_parts(node: fx.Node) -> list[tuple[Any, float]]:
 
 
 def _product_parts(node: fx.Node) -> list[tuple[Any, float]]:
-    name, is_plain = op(node), all(is_tensor(x) or scalar(x) is not None for x in node.args)
+    name = op(node)
+    is_plain = all(is_tensor(x) or _is_size(x) or scalar(x) is not None for x in node.args)
     if name in ("mul", "div") and is_plain and not node.kwargs:
         return [(node.args[0], 1), (node.args[1], 1 if name == "mul" else -1)]
     if name == "neg":
@@ -120,6 +122,10 @@ class _Unifier:
     ) -> Iterator[Bound]:
         """Each way in which `template` is `sign` times `node`."""
         template, node = _plain(template), _plain(node)
+        if _is_size(template) or _is_size(node):
+            is_same = _is_size(template) and _is_size(node) and _sizes(template) == _sizes(node)
+            yield from [bound] * (is_same and sign == 1)
+            return
         family = _family(template)
         if self.is_exact and (shape(template), dtype(template)) != (shape(node), dtype(node)):
             return
@@ -127,6 +133,8 @@ class _Unifier:
             yield from self._groups(_Grouping(True, 0, ((template, 1),)), node, bound, 0)
         elif family == "*" or sign != 1:
             yield from self._groups(_Grouping(False, 1, ((template, 1),)), node, bound, sign)
+        elif _constant(template) is not None:
+            yield from self._value(template, node, bound)
         elif template.op == "placeholder":
             if bound.get(template, node) is node:
                 yield {**bound, template: node}
@@ -136,9 +144,11 @@ class _Unifier:
     def _groups(self, own: _Grouping, node: fx.Node, bound: Bound, start: float) -> Iterator[Bound]:
         own = own.flattened()
         for other in _Grouping(own.is_sum, start, ((node, 1),)).all():
-            if len(other.items) == len(own.items):
+            # The example's sizes are constants, where the model's may be dynamic.
+            items = tuple(x for x in other.items if self.is_exact or not _is_size(x[0]))
+            if len(items) == len(own.items):
                 for more in self._number(own.constant, other.constant, bound):
-                    yield from self._items(own.is_sum, own.items, other.items, more)
+                    yield from self._items(own.is_sum, own.items, items, more)
 
     def _items(self, is_sum: bool, own: _Items, others: _Items, bound: Bound) -> Iterator[Bound]:
         if not own:
@@ -169,6 +179,9 @@ class _Unifier:
         numbers = scalar(own), scalar(other)
         if numbers[0] is not None and numbers[1] is not None:
             yield from self._number(numbers[0], numbers[1], bound)
+        elif (values := _constant(own)) is not None:
+            others = _constant(other)
+            yield from [bound] * (others is not None and values.tolist() == others.tolist())
         elif is_tensor(own) and is_tensor(other):
             yield from self.unify(own, other, bound)
         elif _is_tuple(own) and _is_tuple(other):
@@ -193,8 +206,16 @@ class _Unifier:
             yield bound
 
 
+def _is_size(value: Any) -> bool:
+    return isinstance(value, fx.Node) and isinstance(value.meta.get("val"), torch.SymInt)
+
+
 def _is_tuple(value: Any) -> bool:
     return isinstance(value, fx.Node) and isinstance(value.meta.get("val"), tuple | list)
+
+
+def _constant(value: Any) -> Any:
+    return reading.evaluated(value) if is_tensor(value) else None
 
 
 def _sizes(value: Any) -> Any:

@@ -72,6 +72,37 @@ def test_a_pattern_finds_an_op_that_the_model_spells_by_hand():
     assert names(export(model, X, Y)) == ["acme.projection", "aten.gelu.default"]
 
 
+def halves(x):
+    gate, up = x.chunk(2, -1)
+    return F.silu(gate) * up
+
+
+def upcast_norm(x):
+    wide = x.float()
+    return (wide * (wide.pow(2).mean(-1, keepdim=True) + 1e-6).rsqrt()).to(x.dtype) * 2
+
+
+@pytest.mark.one_in(2)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=str)
+@pytest.mark.parametrize(
+    "function",
+    [
+        halves,
+        upcast_norm,
+        lambda x: (x @ x.mT).softmax(-1) @ x + 1,
+        lambda x: torch.einsum("ab,cb->ac", x, x).flatten().reshape(-1, 1),
+        lambda x: F.mish(F.normalize(x)),
+        lambda x: x.sum(0) / x.shape[0],
+        lambda x: x[:, :2] * torch.tensor([1.0, 2.0], dtype=x.dtype),
+    ],
+)
+def test_a_pattern_matches_its_own_function(function, dtype):
+    pattern = lowering.Pattern("acme.own", function, [torch.ones(2, 4, dtype=dtype)])
+    preserve, shapes = [*lowering.DEFAULT_PRESERVE, pattern], ({0: Dim("n", min=2)},)
+    program = lowering.export(function, (X.to(dtype),), dynamic_shapes=shapes, preserve=preserve)
+    assert names(program)[:1] == ["acme.own"]
+
+
 def shared_gate(x, y):
     gate = torch.sigmoid(2 * x)
     return x * gate * y, gate

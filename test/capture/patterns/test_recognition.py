@@ -140,6 +140,11 @@ def test_each_rounding_stays_where_the_model_has_it(name, version, dtype):
     assert torch.equal(lowering.compile(program)(*args), function(*args))
 
 
+def test_half_precision_hides_no_unbiased_variance():
+    function, x = spellings.LOOK_ALIKES["unbiased"][1], torch.randn(2, 512).bfloat16()
+    assert not lowering.export(Spelt(function), (x,)).composites
+
+
 def test_a_row_that_float16_masks_wholly_loses_its_scores_as_in_eager():
     function = ATTENTIONS["mean rows"][1]
     q, k, v, mask = (x.half() if x.is_floating_point() else x for x in heads(*SIZES)[0])
