@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from lowering.machine.target import Target
     from lowering.pipeline.driver import compile
     from lowering.program.preserve import DEFAULT_PRESERVE, Pattern, Preserve
-    from lowering.tools.conformance import check_backend
+    from lowering.tools.conformance.checker import check_backend
     from lowering.tools.tuning.tuner import tune
     from lowering.tools.verification.verifier import verify
 
@@ -87,7 +87,7 @@ _MODULE_OF = {
     "Program": "api.program",
     "Schedules": "machine.schedules",
     "Target": "machine.target",
-    "check_backend": "tools.conformance",
+    "check_backend": "tools.conformance.checker",
     "compile": "pipeline.driver",
     "compile_generator": "api.generators",
     "composite": "capture.composites.marking",

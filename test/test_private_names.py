@@ -5,7 +5,16 @@ from pathlib import Path
 
 PACKAGE = Path(__file__).parents[1] / "lowering"
 # These are read from the objects of torch and of Python. Some modules of ours use the same names.
-ALSO_OTHERS = {"_buffers", "_fields", "_parameters", "_record", "_version"}
+ALSO_OTHERS = {
+    "_buffers",
+    "_constants",
+    "_fields",
+    "_identity",
+    "_parameters",
+    "_record",
+    "_replace",
+    "_version",
+}
 
 
 def is_private(name):

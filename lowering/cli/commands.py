@@ -154,17 +154,15 @@ def explain(arguments: Namespace) -> None:
 
 
 def check_backend(arguments: Namespace) -> int:
-    from lowering.tools import conformance
+    from lowering.tools.conformance import checker
 
     options = Options(read_preserve(arguments.preserve))
     samples = [Compilation(read_source(name), options).program() for name in arguments.samples]
     target, tolerance = arguments.target, arguments.tolerance
     if arguments.replay:
-        report = conformance.replay(target, arguments.replay, tolerance=tolerance)
+        report = checker.replay(target, arguments.replay, tolerance=tolerance)
     else:
-        report = conformance.check_backend(
-            target, samples, tolerance=tolerance, only=arguments.only
-        )
+        report = checker.check_backend(target, samples, tolerance=tolerance, only=arguments.only)
     print(report)
     if arguments.save:
         for path in report.save(arguments.save):

@@ -27,7 +27,6 @@ _NUMBER_DTYPES = {
     torch.SymFloat: torch.float64,
     torch.SymBool: torch.bool,
 }
-_QUANTIZED = "quantized_decomposed."
 _NEW_VALUE = "lowering_new_value"
 UPDATES = "lowering_updates"
 _WRITES = (
@@ -63,8 +62,6 @@ def extract(program: ExportedProgram, writes: Writes) -> Interface:
     inputs: list[Any] = []
     stored = {**program.state_dict, **program.constants}
     placeholders = program.graph.find_nodes(op="placeholder")
-    # `convert_pt2e` leaves each float weight in the model, beside the quantized one.
-    is_quantized = any(str(n.target).startswith(_QUANTIZED) for n in program.graph.nodes)
     tensor_inputs: list[fx.Node] = []
     state: dict[str, fx.Node] = {}
     for spec, node in zip(program.graph_signature.input_specs, placeholders, strict=True):
@@ -81,9 +78,6 @@ def extract(program: ExportedProgram, writes: Writes) -> Interface:
                 raise UnsupportedError(
                     f"the weight '{spec.target}' is on {tensor.device}; move the model to the cpu"
                 )
-            if is_quantized and not node.users:
-                program.graph.erase_node(node)
-                continue
             holder = holders.setdefault(_identity(tensor), node)
             if holder is node:
                 weights[spec.target] = tensor.detach()

@@ -5,7 +5,7 @@ import functools
 import torch
 from planted import assert_is_caught, assert_passes, each_case, each_mistake
 
-from lowering.tools.conformance_kit.samples import quantization
+from lowering.tools.conformance.samples import quantization
 
 
 def spread(mistake, given, x, form, settings):

@@ -5,7 +5,7 @@ import functools
 import torch
 from planted import assert_is_caught, assert_passes, each_case, each_mistake
 
-from lowering.tools.conformance_kit.samples import recurrent
+from lowering.tools.conformance.samples import recurrent
 
 
 def step(mistake, cell, x, h, c, w_ih, w_hh, b_ih, b_hh, w_hr):

@@ -5,7 +5,7 @@ import functools
 import torch
 from planted import assert_is_caught, assert_passes, each_case, each_mistake
 
-from lowering.tools.conformance_kit.samples import resizes
+from lowering.tools.conformance.samples import resizes
 
 
 def cubic(t, a):

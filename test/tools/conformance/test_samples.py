@@ -4,8 +4,8 @@ import pytest
 import torch
 
 import lowering
-from lowering.tools.conformance_kit import cases
-from lowering.tools.conformance_kit.samples import SAMPLES, loops
+from lowering.tools.conformance import cases
+from lowering.tools.conformance.samples import SAMPLES, loops
 
 EVERY_SAMPLE = [
     pytest.param(name, sample, id=cases.title(name, sample.name, sample.dtypes[0]))

@@ -12,7 +12,7 @@ from planted import Chip
 
 import lowering
 from lowering.support import users_code
-from lowering.tools.conformance import replay
+from lowering.tools.conformance.checker import replay
 
 # In bfloat16, `verify`'s tolerance would not tell these small results from zeros.
 CHIP = """

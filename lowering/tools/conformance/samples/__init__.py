@@ -1,6 +1,6 @@
 """The built-in samples of each composite, one for each rule of its contract."""
 
-from lowering.tools.conformance_kit.samples import (
+from lowering.tools.conformance.samples import (
     activations,
     attention,
     loops,
@@ -11,7 +11,7 @@ from lowering.tools.conformance_kit.samples import (
     resizes,
     rotary,
 )
-from lowering.tools.conformance_kit.samples.sample import Sample
+from lowering.tools.conformance.samples.sample import Sample
 
 _FAMILIES = (activations, attention, rotary, norms, resizes, recurrent, quantization, loops, others)
 

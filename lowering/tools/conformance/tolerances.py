@@ -10,8 +10,8 @@ from torch import Tensor
 
 from lowering.backends.interface import Use
 from lowering.errors import CheckError
-from lowering.tools.conformance_kit.cases import Call, Case
-from lowering.tools.conformance_kit.samples import SAMPLES, loops, values
+from lowering.tools.conformance.cases import Call, Case
+from lowering.tools.conformance.samples import SAMPLES, loops, values
 from lowering.tools.verification import programs
 from lowering.tools.verification.comparison import (
     SMALLEST_SCALE,

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
-from lowering.tools.conformance_kit import saving
-from lowering.tools.conformance_kit.cases import Case, describe
-from lowering.tools.conformance_kit.trial import Fault
+from lowering.tools.conformance import saving
+from lowering.tools.conformance.cases import Case, describe
+from lowering.tools.conformance.trial import Fault
 
 _LONGEST_FILE_NAME = 120
 

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from lowering.program.contract import find_op
-from lowering.tools.conformance_kit.samples import values
-from lowering.tools.conformance_kit.samples.sample import Input, Sample, Shape, varying
+from lowering.tools.conformance.samples import values
+from lowering.tools.conformance.samples.sample import Input, Sample, Shape, varying
 
 _MODULES = {
     "quantized_decomposed": "torch.ao.quantization.fx._decomposed",

@@ -14,11 +14,11 @@ from lowering.backends.native import NativeBackend
 from lowering.backends.registry import find_backend
 from lowering.errors import ArgumentError, Error
 from lowering.program.data import ProgramData
-from lowering.tools.conformance_kit import cases
-from lowering.tools.conformance_kit.cases import Case
-from lowering.tools.conformance_kit.report import Conformance, Outcome
-from lowering.tools.conformance_kit.samples import SAMPLES
-from lowering.tools.conformance_kit.trial import find_fault
+from lowering.tools.conformance import cases
+from lowering.tools.conformance.cases import Case
+from lowering.tools.conformance.report import Conformance, Outcome
+from lowering.tools.conformance.samples import SAMPLES
+from lowering.tools.conformance.trial import find_fault
 from lowering.tools.verification.verifier import check_amount
 
 _log = logging.getLogger(__name__)

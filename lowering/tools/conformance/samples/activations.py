@@ -9,8 +9,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from lowering.tools.conformance_kit.samples import values
-from lowering.tools.conformance_kit.samples.sample import Sample, Shape, varying
+from lowering.tools.conformance.samples import values
+from lowering.tools.conformance.samples.sample import Sample, Shape, varying
 
 _Function = Callable[..., Tensor]
 

@@ -8,8 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from lowering.tools.conformance_kit.samples import values
-from lowering.tools.conformance_kit.samples.sample import Input, Sample, varying
+from lowering.tools.conformance.samples import values
+from lowering.tools.conformance.samples.sample import Input, Sample, varying
 
 _IMAGE = (2, 3, 11, 67)
 _NORMAL = varying(0, values.NORMAL)

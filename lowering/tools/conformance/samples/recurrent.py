@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lowering.tools.conformance_kit.samples import values
-from lowering.tools.conformance_kit.samples.sample import Input, Sample, Shape, varying
+from lowering.tools.conformance.samples import values
+from lowering.tools.conformance.samples.sample import Input, Sample, Shape, varying
 
 _GATES = {"rnn_tanh": 1, "rnn_relu": 1, "gru": 3, "lstm": 4}
 _VARIATIONS = varying(0, values.NORMAL | {"large inputs": lambda x: x * 10})

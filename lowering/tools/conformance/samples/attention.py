@@ -9,8 +9,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from lowering.capture.own_ops import ATTENTION
-from lowering.tools.conformance_kit.samples import values
-from lowering.tools.conformance_kit.samples.sample import Input, Sample, Shape, Variation, varying
+from lowering.tools.conformance.samples import values
+from lowering.tools.conformance.samples.sample import Input, Sample, Shape, Variation, varying
 
 # No two are equal, so a kernel cannot take one for another. The lengths end in part of a tile.
 _BATCH, _HEADS, _QUERIES, _KEYS, _WIDTH = 2, 3, 67, 131, 24

@@ -22,8 +22,8 @@ from lowering.program.preserve import DEFAULT_PRESERVE, DefaultName
 from lowering.program.source import Source
 from lowering.rewrites import programs
 from lowering.stablehlo import blocks, kinds, printing
-from lowering.tools.conformance_kit.samples import values
-from lowering.tools.conformance_kit.samples.sample import Sample
+from lowering.tools.conformance.samples import values
+from lowering.tools.conformance.samples.sample import Sample
 from lowering.tools.extraction.extractor import Choice, cut_piece
 from lowering.tools.verification.evaluator import evaluate
 from lowering.tools.verification.interpreter import NotInterpreted

@@ -7,8 +7,8 @@ import torch
 from lowering.backends.interface import BackendCore
 from lowering.errors import Error
 from lowering.pipeline.driver import compile
-from lowering.tools.conformance_kit.cases import Call, Case
-from lowering.tools.conformance_kit.tolerances import differences
+from lowering.tools.conformance.cases import Call, Case
+from lowering.tools.conformance.tolerances import differences
 
 
 class Fault(NamedTuple):

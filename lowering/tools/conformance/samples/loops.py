@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from lowering.loops.function import loop_for
-from lowering.tools.conformance_kit.samples import values
-from lowering.tools.conformance_kit.samples.sample import Input, Sample, Shape, varying
+from lowering.tools.conformance.samples import values
+from lowering.tools.conformance.samples.sample import Input, Sample, Shape, varying
 
 NAME = "lowering.loop_for"
 

@@ -3,8 +3,8 @@
 from typing import Any
 
 from lowering.capture.own_ops import ROTARY
-from lowering.tools.conformance_kit.samples import values
-from lowering.tools.conformance_kit.samples.sample import Sample, Shape
+from lowering.tools.conformance.samples import values
+from lowering.tools.conformance.samples.sample import Sample, Shape
 
 _INPUT = (2, 3, 67, 24)
 _SIZES = ({"n": 2, "length": 67}, {"n": 5, "length": 131}, {"n": 1, "length": 1})

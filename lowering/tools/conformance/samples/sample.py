@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lowering.tools.conformance_kit.samples import values
+from lowering.tools.conformance.samples import values
 
 Shape = tuple[int | str, ...]  # A string names a dynamic size.
 # Takes the operands as they were drawn, and gives those of a call.

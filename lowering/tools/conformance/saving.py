@@ -14,7 +14,7 @@ from lowering.errors import ArgumentError
 from lowering.program.data import ProgramData
 from lowering.support import local_paths, users_code
 from lowering.support.drafts import replacing_file
-from lowering.tools.conformance_kit.cases import Call
+from lowering.tools.conformance.cases import Call
 from lowering.tools.verification.lit_tests import write_test
 
 _CONFIGS = ("lit.cfg.py", "lit.cfg")

@@ -8,8 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from lowering.tools.conformance_kit.samples import values
-from lowering.tools.conformance_kit.samples.sample import Input, Sample, Shape, varying
+from lowering.tools.conformance.samples import values
+from lowering.tools.conformance.samples.sample import Input, Sample, Shape, varying
 
 
 def _off_zero(x: Tensor, offset: int) -> Tensor:
