@@ -6,8 +6,8 @@ from collections import defaultdict
 import pytest
 
 import lowering
-from lowering.tools.conformance_kit.cases import title
-from lowering.tools.conformance_kit.samples import SAMPLES
+from lowering.tools.conformance.cases import title
+from lowering.tools.conformance.samples import SAMPLES
 
 
 class Chip(lowering.Backend):
