@@ -14,10 +14,10 @@ from lowering.capture.patterns.algebra import Opaque, Other, Sum
 from lowering.capture.patterns.axes import Labels
 from lowering.capture.patterns.reading import argument, dtype, is_tensor, op, shape
 
-_POWERS = {"sqrt": 0.5, "rsqrt": -0.5, "reciprocal": -1}
+POWERS = {"sqrt": 0.5, "rsqrt": -0.5, "reciprocal": -1}
 _FUNCTIONS = ("abs", "erf", "erfc", "exp", "sigmoid", "tanh")
 _FLOORS = ("relu", "clamp", "clamp_min")
-_ARITHMETIC = ("add", "sub", "rsub", "mul", "div", "neg", "pow", *_POWERS, *_FUNCTIONS, *_FLOORS)
+_ARITHMETIC = ("add", "sub", "rsub", "mul", "div", "neg", "pow", *POWERS, *_FUNCTIONS, *_FLOORS)
 _MOMENTS = ("var", "std", "var_mean", "std_mean")
 REDUCTIONS = ("mean", "sum", "amax", "max", "linalg_vector_norm", *_MOMENTS)
 _FURTHEST_BACK = 12  # Nodes that are tried as a pattern's input.
@@ -33,6 +33,7 @@ class Formula:
     widest: int = 4
     rounding: int = 8  # The narrowest so far.
     inner_rounding: int = 8  # The narrowest before the last.
+    is_widened: bool = False  # Since the last rounding, which the dtype then does not show.
 
     @property
     def is_stepwise(self) -> bool:
@@ -86,7 +87,7 @@ class Formulas:
             if (formula := self.of(node := heapq.heappop(pending))) is None:
                 continue
             is_whole = set(axes.flat(formula.labels)) == set(axes.flat(self.frame))
-            if is_whole and axes.fill(formula.labels, shape(node)):
+            if is_whole and not formula.is_widened and axes.fill(formula.labels, shape(node)):
                 yield node, formula
             for reader in set(reading.readers(node)) - seen:
                 seen.add(reader)
@@ -103,8 +104,10 @@ class Formulas:
             return None
         if (source := self.of(argument(call, 0))) is None:
             return None
-        if reading.widens(node) or axes.is_copy(node):
+        if axes.is_copy(node):
             return source
+        if reading.widens(node):
+            return replace(source, is_widened=True)
         if reading.is_cast(node):
             return _computed(node, source.value, source.labels, [source])
         if op(node) == "expand":
@@ -148,8 +151,8 @@ class Formulas:
             return first
         if name == "neg":
             return first * -1
-        if name in _POWERS or name == "pow":
-            if (exponent := _POWERS.get(name) or reading.scalar(node.args[1])) is None:
+        if name in POWERS or name == "pow":
+            if (exponent := POWERS.get(name) or reading.scalar(node.args[1])) is None:
                 raise Opaque
             return first**exponent
         second = self._operand(node.args[1])

@@ -10,12 +10,12 @@ from torch import fx
 
 from lowering.capture.graphs.nodes import named_arguments
 from lowering.capture.patterns import axes, reading
+from lowering.capture.patterns.formulas import POWERS
 from lowering.capture.patterns.reading import argument, dtype, is_tensor, op, scalar, shape
 
 Bound = dict[Any, Any]  # A model's node for each placeholder, and a number for each setting.
 _Items = tuple[tuple[fx.Node, float], ...]  # Terms with their signs, or factors with exponents.
 
-_POWERS = {"sqrt": 0.5, "rsqrt": -0.5, "reciprocal": -1}
 _SUMS = ("add", "sub", "rsub")
 _TOLERANCE = 1e-7  # A constant may have been rounded to float32.
 _MOST_GROUPINGS = 64
@@ -65,7 +65,7 @@ def _product_parts(node: fx.Node) -> list[tuple[Any, float]]:
         return [(node.args[0], 1), (node.args[1], 1 if name == "mul" else -1)]
     if name == "neg":
         return [(node.args[0], 1), (-1, 1)]
-    power = _POWERS.get(name or "") or (scalar(node.args[1]) if name == "pow" else None)
+    power = POWERS.get(name or "") or (scalar(node.args[1]) if name == "pow" else None)
     return [(node.args[0], power)] if power and is_tensor(node.args[0]) else []
 
 

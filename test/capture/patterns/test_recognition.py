@@ -140,6 +140,19 @@ def test_each_rounding_stays_where_the_model_has_it(name, version, dtype):
     assert torch.equal(lowering.compile(program)(*args), function(*args))
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("name", ["division", "erf"])
+def test_a_result_that_is_rounded_and_widened_again_stays_rounded(name, dtype):
+    composite, function = FUNCTIONS[name]
+    args = tuple(x.to(dtype) for x in rows(*SIZES)[0])
+    model = Spelt(lambda x, w, b: function(x, w, b).bfloat16().float().mT)
+    program = lowering.export(model, args)
+    result = interpret(program, *args)
+    assert names(program) == [composite]
+    assert torch.equal(result, result.bfloat16().float())
+    torch.testing.assert_close(result, model(*args), rtol=2**-7, atol=1e-6)
+
+
 def test_half_precision_hides_no_unbiased_variance():
     function, x = spellings.LOOK_ALIKES["unbiased"][1], torch.randn(2, 512).bfloat16()
     assert not lowering.export(Spelt(function), (x,)).composites
