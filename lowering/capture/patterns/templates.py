@@ -10,7 +10,7 @@ import itertools
 import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 from unittest import mock
 
 import torch
@@ -123,7 +123,7 @@ class Template:
         ):
             # One tensor may stand for two operands, and the tracer would take them for one.
             operands = [torch.empty(x.shape, dtype=x.dtype) for x in fakes]
-            module = make_fx(call, explicit)(*operands)
+            module = make_fx(call, cast(Any, explicit))(*operands)
         graph = module.graph
         for node in graph.find_nodes(op="get_attr"):
             node.meta[reading.LITERAL] = operator.attrgetter(node.target)(module)
