@@ -610,7 +610,7 @@ class KeepsAFunction(torch.nn.Module):
 )
 def test_a_function_that_holds_an_earlier_calls_tensor_is_refused(make):
     x = torch.ones(3)
-    with pytest.raises(lowering.Error, match="'function'.*earlier call"):
+    with pytest.raises(lowering.Error, match=r"'function'.*earlier call"):
         lowering.export(KeepsAFunction(make, keeps_first=True), (x,))
     model = KeepsAFunction(make, keeps_first=False)
     fast = lowering.compile(model, (x,))
