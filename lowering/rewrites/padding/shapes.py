@@ -86,6 +86,8 @@ def real_dynamic_slice(step: Step) -> Padded:
             length = span if stride == 1 else (span + stride - 1).maximum(0) / stride
         if isinstance(first, int) and (first, stride) == (0, 1):
             x = x.cut(axis, length, size)
+        elif isinstance(first, int) and 0 <= first <= first + (size - 1) * stride < x.shape[axis]:
+            x = x.along(axis, hlo.narrow(x.buffer, axis, first, size, stride), length)
         else:
             x = x.along(axis, x.take(axis, step.builder.iota(size) * stride + first), length)
     return x
@@ -117,10 +119,13 @@ def concatenate(step: Step) -> Padded:
     axis = step.op.attributes["dimension"].value
     x, *rest = aligned(step.operands, but=axis)
     for part in rest:
-        index = step.builder.iota(x.shape[axis] + part.shape[axis])
-        later = part.take(axis, index - x.length(axis))
-        is_early = (index < x.length(axis)).broadcast(later.shape, [axis])
-        joined = where(is_early, x.fitted(later.shape), later)
+        if isinstance(length := x.lengths[axis], int) and 0 < length == x.shape[axis]:
+            joined = hlo.concatenate([x.buffer, part.buffer], axis)
+        else:
+            index = step.builder.iota(x.shape[axis] + part.shape[axis])
+            later = part.take(axis, index - x.length(axis))
+            is_early = (index < x.length(axis)).broadcast(later.shape, [axis])
+            joined = where(is_early, x.fitted(later.shape), later)
         x = x.along(axis, joined, x.lengths[axis] + part.lengths[axis])
     return x
 

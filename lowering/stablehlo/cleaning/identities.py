@@ -74,6 +74,20 @@ def _if_static(op: ir.Operation) -> ir.Value | None:
     return op.operands[0] if op.result.type.has_static_shape else None
 
 
+def _slice(op: ir.Operation) -> ir.Value | None:
+    """All of its operand, or one part of a concatenation."""
+    kind, before = kinds.producer(op.operands[0])
+    if kind != "concatenate" or not op.operands[0].type.has_static_shape:
+        return _if_static(op)
+    axis = before.attributes["dimension"].value
+    start, stride = (op.attributes[name][axis] for name in ("start_indices", "strides"))
+    for part in before.operands:
+        if (start, stride) == (0, 1) and part.type == op.result.type:
+            return part
+        start -= part.type.shape[axis]
+    return _if_static(op)
+
+
 def _rearranging(name: str, compose: Callable[[list[int], list[int]], list[int]]) -> "_Rule":
     """For an op with a list of axes, which takes that of an equal op before it into its own."""
 
@@ -109,6 +123,6 @@ _RULES: dict[str, _Rule] = {
     **dict.fromkeys(_RESHAPES, _reshape),
     "broadcast_in_dim": _rearranging("broadcast_dimensions", lambda a, b: [b[i] for i in a]),
     "convert": _convert,
-    "slice": _if_static,
+    "slice": _slice,
     "transpose": _rearranging("permutation", lambda a, b: [a[i] for i in b]),
 }

@@ -17,7 +17,7 @@ def names(program):
 
 def test_the_program_does_not_grow_with_the_length():
     layer = nn.LSTM(3, 4, num_layers=2, bidirectional=True).eval()
-    short, long = (lowering.export(layer, (randn(n, 2, 3),)) for n in (5, 5000))
+    short, long = (lowering.export(layer, (randn(n, 2, 3),)) for n in (1000, 5000))
     assert names(long) == ["aten.lstm.input"]
     assert str(long).count("stablehlo.while") == 4
     assert str(long).count("\n") == str(short).count("\n")

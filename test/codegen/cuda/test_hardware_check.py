@@ -18,10 +18,10 @@ import pkgutil, runpy, sys
 sys.path[:0] = [sys.argv[1], sys.argv[2]]
 sys.modules.update(dict.fromkeys(["torch_mlir", "transformers", "bench", "xxhash", "tqdm"]))
 # Capture needs a newer PyTorch than a GPU machine may have, but for the ops that it declares.
-needed = {"lowering.capture": "composites", "lowering.capture.composites": "marker_ops"}
-for package, kept in needed.items():
+kept = ("composites", "marker_ops", "own_ops")
+for package in ("lowering.capture", "lowering.capture.composites"):
     parts = pkgutil.iter_modules([f"{sys.argv[1]}/{package.replace('.', '/')}"])
-    sys.modules.update({f"{package}.{x.name}": None for x in parts if x.name != kept})
+    sys.modules.update({f"{package}.{x.name}": None for x in parts if x.name not in kept})
 sys.argv = [sys.argv[1] + "/check.py", sys.argv[3]]
 runpy.run_path(sys.argv[0], run_name="__main__")
 """
