@@ -10,7 +10,7 @@ from lowering.capture.objects.assignments import Assignments, is_same_view
 from lowering.capture.patches import hooks
 from lowering.capture.substitutes import SUBSTITUTES
 from lowering.capture.tracing import properties  # noqa: F401 (it registers substitutes)
-from lowering.capture.tracing.scalar_indices import ScalarIndices
+from lowering.capture.tracing.scalar_indices import SUBSCRIPTS, ScalarIndices
 from lowering.errors import ExportError
 from lowering.program.origin import current_place
 
@@ -19,6 +19,8 @@ _DATA = vars(torch._C.TensorBase)["data"]
 
 def traced(seen: Assignments) -> contextlib.AbstractContextManager[Any]:
     def extended(override: Any, handler: Any, function: Any, args: Any, kwargs: Any) -> Any:
+        if function in SUBSCRIPTS and isinstance(args[1], tuple):
+            args = (args[0], tuple(map(_stacked, args[1])), *args[2:])
         if function is torch.Tensor.__setitem__ and _has_position_from_data(args[1]):
             return _write_at, args, kwargs
         if getattr(function, "__self__", None) is _DATA:
@@ -35,6 +37,15 @@ def traced(seen: Assignments) -> contextlib.AbstractContextManager[Any]:
         return override(handler, function, args, kwargs)
 
     return hooks.function_calls(extended)
+
+
+def _stacked(entry: Any) -> Any:
+    """For `rows, columns = zip(*pairs)` as indices, whose values PyTorch would read one by one."""
+    is_positions = isinstance(entry, list | tuple) and all(
+        isinstance(x, torch.Tensor) and not x.dim() and x.dtype in (torch.int32, torch.int64)
+        for x in entry
+    )
+    return torch.stack(entry) if is_positions and entry else entry
 
 
 def _has_position_from_data(index: Any) -> bool:

@@ -8,7 +8,7 @@ from torch._prims_common import is_integer_dtype
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.overrides import TorchFunctionMode
 
-_SUBSCRIPTS = (torch.Tensor.__getitem__, torch.Tensor.__setitem__)
+SUBSCRIPTS = (torch.Tensor.__getitem__, torch.Tensor.__setitem__)
 
 
 class ScalarIndices(TorchFunctionMode):
@@ -21,7 +21,7 @@ class ScalarIndices(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func is torch.Tensor.item:
             return self._item(*args)
-        if func in _SUBSCRIPTS:
+        if func in SUBSCRIPTS:
             x, index, *value = args
             entries = list(map(self._read, index if isinstance(index, tuple) else [index]))
             if any(map(_is_symbolic, entries)):

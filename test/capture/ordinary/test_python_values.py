@@ -54,6 +54,18 @@ def test_sizes_from_buffers_never_go_stale():
             fast(x)
 
 
+def test_sequences_of_scalar_tensors_as_indices():
+    @model_of()
+    def model(self, x, pairs):
+        rows, columns = zip(*pairs, strict=True)
+        y = x.clone()
+        y[rows, columns] = 0
+        return y, x[:, [columns[0], rows[1]]], x[rows[0], list(columns)]
+
+    runs = [(randn(3, 4), torch.tensor(pairs)) for pairs in ([[0, 3], [2, 1]], [[-1, 0], [1, -2]])]
+    follows_eager(model, *runs)
+
+
 def test_a_size_stays_free_if_python_does_not_need_it():
     @model_of(is_on=torch.tensor(True), keep=torch.tensor([True, False]))
     def model(self, x):
