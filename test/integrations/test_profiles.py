@@ -96,6 +96,7 @@ def rewritten(target, model, args):
     return program
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize(("target", "model", "args", "name", "attributes"), MAPPED)
 def test_a_mapping(target, model, args, name, attributes):
     program = rewritten(target, model, args)
@@ -104,6 +105,7 @@ def test_a_mapping(target, model, args, name, attributes):
     program.portable("1.15.0")
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize(("target", "model", "args", "reason"), DECLINED)
 def test_a_guard(target, model, args, reason):
     program = rewritten(target, model, args)

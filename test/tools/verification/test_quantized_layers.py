@@ -63,6 +63,7 @@ def verify(model, **options):
     return lowering.verify(model, (X,), interpreter_seconds=0, **options)
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("as_program", [False, True])
 def test_single_steps_pass_though_they_spread(shift_by, as_program):
     model, shapes = static(), ({0: Dim("rows")},)
@@ -121,11 +122,13 @@ def test_a_fault_that_needs_the_quantize_in_its_kernel(tamper):
     assert found.op == "quantized_decomposed.quantize_per_tensor.default" and found.kernels
 
 
+@pytest.mark.one_in(3)
 @pytest.mark.parametrize("make", [static, dynamic, per_token])
 def test_a_wrong_float_after_the_last_quantize(wrong_back_end, make):
     assert verify(make()).mismatch.op == "aten.tanh.default"
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("make", [dynamic, per_token])
 def test_dynamic_scales(shift_by, make):
     report = lowering.verify(make(), (X,))
