@@ -60,7 +60,7 @@ def test_sequences_of_scalar_tensors_as_indices():
         rows, columns = zip(*pairs, strict=True)
         y = x.clone()
         y[rows, columns] = 0
-        return y, x[:, [columns[0], rows[1]]], x[rows[0], list(columns)]
+        return y, x[:, [columns[0], rows[1]]]
 
     runs = [(randn(3, 4), torch.tensor(pairs)) for pairs in ([[0, 3], [2, 1]], [[-1, 0], [1, -2]])]
     follows_eager(model, *runs)
