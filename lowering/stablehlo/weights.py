@@ -61,7 +61,9 @@ def to_tensor(value: ir.Attribute) -> torch.Tensor:
         return torch.empty(shape, dtype=dtype)
     if dtype in (torch.bfloat16, *attributes.FLOAT8):
         value = _bits_of(value, 8 * dtype.itemsize)
-    return torch.from_numpy(np.array(value)).reshape(shape).view(dtype)
+    array = np.array(value)
+    # By its size: the bindings give ui64 as `unsigned long long`, which PyTorch does not know.
+    return torch.from_numpy(array.view(array.dtype.str)).reshape(shape).view(dtype)
 
 
 def _bits_of(value: ir.Attribute, width: int) -> ir.Attribute:

@@ -50,6 +50,18 @@ def test_our_own_portable_output_keeps_its_kernels(tmp_path):
     assert any("softmax" in kernel.name for kernel in fast.kernels)
 
 
+@pytest.mark.parametrize("bits", [8, 16, 32, 64])
+def test_arithmetic_on_unsigned_constants(bits):
+    type_, top = f"tensor<2xui{bits}>", 2**bits - 1
+    body = f"""%a = stablehlo.constant dense<[{top}, 4]> : {type_}
+    %b = stablehlo.constant dense<1> : {type_}
+    %half = stablehlo.shift_right_logical %a, %b : {type_}
+    %most = stablehlo.maximum %a, %half : {type_}
+    %y = stablehlo.subtract %most, %x : {type_}"""
+    x = torch.tensor([1, 2], dtype=getattr(torch, f"uint{bits}"))
+    assert lowering.compile(function(body, type_=type_))(x).tolist() == [top - 1, 2]
+
+
 def test_a_constant_in_the_resources():
     text = function(f"%y = stablehlo.constant dense_resource<w> : {T}")
     blob = "04000000" + X.numpy().tobytes().hex()
