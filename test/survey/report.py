@@ -9,6 +9,7 @@ from survey.handwritten import KINDS
 OUTCOMES = {
     "matched": "compile and match eager",
     "rounded": "compile, and differ from eager by about its own rounding",
+    "tied": "compile, and match eager once its topk takes the first of equal elements",
     "exported": "export, and were not compiled",
     "built": "were not exported",
     "refused": "are refused",

@@ -109,6 +109,9 @@ def _judge(actual, model, given, record):
         return "matched"
     except AssertionError as error:
         record["cause"] = " ".join(str(error).split())[:400] or "the results' structures differ"
+    with contextlib.suppress(AssertionError), _FirstOfTies():
+        record["difference"] = outputs.compare(actual, model(**given))
+        return "tied"
     wider = torch.float64 if next(model.parameters()).dtype == torch.float32 else torch.float32
     wide = {name: x.to(wider) if x.is_floating_point() else x for name, x in given.items()}
     exact = copy.deepcopy(model).to(wider)(**wide)
@@ -119,6 +122,19 @@ def _judge(actual, model, given, record):
         ):
             return "rounded"
     return "wrong"
+
+
+class _FirstOfTies(torch.overrides.TorchFunctionMode):
+    """PyTorch leaves it open which of several equal elements `topk` takes."""
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        is_topk = function in (torch.topk, torch.Tensor.topk)
+        return (_stable_topk if is_topk else function)(*args, **(kwargs or {}))
+
+
+def _stable_topk(input, k, dim=-1, largest=True, sorted=True):
+    both = input.sort(dim=dim, descending=largest, stable=True)
+    return torch.return_types.topk([x.narrow(dim, 0, k) for x in both])
 
 
 def _tensors(actual, expected):
