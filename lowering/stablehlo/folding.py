@@ -77,18 +77,8 @@ class Constants:
             return to_tensor(element).expand(shape)
         if kind in ("broadcast_in_dim", "reshape") and (one := compact(operands[0])).numel() == 1:
             return one.as_strided(shape, [0] * len(shape))
-        work = max(math.prod(sizes) for sizes in (shape, *(x.shape for x in operands)))
-        if kind in kinds.ELEMENTWISE and kind != "bitcast_convert":
-            operands = [compact(x) for x in operands]
-            work = math.prod(map(max, zip(*(x.shape for x in operands if x.dim()), strict=True)))
-        elif kind == "pad":
-            work *= math.prod(gap + 1 for gap in op.attributes["interior_padding"])
-        elif kind == "reduce_window" and prefixes.axis_of(op) is None:
-            names = ("window_dimensions", "window_strides", "window_dilations", "base_dilations")
-            work *= math.prod(n for x in names for n in attributes.steps(op, x, len(shape)))
-        elif kind == "iota":
-            work = shape[op.attributes["iota_dimension"].value]
-        if work > self._most_elements and kind not in _VIEWS:
+        operands = as_needed(op, operands)
+        if elements_in(op, operands) > self._most_elements:
             return None
         try:
             result = evaluation.compute(op, operands)
@@ -107,6 +97,33 @@ def constants(most_elements: int = _MOST_ELEMENTS) -> Iterator[Constants]:
         openmp.unused(),
     ):
         yield Constants(most_elements)
+
+
+def as_needed(op: ir.Operation, operands: Sequence[torch.Tensor]) -> Sequence[torch.Tensor]:
+    """An elementwise op is computed once for the elements that its operands repeat."""
+    return [*map(compact, operands)] if _is_elementwise(op) else operands
+
+
+def elements_in(op: ir.Operation, operands: Sequence[torch.Tensor]) -> int:
+    """About how many elements it takes to compute the op, from operands `as_needed`."""
+    kind, shape = kinds.of(op), op.results[0].type.shape
+    if kind in _VIEWS:
+        return 0
+    if _is_elementwise(op):
+        return math.prod(map(max, zip(*(x.shape for x in operands if x.dim()), strict=True)))
+    if kind == "iota":
+        return int(shape[op.attributes["iota_dimension"].value])
+    most: int = max(math.prod(sizes) for sizes in (shape, *(x.shape for x in operands)))
+    if kind == "pad":
+        most *= math.prod(gap + 1 for gap in op.attributes["interior_padding"])
+    elif kind == "reduce_window" and prefixes.axis_of(op) is None:
+        names = ("window_dimensions", "window_strides", "window_dilations", "base_dilations")
+        most *= math.prod(n for x in names for n in attributes.steps(op, x, len(shape)))
+    return most
+
+
+def _is_elementwise(op: ir.Operation) -> bool:
+    return kinds.of(op) in kinds.ELEMENTWISE and kinds.of(op) != "bitcast_convert"
 
 
 def compact(x: torch.Tensor) -> torch.Tensor:

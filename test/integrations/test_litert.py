@@ -150,7 +150,7 @@ REFUSED = {
     **dict.fromkeys(("promotion", "erf_f64", "casts", "softmax_dtype", "histogram"), "float64"),
     **dict.fromkeys(("nearest_f64", "linspace", "item_as_number"), "float64"),
     **dict.fromkeys(("item_as_step", "repeat_interleave", "bincount"), "needs static shapes"),
-    "item_as_size": "fewer than 2",
+    "item_as_size": "bound that with torch._check",
 }
 
 
@@ -352,6 +352,15 @@ def test_refusals_name_each_op_and_its_line():
         lowering.UnsupportedError, match=rf"{os.path.basename(__file__)}:\d+.*float64"
     ):
         lowering.to_litert(model, (rand(3),))
+
+
+def test_a_huge_table_is_refused_before_it_is_computed():
+    def model(x):
+        steps = torch.arange(20_000, dtype=torch.int32)
+        return (x[:, None] * (steps[:, None] < steps)).sum(0)
+
+    with pytest.raises(lowering.UnsupportedError, match=r"aten\.lt.*a table of over 2\*\*27"):
+        lowering.to_litert(model, (rand(20_000),))
 
 
 def test_a_refusal_in_stablehlo_from_elsewhere():

@@ -19,7 +19,16 @@ from lowering.integrations.tflite.values import Value
 from lowering.program.data import ProgramData
 from lowering.program.origin import Origin
 from lowering.rewrites import programs
-from lowering.stablehlo import attributes, blocks, evaluation, kinds, locations, printing, weights
+from lowering.stablehlo import (
+    attributes,
+    blocks,
+    evaluation,
+    folding,
+    kinds,
+    locations,
+    printing,
+    weights,
+)
 from lowering.stablehlo.registry import Refusal
 from lowering.support.notices import warn
 
@@ -29,6 +38,8 @@ Known = torch.Tensor | Value
 _ARITHMETIC = ("add", "subtract", "multiply", "divide")
 _MOST_NAMED = 3
 _MOST_ELEMENTS = 2**31 - 1
+_MOST_COMPUTED = 2**27  # By one op on constants, beyond those that it is given.
+_BOUND_IT = "if its size depends on data, bound that with torch._check"
 
 
 def translate(program: ProgramData) -> Region:
@@ -127,10 +138,13 @@ class _Translator:
             return [scalar.expand(value.type.shape)]
         if kinds.of(op) == "convert" and values.is_narrow_weight(tensors[0]):
             return None
-        if kinds.of(op) in kinds.ELEMENTWISE and kinds.of(op) != "bitcast_convert":
-            tensors = list(map(values.compact, tensors))
+        needed = folding.as_needed(op, tensors)
+        if op.results and kinds.of(op) != "constant":
+            held = sum(folding.compact(x).numel() for x in needed)
+            if folding.elements_in(op, needed) - held > _MOST_COMPUTED:
+                raise Refusal("the file would hold a table of over 2**27 elements", _BOUND_IT)
         with contextlib.suppress(evaluation.NotEvaluated):
-            return [evaluation.compute(op, tensors).expand(op.result.type.shape)]
+            return [evaluation.compute(op, needed).expand(op.result.type.shape)]
         return None
 
     def _write(self, op: ir.Operation, operands: Sequence[Known]) -> Sequence[Known]:
@@ -141,10 +155,7 @@ class _Translator:
             finally:
                 self._callers.pop()
         if any(math.prod(x.type.shape) > _MOST_ELEMENTS for x in op.results):
-            raise Refusal(
-                "LiteRT's tensors have fewer than 2**31 elements",
-                "if its size depends on data, bound that with torch._check",
-            )
+            raise Refusal("LiteRT's tensors have fewer than 2**31 elements", _BOUND_IT)
         if kinds.of(op) not in RULES:
             raise Refusal(f"LiteRT has nothing for {op.name}", "write it with other ops")
         for result in op.results:

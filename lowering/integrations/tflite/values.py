@@ -15,6 +15,7 @@ from lowering.calling.frameworks import dtype_name
 from lowering.integrations.tflite import facts, nodes
 from lowering.integrations.tflite.facts import Facts
 from lowering.integrations.tflite.nodes import MAX_RANK, NO_ACTIVATION, Node, Shape, Steps
+from lowering.stablehlo.folding import compact
 from lowering.stablehlo.registry import Refusal
 
 HELD_AS = {
@@ -172,11 +173,6 @@ def _regrouping(before: Shape, after: Shape) -> list[tuple[list[int], list[int]]
             (a if gap < 0 else b).append((old if gap < 0 else new).pop(0))
         groups.append((a, b))
     return groups
-
-
-def compact(data: torch.Tensor) -> torch.Tensor:
-    """Without the repeats of a broadcast."""
-    return data[tuple(slice(None if stride else 1) for stride in data.stride())]
 
 
 def is_narrow_weight(data: torch.Tensor) -> bool:
