@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 
@@ -13,11 +14,17 @@ THREADS = 2
 TOLERANCE = 1e-4
 ERROR_RATIO = 1.1  # In low precision, the most that our error may be over eager's.
 
-_ROUND_SECONDS = 0.2
 _CALLS_PER_ROUND = 3
-# Idle threads spin before they sleep, and would take a core from the other engine.
-_SETTLE_SECONDS = 0.25
 _RESET_PEAK = "5"  # See proc_pid_clear_refs(5).
+
+
+class Pace(NamedTuple):
+    # Idle threads spin before they sleep, and would take a core from the other engine.
+    settle_seconds: float = 0.25
+    round_seconds: float = 0.2
+
+
+_USUAL_PACE = Pace()
 
 
 def relative_error(actual: torch.Tensor, expected: torch.Tensor) -> float:
@@ -52,7 +59,12 @@ class Timing:
         return f"{self.eager_ms:>10.2f}{self.compiled_ms:>10.2f}   {self.spread}"
 
 
-def time_both(eager: Callable[[], object], compiled: Callable[[], object], rounds: int) -> Timing:
+def time_both(
+    eager: Callable[[], object],
+    compiled: Callable[[], object],
+    rounds: int,
+    pace: Pace = _USUAL_PACE,
+) -> Timing:
     """Interleaves the two, so that drift in the machine's speed falls on both alike."""
     eager_ms: list[float] = []
     compiled_ms: list[float] = []
@@ -60,18 +72,18 @@ def time_both(eager: Callable[[], object], compiled: Callable[[], object], round
     with torch.inference_mode():
         for _ in range(rounds):
             for function, times in turns:
-                times.append(median_ms(function))
+                times.append(median_ms(function, pace))
             turns.reverse()
     ratios = [ours / theirs for ours, theirs in zip(compiled_ms, eager_ms, strict=True)]
     medians = map(statistics.median, (eager_ms, compiled_ms, ratios))
     return Timing(*medians, min(ratios), max(ratios))
 
 
-def median_ms(function: Callable[[], object]) -> float:
-    time.sleep(_SETTLE_SECONDS)
+def median_ms(function: Callable[[], object], pace: Pace = _USUAL_PACE) -> float:
+    time.sleep(pace.settle_seconds)
     function()
     seconds: list[float] = []
-    end = time.perf_counter() + _ROUND_SECONDS
+    end = time.perf_counter() + pace.round_seconds
     while len(seconds) < _CALLS_PER_ROUND or time.perf_counter() < end:
         start = time.perf_counter()
         function()

@@ -1,0 +1,1 @@
+"""Common operators at realistic sizes, beside eager."""
