@@ -245,6 +245,7 @@ def scatter(
     combiner: str | None = None,
     *,
     in_bounds: bool = False,
+    is_sorted: bool = False,
 ) -> Tensor:
     """Writes `updates` where `gather` would read, or combines them with what is there.
 
@@ -270,6 +271,8 @@ def scatter(
     _write_region(
         result, [x.dtype] * 2, lambda old, new: elementwise(combiner, old, new) if combiner else new
     )
+    if is_sorted:
+        result.value.owner.attributes["indices_are_sorted"] = ir.BoolAttr.get(True)
     if in_bounds:
         result.value.owner.attributes[kinds.IN_BOUNDS] = ir.UnitAttr.get()
     write = Write(x.value, operands[-1], indices, position, combiner, in_bounds)

@@ -18,10 +18,11 @@ def true_positions(mask: Tensor, count: Size | None = None) -> Tensor:
     builder, mask = mask.builder, mask.to(torch.bool).reshape([sizes.product(mask.shape)])
     count = _count(mask) if count is None else count
     ranks = prefixes.cumulative("add", mask.to(torch.int64), 0)
-    # A scatter drops the updates that are out of range.
-    slots = where(mask, ranks - 1, -1)
+    # A false element adds 0 to the next true one's slot, so no branch depends on the data.
+    amounts = where(mask, builder.iota(mask.shape[0]) + 1, 0)
     missing = builder.full((count,), -1, torch.int64)
-    return hlo.scatter(missing, {0: slots}, 0, builder.iota(mask.shape[0]))
+    slots = {0: ranks - mask.to(torch.int64)}
+    return hlo.scatter(missing, slots, 0, amounts, "add", is_sorted=True)
 
 
 def unravel(positions: Tensor, shape: sizes.Shape) -> list[Tensor]:

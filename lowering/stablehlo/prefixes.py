@@ -6,21 +6,24 @@ from typing import Any
 import torch
 from torch_mlir import ir
 
-from lowering.stablehlo import attributes, control, hlo, sizes
+from lowering.stablehlo import attributes, control, hlo
 from lowering.stablehlo.sizes import Size
 from lowering.stablehlo.tensor import Tensor, elementwise, where
 
-_BLOCK = 64
+# On the loop that computes one. It is not printed.
+RUNNING_TOTAL = "lowering.running_total"
 
 
 def cumulative(combiner: str, x: Tensor, axis: int) -> Tensor:
     size = x.shape[axis]
     if 0 in x.shape or size == 1:
         return x
-    if not isinstance(size, int) and x.rank == 1:
-        return _in_blocks(combiner, x)
     if not isinstance(size, int):
-        return scan(lambda a, b: elementwise(combiner, a, b), x, axis)
+        # A window needs a static size. The mark lets our passes take one step all the same.
+        totals = scan(lambda a, b: elementwise(combiner, a, b), x, axis)
+        mark = {"combiner": combiner, "axis": axis}
+        totals.value.owner.attributes[RUNNING_TOTAL] = attributes.from_python(mark)
+        return totals
     ones = [1] * (x.rank - axis)
     edges = [(size - 1, 0), *[(0, 0)] * len(ones[1:])]
     return hlo.reduce_window(combiner, x, x.shape, [size, *ones[1:]], ones, ones, edges)
@@ -35,17 +38,6 @@ def axis_of(op: ir.Operation) -> int | None:
     is_padded = attributes.padding(op, rank) == [[size - 1 for size in window], [0] * rank]
     is_whole = len(wide) == 1 and window[wide[0]] == shape[wide[0]]
     return wide[0] if is_dense and is_padded and is_whole else None
-
-
-def _in_blocks(combiner: str, x: Tensor) -> Tensor:
-    """A window needs a static size. Only the blocks' totals take the slower `scan`."""
-    (size,), identity = x.shape, hlo.identity(combiner, x.dtype)
-    count = sizes.ceil_divide(size, _BLOCK)
-    padded = hlo.pad(x, identity, {0: (0, count * _BLOCK - size, 0)})
-    within = cumulative(combiner, padded.reshape([count, _BLOCK]), 1)
-    totals = hlo.pad(hlo.narrow(within, 1, _BLOCK - 1, 1), identity, {0: (1, 0, 0)})
-    before = scan(lambda a, b: elementwise(combiner, a, b), hlo.narrow(totals, 0, 0, count), 0)
-    return hlo.narrow(elementwise(combiner, before, within).reshape(padded.shape), 0, 0, size)
 
 
 def scan(combine: Callable[[Tensor, Tensor], Tensor], x: Tensor, axis: int) -> Tensor:

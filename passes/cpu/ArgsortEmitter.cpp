@@ -31,12 +31,13 @@ struct Sorter : Sorting {
   }
 
   Address getSource(const Index &pass) {
-    return scratch + compute<arith::AndIOp>(pass, 1) * length;
+    return scratch + code.compute<arith::AndIOp>(pass, 1) * length;
   }
 
   void mergeRuns(const Index &pass) {
-    Index width = compute<arith::ShLIOp>(1, pass);
-    Index pairs = compute<arith::ShRUIOp>(length + width * 2 - 1, pass + 1);
+    Index width = code.compute<arith::ShLIOp>(1, pass);
+    Index pairs =
+        code.compute<arith::ShRUIOp>(length + width * 2 - 1, pass + 1);
     Address from = getSource(pass), to = getSource(pass + 1);
     code.loop(Span::whole(pairs), [&](const Index &pair) {
       Index begin = pair * width * 2;
@@ -79,8 +80,8 @@ void emitArgsort(Code &code, Elements &elements, ArgsortOp op,
   Indices rows = elements.getShape(op);
   Index length = std::exchange(rows[op.getAxis()], 1);
   shareOut(code, rows, schedule, length * 2,
-           [&](VisitShare visitShare, const Address &scratch) {
-             visitShare([&](ArrayRef<Index> row) {
+           [&](const Share &share, const Address &scratch) {
+             share.visit([&](ArrayRef<Index> row) {
                Sorter{{code, elements, op}, row, scratch}.sort();
              });
            });

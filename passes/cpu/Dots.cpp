@@ -8,6 +8,8 @@
 namespace mlir::lowering {
 
 Type getOperandType(Builder &b, const Packing &packing) {
+  if (packing.isDouble)
+    return b.getF64Type();
   return packing.dot == 1 ? Type(b.getF32Type())
                           : b.getIntegerType(packing.getOperandBits());
 }

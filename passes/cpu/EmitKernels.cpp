@@ -20,6 +20,8 @@ static void emitBody(Code &code, Elements &elements, Operation *root,
       return emitScan(code, elements, scan, loops);
     if (auto argsort = dyn_cast<ArgsortOp>(root))
       return emitArgsort(code, elements, argsort, loops);
+    if (auto order = dyn_cast<OrderOp>(root))
+      return emitOrder(code, elements, order, loops);
     return emitLoops(code, elements, root, loops);
   }
   if (auto rows = dyn_cast<RowScheduleAttr>(schedule))

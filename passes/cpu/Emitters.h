@@ -23,6 +23,9 @@ void emitScan(Code &code, Elements &elements, ScanOp op,
 void emitArgsort(Code &code, Elements &elements, ArgsortOp op,
                  LoopScheduleAttr schedule);
 
+void emitOrder(Code &code, Elements &elements, OrderOp op,
+               LoopScheduleAttr schedule);
+
 /// Softmax and the norms.
 void emitRows(Code &code, Elements &elements, Operation *root,
               RowScheduleAttr schedule);

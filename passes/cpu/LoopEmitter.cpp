@@ -10,7 +10,14 @@ static void emitInGroups(Code &code, Elements &elements, linalg::GenericOp root,
   Indices shape = elements.getShape(root.getResult(0));
   int64_t dim = schedule.getTile().size() - 2, rows = schedule.getRows();
   Index starts = shape[dim] - (rows - 1);
-  shape[dim] = code.indices.divideCeil(shape[dim], rows);
+  Index isShort = code.isAtMost(shape[dim], rows - 1);
+  Indices few = shape;
+  few[dim] = code.compute<arith::MulIOp>(shape[dim], isShort);
+  visitAll(code, few, schedule,
+           [&](ArrayRef<Index> index) { elements.store(root, index); });
+
+  shape[dim] = code.compute<arith::MulIOp>(
+      code.indices.divideCeil(shape[dim], rows), 1 - isShort);
   visitAll(code, shape, schedule, [&](ArrayRef<Index> index) {
     Index first = code.indices.pin(
         code.indices.min(index[dim] * rows, starts - 1), starts);
@@ -36,16 +43,12 @@ void emitLoops(Code &code, Elements &elements, Operation *root,
         [&](ArrayRef<Index> index) { elements.store(root, index); });
 
   // Each input is computed straight into its part of the result.
-  Index start;
-  for (Value input : concat.getInputs()) {
-    Indices shape = elements.getShape(input);
-    visitAll(code, shape, schedule, [&](ArrayRef<Index> index) {
-      Indices placed(index);
-      placed[concat.getAxis()] = placed[concat.getAxis()] + start;
-      elements.store(root, placed, elements.get(input, index));
-    });
-    start = start + shape[concat.getAxis()];
-  }
+  for (const auto &piece : elements.placePieces(concat))
+    visitAll(code, elements.getShape(piece.first), schedule,
+             [&](ArrayRef<Index> index) {
+               elements.store(root, shift(index, piece.second),
+                              elements.get(piece.first, index));
+             });
 }
 
 } // namespace mlir::lowering

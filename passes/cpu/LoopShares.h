@@ -10,15 +10,25 @@ namespace mlir::lowering {
 
 using VisitPoint = function_ref<void(ArrayRef<Index>)>;
 
-/// Emits the loops over one task's share of the nest.
-using VisitShare = function_ref<void(VisitPoint)>;
+/// One task's part of the nest.
+struct Share {
+  Code &code;
+  LoopScheduleAttr schedule;
+  /// One for each entry of the schedule's tile. The last covers `merged`.
+  SmallVector<Span, 4> spans;
+  ArrayRef<Index> merged;
+
+  /// If a point `mayRepeat`, a dynamic row ends in a vector that overlaps the
+  /// one before.
+  void visit(VisitPoint visit, bool mayRepeat = false) const;
+};
 
 /// Runs `task` on each share of `shape`, with a buffer of `scratch` floats.
 void shareOut(Code &code, ArrayRef<Index> shape, LoopScheduleAttr schedule,
               const Index &scratch,
-              function_ref<void(VisitShare, const Address &)> task);
+              function_ref<void(const Share &, const Address &)> task);
 
-/// Visits every index of `shape`.
+/// Visits every index of `shape`, and some of them twice.
 void visitAll(Code &code, ArrayRef<Index> shape, LoopScheduleAttr schedule,
               VisitPoint visit);
 

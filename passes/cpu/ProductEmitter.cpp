@@ -137,7 +137,9 @@ static void emitProducts(Code &code, Elements &elements, Operation *root,
                   code.indices.divideCeil(panels, tile.streams)};
   auto task = [&](ArrayRef<Index> point, const Address &scratch) {
     const Index &which = point[0], &block = point[1], &panel = point[2];
-    tile.scratch = scratch;
+    tile.scratch = tile.packing.isDouble
+                       ? code.reinterpret(scratch, tile.getSumType())
+                       : scratch;
     if (staged)
       staged->open(scratch, which, block);
     tile.panels.open(elements, which * panels, panel, panels, depth);
@@ -161,7 +163,8 @@ static void emitProducts(Code &code, Elements &elements, Operation *root,
   };
   code.parallel(grid,
                 staged ? staged->countScratch()
-                       : tile.rows * tile.columns * tile.streams,
+                       : tile.rows * tile.columns * tile.streams *
+                             tile.packing.countSumWords(),
                 task, tile.getOrder());
 }
 

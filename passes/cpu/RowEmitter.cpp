@@ -5,6 +5,7 @@
 #include "emit/Rows.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "support/Builders.h"
+#include "support/Kernels.h"
 
 namespace mlir::lowering {
 
@@ -16,13 +17,17 @@ struct Row {
   Code &code;
   Elements &elements;
   Operation *root;
-  Indices outer;
+  Indices outer, shape;
   Index length;
   int64_t lanes;
   Address scratch;
 
+  Indices locate(const Index &i) {
+    return join(outer, code.indices.delinearize(i, shape));
+  }
+
   Value readSource(const Index &i) {
-    Value x = elements.get(root->getOperand(0), join(outer, i));
+    Value x = elements.get(root->getOperand(0), locate(i));
     code.store(x, scratch + i);
     return x;
   }
@@ -44,9 +49,15 @@ struct Row {
 
   /// Stores `Op(scratch[i], operand)` for each `i`.
   template <typename Op> void finish(Value operand) {
-    code.vectorLoop(Span::whole(length), lanes, [&](const Index &i) {
-      elements.store(root, join(outer, i),
-                     combine<Op>(code.b, code.load(scratch + i), operand));
+    // An epilogue may have a factor for each channel of a group.
+    Index parts = shape.size() > 1 ? shape.front() : 1;
+    Index run = product(ArrayRef(shape).drop_front(shape.size() > 1));
+    code.loop(Span::whole(parts), [&](const Index &part) {
+      code.vectorLoop(Span::whole(run), lanes, [&](const Index &inner) {
+        Index i = part * run + inner;
+        elements.store(root, locate(i),
+                       combine<Op>(code.b, code.load(scratch + i), operand));
+      });
     });
   }
 };
@@ -92,7 +103,9 @@ static void emitNormalize(Row &row, NormalizeOp op) {
 void emitRows(Code &code, Elements &elements, Operation *root,
               RowScheduleAttr schedule) {
   Indices shape = elements.getShape(root->getResult(0));
-  Index length = shape.pop_back_val(), rows = product(shape);
+  Indices inner(ArrayRef(shape).take_back(getRowRank(root)));
+  shape.pop_back_n(inner.size());
+  Index length = product(inner), rows = product(shape);
   int64_t rowsPerTask = schedule.getRowsPerTask();
   code.parallel(code.indices.divideCeil(rows, rowsPerTask), length,
                 [&](ArrayRef<Index> task, const Address &scratch) {
@@ -100,8 +113,13 @@ void emitRows(Code &code, Elements &elements, Operation *root,
                             [&](const Index &number) {
                               Indices outer =
                                   code.indices.delinearize(number, shape);
-                              Row row = {code,   elements, root,
-                                         outer,  length,   schedule.getLanes(),
+                              Row row = {code,
+                                         elements,
+                                         root,
+                                         outer,
+                                         inner,
+                                         length,
+                                         schedule.getLanes(),
                                          scratch};
                               if (auto softmax = dyn_cast<SoftmaxOp>(root))
                                 emitSoftmax(row, softmax);

@@ -1,11 +1,13 @@
 // A task takes the same part of every window. No two tasks then write the same
-// element, and each element gets its updates in order.
+// element, and each element gets its updates in order. If the starts ascend,
+// tasks also take stretches of the windows, which end where a start changes.
 
 #include "cpu/Emitters.h"
 
 #include "cpu/LoopShares.h"
 #include "emit/Serial.h"
 #include "support/InPlace.h"
+#include "support/Kernels.h"
 
 namespace mlir::lowering {
 
@@ -50,18 +52,62 @@ static void rememberWindows(Code &code, Elements &elements, ScatterOp op,
       });
 }
 
+/// Bisects for the first window from `number` on whose start along `dim` is not
+/// that of the one before it.
+static Index findRun(Code &code, ScatterWindows &windows, int64_t dim,
+                     const Index &number) {
+  ImplicitLocOpBuilder &b = code.b;
+  Index count = windows.batch[dim];
+  auto readStart = [&](const Index &window) {
+    Indices index(windows.batch.size());
+    index[dim] = code.indices.pin(window, count);
+    return windows.readEntry(index, dim);
+  };
+  auto search = [&]() -> Values {
+    Value before = readStart(number - 1);
+    Index steps = code.countBits(code.fromIndex(count, b.getI64Type()));
+    auto step = [&](const Index &done, ValueRange found) -> Values {
+      Index next =
+          code.indices.min(code.indices.get(found[0]) +
+                               code.compute<arith::ShLIOp>(1, steps - 1 - done),
+                           count);
+      Value isSame = arith::CmpIOp::create(b, arith::CmpIPredicate::eq,
+                                           readStart(next - 1), before);
+      return {arith::SelectOp::create(b, isSame, code.indices.emit(next),
+                                      found[0])};
+    };
+    return code.loop(Span::whole(steps), code.indices.emit(number), step);
+  };
+  return code.indices.getSize(
+      code.branch(code.isWithin(0, number), b.getIndexType(), search,
+                  [&]() -> Values { return {code.indices.emit(0)}; })[0]);
+}
+
 void emitScatter(Code &code, Elements &elements, ScatterOp op,
                  LoopScheduleAttr schedule) {
   ScatterWindows windows(code, elements, op);
   if (isInPlace(op->getParentOp()))
     rememberWindows(code, elements, op, windows);
-  auto task = [&](VisitShare visitShare, const Address &) {
+  std::optional<int64_t> shared = getSharedWindows(op);
+  auto task = [&](Share share, const Address &) {
+    if (shared) {
+      Span own = std::exchange(share.spans.front(), Span::whole(1));
+      windows.keepOnly(*shared,
+                       {findRun(code, windows, *shared, own.begin),
+                        findRun(code, windows, *shared, own.end), own.size});
+    }
     windows.visitAll([&](ArrayRef<Index> number, ArrayRef<Index> start) {
-      visitShare(
-          [&](ArrayRef<Index> index) { windows.apply(number, start, index); });
+      share.visit([&](ArrayRef<Index> index) {
+        windows.apply(number, start, index.take_back(start.size()));
+      });
     });
   };
-  shareOut(code, windows.window, schedule, 0, task);
+  if (!shared)
+    return shareOut(code, windows.window, schedule, 0, task);
+  // Without any window, there is no start to read.
+  Index count = code.compute<arith::MulIOp>(
+      windows.batch[*shared], 1 - code.isAtMost(product(windows.batch), 0));
+  shareOut(code, join(count, windows.window), schedule, 0, task);
 }
 
 } // namespace mlir::lowering

@@ -17,6 +17,8 @@ static void forgetMemory(ImplicitLocOpBuilder &b) {
 }
 
 Type Tile::getSumType() {
+  if (packing.isDouble)
+    return code.b.getF64Type();
   return packing.isInteger() && packing.countBlocks() == 1
              ? Type(code.b.getI32Type())
              : code.b.getF32Type();
@@ -30,7 +32,7 @@ Values Tile::createZeros(Type element) {
 
 Values Tile::start() {
   return createZeros(packing.isInteger() ? Type(code.b.getI32Type())
-                                         : code.b.getF32Type());
+                                         : getSumType());
 }
 
 void Tile::stage(const Address &from, const Address &to, const Index &count,

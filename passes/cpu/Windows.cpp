@@ -15,7 +15,9 @@ Value Windows::getZeros() {
   auto tensor = RankedTensorType::get({channels}, element);
   TypedAttr value = b.getZeroAttr(tensor);
   std::string name = "zeros_" + std::to_string(channels);
-  if (!element.isF32()) {
+  if (element.isF64()) {
+    name += "_f64";
+  } else if (!element.isF32()) {
     APInt bits(element.getIntOrFloatBitWidth(),
                uint8_t(tile.packing.getStoredZero()));
     value = DenseElementsAttr::get(tensor, bits);

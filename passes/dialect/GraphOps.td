@@ -141,11 +141,11 @@ def Lowering_DecodeOp : Lowering_SizedOp<"decode",
 
 def F32RankedTensor : RankedTensorOf<[F32]>;
 
-// The factors of a product are f32, unless its `lowering.half` says which
-// narrower type they all have. Its sums are f32, or i32 if both factors decode
-// integers without a scale.
-def Factor : RankedTensorOf<[F32, F16, BF16, I16]>;
-def StaticFactor : StaticShapeTensorOf<[F32, F16, BF16, I16]>;
+// The factors of a product are f32 or f64, unless its `lowering.half` says which
+// narrower type they all have. Its sums are of the same two, or i32 if both
+// factors decode integers without a scale.
+def Factor : RankedTensorOf<[F32, F64, F16, BF16, I16]>;
+def StaticFactor : StaticShapeTensorOf<[F32, F64, F16, BF16, I16]>;
 
 def Lowering_MatmulOp : Lowering_SizedOp<"matmul",
     (ins Factor:$lhs, Factor:$rhs, I64Attr:$batch_rank,
@@ -215,16 +215,21 @@ def Lowering_SoftmaxOp : Lowering_SizedOp<"softmax",
 }
 
 def Lowering_NormalizeOp : Lowering_SizedOp<"normalize",
-    (ins F32RankedTensor:$source, F64Attr:$epsilon, UnitAttr:$center),
+    (ins F32RankedTensor:$source, F64Attr:$epsilon, UnitAttr:$center,
+         DefaultValuedAttr<I64Attr, "1">:$row_rank),
     "$source", [AllRanksMatch<["source", "result"]>]> {
   let summary = "Scales each row to a mean square of 1";
-  let description = [{ With `center`, the row's mean is subtracted first. }];
+  let description = [{
+    A row has the last `row_rank` dimensions. With `center`, its mean is
+    subtracted first.
+  }];
 }
 
 def Lowering_ScatterOp : Lowering_ScalarRegionOp<"scatter",
     (ins AnyRankedTensor:$target, AnyRankedTensor:$updates,
          RankedTensorOf<[AnySignlessInteger]>:$starts,
-         DenseI64ArrayAttr:$dims, UnitAttr:$grows),
+         DenseI64ArrayAttr:$dims, UnitAttr:$grows,
+         OptionalAttr<I64Attr>:$ascends),
     "$updates `into` $target `at` $starts"> {
   let summary = "Combines windows of `updates` with the elements of `target`";
   let description = [{
@@ -234,6 +239,9 @@ def Lowering_ScatterOp : Lowering_ScalarRegionOp<"scatter",
 
     The result begins with the target's elements, whatever their shape. With
     `grows` it may have more, which the updates must all overwrite.
+
+    Entry number `ascends` of the starts never falls along the `b` of the same
+    number, and depends on no other. Tasks can then share that dimension.
   }];
   let extraClassDeclaration = [{
     int64_t getBatchRank() { return getStarts().getType().getRank() - 1; }
@@ -254,6 +262,16 @@ def Lowering_ArgsortOp : Lowering_ScalarRegionOp<"argsort",
   let description = [{
     The body takes two elements of each key, and says whether the first ones
     come before the second ones.
+  }];
+}
+
+def Lowering_OrderOp : Lowering_SizedOp<"order",
+    (ins RankedTensorOf<[I32, I64]>:$keys, Index:$first, I64Attr:$axis),
+    "$keys `from` $first `along` $axis", [AllRanksMatch<["keys", "result"]>]> {
+  let summary = "A stretch of the positions that sort signed integers";
+  let description = [{
+    Equal keys keep their order. The result has the positions from the rank
+    `first` on, as many as its size along `axis`, which must all exist.
   }];
 }
 

@@ -310,12 +310,18 @@ template <typename Op> static LogicalResult verifyRows(Op op) {
 
 LogicalResult SoftmaxOp::verify() { return verifyRows(*this); }
 
-LogicalResult NormalizeOp::verify() { return verifyRows(*this); }
+LogicalResult NormalizeOp::verify() {
+  if (getRowRank() < 1 || getRowRank() > shapeOf(*this).size())
+    return require(*this, false, "a row_rank from 1 to its rank");
+  return verifyRows(*this);
+}
 
 LogicalResult ScatterOp::verify() {
   Shape updates = shapeOf(getUpdates()), starts = shapeOf(getStarts());
   size_t rank = shapeOf(*this).size();
   Type element = getType().getElementType();
+  if (getAscends() >= std::min<uint64_t>(getBatchRank(), getDims().size()))
+    return require(*this, false, "one of its entries and windows to ascend");
   return require(*this,
                  !starts.empty() && areDims(getDims(), rank) &&
                      starts.back() == int64_t(getDims().size()) &&
@@ -341,6 +347,17 @@ LogicalResult ArgsortOp::verify() {
   if (!getType().getElementType().isInteger(64))
     return require(*this, false, "a result of i64");
   return verifySorting(*this, getKeys(), getAxis());
+}
+
+LogicalResult OrderOp::verify() {
+  SmallVector<int64_t> rows(shapeOf(getKeys()));
+  bool hasAxis = getAxis() < rows.size();
+  if (hasAxis)
+    rows[getAxis()] = ShapedType::kDynamic;
+  return require(*this,
+                 hasAxis && agree(rows, shapeOf(*this)) &&
+                     getType().getElementType().isInteger(64),
+                 "a result of i64, with its keys' shape but for the axis");
 }
 
 //===----------------------------------------------------------------------===//

@@ -3,6 +3,7 @@
 #include "dialect/Dialect.h"
 #include "emit/Buffers.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 
@@ -73,11 +74,16 @@ void Code::loop(const Span &span, Visit visit) {
 
 Values Code::loopNest(ArrayRef<Index> shape, ValueRange carried,
                       function_ref<Values(ArrayRef<Index>, ValueRange)> step) {
-  if (shape.empty())
+  return loopNest(llvm::map_to_vector<0>(shape, Span::whole), carried, step);
+}
+
+Values Code::loopNest(ArrayRef<Span> spans, ValueRange carried,
+                      function_ref<Values(ArrayRef<Index>, ValueRange)> step) {
+  if (spans.empty())
     return step({}, carried);
-  return loopNest(shape.drop_back(), carried,
+  return loopNest(spans.drop_back(), carried,
                   [&](ArrayRef<Index> outer, ValueRange carried) {
-                    return loop(Span::whole(shape.back()), carried,
+                    return loop(spans.back(), carried,
                                 [&](const Index &index, ValueRange carried) {
                                   Indices point(outer);
                                   point.push_back(index);
@@ -103,7 +109,8 @@ Values Code::vectorLoop(const Span &span, int64_t lanes, ValueRange carried,
       return step(first + indices.getLaneNumber(lanes), carried);
     });
   if (!size)
-    return loop({vectors.end * lanes, span.end, span.size}, results, step);
+    return vectorLoop({vectors.end * lanes, span.end, span.size},
+                      countTailLanes(lanes), results, step);
 
   int64_t rest = *size % lanes;
   if (rest == 0)
@@ -150,6 +157,22 @@ void Code::when(Value condition, function_ref<void()> then) {
   then();
 }
 
+Index Code::toIndex(Value integer) {
+  return indices.getSize(
+      b.createOrFold<arith::IndexCastUIOp>(b.getIndexType(), integer));
+}
+
+Index Code::countBits(Value integer) {
+  return compute<arith::SubIOp>(
+      integer.getType().getIntOrFloatBitWidth(),
+      toIndex(math::CountLeadingZerosOp::create(b, integer)));
+}
+
+Value Code::fromIndex(const Index &index, Type integer) {
+  return b.createOrFold<arith::IndexCastOp>(
+      withLanes(integer, index.getLanes()), indices.emit(index));
+}
+
 Value Code::isWithin(const Index &index, const Index &limit, Value also) {
   Value value = indices.emit(index);
   Value within = arith::CmpIOp::create(b, arith::CmpIPredicate::ult, value,
@@ -164,21 +187,19 @@ Address Code::reinterpret(const Address &place, Type element) {
   // Both types become the same LLVM struct, so the cast comes to nothing.
   return {
       UnrealizedConversionCastOp::create(b, type, place.buffer).getResult(0),
-      place.offset *
-          (getElementBytes(place.buffer.getType()) / getElementBytes(type))};
+      indices.divide(place.offset * getElementBytes(place.buffer.getType()),
+                     getElementBytes(type))};
 }
 
 Index Code::isAtMost(const Index &size, int64_t most) {
   if (std::optional<int64_t> known = size.getConstant())
     return *known <= most ? 1 : 0;
-  return indices.getSize(arith::IndexCastUIOp::create(
-      b, b.getIndexType(), isWithin(size, most + 1)));
+  return toIndex(isWithin(size, most + 1));
 }
 
 void Code::unlessHeld(const Address &tag, const Index &number,
                       function_ref<void()> fill) {
-  Value wanted =
-      arith::IndexCastOp::create(b, b.getI32Type(), indices.emit(number + 1));
+  Value wanted = fromIndex(number + 1, b.getI32Type());
   Value held = arith::BitcastOp::create(b, b.getI32Type(), load(tag));
   // Or LLVM counts `fill`'s deeper loops as the hot ones, and keeps their
   // constants in the registers that the task needs.

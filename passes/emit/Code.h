@@ -26,6 +26,12 @@ struct Span {
 /// `order`, or else the natural order of `loops` loops.
 SmallVector<int64_t> getLoopOrder(DenseI64ArrayAttr order, int64_t loops);
 
+/// The lanes for what is left of a dynamic row after vectors of `lanes`.
+inline int64_t countTailLanes(int64_t lanes) {
+  constexpr int64_t kManyLanes = 32;
+  return lanes >= kManyLanes ? lanes / 4 : 1;
+}
+
 /// Writes loops, branches, loads and stores in terms of `Index`.
 class Code {
 public:
@@ -52,11 +58,13 @@ public:
   /// Nested loops over every point of `shape`.
   Values loopNest(ArrayRef<Index> shape, ValueRange carried,
                   function_ref<Values(ArrayRef<Index>, ValueRange)> step);
+  Values loopNest(ArrayRef<Span> spans, ValueRange carried,
+                  function_ref<Values(ArrayRef<Index>, ValueRange)> step);
 
   /// A loop whose index has `lanes` lanes, and fewer at the dimension's end.
   /// Masks are slow on most targets, so the tail is shorter vectors if its
-  /// length is static and else a scalar loop. `span` must begin at a multiple
-  /// of `lanes`, and end at one or at the dimension's end.
+  /// length is static. Else it is a loop with `countTailLanes`. `span` must
+  /// begin at a multiple of `lanes`, and end at one or at the dimension's end.
   Values vectorLoop(const Span &span, int64_t lanes, ValueRange carried,
                     Step step);
   void vectorLoop(const Span &span, int64_t lanes, Visit visit);
@@ -66,13 +74,28 @@ public:
 
   void when(Value condition, function_ref<void()> then);
 
+  /// The integer `Op`, for a result that is not negative.
+  template <typename Op> Index compute(const Index &lhs, const Index &rhs) {
+    Value left = indices.emit(lhs);
+    return indices.getSize(b.createOrFold<Op>(left, indices.emit(rhs)));
+  }
+
+  /// `integer`, which is not negative.
+  Index toIndex(Value integer);
+
+  /// How many bits an unsigned `integer` has, without its leading zeros.
+  Index countBits(Value integer);
+
+  /// `index` as an `integer` type.
+  Value fromIndex(const Index &index, Type integer);
+
   /// Whether `0 <= index < limit`, and `also` if that is given.
   Value isWithin(const Index &index, const Index &limit, Value also = {});
 
   /// 1 or 0, by which a kernel with two ways multiplies their numbers of tasks.
   Index isAtMost(const Index &size, int64_t most);
 
-  /// The same memory as `element`s, which are no wider than its own.
+  /// The same memory as `element`s, for which `place` must be aligned.
   Address reinterpret(const Address &place, Type element);
 
   /// Runs `fill` unless `tag`, the first float of a task's scratch, shows that

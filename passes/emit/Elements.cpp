@@ -58,6 +58,20 @@ Address Elements::getResultAddress(Value returned, ArrayRef<Index> index) {
   return {arguments[position], linearize(index, getShape(returned))};
 }
 
+SmallVector<std::pair<Value, Indices>, 0> Elements::placePieces(ConcatOp op) {
+  SmallVector<std::pair<Value, Indices>, 0> pieces;
+  Indices start(op.getType().getRank());
+  for (Value input : op.getInputs()) {
+    if (auto inner = input.getDefiningOp<ConcatOp>())
+      for (const auto &[piece, within] : placePieces(inner))
+        pieces.emplace_back(piece, shift(within, start));
+    else
+      pieces.emplace_back(input, start);
+    start[op.getAxis()] = start[op.getAxis()] + getShape(input)[op.getAxis()];
+  }
+  return pieces;
+}
+
 Value Elements::load(const Address &from, Type element) {
   Value stored = code.load(from);
   if (!element.isInteger(1))

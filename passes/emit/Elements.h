@@ -45,6 +45,9 @@ public:
   /// share their loads, for `get` to find.
   void reduceTogether(linalg::GenericOp op, ArrayRef<Indices> group);
 
+  /// Each of `getPieces(op)`, and where in the result it begins.
+  SmallVector<std::pair<Value, Indices>, 0> placePieces(ConcatOp op);
+
   /// The sizes of the loops that `op` reduces.
   Indices getReducedRanges(linalg::GenericOp op);
 
@@ -82,16 +85,18 @@ private:
   Value computePad(PadOp op, ArrayRef<Index> index);
   Value computePadByLane(PadOp op, ArrayRef<Index> index, int64_t lanes);
   Value computePadMasked(PadOp op, ArrayRef<Index> source, int64_t lanes);
-  /// Checks the padding of `op`'s first input once for all that `compute`
-  /// reads, along the dimensions where the points `first` and `last` of its
-  /// loops agree.
+  /// Checks the padding of `op`'s first input once for all that is read from
+  /// the point `first` of its loops to `last`. `compute` learns whether the
+  /// dimensions in which the two agree are outside.
   Values branchOnPadding(linalg::GenericOp op, ArrayRef<Index> first,
                          ArrayRef<Index> last, TypeRange types,
-                         function_ref<Values()> compute);
+                         function_ref<Values(bool)> compute);
   Value getNearby(Value tensor, ArrayRef<Index> index, double slope);
   Value computeProduct(MatmulOp op, ArrayRef<Index> index);
   Values computeReduction(linalg::GenericOp op, ArrayRef<Index> index);
   Values reduceInOrder(linalg::GenericOp op, ArrayRef<Indices> group);
+  Values addUnrolledLine(linalg::GenericOp op, ArrayRef<Indices> group,
+                         Indices reduced, size_t inner, ValueRange carried);
   bool needsReducer(linalg::GenericOp op, int64_t lanes);
 
   Value load(const Address &from, Type element);
@@ -105,8 +110,8 @@ private:
   func::FuncOp kernel;
   Values arguments;
   DenseMap<Value, SmallVector<Computed, 1>> computed;
-  /// Indices that a branch has found to be below their limits.
-  SmallVector<std::pair<Index, Index>, 0> knownWithin;
+  /// Dimensions of a pad in which a branch has found all reads to be inside.
+  SmallVector<std::pair<Operation *, size_t>> knownInside;
   /// The root's result and its element, while an epilogue is applied to it.
   std::pair<Value, Value> given;
 };

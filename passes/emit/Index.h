@@ -62,6 +62,14 @@ inline Indices join(ArrayRef<Index> outer, ArrayRef<Index> inner) {
   return index;
 }
 
+/// `index` moved by `start`.
+inline Indices shift(ArrayRef<Index> index, ArrayRef<Index> start) {
+  Indices moved(index);
+  for (auto [position, more] : llvm::zip_equal(moved, start))
+    position = position + more;
+  return moved;
+}
+
 /// A value, the lane number, or a quotient that does not simplify.
 struct Atom {
   size_t age = 0;

@@ -24,23 +24,26 @@ Value Elements::computePad(PadOp op, ArrayRef<Index> index) {
   int64_t lanes = countLanes(index);
 
   Indices source;
-  Value inside;
+  Value inside, touches;
   bool lanesMayDiffer = false;
   for (auto [dim, position] : llvm::enumerate(index)) {
     Index shifted = position - offsets[dim];
     source.push_back(code.indices.divide(shifted, strides[dim]));
-    if (offsets[dim] == 0 && strides[dim] == 1 && from[dim] == to[dim])
+    if (strides[dim] == 1 &&
+        ((offsets[dim] == 0 && from[dim] == to[dim]) ||
+         llvm::is_contained(knownInside, std::pair(op.getOperation(), dim))))
       continue;
     auto regular = source.back().getFirstAndStep();
     if (!regular || (position.getLanes() > 1 && strides[dim] != 1))
       return computePadByLane(op, index, lanes);
     auto [first, step] = *regular;
-    if (step == 0 && strides[dim] == 1 &&
-        (isWithin(first, from[dim]) ||
-         llvm::is_contained(knownWithin, std::pair(first, from[dim]))))
+    if (step == 0 && strides[dim] == 1 && isWithin(first, from[dim]))
       continue;
     inside = code.isWithin(first, from[dim], inside);
     if (step != 0) {
+      if (step == 1)
+        touches = code.isWithin(first + (lanes - 1), from[dim] + (lanes - 1),
+                                touches);
       inside = code.isWithin(first + step * (lanes - 1), from[dim], inside);
       lanesMayDiffer = true;
     }
@@ -50,51 +53,63 @@ Value Elements::computePad(PadOp op, ArrayRef<Index> index) {
   if (!inside)
     return get(op.getSource(), source);
 
-  auto computeEdge = [&] {
-    if (code.isForGpu || !isRearranged(op.getSource()) ||
-        !llvm::all_of(strides, [](const Index &step) { return step == 1; }))
-      return computePadByLane(op, index, lanes);
-    return computePadMasked(op, source, lanes);
+  Type type = withLanes(op.getType().getElementType(), lanes);
+  auto fill = [&]() -> Values {
+    return {spread(b, get(op.getValue(), {}), lanes)};
+  };
+  auto byLane = [&]() -> Values {
+    return {computePadByLane(op, index, lanes)};
+  };
+  auto computeEdge = [&]() -> Values {
+    if (!code.isForGpu && isRearranged(op.getSource()) &&
+        llvm::all_of(strides, [](const Index &step) { return step == 1; }))
+      return {computePadMasked(op, source, lanes)};
+    return touches ? code.branch(touches, type, byLane, fill) : byLane();
   };
   return code.branch(
-      inside, withLanes(op.getType().getElementType(), lanes),
+      inside, type,
       [&]() -> Values {
         return {spread(b, get(op.getSource(), source), lanes)};
       },
-      [&]() -> Values {
-        return {lanesMayDiffer ? computeEdge()
-                               : spread(b, get(op.getValue(), {}), lanes)};
-      })[0];
+      [&] { return lanesMayDiffer ? computeEdge() : fill(); })[0];
 }
 
 Values Elements::branchOnPadding(linalg::GenericOp op, ArrayRef<Index> first,
                                  ArrayRef<Index> last, TypeRange types,
-                                 function_ref<Values()> compute) {
+                                 function_ref<Values(bool)> compute) {
   auto pad = op.getInputs().front().getDefiningOp<PadOp>();
-  if (!pad)
-    return compute();
+  // Another read of the pad could be anywhere.
+  if (!pad || !pad->hasOneUse())
+    return compute(false);
   Indices from = getShape(pad.getSource()), to = getShape(pad);
   Indices offsets = getIndices(pad.getOffsets());
-  SmallVector<std::pair<Index, Index>, 0> bounds;
-  Value inside;
-  for (auto [dim, expr] :
-       llvm::enumerate(op.getIndexingMapsArray().front().getResults())) {
-    Index position = code.indices.evaluate(expr, first) - offsets[dim];
-    if (from[dim] == to[dim] || position.getLanes() > 1 ||
-        position != code.indices.evaluate(expr, last) - offsets[dim])
-      continue;
-    bounds.emplace_back(position, from[dim]);
-    inside = code.isWithin(position, from[dim], inside);
-  }
-  if (!inside)
-    return compute();
-  return code.branch(
-      inside, types,
-      [&] {
-        llvm::SaveAndRestore known(knownWithin, bounds);
-        return compute();
-      },
-      compute);
+  auto check = [&](bool whereEqual, function_ref<Values()> then,
+                   function_ref<Values()> otherwise) {
+    auto known = knownInside;
+    Value inside;
+    for (auto [dim, expr] :
+         llvm::enumerate(op.getIndexingMapsArray().front().getResults())) {
+      Index low = code.indices.evaluate(expr, first) - offsets[dim];
+      Index high = code.indices.evaluate(expr, last) - offsets[dim];
+      if (from[dim] == to[dim] || low.getLanes() > 1 ||
+          (low == high) != whereEqual || !(high - low).getConstant())
+        continue;
+      known.emplace_back(pad, dim);
+      inside =
+          code.isWithin(high, from[dim], code.isWithin(low, from[dim], inside));
+    }
+    if (!inside)
+      return then();
+    auto knowing = [&] {
+      llvm::SaveAndRestore scope(knownInside, known);
+      return then();
+    };
+    return code.branch(inside, types, knowing, otherwise);
+  };
+  auto onLine = [&] { return compute(false); };
+  return check(
+      true, [&] { return check(false, onLine, onLine); },
+      [&] { return compute(true); });
 }
 
 Value Elements::computePadMasked(PadOp op, ArrayRef<Index> source,

@@ -21,8 +21,9 @@ Value Elements::computeProduct(MatmulOp op, ArrayRef<Index> index) {
   };
   int64_t lanes = countLanes(index);
   Reducer::Kind sum = Reducer::Kind::addf;
-  Reducer reducer(code, sum, b.getF32Type(), lanes > 1 ? lanes : reductionLanes,
-                  Reducer::needsMoreBits(sum, b.getF32Type(), depth));
+  Type element = op.getType().getElementType();
+  Reducer reducer(code, sum, element, lanes > 1 ? lanes : reductionLanes,
+                  Reducer::needsMoreBits(sum, element, depth));
   if (lanes == 1)
     return reducer.reduceRow(depth, term);
   auto step = [&](const Index &k, ValueRange carried) -> Values {
@@ -73,28 +74,65 @@ Values Elements::reduceInOrder(linalg::GenericOp op, ArrayRef<Indices> group) {
     return next;
   };
 
-  // Neighbouring windows share their inputs once a line of taps is unrolled.
   size_t inner = ranges.size() - 1;
   while (inner > 0 && ranges[inner] == 1)
     --inner;
   std::optional<int64_t> taps = ranges[inner].getConstant();
-  if (group.size() == 1 || !taps || *taps > kLongestUnrolled)
+  if (group.size() == 1 || !taps)
     return code.loopNest(ranges, inits, step);
   ranges[inner] = 1;
   auto addLine = [&](ArrayRef<Index> outer, ValueRange carried) {
     Indices first(outer), last(outer);
     last[inner] = *taps - 1;
+    auto add = [&](bool isOutside) {
+      if (!isOutside && *taps <= kLongestUnrolled)
+        return addUnrolledLine(op, group, first, inner, carried);
+      return code.loop(Span::whole(*taps), carried,
+                       [&](const Index &tap, ValueRange carried) {
+                         Indices reduced = first;
+                         reduced[inner] = tap;
+                         return step(reduced, carried);
+                       });
+    };
     return branchOnPadding(op, join(group.front(), first),
-                           join(group.back(), last), carried.getTypes(), [&] {
-                             Values next = carried;
-                             for (int64_t tap = 0; tap < *taps; ++tap) {
-                               first[inner] = tap;
-                               next = step(first, next);
-                             }
-                             return next;
-                           });
+                           join(group.back(), last), carried.getTypes(), add);
   };
   return code.loopNest(ranges, inits, addLine);
+}
+
+/// Neighbouring windows share their inputs. Taking the terms in the order of
+/// the first input, each of its elements needs a register only briefly.
+Values Elements::addUnrolledLine(linalg::GenericOp op, ArrayRef<Indices> group,
+                                 Indices reduced, size_t inner,
+                                 ValueRange carried) {
+  auto locate = [&](size_t member, int64_t tap) {
+    reduced[inner] = tap;
+    return join(group[member], reduced);
+  };
+  auto measure = [&](ArrayRef<Index> loops) {
+    Index sum;
+    for (AffineExpr expr : op.getIndexingMapsArray().front().getResults())
+      sum = sum + code.indices.evaluate(expr, loops);
+    return sum;
+  };
+  SmallVector<std::tuple<int64_t, int64_t, size_t>> terms;
+  Index origin = measure(locate(0, 0));
+  for (int64_t tap = 0; getReducedRanges(op)[inner] != tap; ++tap)
+    for (size_t member = 0; member < group.size(); ++member)
+      terms.emplace_back(
+          (measure(locate(member, tap)) - origin).getConstant().value_or(0),
+          tap, member);
+  llvm::sort(terms);
+  Values sums = carried;
+  size_t count = op.getNumResults();
+  for (auto [distance, tap, member] : terms) {
+    auto own = MutableArrayRef(sums).slice(member * count, count);
+    Values next = evaluateAt(op, op.getBody()->back().getOperands(),
+                             locate(member, tap), own);
+    for (auto [sum, yielded] : llvm::zip_equal(own, next))
+      sum = spread(b, yielded, countLanes(sum));
+  }
+  return sums;
 }
 
 void Elements::reduceTogether(linalg::GenericOp op, ArrayRef<Indices> group) {
@@ -118,22 +156,26 @@ Values Elements::computeReduction(linalg::GenericOp op, ArrayRef<Index> index) {
   Reducer reducer(
       code, term->second, element, alongRows ? reductionLanes : lanes,
       Reducer::needsMoreBits(term->second, element, product(ranges)));
+  auto getTerm = [&](ArrayRef<Index> reduced) {
+    pollIfLong(code, product(ranges));
+    return evaluateAt(op, term->first, join(index, reduced)).front();
+  };
   auto step = [&](ArrayRef<Index> outer, ValueRange carried) -> Values {
-    Point point(op, join(index, outer));
-    if (!alongRows) {
-      pollIfLong(code, product(ranges));
-      return {reducer.add(carried[0], evaluate(term->first, point), lanes)};
-    }
+    if (!alongRows)
+      return {reducer.add(carried[0], getTerm(outer), lanes)};
     return {reducer.addRow(carried[0], ranges.back(), [&](const Index &i) {
-      pollIfLong(code, product(ranges));
-      Point inner = point;
-      inner.loops.push_back(i);
-      return evaluate(term->first, inner);
+      return getTerm(join(outer, i));
     })};
   };
-  Value total = code.loopNest(ArrayRef(ranges).drop_back(alongRows),
-                              reducer.start(), step)[0];
-  total = alongRows ? reducer.finish(total) : reducer.finishLanes(total);
+  Value total;
+  if (alongRows && ranges.size() == 1) {
+    total = reducer.reduceRow(ranges[0],
+                              [&](const Index &i) { return getTerm(i); });
+  } else {
+    total = code.loopNest(ArrayRef(ranges).drop_back(alongRows),
+                          reducer.start(), step)[0];
+    total = alongRows ? reducer.finish(total) : reducer.finishLanes(total);
+  }
   return {arith::getReductionOp(term->second, b, b.getLoc(), init, total)};
 }
 

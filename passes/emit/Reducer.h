@@ -37,7 +37,12 @@ public:
   Value reduceRow(const Index &length, function_ref<Value(const Index &)> term);
 
 private:
+  Value toAccumulated(Value term);
+
   Code &code;
+  /// Whether floats are compared as integers in their order. On x86 that takes
+  /// fewer steps than minding NaN and the signs of zeros.
+  bool comparesBits;
   Kind kind;
   Type element, accumulated;
   int64_t lanes;

@@ -25,13 +25,17 @@ ScatterWindows::ScatterWindows(Code &code, Elements &elements, ScatterOp op)
       window(batch.end() - shape.size(), batch.end()), code(code),
       elements(elements), op(op) {
   batch.pop_back_n(shape.size());
+  llvm::append_range(spans, llvm::map_range(batch, Span::whole));
+}
+
+Value ScatterWindows::readEntry(ArrayRef<Index> number, int64_t entry) {
+  return elements.get(op.getStarts(), join(number, Index(entry)));
 }
 
 Indices ScatterWindows::readStart(ArrayRef<Index> number) {
   Indices start(shape.size());
   for (auto [entry, dim] : llvm::enumerate(op.getDims())) {
-    Value position =
-        elements.get(op.getStarts(), join(number, Index(int64_t(entry))));
+    Value position = readEntry(number, int64_t(entry));
     start[dim] = code.indices.get(
         arith::IndexCastOp::create(code.b, code.b.getIndexType(), position));
   }
@@ -50,7 +54,7 @@ Value ScatterWindows::fits(ArrayRef<Index> start) {
 }
 
 void ScatterWindows::visitAll(Visit visit) {
-  code.loopNest(batch, {}, [&](ArrayRef<Index> number, ValueRange) {
+  code.loopNest(spans, {}, [&](ArrayRef<Index> number, ValueRange) {
     pollIfLong(code, product(batch) * product(window),
                /*iterationsPerPoll=*/256);
     Indices start = readStart(number);
@@ -61,9 +65,7 @@ void ScatterWindows::visitAll(Visit visit) {
 
 void ScatterWindows::apply(ArrayRef<Index> number, ArrayRef<Index> start,
                            ArrayRef<Index> index) {
-  Indices placed;
-  for (auto [first, position] : llvm::zip_equal(start, index))
-    placed.push_back(first + position);
+  Indices placed = shift(index, start);
   Value update = elements.get(op.getUpdates(), join(number, index));
   Value old = elements.loadStored(op, placed);
   elements.store(op, placed, elements.apply(op.getBody(), {old, update}));

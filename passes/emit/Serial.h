@@ -18,6 +18,12 @@ public:
 
   ScatterWindows(Code &code, Elements &elements, ScatterOp op);
 
+  /// Has `visitAll` pass over the windows outside `span` of their `dim`.
+  void keepOnly(int64_t dim, const Span &span) { spans[dim] = span; }
+
+  /// An entry of a window's start.
+  Value readEntry(ArrayRef<Index> number, int64_t entry);
+
   /// Visits those that fit, in order.
   void visitAll(Visit visit);
 
@@ -35,6 +41,7 @@ private:
   Code &code;
   Elements &elements;
   ScatterOp op;
+  SmallVector<Span, 0> spans;
 };
 
 } // namespace mlir::lowering

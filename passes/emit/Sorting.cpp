@@ -1,16 +1,10 @@
 #include "emit/Sorting.h"
 
-#include "mlir/Dialect/Math/IR/Math.h"
-
 namespace mlir::lowering {
 
 Index Sorting::countPasses() {
-  Value last = arith::IndexCastOp::create(
-      b, b.getI64Type(),
-      code.indices.emit(compute<arith::MaxSIOp>(length - 1, 0)));
-  Value zeros = math::CountLeadingZerosOp::create(b, last);
-  return compute<arith::SubIOp>(64, code.indices.get(arith::IndexCastOp::create(
-                                        b, b.getIndexType(), zeros)));
+  return code.countBits(code.fromIndex(
+      code.compute<arith::MaxSIOp>(length - 1, 0), b.getI64Type()));
 }
 
 Indices Sorting::at(ArrayRef<Index> row, const Index &position) {

@@ -18,13 +18,6 @@ protected:
     Value position, isFromRight;
   };
 
-  /// The integer `Op`, for a result that is not negative.
-  template <typename Op> Index compute(const Index &lhs, const Index &rhs) {
-    Value left = code.indices.emit(lhs);
-    return code.indices.getSize(
-        b.createOrFold<Op>(left, code.indices.emit(rhs)));
-  }
-
   Index countPasses();
 
   Indices at(ArrayRef<Index> row, const Index &position);

@@ -41,7 +41,7 @@ private:
   }
 
   Address locate(const Index &pass, ArrayRef<Index> index) {
-    return scratch + (compute<arith::AndIOp>(pass, 1) * product(shape) +
+    return scratch + (code.compute<arith::AndIOp>(pass, 1) * product(shape) +
                       linearize(index, shape));
   }
 
@@ -57,8 +57,9 @@ private:
       return arith::IndexCastOp::create(
           b, b.getIndexType(), code.load(locate(pass, at(index, place))));
     };
-    Index place = index[op.getAxis()], width = compute<arith::ShLIOp>(1, pass);
-    Index begin = compute<arith::AndIOp>(place, width * -2);
+    Index place = index[op.getAxis()],
+          width = code.compute<arith::ShLIOp>(1, pass);
+    Index begin = code.compute<arith::AndIOp>(place, width * -2);
     Index middle = code.indices.min(begin + width, length);
     Index end = code.indices.min(begin + width * 2, length);
     // Before `place` come the left run up to `left`, and the right one up to
@@ -70,7 +71,7 @@ private:
             high = code.indices.get(bounds[1]);
       return Guard(code).within(low, high).choose(
           [&]() -> Values {
-            Index left = compute<arith::ShRUIOp>(low + high, 1);
+            Index left = code.compute<arith::ShRUIOp>(low + high, 1);
             Value isTooFar =
                 precedes(index, load(getRight(left) - 1), load(left));
             return {arith::SelectOp::create(b, isTooFar, bounds[0],
@@ -80,7 +81,7 @@ private:
           },
           bounds);
     };
-    Values bounds = {code.indices.emit(compute<arith::MaxSIOp>(
+    Values bounds = {code.indices.emit(code.compute<arith::MaxSIOp>(
                          begin, place - (end - middle))),
                      code.indices.emit(code.indices.min(place, middle))};
     Index left =

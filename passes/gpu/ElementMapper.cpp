@@ -24,21 +24,16 @@ void mapConcat(Code &code, Elements &elements, ConcatOp op,
     return code.indices.divideCeil(product(elements.getShape(input)),
                                    schedule.getThreads() * schedule.getLanes());
   };
-  SmallVector<std::pair<Value, Index>, 0> inputs;
-  Index start;
-  for (Value input : op.getInputs()) {
-    if (countBlocks(input) != 0)
-      inputs.emplace_back(input, start);
-    start = start + elements.getShape(input)[op.getAxis()];
-  }
+  auto inputs = elements.placePieces(op);
+  llvm::erase_if(
+      inputs, [&](const auto &piece) { return countBlocks(piece.first) == 0; });
 
   auto copy = [&](ThreadBlock &block, const Index &number, Value input,
-                  const Index &start) {
+                  ArrayRef<Index> start) {
     block.visitShare(number, elements.getShape(input), schedule.getLanes(),
                      [&](ArrayRef<Index> index) {
-                       Indices placed(index);
-                       placed[op.getAxis()] = placed[op.getAxis()] + start;
-                       elements.store(op, placed, elements.get(input, index));
+                       elements.store(op, shift(index, start),
+                                      elements.get(input, index));
                      });
   };
   for (size_t done = 0; done < inputs.size(); done += kInputsPerLaunch) {

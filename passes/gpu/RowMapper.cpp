@@ -7,6 +7,7 @@
 #include "gpu/ThreadGroup.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "support/Builders.h"
+#include "support/Kernels.h"
 
 namespace mlir::lowering {
 
@@ -25,8 +26,9 @@ public:
           const Guard &isReal)
       : b(block.code.b), code(block.code), block(block), group(group),
         elements(elements), root(root), outer(outer), lanes(lanes),
-        isReal(isReal), length(elements.getShape(root->getResult(0)).back()),
-        vectors(code.indices.divide(length, lanes)) {
+        isReal(isReal), row(ArrayRef(elements.getShape(root->getResult(0)))
+                                .drop_front(outer.size())),
+        length(product(row)), vectors(code.indices.divide(length, lanes)) {
     std::optional<int64_t> count = vectors.getConstant();
     if (!count || *count * lanes > kMostHeldElements * group.size)
       return;
@@ -66,7 +68,9 @@ public:
 
 private:
   Indices locate(const Index &vector) {
-    return join(outer, vector * lanes + code.indices.getLaneNumber(lanes));
+    return join(outer,
+                code.indices.delinearize(
+                    vector * lanes + code.indices.getLaneNumber(lanes), row));
   }
 
   Value read(const Index &vector) {
@@ -103,6 +107,7 @@ private:
   ArrayRef<Index> outer;
   int64_t lanes;
   const Guard &isReal;
+  Indices row;
   Index length, vectors;
   Values held;
 };
@@ -148,7 +153,7 @@ static void mapNormalize(RowPart &row, NormalizeOp op) {
 void mapRows(Code &code, Elements &elements, Operation *root,
              ThreadScheduleAttr schedule) {
   Indices shape = elements.getShape(root->getResult(0));
-  launchGroups(code, ArrayRef(shape).drop_back(), schedule,
+  launchGroups(code, ArrayRef(shape).drop_back(getRowRank(root)), schedule,
                [&](ThreadBlock &block, ThreadGroup &group,
                    ArrayRef<Index> outer, const Index &, const Guard &isReal) {
                  RowPart row(block, group, elements, root, outer,

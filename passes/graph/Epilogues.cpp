@@ -11,14 +11,51 @@ constexpr size_t kLongestEpilogue = 32;
 /// The most floats that a register holds on any target.
 constexpr int64_t kVectorElements = 16;
 
+bool needsChannelsLast(Operation *op) {
+  constexpr int64_t kLongRow = 128, kSmallWindow = 9;
+  if (!hasLabel(op, "window_conv") && !hasLabel(op, "window_phases"))
+    return false;
+  auto sum = cast<linalg::GenericOp>(op);
+  ArrayRef<int64_t> result = typeOf(sum.getResult(0)).getShape();
+  SmallVector<int64_t> ranges = sum.getStaticLoopRanges();
+  return result.back() >= kVectorElements &&
+         sum.getIndexingMapsArray().back().getResults().back() ==
+             sum.getIndexingMapsArray().front().getResults().back() &&
+         (hasLabel(op, "window_phases") ||
+          (estimateElements(result.end()[-2]) < kLongRow &&
+           llvm::product_of(ArrayRef(ranges).drop_front(result.size())) >
+               kSmallWindow));
+}
+
+/// The last size that is not 1.
+static Size getRowSize(Value tensor) {
+  Sizes sizes = getStatedShape(tensor);
+  while (sizes.size() > 1 && isOneInteger(sizes.back()))
+    sizes.pop_back();
+  return sizes.empty() ? Builder(tensor.getContext()).getIndexAttr(1)
+                       : sizes.back();
+}
+
+bool dividesLanes(ReshapeOp op, bool evenStatic) {
+  Size from = getRowSize(op.getSource()), to = getRowSize(op);
+  if (isEqualConstantIntOrValue(from, to))
+    return false;
+  std::optional<int64_t> row = getConstantIntValue(from);
+  if (!row)
+    return true;
+  if (*row % kVectorElements == 0)
+    return false;
+  return !getConstantIntValue(to) || (evenStatic && *row > kVectorElements / 2);
+}
+
 /// True if `op` turns each element that it reads from `members` into exactly
 /// one of its own. Only an op through which every element must pass may move
 /// them, or two paths would disagree on where an element is. `Elements::store`
 /// relies on this.
 static bool canFollow(Operation *op, ArrayRef<Operation *> members,
                       bool isOnlyUser) {
-  if (isa<ReshapeOp>(op))
-    return isOnlyUser &&
+  if (auto reshape = dyn_cast<ReshapeOp>(op))
+    return isOnlyUser && !dividesLanes(reshape) &&
            llvm::count_if(members, llvm::IsaPred<ReshapeOp>) < kMostReshapes;
   auto generic = dyn_cast<linalg::GenericOp>(op);
   if (!generic || isRoot(op) || op->getNumResults() != 1)

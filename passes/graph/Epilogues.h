@@ -1,9 +1,17 @@
 #ifndef LOWERING_GRAPH_EPILOGUES_H
 #define LOWERING_GRAPH_EPILOGUES_H
 
-#include "mlir/IR/Operation.h"
+#include "dialect/Dialect.h"
 
 namespace mlir::lowering {
+
+/// True for a depthwise convolution that is worth transposing its input for.
+/// Along short rows, the vectors of a wide window mostly meet the padding.
+bool needsChannelsLast(Operation *op);
+
+/// True if each lane of a vector that passes through `op` would need a division
+/// of its own. By a constant, that counts only with `evenStatic`.
+bool dividesLanes(ReshapeOp op, bool evenStatic = false);
 
 /// The ops that can be applied to each element of `root`'s result before it is
 /// stored, in order and after `root` itself. Only the last has other users.

@@ -13,9 +13,10 @@ static Value createAppend(ImplicitLocOpBuilder &b, ConcatOp op) {
   Value earlier = op.getInputs()[0], added = op.getInputs()[1];
   Value rows = arith::IndexCastOp::create(b, b.getI64Type(),
                                           toValue(b, getSizes(b, earlier)[0]));
-  auto append = ScatterOp::create(
-      b, op.getType(), earlier, added, tensor::FromElementsOp::create(b, rows),
-      ArrayRef<int64_t>{0}, /*grows=*/true, op.getSizes());
+  auto append = ScatterOp::create(b, op.getType(), earlier, added,
+                                  tensor::FromElementsOp::create(b, rows),
+                                  ArrayRef<int64_t>{0}, /*grows=*/true,
+                                  /*ascends=*/IntegerAttr(), op.getSizes());
   addBinaryBody(append, op.getType().getElementType(),
                 [](ImplicitLocOpBuilder &, ValueRange x) { return x[1]; });
   setLabel(append, "append");

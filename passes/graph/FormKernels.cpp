@@ -5,15 +5,13 @@
 #include "support/Builders.h"
 #include "support/Constants.h"
 #include "support/ControlFlow.h"
+#include "support/FlatDims.h"
 #include "support/Kernels.h"
 
 namespace mlir::lowering {
 
 #define GEN_PASS_DEF_FORMKERNELS
 #include "graph/Passes.h.inc"
-
-/// Bounds the emitter's recursion.
-constexpr int64_t kDeepestKernel = 96;
 
 namespace {
 
@@ -26,6 +24,8 @@ struct Access {
   bool needsBuffer = false;
   /// The read picks elements by index, and may pick few.
   bool isGather = false;
+  /// The read is likely to come to most elements several times.
+  bool isDense = false;
   /// The read happens once, before the first call.
   bool inAdvance = false;
 };
@@ -72,18 +72,59 @@ static bool isFree(Operation *op) {
          llvm::all_of(*generic.getBody(), isIndexing);
 }
 
+/// True for a transpose that changes the last dimension.
+static bool movesRows(Operation *op) {
+  auto order = matchTranspose(op);
+  return order && !order->empty() &&
+         order->back() + 1 != int64_t(order->size());
+}
+
+/// True for `i * n + j`, where `j` is the next loop and has the range `n`.
+static bool joinsLoops(AffineExpr index, ArrayRef<int64_t> ranges) {
+  SmallVector<AffineExpr> loops = getLoops(index.getContext(), ranges.size());
+  return llvm::any_of(
+      llvm::drop_begin(llvm::seq(ranges.size()), !ranges.empty()),
+      [&](size_t j) {
+        return ranges[j] > 0 && index == loops[j - 1] * ranges[j] + loops[j];
+      });
+}
+
 static bool repeatsElements(linalg::GenericOp op, AffineMap map) {
-  if (!map.isProjectedPermutation(/*allowZeroInResults=*/true))
+  SmallVector<int64_t> ranges = op.getStaticLoopRanges();
+  SmallVector<AffineExpr> plain(map.getResults());
+  llvm::erase_if(plain,
+                 [&](AffineExpr index) { return joinsLoops(index, ranges); });
+  if (!AffineMap::get(map.getNumDims(), 0, plain, op.getContext())
+           .isProjectedPermutation(/*allowZeroInResults=*/true))
     return true;
-  for (auto [loop, range] : llvm::enumerate(op.getStaticLoopRanges()))
+  for (auto [loop, range] : llvm::enumerate(ranges))
     if (range != 1 && !map.isFunctionOfDim(loop))
       return true;
   return false;
 }
 
+/// True for a concatenation whose inputs go straight into another's result.
+static bool isNested(Operation *op, Constants &constants) {
+  constexpr int64_t kMostLevels = 3;
+  int64_t level = 0;
+  for (; isa<ConcatOp>(op) && op->hasOneUse(); ++level) {
+    Operation *user = *op->user_begin();
+    if (!isa<ConcatOp>(user) || user->getBlock() != op->getBlock() ||
+        constants.contains(op->getResult(0)) !=
+            constants.contains(user->getResult(0)))
+      break;
+    op = user;
+  }
+  return level % kMostLevels != 0;
+}
+
 Planner::Planner(func::FuncOp function) : constants(function) {
   SmallVector<Operation *> ops = getGraphOps(function.front());
   for (Operation *op : llvm::make_filter_range(ops, isRoot)) {
+    if (isNested(op, constants)) {
+      insideRootKernel.insert(op);
+      continue;
+    }
     bool isConstant = constants.contains(op->getResult(0));
     SmallVector<Operation *> members = findEpilogue(op, [&](Operation *next) {
       return !insideRootKernel.contains(next) && !stored.contains(next) &&
@@ -129,6 +170,8 @@ bool Planner::mustStore(Operation *op, ArrayRef<Access> reads) {
         (!isFree(op) || matchTranspose(op) ||
          (isWidening(op) && !access.isGather)))
       return true;
+    if (access.isDense && (access.isGather ? isa<PadOp>(op) : movesRows(op)))
+      return true;
     return access.depth > kDeepestKernel ||
            (isa<ReshapeOp>(op) && access.reshapes >= kMostReshapes) ||
            (access.repeatsElements && !isFree(op));
@@ -148,7 +191,13 @@ void Planner::readOperands(Operation *op, Access access) {
     if (!map || !map.isIdentity() || isRoot(op))
       next.path = ++paths;
     next.repeatsElements |= map && repeatsElements(generic, map);
+    next.isDense |= needsChannelsLast(op);
     next.needsBuffer |= needsBuffer(operand);
+    if (auto reshape = dyn_cast<ReshapeOp>(op);
+        reshape && !insideRootKernel.contains(op) &&
+        dividesLanes(reshape, stored.contains(op)))
+      next.needsBuffer |= countFlatDims(reshape.getSource(), *op->getBlock()) <
+                          reshape.getSource().getType().getRank();
     // A left factor's zero point is read once for each row.
     if (isa<DecodeOp>(op) && operand.getOperandNumber() > 0)
       next.needsBuffer = false;
@@ -162,6 +211,9 @@ void Planner::readOperands(Operation *op, Access access) {
     Access next = access;
     next.path = ++paths;
     next.repeatsElements = next.isGather = true;
+    next.isDense =
+        estimateElements(typeOf(op->getResult(0)).getShape()) >
+        2 * estimateElements(extract.getTensor().getType().getShape());
     read(op, extract.getTensor(), next);
   });
 }

@@ -87,7 +87,7 @@ static Value createTiled(ImplicitLocOpBuilder &b, ConvolutionOp op, Value input,
       computePermutationVector(rank + 1, {rank - 1}, {0});
   filter = createTranspose(b, createReshape(b, filter, split), groupFirst);
 
-  RankedTensorType type = getTensorType(sizes, b.getF32Type());
+  RankedTensorType type = getTensorType(sizes, getElementTypeOrSelf(input));
   return ConvOp::create(b, type, input, filter, /*transformed=*/Value(),
                         op.getStrides(), op.getDilations(), low,
                         /*packed=*/false, getDynamicSizes(b, type, sizes));
@@ -128,7 +128,7 @@ static Value createWindowed(ImplicitLocOpBuilder &b, ConvolutionOp op,
 }
 
 /// Why `createTiled` does not suit `op`, or nothing if it does.
-static std::string findTileMisfit(ConvolutionOp op) {
+static std::string findTileMisfit(ConvolutionOp op, bool gpu) {
   int64_t groups = op.getGroups();
   int64_t channels =
       op.getFilter().getType().getDimSize(op.getFilterOrder().back());
@@ -137,11 +137,13 @@ static std::string findTileMisfit(ConvolutionOp op) {
     return llvm::formatv("the tiled kernel needs several output channels in "
                          "each group, and this has {0} in {1} groups",
                          channels, groups);
+  if (!gpu && op.getType().getElementType().isF64())
+    return "";
   return findTypeMisfit("the tiled kernel", op.getInput().getType());
 }
 
 static Value lowerConvolution(ImplicitLocOpBuilder &b, ConvolutionOp op,
-                              Declines &declines) {
+                              const bool &gpu, Declines &declines) {
   absorbZeroPad(op);
   Value input = createTranspose(b, op.getInput(), op.getInputOrder());
   Value filter = createTranspose(b, op.getFilter(), op.getFilterOrder());
@@ -153,7 +155,7 @@ static Value lowerConvolution(ImplicitLocOpBuilder &b, ConvolutionOp op,
                                 filterShape[i], stride, op.getDilations()[i]);
   sizes.back() = b.getIndexAttr(filterShape.back());
 
-  std::string misfit = findTileMisfit(op);
+  std::string misfit = findTileMisfit(op, gpu);
   if (!misfit.empty())
     declines.add(op.getLoc(), "convolution", misfit);
   Value result = misfit.empty() ? createTiled(b, op, input, filter, sizes)
@@ -164,6 +166,8 @@ static Value lowerConvolution(ImplicitLocOpBuilder &b, ConvolutionOp op,
 
 namespace {
 struct LowerConvolutions : impl::LowerConvolutionsBase<LowerConvolutions> {
+  using Base::Base;
+
   void runOnOperation() override {
     bool refused = false;
     getOperation().walk([&](ConvolutionOp op) {
@@ -176,7 +180,8 @@ struct LowerConvolutions : impl::LowerConvolutionsBase<LowerConvolutions> {
     if (refused)
       return signalPassFailure();
     Declines declines(getOperation());
-    lowerEach(getOperation(), lowerConvolution, declines);
+    lowerEach(getOperation(), lowerConvolution, std::as_const(gpu.getValue()),
+              declines);
   }
 };
 } // namespace

@@ -40,12 +40,13 @@ static bool narrowToBytes(ImplicitLocOpBuilder &b, Value &lhs, Value &rhs) {
 }
 
 static Value createMatmul(ImplicitLocOpBuilder &b, Value lhs, Value rhs,
-                          int64_t batchRank, bool bytes, Declines &declines) {
+                          int64_t batchRank, bool gpu, Declines &declines) {
   Sizes sizes = getSizes(b, lhs);
   sizes.back() = getSizes(b, rhs).back();
   Type element = getElementTypeOrSelf(lhs);
   std::string misfit = findTypeMisfit("the tiled kernel", element);
-  if (misfit.empty() || (bytes && narrowToBytes(b, lhs, rhs))) {
+  if (misfit.empty() ||
+      (!gpu && (element.isF64() || narrowToBytes(b, lhs, rhs)))) {
     RankedTensorType type = getTensorType(sizes, element);
     return MatmulOp::create(b, type, lhs, rhs, batchRank, /*packed=*/false,
                             getDynamicSizes(b, type, sizes));
@@ -68,7 +69,22 @@ static Value createMatmul(ImplicitLocOpBuilder &b, Value lhs, Value rhs,
   return sum.getResult(0);
 }
 
-static Value lowerDot(ImplicitLocOpBuilder &b, DotOp op, const bool &bytes,
+/// `[b.., k]` times `[b.., k]`, which would fill one lane of a tile.
+static Value sumProducts(ImplicitLocOpBuilder &b, Value lhs, Value rhs) {
+  Sizes sizes = getSizes(b, lhs);
+  SmallVector<AffineExpr> loops = getLoops(b.getContext(), sizes.size());
+  Value products = createBinary<arith::MulFOp>(
+      b, lhs, {createReshape(b, rhs, sizes), loops});
+  return createReduction(b, ArrayRef(sizes).drop_back(),
+                         createFloat(b, getElementTypeOrSelf(lhs), 0), 1,
+                         Input{products, loops},
+                         [](ImplicitLocOpBuilder &b, ValueRange x) -> Value {
+                           return arith::AddFOp::create(b, x[1], x[0]);
+                         })
+      .getResult(0);
+}
+
+static Value lowerDot(ImplicitLocOpBuilder &b, DotOp op, const bool &gpu,
                       Declines &declines) {
   SmallVector<int64_t> rows =
       getFreeDims(op.getLhs(), op.getLhsBatch(), op.getLhsContracted());
@@ -95,7 +111,11 @@ static Value lowerDot(ImplicitLocOpBuilder &b, DotOp op, const bool &bytes,
   rhs = createReshape(b, rhs, rhsSizes);
 
   resultSizes.append(columnSizes);
-  return createReshape(b, createMatmul(b, lhs, rhs, batchRank, bytes, declines),
+  Type element = getElementTypeOrSelf(lhs);
+  if ((element.isF32() || element.isF64()) &&
+      llvm::all_of(ArrayRef(resultSizes).drop_front(batchRank), isOneInteger))
+    return createReshape(b, sumProducts(b, lhs, rhs), resultSizes);
+  return createReshape(b, createMatmul(b, lhs, rhs, batchRank, gpu, declines),
                        resultSizes);
 }
 
@@ -105,7 +125,7 @@ struct LowerDots : impl::LowerDotsBase<LowerDots> {
 
   void runOnOperation() override {
     Declines declines(getOperation());
-    lowerEach(getOperation(), lowerDot, std::as_const(bytes.getValue()),
+    lowerEach(getOperation(), lowerDot, std::as_const(gpu.getValue()),
               declines);
   }
 };

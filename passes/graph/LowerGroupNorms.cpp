@@ -11,11 +11,11 @@ namespace mlir::lowering {
 static Value lowerToRows(ImplicitLocOpBuilder &b, GroupNormOp op) {
   Sizes sizes = getSizes(b, op.getSource());
   auto groups = int64_t(op.getGroups());
-  Size length = multiply(b, product(b, ArrayRef(sizes).drop_front(2)),
-                         op.getSource().getType().getDimSize(1) / groups);
-  return createNormalize(b, op.getSource(),
-                         {sizes[0], b.getIndexAttr(groups), length},
-                         op.getEpsilon().convertToDouble(), /*center=*/true);
+  sizes[1] = b.getIndexAttr(op.getSource().getType().getDimSize(1) / groups);
+  sizes.insert(sizes.begin() + 1, b.getIndexAttr(groups));
+  return createNormalize(b, op.getSource(), sizes,
+                         op.getEpsilon().convertToDouble(), /*center=*/true,
+                         int64_t(sizes.size()) - 2);
 }
 
 namespace {

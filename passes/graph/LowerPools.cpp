@@ -25,7 +25,9 @@ static std::optional<int64_t> findScannedAxis(PoolOp op) {
       return std::nullopt;
     if (extent == 1)
       continue;
-    if (axis || extent != typeOf(op.getInput()).getDimSize(dim))
+    // No dynamic size is above the largest i32.
+    int64_t size = typeOf(op.getInput()).getDimSize(dim);
+    if (axis || extent < (ShapedType::isStatic(size) ? size : INT32_MAX))
       return std::nullopt;
     axis = dim;
   }
@@ -36,7 +38,9 @@ static std::optional<int64_t> findScannedAxis(PoolOp op) {
 /// open how often the initial value is combined in, so once will do.
 static Value lowerToScan(ImplicitLocOpBuilder &b, PoolOp op, int64_t axis) {
   Type element = op.getType().getElementType();
-  Type total = isa<FloatType>(element) ? b.getF64Type() : element;
+  bool rounds = op.getCombiner() == arith::AddFOp::getOperationName() ||
+                op.getCombiner() == arith::MulFOp::getOperationName();
+  Type total = rounds ? b.getF64Type() : element;
   Value source = createConversion(b, op.getInput(), total);
   Value init = tensor::ExtractOp::create(b, op.getInit(), ValueRange());
   init = createConversion(b, init, total);

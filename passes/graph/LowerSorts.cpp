@@ -12,6 +12,7 @@ namespace mlir::lowering {
 static Value createArgsort(ImplicitLocOpBuilder &b, SortOp op,
                            ArrayRef<Size> sizes) {
   Block &body = op.getBody().front();
+  eraseDeadOps(body);
   SmallVector<Value> keys;
   BitVector unread(body.getNumArguments());
   for (auto [number, input] : llvm::enumerate(op.getInputs())) {
@@ -46,6 +47,7 @@ static void lowerSort(SortOp op) {
     };
     linalg::GenericOp sorted =
         createMap(b, sizes, getElementTypeOrSelf(result), order, read);
+    setLabel(sorted, "sorted");
     result.replaceAllUsesWith(
         createCast(b, sorted.getResult(0), typeOf(result)));
   }

@@ -1,6 +1,8 @@
-// Along a dimension with `k` taps and stride `s`, pixel `q * s + p` of the
-// uncropped result sums `input[q - a] * filter[k - 1 - p - a * s]` over `a`.
-// `p` is its phase. The first `k % s` phases have one tap more than the others.
+// Along a dimension with stride `s` and dilation `d`, pixel `i` of the input
+// and tap `j` of the reversed filter go to pixel `i * s + j * d` of the
+// uncropped result. That is `q * s + p`, where `p` is the pixel's phase. Each
+// tap serves one phase. Without dilation, the first `k % s` phases of `k` taps
+// have one more than the others.
 
 #include "graph/Passes.h"
 
@@ -9,6 +11,8 @@
 #include "support/Builders.h"
 #include "support/Declines.h"
 #include "llvm/Support/FormatVariadic.h"
+
+#include <numeric>
 
 namespace mlir::lowering {
 
@@ -24,9 +28,6 @@ static bool areOnes(ArrayRef<int64_t> steps) {
 static std::string findSplitMisfit(ConvolutionOp op) {
   constexpr StringLiteral kKernel = "the kernel that skips the stride's zeros";
   RankedTensorType filter = op.getFilter().getType();
-  if (op.getGroups() != 1)
-    return llvm::formatv("{0} takes groups=1, and this has groups={1}", kKernel,
-                         op.getGroups());
   if (!filter.hasStaticShape() || filter.getNumElements() == 0)
     return llvm::formatv(
         "{0} needs a static, nonempty weight, and this has the shape {1}",
@@ -35,29 +36,25 @@ static std::string findSplitMisfit(ConvolutionOp op) {
     return llvm::formatv(
         "{0} computes every window, and this has the window strides {1}",
         kKernel, describeSizes(op.getStrides()));
-  if (!areOnes(op.getDilations()))
-    return llvm::formatv("{0} takes dilation=1, and this has dilation={1}",
-                         kKernel, describeSizes(op.getDilations()));
-  for (auto [i, stride] : llvm::enumerate(op.getInputDilations())) {
-    int64_t taps = filter.getDimSize(op.getFilterOrder()[i]);
-    if (taps < stride)
-      return llvm::formatv(
-          "{0} needs kernel_size >= stride, and this has {1} and {2}", kKernel,
-          taps, stride);
-    if (op.getLow()[i] >= taps || op.getHigh()[i] < 0)
-      return llvm::formatv("{0} needs padding from 0 to kernel_size - 1 = {1}, "
-                           "and this crops {2} before and {3} after",
-                           kKernel, taps - 1, taps - 1 - op.getLow()[i],
-                           taps - 1 - op.getHigh()[i]);
+  for (auto [i, dilation] : llvm::enumerate(op.getDilations())) {
+    int64_t reach = (filter.getDimSize(op.getFilterOrder()[i]) - 1) * dilation;
+    if (op.getLow()[i] > reach)
+      return llvm::formatv("{0} needs a low padding of at most the window's "
+                           "reach, {1}, and this has {2}",
+                           kKernel, reach, op.getLow()[i]);
   }
-  return findTypeMisfit(kKernel, filter);
+  return filter.getElementType().isF64() ? "" : findTypeMisfit(kKernel, filter);
 }
 
 namespace {
 
-/// Neighbouring phases of one dimension that have equally many taps.
+/// Neighbouring phases of one dimension that read the same pixels.
 struct Phases {
-  int64_t first, count, taps;
+  int64_t count, taps;
+  /// The first phase's first tap, and the step to its next.
+  int64_t firstTap = 0, tapStep = 1;
+  /// Its taps read the input at `q - shift - a * dilation`.
+  int64_t shift = 0, dilation = 1;
 };
 
 class Splitter {
@@ -67,10 +64,14 @@ public:
         spatial(int64_t(strides.size())),
         input(createTranspose(b, op.getInput(), op.getInputOrder())),
         filter(createTranspose(b, op.getFilter(), op.getFilterOrder())),
-        window(typeOf(filter).getShape()), outer(getSizes(b, input)) {
+        element(getElementTypeOrSelf(input)), window(typeOf(filter).getShape()),
+        isDepthwise(window[spatial] == 1 && op.getGroups() > 1 &&
+                    window.back() == int64_t(op.getGroups())),
+        groups(isDepthwise ? 1 : int64_t(op.getGroups())),
+        outer(getSizes(b, input)) {
     outer.pop_back();
     for (int64_t i = 0; i < spatial; ++i)
-      outer[i + 1] = add(b, outer[i + 1], op.getHigh()[i] / strides[i]);
+      outer[i + 1] = add(b, outer[i + 1], countExtraPixels(i));
   }
 
   Value split() {
@@ -79,70 +80,129 @@ public:
   }
 
 private:
-  /// `[image, q.., p.., channel]`, with all phases of the dimensions that are
-  /// not `chosen` yet.
+  int64_t countExtraPixels(int64_t dim) {
+    return std::max<int64_t>(op.getHigh()[dim], 0) / strides[dim];
+  }
+
+  SmallVector<Phases> listPhases(int64_t dim) {
+    int64_t stride = strides[dim], dilation = op.getDilations()[dim];
+    int64_t common = std::gcd(stride, dilation), step = stride / common;
+    SmallVector<Phases> single(stride, {1, 0}), merged;
+    for (int64_t tap = 0; tap < std::min(step, window[dim]); ++tap)
+      single[tap * dilation % stride] = {
+          1,
+          llvm::divideCeilSigned(window[dim] - tap, step),
+          tap,
+          step,
+          tap * dilation / stride,
+          dilation / common};
+    for (const Phases &phase : single)
+      if (!merged.empty() && merged.back().taps == phase.taps &&
+          (dilation == 1 || phase.taps == 0))
+        ++merged.back().count;
+      else
+        merged.push_back(phase);
+    return merged;
+  }
+
+  /// `[image, q.., group, p.., channel]`, with all phases of the dimensions
+  /// that are not `chosen` yet.
   Value computePhases(const SmallVector<Phases> &chosen) {
     auto dim = int64_t(chosen.size());
     if (dim == spatial)
-      return convolve(chosen);
-    int64_t stride = strides[dim], taps = window[dim] / stride,
-            longer = window[dim] % stride;
+      return compute(chosen);
     SmallVector<Value> parts;
-    for (Phases phases :
-         {Phases{0, longer, taps + 1}, Phases{longer, stride - longer, taps}}) {
+    for (Phases phases : listPhases(dim)) {
       SmallVector<Phases> next = chosen;
       next.push_back(phases);
-      if (phases.count > 0)
-        parts.push_back(computePhases(next));
+      parts.push_back(computePhases(next));
     }
     if (parts.size() == 1)
       return parts.front();
     Sizes sizes = getSizes(b, parts.front());
-    sizes[1 + spatial + dim] = b.getIndexAttr(stride);
-    RankedTensorType type = getTensorType(sizes, b.getF32Type());
-    return ConcatOp::create(b, type, parts, 1 + spatial + dim,
+    sizes[2 + spatial + dim] = b.getIndexAttr(strides[dim]);
+    RankedTensorType type = getTensorType(sizes, element);
+    return ConcatOp::create(b, type, parts, 2 + spatial + dim,
                             getDynamicSizes(b, type, sizes));
   }
 
-  Value convolve(ArrayRef<Phases> chosen) {
-    SmallVector<int64_t> taps, channels, low, high, ones(spatial, 1);
+  /// A plain convolution's window, for some phases of each dimension.
+  struct Windows {
+    SmallVector<int64_t> taps, low, high, dilations;
+  };
+
+  Value compute(ArrayRef<Phases> chosen) {
+    Windows windows;
+    SmallVector<int64_t> channels = {groups};
     Input picked = {filter, {}};
     for (auto [i, phases] : llvm::enumerate(chosen)) {
-      int64_t start =
-          window[i] - 1 - phases.first - (phases.taps - 1) * strides[i];
-      picked.index.push_back(b.getAffineDimExpr(i) * strides[i] + start -
-                             b.getAffineDimExpr(spatial + 1 + i));
-      taps.push_back(phases.taps);
+      int64_t later = phases.taps - 1;
+      picked.index.push_back((b.getAffineDimExpr(i) - later) * phases.tapStep +
+                             window[i] - 1 - phases.firstTap -
+                             b.getAffineDimExpr(spatial + 2 + i));
       channels.push_back(phases.count);
-      low.push_back(phases.taps - 1);
-      high.push_back(op.getHigh()[i] / strides[i]);
+      windows.taps.push_back(phases.taps);
+      windows.low.push_back(phases.shift + later * phases.dilation);
+      windows.high.push_back(countExtraPixels(int64_t(i)) - phases.shift);
+      windows.dilations.push_back(phases.dilation);
     }
-    picked.index.append(
-        {b.getAffineDimExpr(spatial), b.getAffineDimExpr(2 * spatial + 1)});
-    taps.push_back(window[spatial]);
-    channels.push_back(window.back());
-    int64_t merged = llvm::product_of(channels);
-    Sizes depth = getAsIndexOpFoldResult(b.getContext(), taps);
-    Value weights =
-        createReshape(b, createView(b, extend(depth, channels), picked),
-                      extend(depth, merged));
+    channels.push_back(window.back() / groups);
+    Sizes sizes = extend(outer, channels);
+    if (llvm::is_contained(windows.taps, 0))
+      return createView(b, sizes, {createZero(b, element), {}});
 
+    picked.index.append({b.getAffineDimExpr(spatial),
+                         b.getAffineDimExpr(spatial + 1) * channels.back() +
+                             b.getAffineDimExpr(2 * spatial + 2)});
+    Sizes depth = extend(extend({}, windows.taps), window[spatial]);
+    Value weights = createView(b, extend(depth, channels), picked);
+    if (isDepthwise)
+      return sumWindows(weights, windows, sizes);
+    int64_t merged = llvm::product_of(channels);
     auto order = llvm::to_vector(llvm::seq(spatial + 2));
-    Sizes sizes = extend(outer, merged);
+    SmallVector<int64_t> ones(spatial, 1);
     Value result = ConvolutionOp::create(
-        b, getTensorType(sizes, b.getF32Type()), input, weights, order, order,
-        order, ones, low, high, ones, ones, /*groups=*/1);
-    return createReshape(b, result, extend(outer, channels));
+        b, getTensorType(extend(outer, merged), element), input,
+        createReshape(b, weights, extend(depth, merged)), order, order, order,
+        ones, windows.low, windows.high, ones, windows.dilations, groups);
+    return createReshape(b, result, sizes);
+  }
+
+  /// A convolution would have each channel's phases side by side, where this
+  /// has each phase's channels.
+  Value sumWindows(Value weights, const Windows &windows, const Sizes &sizes) {
+    auto rank = int64_t(sizes.size());
+    Sizes padded = getSizes(b, input);
+    SmallVector<int64_t> offsets(spatial + 2);
+    SmallVector<AffineExpr> pixel = {b.getAffineDimExpr(0)};
+    for (int64_t i = 0; i < spatial; ++i) {
+      offsets[i + 1] = windows.low[i];
+      padded[i + 1] = add(b, padded[i + 1], windows.low[i] + windows.high[i]);
+      pixel.push_back(b.getAffineDimExpr(i + 1) +
+                      b.getAffineDimExpr(rank + i) * windows.dilations[i]);
+    }
+    pixel.push_back(b.getAffineDimExpr(rank - 1));
+    Input taps = {weights, getLoops(b.getContext(), spatial + 1, rank)};
+    taps.index.append(getLoops(b.getContext(), spatial + 2, spatial + 1));
+    Input pixels = {
+        createPad(b, input, createZero(b, element), padded, offsets), pixel};
+    linalg::GenericOp sum = createReduction(
+        b, sizes, createFloat(b, element, 0), spatial + 1, {pixels, taps},
+        [](ImplicitLocOpBuilder &b, ValueRange x) {
+          return createMultiplyAdd(b, x[0], x[1], x[2]);
+        });
+    setLabel(sum, "window_phases");
+    return sum.getResult(0);
   }
 
   Value interleave(Value phases) {
     SmallVector<int64_t> order = {0};
     Sizes sizes = extend(outer, window.back());
     for (int64_t i = 0; i < spatial; ++i) {
-      order.append({1 + i, 1 + spatial + i});
+      order.append({1 + i, 2 + spatial + i});
       sizes[i + 1] = multiply(b, sizes[i + 1], strides[i]);
     }
-    order.push_back(1 + 2 * spatial);
+    order.append({1 + spatial, 2 + 2 * spatial});
     return createReshape(b, createTranspose(b, phases, order), sizes);
   }
 
@@ -150,12 +210,12 @@ private:
     Sizes sizes = getSizes(b, input), offsets(spatial + 2, b.getIndexAttr(0));
     sizes.back() = b.getIndexAttr(window.back());
     for (int64_t i = 0; i < spatial; ++i) {
-      int64_t skipped = window[i] - 1 - op.getLow()[i];
+      int64_t skipped = (window[i] - 1) * op.getDilations()[i] - op.getLow()[i];
       offsets[i + 1] = b.getIndexAttr(skipped);
       sizes[i + 1] = add(b, multiply(b, sizes[i + 1], strides[i]),
                          op.getHigh()[i] + 1 - strides[i] - skipped);
     }
-    RankedTensorType type = getTensorType(sizes, b.getF32Type());
+    RankedTensorType type = getTensorType(sizes, element);
     return SliceOp::create(b, type, whole, toValues(b, offsets),
                            toValues(b, Sizes(spatial + 2, b.getIndexAttr(1))),
                            getDynamicSizes(b, type, sizes));
@@ -172,7 +232,11 @@ private:
   int64_t spatial;
   /// `[image, pixel.., in]` and `[tap.., in, out]`.
   Value input, filter;
+  Type element;
   ArrayRef<int64_t> window;
+  bool isDepthwise;
+  /// Those that are laid out apart, which a depthwise one's are not.
+  int64_t groups;
   /// The sizes of `[image, q..]`.
   Sizes outer;
 };

@@ -1,5 +1,5 @@
 // From the handed-over program to fused kernels. These passes know no chip, but
-// the pipeline's option `gpu` sets options of three.
+// the pipeline's option `gpu` sets options of some, and leaves others out.
 
 include "mlir/Pass/PassBase.td"
 
@@ -47,14 +47,15 @@ def LowerControlFlow : GraphPass<"lower-control-flow"> {
 }
 
 def LowerDots : GraphPass<"lower-dots", "::mlir::ModuleOp"> {
-  let summary = "Turn dots into matmuls, or reductions where not f32";
+  let summary = "Turn dots into matmuls, or else reductions";
   let description = [{
     Transposes and reshapes bring the operands to `[b.., m.., k]` and
-    `[b.., k, n]`. They cost nothing if a neighbour absorbs them.
+    `[b.., k, n]`. They cost nothing if a neighbour absorbs them. A product of two
+    vectors is a sum.
   }];
   let options = [
-    Option<"bytes", "bytes", "bool", "true",
-           "Whether an i32 dot of widened bytes becomes a matmul too">
+    Option<"gpu", "gpu", "bool", "false",
+           "Make matmuls only of f32, and not of f64 or of widened bytes">
   ];
 }
 
@@ -64,7 +65,8 @@ def LowerTransposedConvolutions
   let description = [{
     Output pixels that are equal modulo the stride use the same taps. Each such
     phase becomes more output channels of a plain convolution, and the phases
-    are then interleaved. Groups and dilations are left to `lower-convolutions`.
+    are then interleaved. With a dilation, each phase has its own convolution. A
+    depthwise one becomes a reduction.
   }];
 }
 
@@ -75,6 +77,9 @@ def LowerConvolutions : GraphPass<"lower-convolutions", "::mlir::ModuleOp"> {
     that cannot fill a register tile, such as depthwise ones, become reductions
     over a window.
   }];
+  let options = [
+    Option<"gpu", "gpu", "bool", "false", "Take a tile for f32, and not for f64">
+  ];
 }
 
 def LowerPools : GraphPass<"lower-pools"> {
@@ -105,6 +110,24 @@ def ResolveSizes : GraphPass<"resolve-sizes"> {
     reads a tensor only for a number that comes from data. Arguments that share
     a symbol share its value, loops carry only what changes, and every op states
     its result's sizes.
+  }];
+}
+
+def SpecializeSorts : GraphPass<"specialize-sorts"> {
+  let summary = "Sort by integers, and only the ranks that are read";
+  let description = [{
+    An argsort that compares one key of each element becomes a `lowering.order`
+    of integers in the same order. If the results are all cut to one stretch, as
+    for `topk` or `median`, it selects that stretch.
+  }];
+}
+
+def SplitIndices : GraphPass<"split-indices"> {
+  let summary = "Read the entries of an index vector where they come from";
+  let description = [{
+    StableHLO stacks the indices of a gather or a scatter, and that stack need
+    not be stored. A scatter with an entry that counts along a dimension of its
+    windows is marked `ascends`.
   }];
 }
 
@@ -166,6 +189,16 @@ def LowerGroupNorms : GraphPass<"lower-group-norms"> {
   let description = [{
     With channels last, a group is no row. Its mean and variance are then summed
     for all channels at once, which spares two transposes.
+  }];
+}
+
+def SplitReductions : GraphPass<"split-reductions"> {
+  let summary = "Reduce in two steps where one would be slow";
+  let description = [{
+    A reduction with few results first reduces parts, which threads share. So
+    does one down long columns, which then reads few rows at a time. The parts
+    follow from the sizes alone, so no result depends on the number of threads.
+    Reduced dimensions that lie together in memory become one.
   }];
 }
 

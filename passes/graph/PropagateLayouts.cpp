@@ -1,5 +1,6 @@
 #include "graph/Passes.h"
 
+#include "graph/Epilogues.h"
 #include "graph/ReshapeOrder.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Utils/IndexingUtils.h"
@@ -196,6 +197,9 @@ static void simplifyTranspose(Operation *op) {
 static void propagate(Operation *op, Constants &constants) {
   ImplicitLocOpBuilder b(op->getLoc(), op);
   std::optional<Order> order;
+  if (needsChannelsLast(op) ||
+      (isa<PadOp>(op) && llvm::any_of(op->getUsers(), needsChannelsLast)))
+    return;
   if (auto generic = dyn_cast<linalg::GenericOp>(op)) {
     absorbViews(generic, constants);
     if (canPermute(generic) && (order = chooseOrder(generic, constants)))

@@ -49,10 +49,10 @@ static bool isSupported(Operation *op) {
     return true;
   return isInGraph &&
          isa<func::ReturnOp, LoopOp, scf::IfOp, ScatterOp, ScanOp, ArgsortOp,
-             linalg::FillOp, tensor::EmptyOp, tensor::FromElementsOp, AssertOp,
-             BarrierOp, BindSizesOp, ExternalOp, ReshapeOp, SliceOp, PadOp,
-             ConcatOp, DecodeOp, MatmulOp, ConvOp, AttentionOp, SoftmaxOp,
-             NormalizeOp>(op);
+             OrderOp, linalg::FillOp, tensor::EmptyOp, tensor::FromElementsOp,
+             AssertOp, BarrierOp, BindSizesOp, ExternalOp, ReshapeOp, SliceOp,
+             PadOp, ConcatOp, DecodeOp, MatmulOp, ConvOp, AttentionOp,
+             SoftmaxOp, NormalizeOp>(op);
 }
 
 /// Starts an error with the name of the user's op, if `loc` has one.

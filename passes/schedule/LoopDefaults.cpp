@@ -1,6 +1,7 @@
 #include "schedule/Defaults.h"
 
 #include "support/Builders.h"
+#include "support/FlatDims.h"
 #include "support/Kernels.h"
 
 namespace mlir::lowering {
@@ -8,55 +9,20 @@ namespace mlir::lowering {
 /// Independent vectors that a chain of additions needs to hide their latency.
 constexpr int64_t kChains = 4;
 
+static int64_t estimateWork(ArrayRef<int64_t> sizes) {
+  return std::max<int64_t>(estimateElements(sizes), 1);
+}
+
 RowScheduleAttr selectRows(Operation *root, TargetAttr target) {
-  int64_t length = typeOf(root->getResult(0)).getShape().back();
+  int64_t length = getLoopShape(root).back();
   int64_t lanes = getFloatLanes(target);
-  // A dynamic row ends in single elements, fewer with a short vector.
-  if (length >= kChains * lanes)
+  if (ShapedType::isDynamic(length) || length >= kChains * lanes)
     lanes *= kChains;
-  int64_t elements = std::max<int64_t>(estimateElements(length), 1);
+  int64_t elements = estimateWork(
+      typeOf(root->getResult(0)).getShape().take_back(getRowRank(root)));
   return RowScheduleAttr::get(root->getContext(),
                               llvm::divideCeilSigned(kTaskElements, elements),
                               lanes);
-}
-
-/// How many trailing dimensions of `tensor` every op that computes it inside
-/// `body` walks as if they were one.
-static int64_t countFlatDims(Value tensor, Block &body,
-                             DenseMap<Value, int64_t> &known) {
-  int64_t rank = typeOf(tensor).getRank(), flat = rank;
-  Operation *op = tensor.getDefiningOp();
-  if (!op || op->getBlock() != &body || isLiteral(op))
-    return rank;
-  if (auto found = known.find(tensor); found != known.end())
-    return found->second;
-
-  if (auto reshape = dyn_cast<ReshapeOp>(op)) {
-    Value source = reshape.getSource();
-    if (countFlatDims(source, body, known) < typeOf(source).getRank())
-      flat = 0;
-  } else if (auto generic = dyn_cast<linalg::GenericOp>(op);
-             generic && !isRoot(op) && !generic.hasIndexSemantics()) {
-    SmallVector<AffineExpr> loops = getLoops(op->getContext(), rank);
-    for (OpOperand *input : generic.getDpsInputOperands()) {
-      // The input either follows those dimensions or ignores them.
-      AffineMap map = generic.getMatchingIndexingMap(input);
-      int64_t followed = 0, ignored = 0;
-      for (auto [index, loop] :
-           llvm::zip(llvm::reverse(map.getResults()), llvm::reverse(loops))) {
-        if (index != loop)
-          break;
-        ++followed;
-      }
-      while (ignored < rank && !map.isFunctionOfDim(rank - 1 - ignored))
-        ++ignored;
-      followed = std::min(followed, countFlatDims(input->get(), body, known));
-      flat = std::min(flat, std::max(followed, ignored));
-    }
-  } else {
-    flat = 0;
-  }
-  return known[tensor] = flat;
 }
 
 bool reducesAlongRows(linalg::GenericOp op) {
@@ -77,10 +43,9 @@ bool reducesAlongRows(linalg::GenericOp op) {
 int64_t countFlatLoops(Operation *root) {
   Block &body = *root->getBlock();
   SmallVector<int64_t> shape = getLoopShape(root);
-  DenseMap<Value, int64_t> known;
   auto scatter = dyn_cast<ScatterOp>(root);
   if (!scatter)
-    return countFlatDims(root->getResult(0), body, known);
+    return isRoot(root) ? 0 : countFlatDims(root->getResult(0), body);
   // A window is contiguous as far as it spans the result, and one further.
   int64_t contiguous = 1;
   for (auto [window, size] : llvm::zip_equal(
@@ -89,7 +54,7 @@ int64_t countFlatLoops(Operation *root) {
       break;
     ++contiguous;
   }
-  return std::min(contiguous, countFlatDims(scatter.getUpdates(), body, known));
+  return std::min(contiguous, countFlatDims(scatter.getUpdates(), body));
 }
 
 /// How many results along `dim` to reduce together. That pays where they share
@@ -102,6 +67,8 @@ static int64_t countRows(linalg::GenericOp op, int64_t dim) {
            map.isFunctionOfDim(op.getNumParallelLoops());
   };
   int64_t size = typeOf(op.getResult(0)).getDimSize(dim);
+  if (ShapedType::isDynamic(size))
+    size = kMostRows;
   if (size < kFewestRows || op.getNumResults() > 1 ||
       llvm::none_of(op.getDpsInputOperands(), isShared))
     return 1;
@@ -123,73 +90,137 @@ static bool permutesLanes(Block &body) {
   return body.walk(look).wasInterrupted();
 }
 
-LoopScheduleAttr selectLoops(Operation *root, TargetAttr target) {
-  Block &body = *root->getBlock();
-  SmallVector<int64_t> shape = getLoopShape(root);
-  int64_t rank = shape.size();
-  int64_t merged = std::max<int64_t>(countFlatLoops(root), 1);
-  while (merged < rank &&
-         estimateElements(ArrayRef(shape).take_back(merged)) == 1)
-    ++merged;
-  if (auto concat = dyn_cast<ConcatOp>(root))
-    merged = std::min<int64_t>(merged, rank - concat.getAxis());
-  merged = std::min(merged, rank);
-  ArrayRef<int64_t> trailing = ArrayRef(shape).take_back(merged);
-  int64_t inner = ShapedType::isDynamicShape(trailing)
-                      ? ShapedType::kDynamic
-                      : ShapedType::getNumElements(trailing);
-  shape.resize(rank - merged);
-  shape.push_back(inner);
+namespace {
 
-  int64_t lanes = getFloatLanes(target), reductionLanes = 1, work = 1;
-  auto reduction = dyn_cast<linalg::GenericOp>(root);
-  if (reduction && isRoot(root)) {
+class LoopChoice {
+public:
+  LoopChoice(Operation *root, TargetAttr target)
+      : root(root), target(target), lanes(getFloatLanes(target)),
+        reduction(isRoot(root) ? dyn_cast<linalg::GenericOp>(root) : nullptr),
+        shape(getLoopShape(root)), rank(int64_t(shape.size())) {}
+
+  LoopScheduleAttr select() {
+    mergeLoops();
+    if (reduction)
+      considerReduction();
+    if (auto matmul = dyn_cast<MatmulOp>(root))
+      work = estimateWork(matmul.getLhs().getType().getShape().back());
+    if (std::optional<int64_t> axis = getSerialAxis(root))
+      considerAxis(*axis);
+    if (reduction && lanes > 1 && shape.size() > 1)
+      groupRows();
+    if (rows == 1 && lanes > 1)
+      widen();
+    MLIRContext *context = root->getContext();
+    return LoopScheduleAttr::get(context,
+                                 DenseI64ArrayAttr::get(context, selectTile()),
+                                 lanes, reductionLanes, rows, /*order=*/{});
+  }
+
+private:
+  /// Makes one loop of the last dimensions.
+  void mergeLoops() {
+    int64_t merged = std::max<int64_t>(countFlatLoops(root), 1);
+    while (merged < rank &&
+           estimateElements(ArrayRef(shape).take_back(merged)) == 1)
+      ++merged;
+    if (auto concat = dyn_cast<ConcatOp>(root))
+      merged = std::min<int64_t>(merged, rank - concat.getAxis());
+    merged = std::min(merged, rank);
+    ArrayRef<int64_t> trailing = ArrayRef(shape).take_back(merged);
+    inner = estimateElements(trailing);
+    bool isStatic = ShapedType::isStaticShape(trailing);
+    shape.resize(rank - merged);
+    shape.push_back(isStatic ? inner : ShapedType::kDynamic);
+  }
+
+  void considerReduction() {
     SmallVector<int64_t> ranges = reduction.getStaticLoopRanges();
-    work = std::max<int64_t>(
-        estimateElements(ArrayRef(ranges).drop_front(rank)), 1);
-    if (inner == 1 || reducesAlongRows(reduction)) {
-      reductionLanes =
-          ranges.back() >= kChains * lanes ? kChains * lanes : lanes;
-      lanes = 1;
-    }
+    work = estimateWork(ArrayRef(ranges).drop_front(rank));
+    if (inner != 1 && !reducesAlongRows(reduction))
+      return;
+    bool isLong = estimateWork(ranges.back()) >= kChains * lanes;
+    reductionLanes = isLong ? kChains * lanes : lanes;
+    lanes = 1;
   }
-  if (auto matmul = dyn_cast<MatmulOp>(root))
-    work = std::max<int64_t>(
-        estimateElements(matmul.getLhs().getType().getShape().back()), 1);
-  if (std::optional<int64_t> axis = getSerialAxis(root)) {
-    work = std::max<int64_t>(
-        estimateElements(typeOf(root->getResult(0)).getDimSize(*axis)), 1);
-    if (isa<ArgsortOp>(root) || *axis >= rank - merged)
+
+  void considerAxis(int64_t axis) {
+    work = estimateWork(typeOf(root->getOperand(0)).getDimSize(axis));
+    if (isa<OrderOp>(root))
+      reductionLanes = 2 * lanes;
+    if (!isa<ScanOp>(root) || axis >= int64_t(shape.size()) - 1)
       lanes = 1;
   }
-  int64_t rows = 1;
-  if (reduction && isRoot(root) && lanes > 1 && shape.size() > 1)
+
+  void groupRows() {
+    int64_t &size = shape.end()[-2];
     rows = countRows(reduction, int64_t(shape.size()) - 2);
-  if (rows > 1) {
-    shape.end()[-2] = llvm::divideCeilSigned(shape.end()[-2], rows);
+    if (rows == 1)
+      return;
+    if (ShapedType::isStatic(size))
+      size = llvm::divideCeilSigned(size, rows);
     work *= rows;
     // Each row keeps a sum and an input in registers.
-    if (target.getRegisters() >= 32 && inner >= 2 * lanes)
+    if (target.getRegisters() >= 32 && shape.back() >= 2 * lanes)
       lanes *= 2;
   }
-  // Wider vectors share the scalar work on addresses and hide latency, but no
-  // instruction permutes them.
-  if (rows == 1 && lanes > 1 && inner >= 2 * lanes && !permutesLanes(body))
-    lanes *= work > 1 && inner >= kChains * lanes ? kChains : 2;
 
-  // From the inside out, a task takes whole dimensions until it has enough.
-  SmallVector<int64_t> tile(shape.size(), 1);
-  for (int64_t dim = shape.size() - 1; dim >= 0; --dim) {
-    int64_t wanted = llvm::divideCeilSigned(kTaskElements, work);
-    if (dim + 1 == int64_t(shape.size()))
-      wanted = llvm::divideCeilSigned(wanted, lanes) * lanes;
-    bool isWhole = ShapedType::isStatic(shape[dim]) && shape[dim] <= wanted;
-    tile[dim] = isWhole || needsOneTask(root) ? 0 : wanted;
-    work *= std::clamp<int64_t>(estimateElements(shape[dim]), 1, wanted);
+  /// Wider vectors share the scalar work on addresses and hide latency, but no
+  /// instruction permutes them. A row that is shorter takes single elements.
+  void widen() {
+    constexpr int64_t kSurelyLong = 1024;
+    bool mayBeShort =
+        ShapedType::isDynamic(shape.back()) && inner < kSurelyLong;
+    if (permutesLanes(*root->getBlock()))
+      return;
+    if ((work > 1 || isa<ScatterOp>(root)) && inner >= kChains * lanes)
+      lanes *= kChains;
+    else if (inner >= 2 * lanes && !mayBeShort)
+      lanes *= 2;
   }
-  MLIRContext *context = root->getContext();
-  return LoopScheduleAttr::get(context, DenseI64ArrayAttr::get(context, tile),
-                               lanes, reductionLanes, rows, /*order=*/{});
+
+  /// From the inside out, a task takes whole dimensions until it has enough.
+  SmallVector<int64_t> selectTile() {
+    constexpr int64_t kLongestPixel = 2048;
+    SmallVector<int64_t> tile(shape.size(), 1);
+    int64_t last = int64_t(shape.size()) - 1;
+    for (int64_t dim = last; dim >= 0; --dim) {
+      int64_t wanted = llvm::divideCeilSigned(kTaskElements, work);
+      if (dim == last)
+        wanted = llvm::divideCeilSigned(wanted, lanes) * lanes;
+      // Windows that take whole pixels read and write memory in order.
+      if (dim == last && rows > 1)
+        wanted = std::max(wanted, kLongestPixel);
+      bool isWhole = ShapedType::isStatic(shape[dim]) && shape[dim] <= wanted;
+      tile[dim] = isWhole || needsOneTask(root) ? 0 : wanted;
+      work *= std::clamp<int64_t>(
+          dim == last ? inner : estimateElements(shape[dim]), 1, wanted);
+    }
+    if (std::optional<int64_t> shared = getSharedWindows(root)) {
+      SmallVector<int64_t> others(
+          cast<ScatterOp>(root).getStarts().getType().getShape().drop_back());
+      others[*shared] = 1;
+      tile.insert(
+          tile.begin(),
+          llvm::divideCeilSigned(kTaskElements, work * estimateWork(others)));
+    }
+    return tile;
+  }
+
+  Operation *root;
+  TargetAttr target;
+  int64_t lanes, reductionLanes = 1, rows = 1;
+  linalg::GenericOp reduction;
+  SmallVector<int64_t> shape;
+  int64_t rank;
+  /// Estimates of the last loop's length, and of the elements behind a result.
+  int64_t inner = 1, work = 1;
+};
+
+} // namespace
+
+LoopScheduleAttr selectLoops(Operation *root, TargetAttr target) {
+  return LoopChoice(root, target).select();
 }
 
 } // namespace mlir::lowering

@@ -16,9 +16,6 @@ namespace mlir::lowering {
 /// Each row of a tile needs a general register for its address.
 constexpr int64_t kMostTileRows = 8;
 
-/// Fewer tasks than this cannot keep the threads of a small machine level.
-constexpr int64_t kLeastTasks = 16;
-
 namespace {
 
 /// `batch` products of `rows` by `depth` and `depth` by `columns` matrices.
@@ -85,6 +82,10 @@ static Product describeProduct(Operation *root, TargetAttr target) {
           selectPacking(root, countElements(result), target)};
 }
 
+static int64_t countSumLanes(const Packing &packing, TargetAttr target) {
+  return getFloatLanes(target) / packing.countSumWords();
+}
+
 static double estimateCycles(const Product &product, const TileShape &tile,
                              TargetAttr target) {
   double fmas = tile.rows * tile.vectors / 2.0;
@@ -98,7 +99,7 @@ static double estimateCycles(const Product &product, const TileShape &tile,
   if (findDotInstruction(packing, tile.lanes))
     step /= double(packing.dot);
   // Many chips split a 512-bit FMA in two, and run narrower ones no slower.
-  if (tile.lanes < getFloatLanes(target))
+  if (tile.lanes < countSumLanes(packing, target))
     step *= 0.7;
   return step * tile.countTiles(product) * tile.countPanels(product) *
          product.depth * product.batch;
@@ -123,10 +124,10 @@ static int64_t countRegisters(const TileShape &tile, const Packing &packing,
 
 /// The shape that takes the fewest cycles for all of `products`.
 static TileShape selectShape(ArrayRef<Product> products, TargetAttr target) {
-  SmallVector<int64_t> widths = {getFloatLanes(target)};
+  const Packing &packing = products.front().packing;
+  SmallVector<int64_t> widths = {countSumLanes(packing, target)};
   if (target.getVectorBits() == 512 && hasFeature(target, "avx512vl"))
     widths.push_back(widths.front() / 2);
-  const Packing &packing = products.front().packing;
   // One row gets its other vectors from other streams.
   int64_t mostVectors =
       products.size() == 1 && products.front().rows == 1 ? 2 : 4;
@@ -240,10 +241,14 @@ TileScheduleAttr selectTiles(Operation *root, Constants &constants,
       std::max(llvm::divideCeilSigned(tiles, blocks), leastTiles), tiles);
 
   // Weights that do not stay in the cache arrive while the task before runs.
-  return getSchedule(tile, tilesPerTask,
-                     panels > 1 && product.countWeightBytes() >
-                                       target.getCacheBytes() / 2,
-                     product.packing, countStreams(root, product, tile, target),
+  // With those that do, short tasks write a large result nearly in order.
+  constexpr int64_t kShortTask = 6;
+  bool streams = product.countWeightBytes() > target.getCacheBytes() / 2;
+  if (!streams && panels > 1 && !product.packing.hasNarrowFactor() &&
+      product.rows * product.columns > 2 * kTaskElements)
+    tilesPerTask = std::min(tilesPerTask, kShortTask);
+  return getSchedule(tile, tilesPerTask, panels > 1 && streams, product.packing,
+                     countStreams(root, product, tile, target),
                      selectGroup(root, constants));
 }
 

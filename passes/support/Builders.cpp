@@ -191,11 +191,12 @@ Value cloneOnto(ImplicitLocOpBuilder &b, Operation *op, ValueRange operands) {
 }
 
 Value createNormalize(ImplicitLocOpBuilder &b, Value source,
-                      ArrayRef<Size> rows, double epsilon, bool center) {
+                      ArrayRef<Size> rows, double epsilon, bool center,
+                      int64_t rowRank) {
   Value matrix = createReshape(b, source, rows);
   Value result =
       NormalizeOp::create(b, matrix.getType(), matrix, APFloat(epsilon), center,
-                          getDynamicSizes(b, typeOf(matrix), rows));
+                          rowRank, getDynamicSizes(b, typeOf(matrix), rows));
   return createReshape(b, result, getSizes(b, source));
 }
 

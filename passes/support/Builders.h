@@ -100,7 +100,8 @@ Value cloneOnto(ImplicitLocOpBuilder &b, Operation *op, ValueRange operands);
 
 /// Normalises `source` as if it had the shape `rows`.
 Value createNormalize(ImplicitLocOpBuilder &b, Value source,
-                      ArrayRef<Size> rows, double epsilon, bool center);
+                      ArrayRef<Size> rows, double epsilon, bool center,
+                      int64_t rowRank = 1);
 
 /// `tensor` with a type that knows more or fewer of its sizes.
 Value createCast(ImplicitLocOpBuilder &b, Value tensor, RankedTensorType type);

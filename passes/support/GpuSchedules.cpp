@@ -28,7 +28,7 @@ int64_t findLanes(Operation *root, int64_t dims) {
     return findIn(getLoopShape(root).back());
   int64_t lanes = findIn(getLoopShape(root));
   if (auto concat = dyn_cast<ConcatOp>(root))
-    for (Value input : concat.getInputs())
+    for (Value input : getPieces(concat))
       lanes = std::min(lanes, findIn(typeOf(input).getShape()));
   return lanes;
 }

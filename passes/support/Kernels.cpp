@@ -14,11 +14,11 @@ bool isRoot(Operation *op) {
   if (auto generic = dyn_cast<linalg::GenericOp>(op))
     return generic.getNumReductionLoops() > 0;
   return isa<MatmulOp, ConvOp, AttentionOp, SoftmaxOp, NormalizeOp, ConcatOp,
-             ScatterOp, ScanOp, ArgsortOp>(op);
+             ScatterOp, ScanOp, ArgsortOp, OrderOp>(op);
 }
 
 Operation *getRoot(Block &body) {
-  for (Operation &op : body)
+  for (Operation &op : llvm::reverse(body))
     if (isRoot(&op))
       return &op;
   return body.getTerminator()->getOperand(0).getDefiningOp();
@@ -57,6 +57,12 @@ SmallVector<int64_t> getLoopShape(Operation *root) {
   SmallVector<int64_t> shape(typeOf(root->getResult(0)).getShape());
   if (std::optional<int64_t> axis = getSerialAxis(root))
     shape[*axis] = 1;
+  for (int64_t dims = getRowRank(root); dims > 1; --dims) {
+    int64_t inner = shape.pop_back_val();
+    shape.back() = ShapedType::isDynamicShape({shape.back(), inner})
+                       ? ShapedType::kDynamic
+                       : shape.back() * inner;
+  }
   return shape;
 }
 
@@ -65,6 +71,8 @@ std::optional<int64_t> getSerialAxis(Operation *root) {
     return scan.getAxis();
   if (auto argsort = dyn_cast<ArgsortOp>(root))
     return argsort.getAxis();
+  if (auto order = dyn_cast<OrderOp>(root))
+    return order.getAxis();
   return std::nullopt;
 }
 
@@ -75,6 +83,26 @@ bool needsOneTask(Operation *root) {
   SmallVector<int64_t> window = getLoopShape(root);
   return llvm::any_of(scatter.getDims(),
                       [&](int64_t dim) { return window[dim] != 1; });
+}
+
+std::optional<int64_t> getSharedWindows(Operation *root) {
+  auto scatter = dyn_cast<ScatterOp>(root);
+  return scatter && !needsOneTask(root) ? scatter.getAscends() : std::nullopt;
+}
+
+int64_t getRowRank(Operation *root) {
+  auto norm = dyn_cast<NormalizeOp>(root);
+  return norm ? int64_t(norm.getRowRank()) : 1;
+}
+
+SmallVector<Value> getPieces(ConcatOp op) {
+  SmallVector<Value> pieces;
+  for (Value input : op.getInputs())
+    if (auto inner = input.getDefiningOp<ConcatOp>())
+      pieces.append(getPieces(inner));
+    else
+      pieces.push_back(input);
+  return pieces;
 }
 
 std::optional<double> getGentleSlope(Operation *op) {

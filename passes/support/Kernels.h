@@ -12,6 +12,12 @@ namespace mlir::lowering {
 /// the index arithmetic several times larger. A kernel reads through this many.
 constexpr int64_t kMostReshapes = 2;
 
+/// Bounds the emitter's recursion.
+constexpr int64_t kDeepestKernel = 96;
+
+/// Fewer tasks than this cannot keep the threads of a small machine level.
+constexpr int64_t kLeastTasks = 16;
+
 /// True for an op that decides the loop structure of its kernel.
 bool isRoot(Operation *op);
 
@@ -31,7 +37,8 @@ SmallVector<PanelOperand> getPanelOperands(Operation *op);
 bool needsBuffer(OpOperand &operand);
 
 /// The shape that a `#lowering.loops` schedule divides among tasks and lanes:
-/// a scatter's window, or else the result without its serial axis.
+/// a scatter's window, or else the result without its serial axis, and with a
+/// row as one dimension.
 SmallVector<int64_t> getLoopShape(Operation *root);
 
 /// The dimension along which each element of `root` depends on the others.
@@ -39,6 +46,16 @@ std::optional<int64_t> getSerialAxis(Operation *root);
 
 /// True for a scatter in which two parts of the window may hit one element.
 bool needsOneTask(Operation *root);
+
+/// The dimension of a scatter's list of windows that tasks can share.
+std::optional<int64_t> getSharedWindows(Operation *root);
+
+/// How many trailing dimensions make a row of a softmax or a norm.
+int64_t getRowRank(Operation *root);
+
+/// The inputs of `op`, with theirs in place of those that are concatenations in
+/// the same kernel.
+SmallVector<Value> getPieces(ConcatOp op);
 
 /// The hint `lowering.slope` of `op`, if it is gentle enough to be of use.
 std::optional<double> getGentleSlope(Operation *op);

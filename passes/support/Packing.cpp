@@ -1,5 +1,6 @@
 #include "support/Packing.h"
 
+#include "mlir/IR/TypeUtilities.h"
 #include "support/Encodings.h"
 #include "support/Kernels.h"
 #include "support/Sizes.h"
@@ -42,6 +43,7 @@ Packing::Packing(Operation *product, int64_t dot, TargetAttr target)
     : dot(dot), target(target) {
   if (!isa<MatmulOp, ConvOp>(product))
     return;
+  isDouble = getElementTypeOrSelf(product->getResult(0)).isF64();
   lhs = product->getOperand(0).getDefiningOp<DecodeOp>();
   rhs = product->getOperand(1).getDefiningOp<DecodeOp>();
   batchRank = getPanelOperands(product).front().batchRank;

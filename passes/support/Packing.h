@@ -32,7 +32,12 @@ struct Packing {
   bool isInteger() const;
 
   /// The width of the elements that the instruction multiplies.
-  int64_t getOperandBits() const { return std::max<int64_t>(32 / dot, 8); }
+  int64_t getOperandBits() const {
+    return std::max<int64_t>(32 * countSumWords() / dot, 8);
+  }
+
+  /// How many floats of scratch a sum takes.
+  int64_t countSumWords() const { return isDouble ? 2 : 1; }
 
   int64_t getWeightBits() const;
   int64_t getStepsPerWord() const;
@@ -65,6 +70,7 @@ struct Packing {
   mutable DecodeOp lhs, rhs;
   int64_t dot = 1;
   TargetAttr target;
+  bool isDouble = false;
 
 private:
   int64_t batchRank = 0;

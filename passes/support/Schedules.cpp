@@ -33,7 +33,7 @@ std::string findWinogradMisfit(ConvOp op) {
   if (Packing packing(op, 1, {}); packing.isInteger()) {
     if (packing.rhs.getEncoding() != Encoding::S8 || packing.rhs.getZero())
       return "for integers, Winograd's method takes symmetric int8 weights";
-  } else if (packing.getWeightBits() < 16) {
+  } else if (packing.getWeightBits() < 16 || packing.isDouble) {
     return "for floats, Winograd's method takes weights of 16 or 32 bits";
   }
   int64_t groups = op.getFilter().getType().getDimSize(0);
@@ -243,18 +243,20 @@ Attribute changeSchedule(Attribute schedule, DictionaryAttr changes,
 
 static std::string findLoopMisfit(Operation *root, LoopScheduleAttr loops) {
   ArrayRef<int64_t> tile = loops.getTile();
-  if (isa<ArgsortOp>(root) && loops.getLanes() > 1)
+  if (isa<ArgsortOp, OrderOp>(root) && loops.getLanes() > 1)
     return "a sort has one lane";
   if (needsOneTask(root) && *llvm::max_element(tile) > 0)
     return "windows that may overlap must be written by one task";
-  if (tile.size() > std::max<size_t>(getLoopShape(root).size(), 1))
-    return "the tile has more dimensions than the result";
   SmallVector<int64_t> shape = getLoopShape(root);
+  if (getSharedWindows(root) && (tile = tile.drop_front()).empty())
+    return "the tile has an entry for the windows, and then those of a window";
+  if (tile.size() > std::max<size_t>(shape.size(), 1))
+    return "the tile has more dimensions than the result";
   if (loops.getRows() > 1 &&
       !(isa<linalg::GenericOp>(root) && isRoot(root) && tile.size() > 1 &&
-        shape[tile.size() - 2] >= loops.getRows()))
-    return "several rows need a reduction whose last loop but one has a static "
-           "size of at least as many";
+        estimateElements(shape[tile.size() - 2]) >= loops.getRows()))
+    return "several rows need a reduction whose last loop but one has at least "
+           "as many";
   return "";
 }
 

@@ -42,15 +42,18 @@ static void buildGraphPipeline(OpPassManager &module, const GraphFlags &flags) {
   module.addPass(createSymbolDCEPass());
   module.addNestedPass<func::FuncOp>(createHoistQuantization());
   module.addNestedPass<func::FuncOp>(createLowerControlFlow());
-  module.addPass(createLowerDots({/*bytes=*/!flags.gpu}));
+  module.addPass(createLowerDots({flags.gpu}));
   module.addPass(createLowerTransposedConvolutions());
-  module.addPass(createLowerConvolutions());
+  module.addPass(createLowerConvolutions({flags.gpu}));
   OpPassManager &early = module.nest<func::FuncOp>();
   early.addPass(createLowerPools());
   early.addPass(createLowerGathers());
   early.addPass(createLowerSorts());
   // The passes above may ask a tensor for its size. Those below never need to.
   early.addPass(createResolveSizes());
+  if (!flags.gpu)
+    early.addPass(createSpecializeSorts());
+  early.addPass(createSplitIndices());
   module.addPass(createNarrowProducts({flags.gpu}));
   OpPassManager &function = module.nest<func::FuncOp>();
   function.addPass(createLowerQuantization());
@@ -60,6 +63,9 @@ static void buildGraphPipeline(OpPassManager &module, const GraphFlags &flags) {
   // These take part in the layout only while they are one op.
   function.addPass(createLowerResizes({/*separate=*/!flags.gpu}));
   function.addPass(createLowerGroupNorms());
+  // A GPU's schedules split a reduction within its kernel.
+  if (!flags.gpu)
+    function.addPass(createSplitReductions());
   function.addPass(createEmulateSmallFloats());
   function.addPass(createCSEPass());
   function.addPass(createVerifyGraph());

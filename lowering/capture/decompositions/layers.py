@@ -79,19 +79,36 @@ def affine_grid(theta: Tensor, size: Sequence[Any], align_corners: bool) -> Any:
     return grid.to(theta.dtype)
 
 
+@decomposition(aten._pad_circular.default)
 @for_dynamic_sizes(aten._pad_circular.default)
 def pad_circular(x: Tensor, amounts: Sequence[Any]) -> Any:
     """A negative amount crops, and the padding wraps around what is left."""
     if len(amounts) % 2 or x.ndim - len(amounts) // 2 not in (1, 2):
         return NotImplemented
     for last, (low, high) in enumerate(zip(amounts[::2], amounts[1::2], strict=True), 1):
-        size = x.shape[-last]
         for amount in (low, high):
-            torch._check(amount <= size, lambda: "the padding must not wrap around more than once")
+            torch._check(
+                amount <= x.shape[-last], lambda: "the padding must not wrap around more than once"
+            )
+    if all(isinstance(amount, int) and amount >= 0 for amount in amounts) and any(amounts):
+        return _wrapped(x, amounts)
+    for last, (low, high) in enumerate(zip(amounts[::2], amounts[1::2], strict=True), 1):
+        size = x.shape[-last]
         kept = torch.sym_max(size + torch.sym_min(low, 0) + torch.sym_min(high, 0), 1)
         places = (torch.arange(size + low + high) - torch.sym_max(low, 0)) % kept
         x = x.index_select(-last, places + torch.sym_max(-low, 0))
     return x
+
+
+def _wrapped(x: Tensor, amounts: Sequence[int]) -> Tensor:
+    """As concatenations that each feed only the next, and so can be written in one pass."""
+    if not amounts:
+        return x
+    *inner, low, high = amounts
+    axis = -len(amounts) // 2
+    before = [x.narrow(axis, x.shape[axis] - low, low)] if low else []
+    after = [x.narrow(axis, 0, high)] if high else []
+    return torch.cat([_wrapped(part, inner) for part in (*before, x, *after)], axis)
 
 
 def _of_images(op: Any, axes: int, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:

@@ -6,6 +6,8 @@ from torch_mlir import ir
 from torch_mlir.dialects import arith, tensor
 
 from lowering.codegen.handover.building import converts
+from lowering.codegen.handover.patterns import running_total
+from lowering.stablehlo import prefixes
 
 
 def _cast(values: Iterable[ir.Value], types: Iterable[ir.Type]) -> list[ir.Value]:
@@ -37,6 +39,8 @@ def _yield_instead(terminator: ir.Operation, types: Sequence[ir.Type]) -> None:
 
 @converts("while")
 def _while(op: ir.Operation) -> ir.Operation:
+    if prefixes.RUNNING_TOTAL in op.attributes and len(op.operands) == 2:
+        return running_total(op)
     types = list(op.results.types)
     loop = ir.Operation.create("scf.while", types, _cast(op.operands, types), regions=2)
     question = _take_block(op.regions[0], loop.regions[0], types)

@@ -2,9 +2,11 @@
 
 import functools
 
+import torch
 from torch_mlir import ir
 from torch_mlir.dialects import arith, math, tensor
 
+from lowering.calling.signature import LARGEST_SIZE
 from lowering.codegen.handover import indices
 from lowering.codegen.handover.building import (
     convert_to,
@@ -14,9 +16,10 @@ from lowering.codegen.handover.building import (
     is_unsigned,
     to_signed,
 )
-from lowering.stablehlo import attributes, blocks, kinds
+from lowering.stablehlo import attributes, blocks, hlo, kinds, prefixes
 from lowering.stablehlo.attributes import array, integer
 from lowering.stablehlo.bindings import stablehlo
+from lowering.stablehlo.weights import spec_of, to_attribute
 
 # For floats, signed integers and unsigned integers.
 _COMBINERS = {
@@ -234,6 +237,35 @@ def _convolution(op: ir.Operation) -> ir.Operation | None:
     )
 
 
+def _name_combiner(name: str, source: ir.Value) -> ir.Attribute:
+    for_floats, for_signed, for_unsigned = _COMBINERS[name]
+    if isinstance(source.type.element_type, ir.FloatType):
+        return ir.StringAttr.get(for_floats)
+    return ir.StringAttr.get(for_unsigned if is_unsigned(source) else for_signed)
+
+
+def running_total(loop: ir.Operation) -> ir.Operation:
+    """For a loop that `prefixes.cumulative` has marked: a window that is longer than any size."""
+    mark, (counter, source) = loop.attributes[prefixes.RUNNING_TOTAL], loop.operands
+    name, rank, dtype = mark["combiner"].value, source.type.rank, spec_of(source).dtype
+    start = to_attribute(torch.tensor(hlo.identity(name, dtype), dtype=dtype))
+    window = [LARGEST_SIZE if axis == mark["axis"].value else 1 for axis in range(rank)]
+    pool = ir.Operation.create(
+        "lowering.pool",
+        [source.type],
+        [source, blocks.constant(start, loop.location, ir.InsertionPoint.current)],
+        {
+            "combiner": _name_combiner(f"stablehlo.{name}", source),
+            "window": array(window),
+            **dict.fromkeys(("strides", "dilations"), array([1] * rank)),
+            "low": array(size - 1 for size in window),
+            "high": array([0] * rank),
+        },
+    )
+    both = [counter, pool.result]
+    return ir.Operation.create("builtin.unrealized_conversion_cast", list(loop.results.types), both)
+
+
 @converts("reduce_window")
 def _pool(op: ir.Operation) -> ir.Operation | None:
     source = op.operands[0]
@@ -246,15 +278,11 @@ def _pool(op: ir.Operation) -> ir.Operation | None:
     combining, end = block.operations
     if {*combining.operands} != {*block.arguments} or end.operands[0] != combining.result:
         return None
-    for_floats, for_signed, for_unsigned = _COMBINERS[body[0]]
-    combiner = for_unsigned if is_unsigned(source) else for_signed
-    if isinstance(source.type.element_type, ir.FloatType):
-        combiner = for_floats
     return create(
         "pool",
         op,
         op.operands,
-        combiner=ir.StringAttr.get(combiner),
+        combiner=_name_combiner(body[0], source),
         window=op.attributes["window_dimensions"],
         strides=_steps(op, "window_strides", rank),
         dilations=_steps(op, "window_dilations", rank),

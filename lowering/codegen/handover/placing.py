@@ -84,6 +84,9 @@ def _scatter(op: ir.Operation) -> ir.Operation | None:
         _arrange(to_signed(starts), start_dims),
         numbers.scattered_dims_to_operand_dims,
     )
+    is_sorted = "indices_are_sorted" in op.attributes and op.attributes["indices_are_sorted"].value
+    if is_sorted and len(batch) == len(numbers.scattered_dims_to_operand_dims) == 1:
+        scatter.attributes["ascends"] = integer(0)
     return _take_as_scalar_body(op, scatter)
 
 

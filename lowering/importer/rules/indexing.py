@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from lowering.stablehlo import hlo, masks, sizes
+from lowering.stablehlo import hlo, kinds, masks, sizes
 from lowering.stablehlo.registry import Call, rule
 from lowering.stablehlo.sizes import Size
 from lowering.stablehlo.tensor import Tensor, where
@@ -48,7 +48,22 @@ def elementwise_indices(op: Call, x: Tensor, axis: int, index: Tensor) -> dict[i
     for other, size in enumerate(index.shape):
         if other != axis:
             op.builder.facts.require(size <= x.shape[other])
+    # Where an index was expanded to whole rows, it picks those.
+    repeated = _repeated_axes(index)
+    for last in range(index.rank - 1, axis, -1):
+        size = index.shape[last]
+        if last not in repeated or size != x.shape[last] or not op.builder.facts.holds(size >= 1):
+            break
+        index = hlo.narrow(index, last, 0, 1).reshape(index.shape[:last])
     return hlo.along(checked_for(op, index, x, axis), axis)
+
+
+def _repeated_axes(x: Tensor) -> set[int]:
+    kind, op = kinds.producer(x.value)
+    if not kind.endswith("broadcast_in_dim"):
+        return set()
+    sources = zip(op.attributes["broadcast_dimensions"], op.operands[0].type.shape, strict=True)
+    return set(range(x.rank)) - {axis for axis, size in sources if size != 1}
 
 
 def position_of(axes: Collection[int]) -> int:

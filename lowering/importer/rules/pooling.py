@@ -142,7 +142,8 @@ def _adaptive(combiner: str, op: Call, x: Tensor) -> Tensor:
         result = hlo.reduce_window(combiner, x, op.shape, window, window, ones, edges)
         count = math.prod(window)
     else:
-        for axis in reversed(axes):
+        # The first steps then read whole rows.
+        for axis in axes:
             x = _uneven_windows(combiner, x, axis, op.shape[axis])
         return x
     return (result / count if combiner == "add" and count != 1 else result).reshape(op.shape)

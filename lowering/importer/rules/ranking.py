@@ -6,14 +6,15 @@ from typing import Any
 import torch
 
 from lowering.importer.rules.indexing import at_least_1d, flat
-from lowering.stablehlo import hlo, prefixes
+from lowering.stablehlo import hlo, prefixes, sizes
 from lowering.stablehlo.registry import Call, rule
 from lowering.stablehlo.sizes import Size
 from lowering.stablehlo.tensor import Tensor, where
 
-# Up to this `k`, one pass over the axis for each result costs less than a sort.
-_MOST_PASSES = 8
+# Up to this `k` and this size, one pass over the axis for each result costs less than a sort.
+_MOST_PASSES, _LONGEST_PASS = 8, 128
 _OUT_OF_RANGE = "k is out of range for the size of the dimension"
+_EMPTY = "it cannot pick from an empty dimension"
 
 
 def _sorted(op: Call, x: Tensor, axis: int, descending: bool = False) -> list[Tensor]:
@@ -40,7 +41,7 @@ def topk(op: Call, x: Tensor, k: Size, dim: int, largest: bool, *_: Any) -> list
         return sort(op, x, dim, largest)
     axis = x.axis(dim)
     op.require(k <= x.shape[axis], _OUT_OF_RANGE)
-    if isinstance(k, int) and k <= _MOST_PASSES:
+    if sizes.is_static((k, x.shape[axis])) and k <= _MOST_PASSES and x.shape[axis] <= _LONGEST_PASS:
         indices = _by_passes(x.to(op.math_dtype), axis, k, largest)
         return [hlo.take_along(x, axis, indices), indices]
     return [hlo.narrow(result, axis, 0, k) for result in _sorted(op, x, axis, largest)]
@@ -80,30 +81,51 @@ def kth_smallest(op: Call, x: Tensor, k: Size, dim: int, *_: Any) -> list[Tensor
 def _pick(op: Call, x: Tensor, axis: int, rank: Callable[[Tensor], Tensor]) -> list[Tensor]:
     """The element of each sorted row at the position that `rank` finds in it, and its index."""
     results = _sorted(op, x, axis)
-    op.require(results[0].shape[axis] >= 1, "it cannot pick from an empty dimension")
+    op.require(results[0].shape[axis] >= 1, _EMPTY)
     chosen = rank(results[0])
     return _shaped(op, [hlo.take_along(result, axis, chosen) for result in results])
 
 
-def _lower_middle(op: Call, rows: Tensor, axis: int) -> Tensor:
-    """Of sorted rows. Only `nanmedian` passes over NaN."""
-    numbers = _reduced("add", rows.eq(rows).to(torch.int64), axis)
-    middle = (numbers - 1).maximum(0) / 2
-    return middle if "nan" in op.name else where(numbers < rows.shape[axis], numbers, middle)
+def _lower_middle(rows: Tensor, axis: int) -> Tensor:
+    """Of the numbers in sorted rows."""
+    return (_reduced("add", rows.eq(rows).to(torch.int64), axis) - 1).maximum(0) / 2
 
 
-@rule("median.dim", "nanmedian.dim")
+def _median(x: Tensor, axis: int) -> list[Tensor]:
+    """The first NaN, if there is any. Reading one rank of a sort takes only a selection."""
+    size = x.shape[axis]
+    middle = sizes.floor_divide(size - 1, 2)
+    value, position = (
+        hlo.narrow(part, axis, middle, 1) for part in hlo.sort_with_positions(x, axis)
+    )
+    if not x.dtype.is_floating_point:
+        return [value, position]
+    first_nan = _reduced("minimum", where(x.ne(x), hlo.positions(x, axis), size), axis)
+    has_nan = first_nan < size
+    return [where(has_nan, torch.nan, value), where(has_nan, first_nan, position)]
+
+
+@rule("median.dim")
 def median(op: Call, x: Tensor, dim: int, *_: Any) -> list[Tensor]:
-    return _pick(op, x, x.axis(dim), lambda rows: _lower_middle(op, rows, x.axis(dim)))
+    x, axis = at_least_1d(x), x.axis(dim)
+    op.require(x.shape[axis] >= 1, _EMPTY)
+    return _shaped(op, _median(x.to(op.math_dtype), axis))
+
+
+@rule("nanmedian.dim")
+def median_of_numbers(op: Call, x: Tensor, dim: int, *_: Any) -> list[Tensor]:
+    return _pick(op, x, x.axis(dim), lambda rows: _lower_middle(rows, x.axis(dim)))
 
 
 @rule("median", "nanmedian")
 def median_of_all(op: Call, x: Tensor) -> Tensor:
-    (row,) = hlo.sort([flat(x).to(op.math_dtype)], 0, hlo.is_less)
-    if_empty = torch.tensor(torch.nan).to(op.dtype).item()
-    return hlo.take(hlo.pad(row, if_empty, {0: (0, 1, 0)}), 0, _lower_middle(op, row, 0)).reshape(
-        ()
-    )
+    row = flat(x).to(op.math_dtype)
+    (size,), if_empty = row.shape, torch.tensor(torch.nan).to(op.dtype).item()
+    row = hlo.pad(row, if_empty, {0: (0, op.builder.facts.maximum(1 - size, 0), 0)})
+    if "nan" not in op.name:
+        return _median(row, 0)[0].reshape(())
+    (row,) = hlo.sort([row], 0, hlo.is_less)
+    return hlo.take(row, 0, _lower_middle(row, 0)).reshape(())
 
 
 @rule("mode")

@@ -48,13 +48,13 @@ def embedding_bag(
     op.check(offsets.eq(0) | (hlo.positions(offsets, 0) > 0), "the first offset must be 0")
     index = checked(op, index, table.shape[0], "the embedding table")
     owners = _segment_of_each(op, offsets, length)
-    bags = where(index.eq(padding), -1, owners)
+    bags = owners if padding < 0 else where(index.eq(padding), -1, owners)
 
     def collect(values: Tensor, combiner: str) -> Tensor:
         # Only numbers of rows have a minimum taken.
         start = length if combiner == "minimum" else hlo.identity(combiner, values.dtype)
         totals = op.builder.full(op.shape[: values.rank], start, values.dtype)
-        return hlo.scatter(totals, {0: bags}, 0, values, combiner)
+        return hlo.scatter(totals, {0: bags}, 0, values, combiner, is_sorted=padding < 0)
 
     rows = hlo.take(table, 0, index).to(op.math_dtype)
     if weights is not None:

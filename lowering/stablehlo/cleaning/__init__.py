@@ -9,7 +9,7 @@ from collections import ChainMap
 import torch
 from torch_mlir import ir
 
-from lowering.stablehlo import attributes, blocks, folding, kinds
+from lowering.stablehlo import attributes, blocks, folding, kinds, prefixes
 from lowering.stablehlo.cleaning import updates
 from lowering.stablehlo.cleaning.identities import Identities
 from lowering.stablehlo.weights import to_attribute
@@ -48,6 +48,8 @@ class _Cleaner:
                     self._write_operands_of(update, written)
                     continue
             self._write_operands_of(op, written)
+            if prefixes.RUNNING_TOTAL in op.attributes:
+                del op.attributes[prefixes.RUNNING_TOTAL]
             if op.name in kinds.CONTROL_FLOW:
                 for region in op.regions:
                     self.clean(region.blocks[0], written.new_child())

@@ -8,6 +8,7 @@ from lowering.machine.manifest import Kernel
 Fields = Mapping[str, Any]
 
 _MOST_ROWS, _MOST_LANES, _MOST_PREFETCHED = 12, 64, 64
+_SHORT_TASK = 6
 
 
 def neighbours(kernel: Kernel, schedule: Fields) -> Iterator[Fields]:
@@ -32,6 +33,8 @@ def _of_tiles(kernel: Kernel, schedule: Fields) -> Iterator[Fields]:
     rows, vectors, per_task = schedule["rows"], schedule["vectors"], schedule["tiles_per_task"]
     tasks = [{"tiles_per_task": count} for count in _scaled(per_task)]
     yield from tasks[:2]
+    if per_task > 4 * _SHORT_TASK:  # Nearer steps would not show what this one gains.
+        yield {"tiles_per_task": _SHORT_TASK}
     if not kernel.name.startswith("attention"):
         yield {"order": [0, 2, 1] if schedule["order"] == [0, 1, 2] else [0, 1, 2]}
     # Other shapes that fill as many registers, with tasks of as many rows.
@@ -88,6 +91,8 @@ def _of_loops(_: Kernel, schedule: Fields) -> Iterator[Fields]:
     divided = [dim for dim, size in enumerate(tile) if size][-1:]
     for dim in divided:
         yield from ({"tile": with_size(dim, size)} for size in _scaled(tile[dim]))
+    if tile[-1] and any(tile[:-1]):
+        yield {"tile": [*tile[:-1], 0]}
     if lanes > 1:
         for width in _scaled(lanes, _MOST_LANES)[:2]:
             yield {"lanes": width, "tile": with_size(len(tile) - 1, tile[-1], width)}

@@ -94,6 +94,8 @@ def transposed_convolutions():
         nn.ConvTranspose2d(6, 4, (7, 3), stride=(3, 1), padding=(2, 0), output_padding=(2, 0)),
         nn.ConvTranspose2d(6, 4, (1, 2), stride=3),
         nn.ConvTranspose2d(6, 4, 3, stride=2, dilation=2, groups=2),
+        nn.ConvTranspose2d(6, 9, (4, 3), stride=(2, 4), dilation=(3, 6), padding=1, groups=3),
+        nn.ConvTranspose2d(6, 6, (4, 3), stride=2, dilation=(1, 3), padding=1, groups=6),
     ]
     return Each(layers).requires_grad_(False)
 

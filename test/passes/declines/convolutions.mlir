@@ -15,10 +15,10 @@ func.func @depthwise(%x: tensor<1x5x4xf32>, %w: tensor<3x1x4xf32>) {
   return
 }
 
-func.func @type(%x: tensor<1x5x4xf64>, %w: tensor<3x4x6xf64>) {
-  // expected-remark @+1 {{convolution: the tiled kernel computes in float32, and this is float64}}
+func.func @type(%x: tensor<1x5x4xi32>, %w: tensor<3x4x6xi32>) {
+  // expected-remark @+1 {{convolution: the tiled kernel computes in float32, and this is int32}}
   %0 = lowering.convolution %x, %w {input_order = array<i64: 0, 1, 2>, filter_order = array<i64: 0, 1, 2>, result_order = array<i64: 0, 1, 2>,
       strides = array<i64: 1>, low = array<i64: 0>, high = array<i64: 0>, input_dilations = array<i64: 1>, dilations = array<i64: 1>, groups = 1}
-      : (tensor<1x5x4xf64>, tensor<3x4x6xf64>) -> tensor<1x3x6xf64>
+      : (tensor<1x5x4xi32>, tensor<3x4x6xi32>) -> tensor<1x3x6xi32>
   return
 }

@@ -7,7 +7,6 @@ func.func @dot_f32(%a: tensor<4x4xf32>) {
 }
 
 func.func @dot_f64(%a: tensor<4x4xf64>) {
-  // expected-remark @+1 {{matmul: the tiled kernel computes in float32, and this is float64}}
   %0 = lowering.dot %a, %a {lhs_batch = array<i64>, rhs_batch = array<i64>, lhs_contracted = array<i64: 1>, rhs_contracted = array<i64: 0>}
       : (tensor<4x4xf64>, tensor<4x4xf64>) -> tensor<4x4xf64>
   return

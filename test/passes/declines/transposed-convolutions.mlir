@@ -16,7 +16,6 @@ func.func @plain(%x: tensor<1x5x4xf32>, %w: tensor<3x2x6xf32>) {
 }
 
 func.func @groups(%x: tensor<1x5x4xf32>, %w: tensor<3x2x6xf32>) {
-  // expected-remark @+1 {{transposed convolution: the kernel that skips the stride's zeros takes groups=1, and this has groups=2}}
   %0 = lowering.convolution %x, %w {input_order = array<i64: 0, 1, 2>, filter_order = array<i64: 0, 1, 2>, result_order = array<i64: 0, 1, 2>,
       strides = array<i64: 1>, low = array<i64: 2>, high = array<i64: 2>, input_dilations = array<i64: 2>, dilations = array<i64: 1>, groups = 2}
       : (tensor<1x5x4xf32>, tensor<3x2x6xf32>) -> tensor<1x11x6xf32>
@@ -40,7 +39,6 @@ func.func @window_strides(%x: tensor<1x5x4xf32>, %w: tensor<3x4x6xf32>) {
 }
 
 func.func @dilation(%x: tensor<1x5x4xf32>, %w: tensor<3x4x6xf32>) {
-  // expected-remark @+1 {{transposed convolution: the kernel that skips the stride's zeros takes dilation=1, and this has dilation=(2,)}}
   %0 = lowering.convolution %x, %w {input_order = array<i64: 0, 1, 2>, filter_order = array<i64: 0, 1, 2>, result_order = array<i64: 0, 1, 2>,
       strides = array<i64: 1>, low = array<i64: 2>, high = array<i64: 2>, input_dilations = array<i64: 2>, dilations = array<i64: 2>, groups = 1}
       : (tensor<1x5x4xf32>, tensor<3x4x6xf32>) -> tensor<1x9x6xf32>
@@ -48,7 +46,6 @@ func.func @dilation(%x: tensor<1x5x4xf32>, %w: tensor<3x4x6xf32>) {
 }
 
 func.func @small_kernel(%x: tensor<1x5x4xf32>, %w: tensor<2x4x6xf32>) {
-  // expected-remark @+1 {{transposed convolution: the kernel that skips the stride's zeros needs kernel_size >= stride, and this has 2 and 3}}
   %0 = lowering.convolution %x, %w {input_order = array<i64: 0, 1, 2>, filter_order = array<i64: 0, 1, 2>, result_order = array<i64: 0, 1, 2>,
       strides = array<i64: 1>, low = array<i64: 1>, high = array<i64: 1>, input_dilations = array<i64: 3>, dilations = array<i64: 1>, groups = 1}
       : (tensor<1x5x4xf32>, tensor<2x4x6xf32>) -> tensor<1x14x6xf32>
@@ -56,17 +53,24 @@ func.func @small_kernel(%x: tensor<1x5x4xf32>, %w: tensor<2x4x6xf32>) {
 }
 
 func.func @large_padding(%x: tensor<1x5x4xf32>, %w: tensor<3x4x6xf32>) {
-  // expected-remark @+1 {{transposed convolution: the kernel that skips the stride's zeros needs padding from 0 to kernel_size - 1 = 2, and this crops 3 before and 3 after}}
   %0 = lowering.convolution %x, %w {input_order = array<i64: 0, 1, 2>, filter_order = array<i64: 0, 1, 2>, result_order = array<i64: 0, 1, 2>,
       strides = array<i64: 1>, low = array<i64: -1>, high = array<i64: -1>, input_dilations = array<i64: 2>, dilations = array<i64: 1>, groups = 1}
       : (tensor<1x5x4xf32>, tensor<3x4x6xf32>) -> tensor<1x5x6xf32>
   return
 }
 
-func.func @type(%x: tensor<1x5x4xf64>, %w: tensor<3x4x6xf64>) {
-  // expected-remark @+1 {{transposed convolution: the kernel that skips the stride's zeros computes in float32, and this is float64}}
+func.func @type(%x: tensor<1x5x4xi32>, %w: tensor<3x4x6xi32>) {
+  // expected-remark @+1 {{transposed convolution: the kernel that skips the stride's zeros computes in float32, and this is int32}}
   %0 = lowering.convolution %x, %w {input_order = array<i64: 0, 1, 2>, filter_order = array<i64: 0, 1, 2>, result_order = array<i64: 0, 1, 2>,
       strides = array<i64: 1>, low = array<i64: 2>, high = array<i64: 2>, input_dilations = array<i64: 2>, dilations = array<i64: 1>, groups = 1}
-      : (tensor<1x5x4xf64>, tensor<3x4x6xf64>) -> tensor<1x11x6xf64>
+      : (tensor<1x5x4xi32>, tensor<3x4x6xi32>) -> tensor<1x11x6xi32>
+  return
+}
+
+func.func @wide_border(%x: tensor<1x5x4xf32>, %w: tensor<3x4x6xf32>) {
+  // expected-remark @+1 {{transposed convolution: the kernel that skips the stride's zeros needs a low padding of at most the window's reach, 2, and this has 3}}
+  %0 = lowering.convolution %x, %w {input_order = array<i64: 0, 1, 2>, filter_order = array<i64: 0, 1, 2>, result_order = array<i64: 0, 1, 2>,
+      strides = array<i64: 1>, low = array<i64: 3>, high = array<i64: 3>, input_dilations = array<i64: 2>, dilations = array<i64: 1>, groups = 1}
+      : (tensor<1x5x4xf32>, tensor<3x4x6xf32>) -> tensor<1x13x6xf32>
   return
 }

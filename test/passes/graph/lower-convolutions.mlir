@@ -74,14 +74,14 @@ func.func @depthwise_is_a_reduction(%x: tensor<1x4x10xf32>, %w: tensor<4x1x3xf32
   return %0 : tensor<1x4x5xf32>
 }
 
-// CHECK-LABEL: func @f64_is_a_reduction
+// CHECK-LABEL: func @i32_is_a_reduction
 // CHECK-NOT: lowering.conv
 // CHECK: lowering.label = "window_conv"
-func.func @f64_is_a_reduction(%x: tensor<1x4x10xf64>, %w: tensor<6x4x3xf64>) -> tensor<1x6x8xf64> {
+func.func @i32_is_a_reduction(%x: tensor<1x4x10xi32>, %w: tensor<6x4x3xi32>) -> tensor<1x6x8xi32> {
   %0 = lowering.convolution %x, %w {input_order = array<i64: 0, 2, 1>, filter_order = array<i64: 2, 1, 0>, result_order = array<i64: 0, 2, 1>,
       strides = array<i64: 1>, low = array<i64: 0>, high = array<i64: 0>, input_dilations = array<i64: 1>, dilations = array<i64: 1>, groups = 1}
-      : (tensor<1x4x10xf64>, tensor<6x4x3xf64>) -> tensor<1x6x8xf64>
-  return %0 : tensor<1x6x8xf64>
+      : (tensor<1x4x10xi32>, tensor<6x4x3xi32>) -> tensor<1x6x8xi32>
+  return %0 : tensor<1x6x8xi32>
 }
 
 // -----

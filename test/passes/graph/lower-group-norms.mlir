@@ -2,7 +2,7 @@
 
 // EXAMPLE: --lowering-lower-group-norms
 // CHECK-LABEL: func @channels_first
-// CHECK: lowering.normalize {{.*}} -> tensor<1x2x60xf32>
+// CHECK: lowering.normalize {{.*}} row_rank = 3 {{.*}} -> tensor<1x2x3x4x5xf32>
 // CHECK-NOT: linalg.generic
 func.func @channels_first(%x: tensor<1x6x4x5xf32>) -> tensor<1x6x4x5xf32> {
   %0 = lowering.group_norm %x {groups = 2, epsilon = 0.25} : (tensor<1x6x4x5xf32>) -> tensor<1x6x4x5xf32>

@@ -3,12 +3,12 @@
 // The reasons themselves are tested in ../declines/.
 
 // EXAMPLE: --lowering-lower-dots --lowering-report-declines
-// CHECK: lowering.declined = [{location = {{.*}}, op = "matmul", reason = "the tiled kernel computes in float32, and this is float64"}]
-func.func @f64(%a: tensor<4xf64>) -> tensor<f64> {
-  // expected-remark @+1 {{matmul: the tiled kernel computes in float32, and this is float64}}
+// CHECK: lowering.declined = [{location = {{.*}}, op = "matmul", reason = "the tiled kernel computes in float32, and this is int32"}]
+func.func @i32(%a: tensor<4xi32>) -> tensor<i32> {
+  // expected-remark @+1 {{matmul: the tiled kernel computes in float32, and this is int32}}
   %0 = lowering.dot %a, %a {lhs_batch = array<i64>, rhs_batch = array<i64>, lhs_contracted = array<i64: 0>, rhs_contracted = array<i64: 0>}
-      : (tensor<4xf64>, tensor<4xf64>) -> tensor<f64>
-  return %0 : tensor<f64>
+      : (tensor<4xi32>, tensor<4xi32>) -> tensor<i32>
+  return %0 : tensor<i32>
 }
 // EXAMPLE-END
 
