@@ -1,4 +1,4 @@
-"""The process that opens a foreign module: `child.py FOLDER`.
+"""The process that opens a foreign module: `child.py FOLDER NAME`.
 
 MLIR's readers and passes may crash on a damaged or deeply nested module, so they see it here first.
 Nothing that this imports loads torch.
@@ -14,13 +14,12 @@ from torch_mlir.passmanager import PassManager
 
 from lowering import errors
 from lowering.errors import FormatError
-from lowering.foreign import admission, normal_form, resources, shardy
-from lowering.rewrites import simpler_ops
+from lowering.foreign import literals, normal_form, shardy
 from lowering.stablehlo import blocks, locations
 from lowering.stablehlo.bindings import new_context, stablehlo
 
 # The files of the folder. The answer is the module or else a refusal.
-CONTENTS, REQUEST, MODULE, REFUSAL = "contents", "request.json", "module", "refusal.json"
+CONTENTS, MODULE, REFUSAL = "contents", "module", "refusal.json"
 
 _BYTECODE_MAGIC = b"ML\xefR"
 _PORTABLE_PRODUCER = b"StableHLO_v"
@@ -59,20 +58,21 @@ def _parse(contents: bytes, name: str) -> ir.Module:
     raise FormatError(f"cannot read the StableHLO in {problem[:400]}{advice}")
 
 
-def _serve(folder: Path) -> None:
-    request = json.loads((folder / REQUEST).read_text())
+def load_chlo() -> None:
+    """The bindings cannot load it, but a pass that depends on it does."""
+    loader = PassManager.parse("builtin.module(stablehlo-compatibility-expander)")
+    loader.run(ir.Module.create().operation)
+
+
+def _serve(folder: Path, name: str) -> None:
     with new_context() as context, ir.Location.unknown():
         # So that an op of another dialect is refused by its name.
         context.allow_unregistered_dialects = True
-        # The bindings cannot load CHLO, but a pass that depends on it does.
-        loader = PassManager.parse("builtin.module(stablehlo-compatibility-expander)")
-        loader.run(ir.Module.create().operation)
+        load_chlo()
         try:
-            module = _parse((folder / CONTENTS).read_bytes(), request["name"])
-            normal_form.normalize(module, request["name"], request["shapes"])
-            admission.check(module, request["name"])
-            resources.embed(module, request["name"])
-            simpler_ops.simplify(module)
+            module = _parse((folder / CONTENTS).read_bytes(), name)
+            normal_form.normalize(module, name)
+            literals.make_plain(module, name)
         except errors.Error as error:
             (folder / REFUSAL).write_text(json.dumps([type(error).__name__, str(error)]))
             return
@@ -80,4 +80,4 @@ def _serve(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    _serve(Path(sys.argv[1]))
+    _serve(Path(sys.argv[1]), sys.argv[2])

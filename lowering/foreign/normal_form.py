@@ -1,43 +1,35 @@
-"""Brings a foreign module to the form of our own: a static `main` that calls only composites."""
+"""Brings a foreign module to StableHLO alone, in a `main` that calls only composites."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from torch_mlir import ir
 from torch_mlir.passmanager import PassManager
 
-from lowering.errors import ArgumentError, FormatError, cannot_compile
-from lowering.foreign import admission, input_name
+from lowering.errors import FormatError, cannot_compile
 from lowering.stablehlo import blocks, inlining, kinds
 from lowering.stablehlo.locations import place
 
-Shapes = Mapping[str, Sequence[int]]
-
+_INTEGERS = {f"{kind}{bits}" for kind in ("i", "ui") for bits in (8, 16, 32, 64)}
+_NUMPY_TYPES = {"i1", *_INTEGERS, "f16", "f32", "f64"}
+_HELD_TYPES = {*_NUMPY_TYPES, "bf16", "f8E4M3FN", "f8E5M2"}
 _MOST_OPS = 1_000_000
 _DEEPEST_NESTING = 64
 
 
-def normalize(module: ir.Module, name: str, shapes: Shapes) -> None:
-    main = _find_main(module, name)
-    _measure(main, blocks.functions_of(module), name, {}, depth=0)
+def normalize(module: ir.Module, name: str) -> None:
+    _find_main(module, name)
+    _run(module, "symbol-dce", name)
+    functions, known = blocks.functions_of(module), dict[tuple[str, int], int]()
+    for function in functions.values():
+        _measure(function, functions, name, known, depth=0)
     _remove_annotations(module)
-    types = _input_types(main, shapes)
-    is_dynamic = types != list(blocks.entry_block(main).arguments.types)
     inlining.inline_where(module, lambda op: not _can_stay(op))
     _run(module, "symbol-dce", name)
-    _run(module, "func.func(chlo-legalize-to-stablehlo,stablehlo-legalize-deprecated-ops)", name)
-    if is_dynamic:
-        listed = ",".join(map(str, types))
-        _run(
-            module, f"stablehlo-refine-arguments{{types='{listed}'}},stablehlo-refine-shapes", name
-        )
-    _run(
-        module, "func.func(stablehlo-canonicalize-dynamism,stablehlo-check-shape-assertions)", name
-    )
-    if any(map(_has_batching_dims, blocks.nested_operations(module.operation))):
-        _run(module, "stablehlo-compatibility-expander{target=1.0.0}", name)
+    deprecated = "stablehlo-legalize-deprecated-ops{fail-on-unused=false}"
+    _run(module, f"func.func(chlo-legalize-to-stablehlo,{deprecated})", name)
 
 
-def _find_main(module: ir.Module, name: str) -> ir.Operation:
+def _find_main(module: ir.Module, name: str) -> None:
     """Renames the entry point, and makes every other function private."""
     for op in list(module.body.operations):
         if op.operation.name != "func.func":
@@ -59,7 +51,6 @@ def _find_main(module: ir.Module, name: str) -> ir.Operation:
     del functions[entry].attributes["sym_visibility"]
     ir.SymbolTable.replace_all_symbol_uses(entry, "main", module.operation)
     functions[entry].attributes["sym_name"] = ir.StringAttr.get("main")
-    return functions[entry]
 
 
 def _measure(
@@ -97,17 +88,14 @@ def _remove_annotations(module: ir.Module) -> None:
         for key in list(op.attributes):
             if "." in key or key in ("arg_attrs", "res_attrs"):
                 del op.attributes[key]
-        is_hint = admission.describe(op) == "stablehlo.custom_call @Sharding"
-        if is_hint and [x.type for x in op.operands] == [x.type for x in op.results]:
-            blocks.replace(op, list(op.operands))
 
 
 def _can_stay(call: ir.Operation) -> bool:
     if call.name != kinds.COMPOSITE or len(call.regions) or blocks.is_on_scalars(call):
         return False
     types = [x.type for x in (*call.operands, *call.results)]
-    # Upstream's refinement of shapes does not enter a composite.
-    if not all(isinstance(x, ir.RankedTensorType) and x.has_static_shape for x in types):
+    # Whoever knows it by name would misread any other.
+    if not all(map(_is_held_as_it_is, types)):
         return False
     settings = blocks.settings_of(call)
     # A kernel of ours would take it to follow docs/composites.md.
@@ -116,7 +104,13 @@ def _can_stay(call: ir.Operation) -> bool:
         and blocks.version_of(call) == 1
         and not _names_operands(settings, len(call.operands))
     )
-    return not is_lookalike and _is_plain(settings)
+    # The bindings cannot even look at a complex attribute.
+    return not is_lookalike and "complex<" not in str(settings) and _is_plain(settings)
+
+
+def _is_held_as_it_is(type_: ir.Type) -> bool:
+    is_static = isinstance(type_, ir.RankedTensorType) and type_.has_static_shape
+    return is_static and str(type_.element_type) in _HELD_TYPES
 
 
 def _names_operands(settings: ir.DictAttr, count: int) -> bool:
@@ -132,39 +126,8 @@ def _is_plain(attribute: ir.Attribute) -> bool:
     if isinstance(attribute, ir.ArrayAttr):
         return all(map(_is_plain, attribute))
     if isinstance(attribute, ir.DenseElementsAttr):
-        return str(attribute.type.element_type) in admission.ELEMENT_TYPES - {"bf16"}
+        return str(attribute.type.element_type) in _NUMPY_TYPES
     return isinstance(attribute, ir.BoolAttr | ir.IntegerAttr | ir.FloatAttr | ir.StringAttr)
-
-
-def _input_types(main: ir.Operation, shapes: Shapes) -> list[ir.Type]:
-    types = {input_name(i): x.type for i, x in enumerate(blocks.entry_block(main).arguments)}
-    expected = ", ".join(f"{name}: {type_}" for name, type_ in types.items())
-    for name, shape in shapes.items():
-        type_ = types.get(name)
-        if not isinstance(type_, ir.RankedTensorType) or not _fits(shape, type_):
-            raise ArgumentError(f"argument '{name}': got shape {shape}; main takes {expected}")
-        types[name] = ir.RankedTensorType.get(shape, type_.element_type)
-    for name, type_ in types.items():
-        if isinstance(type_, ir.RankedTensorType) and not type_.has_static_shape:
-            raise ArgumentError(
-                f"argument '{name}' is a {type_}, and StableHLO does not say how dynamic sizes "
-                f"relate; pass example arguments, or run `lowering export --shape {name}=...`"
-            )
-    return list(types.values())
-
-
-def _fits(shape: Sequence[int], type_: ir.RankedTensorType) -> bool:
-    return len(shape) == type_.rank and all(
-        type_.is_dynamic_dim(dim) or type_.shape[dim] == size for dim, size in enumerate(shape)
-    )
-
-
-def _has_batching_dims(op: ir.Operation) -> bool:
-    keys = {
-        "stablehlo.gather": "dimension_numbers",
-        "stablehlo.scatter": "scatter_dimension_numbers",
-    }
-    return op.name in keys and "batching_dims" in str(op.attributes[keys[op.name]])
 
 
 def _run(module: ir.Module, passes: str, name: str) -> None:

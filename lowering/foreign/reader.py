@@ -12,35 +12,29 @@ import torch
 from torch_mlir import ir
 
 from lowering import errors
-from lowering.calling.signature import Signature
-from lowering.foreign import child, input_name, read_contents
-from lowering.foreign.normal_form import Shapes
+from lowering.foreign import admission, child, interface, ops, read_contents  # noqa: F401  Its rules.
 from lowering.program.data import ProgramData
 from lowering.program.origin import Origin
 from lowering.program.source_ops import SourceOp
 from lowering.stablehlo import blocks, kinds, printing
 from lowering.stablehlo.bindings import new_context
 from lowering.stablehlo.locations import location, source_line
-from lowering.stablehlo.weights import spec_of, to_tensor
+from lowering.stablehlo.weights import to_tensor
 from lowering.support.children import run_child
 
 # A larger constant becomes a weight, which is packed once and keeps the text small.
 _LARGEST_LITERAL = 64
 
 
-def read_program(model: Any, shapes: Shapes) -> ProgramData:
+def read_program(model: Any, shapes: interface.Shapes) -> ProgramData:
     contents, name = read_contents(model)
-    with new_context(), ir.Location.unknown():
-        module = ir.Module.parse(_normalize_in_child(contents, name, shapes))
+    with new_context() as context, ir.Location.unknown():
+        context.allow_unregistered_dialects = True
+        source = ir.Module.parse(_normalize_in_child(contents, name))
+        admission.check(source, name)
+        module, signature = interface.translate(source, name, shapes)
         printing.tidy(module)
         main = blocks.functions_of(module)["main"]
-        arguments = list(blocks.entry_block(main).arguments)
-        for position, argument in enumerate(arguments):
-            argument.set_location(ir.Location.name(input_name(position)))
-        signature = Signature.of_tensors(
-            [spec_of(value, input_name(position)) for position, value in enumerate(arguments)],
-            [spec_of(value) for value in blocks.returned(main)],
-        )
         weights, source_ops = _lift_constants(main), _name_ops(module, name)
         return ProgramData(
             **printing.print_program(module)._asdict(),
@@ -51,12 +45,11 @@ def read_program(model: Any, shapes: Shapes) -> ProgramData:
         )
 
 
-def _normalize_in_child(contents: bytes, name: str, shapes: Shapes) -> bytes:
+def _normalize_in_child(contents: bytes, name: str) -> bytes:
     with tempfile.TemporaryDirectory(prefix="lowering-") as path:
         folder = Path(path)
         (folder / child.CONTENTS).write_bytes(contents)
-        (folder / child.REQUEST).write_text(json.dumps({"name": name, "shapes": shapes}))
-        status, last_words = run_child(child.__file__, path)
+        status, last_words = run_child(child.__file__, path, name)
         if status:
             raise errors.FormatError(
                 f"cannot read the StableHLO in {name}: it is damaged or nested too deeply, and "

@@ -56,6 +56,8 @@ def splat(value: bool | int | float, shape: Shape, dtype: torch.dtype) -> ir.Att
     else:
         limits = torch.iinfo(dtype)
         wrapped = (int(value) - limits.min) % 2**limits.bits + limits.min
+        if wrapped >= 2**63:  # The bindings take the bits of an int64.
+            wrapped -= 2**64
         element = ir.IntegerAttr.get(element_type(dtype), wrapped)
     return ir.DenseElementsAttr.get_splat(tensor_type(shape, dtype), element)
 

@@ -89,6 +89,11 @@ class Builder:
         end = ir.InsertionPoint(block)
         return self.resuming(State(end, facts, outer.runtime_sizes.fork(), *caches))
 
+    def apart(self, block: ir.Block) -> contextlib.AbstractContextManager[None]:
+        """The same for the body of a reduction or the like, which has constants of its own."""
+        end, outer = ir.InsertionPoint(block), self.state
+        return self.resuming(State(end, outer.facts, outer.runtime_sizes.fork(), {}, {}, {}))
+
     @contextlib.contextmanager
     def resuming(self, state: State) -> Iterator[None]:
         outer, self.state = self.state, state

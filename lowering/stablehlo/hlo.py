@@ -38,8 +38,8 @@ def narrow(x: Tensor, axis: int, start: Size, length: Size, step: int = 1) -> Te
     return x.builder.emit("real_dynamic_slice", [x, *bounds], shape, x.dtype)
 
 
-def pad(x: Tensor, value: Any, amounts: Mapping[int, tuple[Size, Size, int]]) -> Tensor:
-    """Pads each listed axis by (low, high, interior), none of them negative."""
+def pad(x: Tensor, value: Any, amounts: Mapping[int, tuple[Size, Size, Size]]) -> Tensor:
+    """Pads each listed axis by (low, high, interior). Only foreign ops have negative edges."""
     low, high, interior = (
         sizes.shape_of(amounts.get(axis, (0, 0, 0))[part] for axis in range(x.rank))
         for part in range(3)
@@ -53,7 +53,7 @@ def pad(x: Tensor, value: Any, amounts: Mapping[int, tuple[Size, Size, int]]) ->
     if 0 in x.shape:
         return x.builder.full(shape, value, x.dtype)
     operands = [x, x.builder.tensor(value, x.dtype)]
-    if sizes.is_static((*low, *high)):
+    if sizes.is_static((*low, *high, *interior)):
         return x.builder.emit(
             "pad",
             operands,

@@ -60,16 +60,16 @@ def to_tensor(value: ir.Attribute) -> torch.Tensor:
     if 0 in shape:
         return torch.empty(shape, dtype=dtype)
     if dtype in (torch.bfloat16, *attributes.FLOAT8):
-        value = _bits_of(value, 8 * dtype.itemsize)
+        value = evaluated("bitcast_convert", value, ir.IntegerType.get_signless(8 * dtype.itemsize))
     array = np.array(value)
     # By its size: the bindings give ui64 as `unsigned long long`, which PyTorch does not know.
     return torch.from_numpy(array.view(array.dtype.str)).reshape(shape).view(dtype)
 
 
-def _bits_of(value: ir.Attribute, width: int) -> ir.Attribute:
-    """The elements as integers, since the bindings cannot read the floats that NumPy lacks."""
-    type_ = ir.RankedTensorType.get(value.type.shape, ir.IntegerType.get_signless(width))
+def evaluated(name: str, value: ir.Attribute, element: ir.Type) -> ir.Attribute:
+    """An elementwise op on a constant. The bindings cannot read the types that NumPy lacks."""
+    type_ = ir.RankedTensorType.get(value.type.shape, element)
     module = blocks.module_of(
-        [value.type], lambda given: ir.Operation.create("stablehlo.bitcast_convert", [type_], given)
+        [value.type], lambda given: ir.Operation.create(f"stablehlo.{name}", [type_], given)
     )
     return stablehlo.eval_module(module, [value])[0]

@@ -156,20 +156,6 @@ def test_a_composite_with_no_version_or_attributes_can_be_claimed_and_cut_out():
     assert (use.name, use.version, use.attributes) == ("acme.twice", 0, {})
 
 
-def test_a_scatter_of_two_tensors_is_refused():
-    S, N = "tensor<f32>", "tensor<3x1xi32>"
-    body = f"""%i = stablehlo.iota dim = 0 : {N}
-    %z, %y = "stablehlo.scatter"(%x, %x, %i, %x, %x) <{{
-      scatter_dimension_numbers = #stablehlo.scatter<
-        inserted_window_dims = [0], scatter_dims_to_operand_dims = [0], index_vector_dim = 1>}}> ({{
-    ^bb0(%a: {S}, %b: {S}, %c: {S}, %d: {S}):
-      %e = stablehlo.add %a, %d : {S}
-      stablehlo.return %e, %c : {S}, {S}
-    }}) : ({T}, {T}, {N}, {T}, {T}) -> ({T}, {T})"""
-    with pytest.raises(lowering.UnsupportedError, match=r":3: stablehlo\.scatter has several"):
-        lowering.compile(function(body))
-
-
 def test_a_reversed_window():
     text = """func.func @main(%x: tensor<1x2x6xf32>, %w: tensor<3x2x3xf32>) -> tensor<1x3x4xf32> {
       %y = stablehlo.convolution(%x, %w) dim_numbers = [b, f, 0]x[o, i, 0]->[b, f, 0],

@@ -237,21 +237,16 @@ def test_an_example_fixes_symbolic_sizes():
     artifact = jax.export.export(jax.jit(function))(spec, spec).mlir_module_serialized
     args = rand(3, 4), rand(3, 4)
     assert_matches(lowering.compile(artifact, tensors(args)), function, args)
-    with pytest.raises(lowering.ArgumentError, match=r"'arg0'.*example arguments"):
-        lowering.compile(artifact)
-    with pytest.raises(lowering.UnsupportedError):
+    with pytest.raises(lowering.UnsupportedError, match=r"shape\[0\] \(= 5\).*'b' \(= 3\)"):
         lowering.compile(artifact, (torch.ones(3, 4), torch.ones(5, 4)))
 
 
 @pytest.mark.parametrize(
     ("function", "words"),
     [
-        (lambda x: abs(jnp.fft.fft(x)), r"stablehlo\.fft"),
         (lambda x: jnp.linalg.cholesky(x[0, :, :, 0]), r"custom_call @lapack_spotrf"),
-        (lambda x: (x * 1j).imag, r"complex<f32> elements"),
-        (lambda x: x.astype(jnp.float8_e4m3fn), r"stablehlo\.convert has f8E4M3FN"),
+        (lambda x: x + lax.rng_uniform(0.0, 1.0, ()), "rng draws from a hidden state"),
         (lambda x: [jax.ffi.ffi_call("log", x, has_side_effect=True)(x), x][1], "custom_call @log"),
-        (jax.grad(lambda x: convnet(x).sum()), r"stablehlo\.select_and_scatter"),
     ],
 )
 def test_an_unsupported_op_is_refused_by_name_and_line(function, words):

@@ -10,9 +10,10 @@ from typing import Any
 import torch
 
 from lowering.stablehlo.complex_ops import complex_only, complex_rule, promoted
+from lowering.stablehlo.numerics.complex_functions import equal, exp, log, raised, reciprocal, sqrt
 from lowering.stablehlo.numerics.pairs import Complex, as_complex, as_real
 from lowering.stablehlo.registry import RULES, Call, Refusal, rule
-from lowering.stablehlo.tensor import Tensor, where
+from lowering.stablehlo.tensor import Tensor
 
 # Ops that are linear in the arguments at these positions, and so treat the two parts alike.
 _LINEAR = {
@@ -170,7 +171,7 @@ def vector_norm(op: Call, x: Tensor, *options: Any) -> list[Tensor]:
 def power(op: Call, base: Tensor, exponent: Any) -> Complex:
     z, one = promoted(op, base, 1)
     if exponent in (0.5, -0.5):
-        return _sqrt(z) if exponent == 0.5 else one / _sqrt(z)
+        return sqrt(z) if exponent == 0.5 else one / sqrt(z)
     if exponent not in range(-_LARGEST_EXPANDED_POWER, _LARGEST_EXPANDED_POWER + 1):
         return any_power(op, base, exponent)
     count = int(exponent.real)
@@ -180,60 +181,23 @@ def power(op: Call, base: Tensor, exponent: Any) -> Complex:
 
 @complex_rule("pow.Tensor_Tensor", "pow.Scalar")
 def any_power(op: Call, base: Any, exponent: Any) -> Complex:
-    z, w, zero = promoted(op, base, exponent, 0)
-    result = _exp(_log(z) * w)
-    is_one = _equal(w, zero)
-    return Complex(where(is_one, 1, result.real), where(is_one, 0, result.imag))
-
-
-def _exp(z: Complex) -> Complex:
-    size = z.real.apply("exponential")
-    result = Complex.polar(size, z.imag)
-    # A zero factor wins over an infinite or undefined one.
-    return Complex(
-        where(size.eq(0), 0, result.real),
-        where(z.imag.eq(0), z.imag, where(size.eq(0), 0, result.imag)),
-    )
-
-
-def _log(z: Complex) -> Complex:
-    return Complex(z.magnitude().apply("log"), z.angle())
-
-
-def _sqrt(z: Complex) -> Complex:
-    """Finds the larger part first, since the other would suffer from cancellation."""
-    height = abs(z.imag)
-    large = (z.magnitude() * 0.5 + abs(z.real) * 0.5).apply("sqrt")
-    is_plain = large.ne(0) & height.ne(math.inf)
-    small = where(is_plain, height / large * 0.5, large)
-    imag = where(z.real < 0, large, small)
-    # The sign of a zero chooses the side of the cut.
-    is_below = (z.imag < 0) | (1 / z.imag < 0)
-    return Complex(where(z.real < 0, small, large), where(is_below, -imag, imag))
-
-
-def _reciprocal(z: Complex) -> Complex:
-    return Complex.of(z.real.builder, 1, z.real.dtype) / z
-
-
-def _equal(a: Complex, b: Complex) -> Tensor:
-    return a.real.eq(b.real) & a.imag.eq(b.imag)
+    return raised(*promoted(op, base, exponent))
 
 
 _ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "abs": Complex.magnitude,
     "angle": Complex.angle,
     "div.Tensor div.Scalar": operator.truediv,
-    "eq.Tensor eq.Scalar": _equal,
-    "exp": _exp,
+    "eq.Tensor eq.Scalar": equal,
+    "exp": exp,
     "isinf": lambda z: abs(z.real).eq(math.inf) | abs(z.imag).eq(math.inf),
-    "isnan": lambda z: ~_equal(z, z),
-    "log": _log,
+    "isnan": lambda z: ~equal(z, z),
+    "log": log,
     "mul.Tensor mul.Scalar": operator.mul,
-    "ne.Tensor ne.Scalar": lambda a, b: ~_equal(a, b),
-    "reciprocal": _reciprocal,
-    "rsqrt": lambda z: _reciprocal(_sqrt(z)),
-    "sqrt": _sqrt,
+    "ne.Tensor ne.Scalar": lambda a, b: ~equal(a, b),
+    "reciprocal": reciprocal,
+    "rsqrt": lambda z: reciprocal(sqrt(z)),
+    "sqrt": sqrt,
 }
 
 
