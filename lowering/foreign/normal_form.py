@@ -27,6 +27,10 @@ def normalize(module: ir.Module, name: str) -> None:
     _run(module, "symbol-dce", name)
     deprecated = "stablehlo-legalize-deprecated-ops{fail-on-unused=false}"
     _run(module, f"func.func(chlo-legalize-to-stablehlo,{deprecated})", name)
+    names = {op.name for op in blocks.nested_operations(module.operation)}
+    # What a function of CHLO leaves on dynamic sizes. Its broadcasts leave more, and are refused.
+    if {x for x in names if not x.startswith(("stablehlo.", "func."))} == {"shape.shape_of"}:
+        _run(module, "func.func(shape-legalize-to-stablehlo),reconcile-unrealized-casts", name)
 
 
 def _find_main(module: ir.Module, name: str) -> None:

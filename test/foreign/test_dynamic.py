@@ -112,7 +112,9 @@ def test_sizes_that_only_the_ops_relate():
         %longer = stablehlo.concatenate %v, %y, dim = 0 : ({V}, {V}) -> {V}
         stablehlo.return %longer : {V}
       }}
-      return %sum, %grown : {V}, {V} }}"""
+      %huge = chlo.is_inf %sum : {V} -> tensor<?xi1>
+      %kept = stablehlo.select %huge, %z, %sum : tensor<?xi1>, {V}
+      return %kept, %grown : {V}, {V} }}"""
     fast, ones, two = lowering.compile(text), torch.ones, torch.tensor([2], dtype=torch.int32)
     results = fast(ones(2), ones(2) * 3, ones(4), two)
     assert [x.tolist() for x in results] == [[2, 2, 4, 4], [0, 1, 3, 3, 3, 3]]
@@ -120,3 +122,16 @@ def test_sizes_that_only_the_ops_relate():
         fast(ones(2), ones(2), ones(5), two)
     with pytest.raises(lowering.CheckError, match=r"multiply at <stablehlo>:5: .*must agree"):
         fast(ones(2), ones(2), ones(4), two + 1)
+
+
+def test_a_program_can_still_be_specialized(program):
+    assert "?" not in str(program.specialize([(3, 4), (3, 4), (6,)]))
+
+
+def test_a_custom_call_with_the_wrong_operands_is_refused():
+    V = "tensor<?xf32>"
+    text = f"""func.func @main(%x: {V}) -> {V} {{
+      %y = stablehlo.custom_call @stablehlo.dynamic_reduce_window(%x) : ({V}) -> {V}
+      return %y : {V} }}"""
+    with pytest.raises(lowering.UnsupportedError, match=r":2: .*window: its operands"):
+        lowering.export(text)

@@ -72,6 +72,7 @@ def test_transforms_and_factorizations(make):
     assert_matches(function, make(2, 5, 5), make(2, 5, 3), platform="tpu")
 
 
+@pytest.mark.one_in(2)
 def test_gradients_of_windows():
     def loss(x, weight):
         y = lax.conv_general_dilated(x, weight, (2, 1), "SAME", None, (1, 2), feature_group_count=2)

@@ -128,7 +128,7 @@ def barrier(op: Op, *operands: Value) -> list[Value]:
 
 @translates("@Sharding", on_scalars=True)
 def hint(op: Op, *operands: Value) -> list[Value]:
-    if list(op.operation.operands.types) != list(op.operation.results.types):
+    if [x.type for x in op.operation.operands] != list(op.operation.results.types):
         raise Refusal("its results must have the types of its operands")
     return list(operands)
 

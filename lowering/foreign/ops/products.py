@@ -1,6 +1,7 @@
 """Matrix products and convolutions."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
 
 import torch
 
@@ -13,10 +14,8 @@ from lowering.stablehlo import attributes, hlo, sizes
 from lowering.stablehlo.bindings import stablehlo
 from lowering.stablehlo.numerics.pairs import Complex
 from lowering.stablehlo.registry import math_dtype
-from lowering.stablehlo.sizes import Shape
+from lowering.stablehlo.sizes import Shape, Size
 from lowering.stablehlo.tensor import Tensor
-
-Product = Callable[[Tensor, Tensor], Tensor]
 
 
 def _common_dtype(dtypes: Sequence[torch.dtype]) -> torch.dtype:
@@ -26,34 +25,40 @@ def _common_dtype(dtypes: Sequence[torch.dtype]) -> torch.dtype:
     return torch.int32 if common == torch.bool else math_dtype(common)
 
 
-def _multiply(
-    op: Op, a: Value, b: Value, product: Product, axis_of: Callable[[int], int | None]
-) -> Value:
-    """`axis_of` says where in the result an axis of `b` is, unless it is summed over."""
+class _Product(NamedTuple):
+    apply: Callable[[Tensor, Tensor], Tensor]  # To real tensors of one dtype.
+    depth: Size  # The number of terms in a sum.
+    axes: Mapping[int, int]  # Where the axes of the right factor are in the result, if they are.
+
+
+def _multiply(op: Op, a: Value, b: Value, product: _Product) -> Value:
     left, right, result = op.element_of(0), op.element_of(1), op.element
     if isinstance(left, Quantized) and isinstance(right, Quantized):
-        axis = None if right.axis is None else axis_of(right.axis)
-        if left.axis is None and (axis is not None or right.axis is None):
-            return result.store(_in_integers(left, right, a, b, product, axis))
+        are_scales_outside = left.axis is None and right.axis in (None, *product.axes)
+        if are_scales_outside and left.bits + right.bits <= 32:
+            return result.store(_in_integers(left, right, a, b, product))
     a, b = left.load(a), right.load(b)
     dtypes = [x.dtype for x in values.leaves([a, b])]
     # Any other result is rounded from what the operands give.
-    is_wider = type(result) in (elements.Element, elements.ComplexElement)
-    dtype = _common_dtype([result.dtype.to_real()] * is_wider + dtypes)
+    is_plain = type(result) in (elements.Element, elements.ComplexElement)
+    dtype = _common_dtype([result.dtype.to_real()] * is_plain + dtypes)
     if not (isinstance(a, Complex) or isinstance(b, Complex)):
-        return result.store(product(elements.convert(a, dtype), elements.convert(b, dtype)))
+        return result.store(product.apply(elements.convert(a, dtype), elements.convert(b, dtype)))
     both = elements.ComplexElement(dtype.to_complex())
-    return result.store(both.store(a).product(both.store(b), product))
+    return result.store(both.store(a).product(both.store(b), product.apply))
 
 
 def _in_integers(
-    left: Quantized, right: Quantized, a: Tensor, b: Tensor, product: Product, axis: int | None
+    left: Quantized, right: Quantized, a: Tensor, b: Tensor, product: _Product
 ) -> Tensor:
     """The sums are exact, and are scaled once."""
-    wide = torch.int32 if left.bits + right.bits <= 16 else torch.int64
-    sums = product(left.centered(a, wide), right.centered(b, wide)).to(torch.float64)
-    scales = tuple(left.scales[0] * scale for scale in right.scales)
-    return sums * elements.along(scales, sums, axis)
+    is_short = a.builder.facts.holds(product.depth * 2 ** (left.bits + right.bits) <= 2**31)
+    wide = torch.int32 if is_short else torch.int64
+    sums = product.apply(left.centered(a, wide), right.centered(b, wide)).to(torch.float64)
+    scales = [left.scales[0] * scale for scale in right.scales]
+    return sums * elements.along(
+        scales, sums, None if right.axis is None else product.axes[right.axis]
+    )
 
 
 @translates("dot_general", note="`precision_config` and `algorithm` lower no precision.")
@@ -70,14 +75,14 @@ def dot(op: Op, a: Value, b: Value) -> Value:
     rows = [size for axis, size in enumerate(a.shape) if axis not in left]
     columns = [axis for axis in range(len(b.shape)) if axis not in right]
     shape = (*shared[: len(batch)], *rows, *(b.shape[axis] for axis in columns))
-    axes = [*batch, *[None] * len(rows), *columns]
+    axes = {axis: place for place, axis in enumerate([*batch, *[-1] * len(rows), *columns])}
 
     def product(x: Tensor, y: Tensor) -> Tensor:
         if 0 in (*x.shape, *y.shape):
             return op.builder.full(shape, 0, x.dtype)
         return op.builder.emit("dot_general", [x, y], shape, x.dtype, dot_dimension_numbers=numbers)
 
-    return _multiply(op, a, b, product, lambda axis: axes.index(axis) if axis in axes else None)
+    return _multiply(op, a, b, _Product(product, sizes.product(shared[len(batch) :]), axes))
 
 
 @translates("convolution dynamic_conv")
@@ -98,7 +103,8 @@ def convolution(op: Op, a: Value, b: Value, *dynamic: Tensor) -> Value:
         weight = hlo.reverse(weight.transpose([*kernel, *dims.kernel_spatial_dimensions]), flipped)
         return _convolve(op, x, weight, moves).transpose(map(result.index, range(x.rank)))
 
-    return _multiply(op, a, b, product, {kernel[0]: result[1]}.get)
+    depth = sizes.product([b.shape[kernel[1]], *lengths])
+    return _multiply(op, a, b, _Product(product, depth, {kernel[0]: result[1]}))
 
 
 def _convolve(op: Op, x: Tensor, weight: Tensor, moves: list[windows.Slide]) -> Tensor:
