@@ -5,12 +5,14 @@ import pytest
 from docs.pages import PAGES, ROOT
 
 import lowering
-from docs import api_reference, dialect_reference, pass_reference, tablegen
+from docs import api_reference, dialect_reference, pass_reference, stablehlo_reference, tablegen
 from lowering.codegen.toolchain import find_tool
 
 
 @pytest.mark.parametrize(
-    "reference", [api_reference, pass_reference, dialect_reference], ids=lambda r: r.PAGE.stem
+    "reference",
+    [api_reference, pass_reference, dialect_reference, stablehlo_reference],
+    ids=lambda r: r.PAGE.stem,
 )
 def test_the_generated_page_is_current(reference):
     assert reference.PAGE.read_text() == reference.render(), "run `.venv/bin/python test/docs`"
