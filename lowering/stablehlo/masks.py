@@ -4,7 +4,7 @@ import torch
 
 from lowering.stablehlo import hlo, prefixes, sizes
 from lowering.stablehlo.sizes import Size
-from lowering.stablehlo.tensor import Tensor, elementwise, where
+from lowering.stablehlo.tensor import Tensor, elementwise
 
 
 def _count(mask: Tensor) -> Size:
@@ -17,11 +17,11 @@ def true_positions(mask: Tensor, count: Size | None = None) -> Tensor:
     """The first `count` of them in row-major order, all by default, and -1 for each too few."""
     builder, mask = mask.builder, mask.to(torch.bool).reshape([sizes.product(mask.shape)])
     count = _count(mask) if count is None else count
-    ranks = prefixes.cumulative("add", mask.to(torch.int64), 0)
+    ones = mask.to(torch.int32)
+    slots = {0: prefixes.cumulative("add", ones, 0) - ones}
     # A false element adds 0 to the next true one's slot, so no branch depends on the data.
-    amounts = where(mask, builder.iota(mask.shape[0]) + 1, 0)
+    amounts = (builder.iota(mask.shape[0]) + 1) * ones.to(torch.int64)
     missing = builder.full((count,), -1, torch.int64)
-    slots = {0: ranks - mask.to(torch.int64)}
     return hlo.scatter(missing, slots, 0, amounts, "add", is_sorted=True)
 
 

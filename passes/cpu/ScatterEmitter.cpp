@@ -5,7 +5,10 @@
 #include "cpu/Emitters.h"
 
 #include "cpu/LoopShares.h"
+#include "emit/Buffers.h"
 #include "emit/Serial.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "support/Builders.h"
 #include "support/InPlace.h"
 #include "support/Kernels.h"
 
@@ -83,6 +86,43 @@ static Index findRun(Code &code, ScatterWindows &windows, int64_t dim,
                   [&]() -> Values { return {code.indices.emit(0)}; })[0]);
 }
 
+/// Gathered rows are too far apart for the chip to foresee. This asks for those
+/// of a later window, by writing its loads, of which only the addresses stay.
+static void prefetchUpdates(Code &code, Elements &elements, ScatterOp op,
+                            const Share &share, const Index &number) {
+  constexpr int64_t kWindowsAhead = 8, kLineBytes = 64;
+  Indices shape = elements.getShape(op.getUpdates());
+  Index later = code.indices.pin(
+      code.indices.min(number + kWindowsAhead, shape[0] - 1), shape[0]);
+  share.visit([&](ArrayRef<Index> index) {
+    Block *block = code.b.getInsertionBlock();
+    size_t before = block->getOperations().size();
+    elements.get(op.getUpdates(),
+                 join(later, index.take_back(shape.size() - 1)));
+    SmallVector<vector::LoadOp> loads;
+    for (Operation &written : llvm::drop_begin(*block, before))
+      written.walk([&](vector::LoadOp load) { loads.push_back(load); });
+    for (vector::LoadOp load : loads) {
+      OpBuilder::InsertionGuard guard(code.b);
+      code.b.setInsertionPoint(load);
+      Index first = code.indices.get(load.getIndices().front());
+      int64_t perLine = kLineBytes / getElementBytes(load.getMemRefType());
+      for (int64_t i = 0; i < countLanes(load.getResult()); i += perLine)
+        memref::PrefetchOp::create(code.b, load.getBase(),
+                                   code.indices.emit(first + i),
+                                   /*isWrite=*/false, /*localityHint=*/3,
+                                   /*isDataCache=*/true);
+    }
+  });
+}
+
+static bool gathersRows(ScatterOp op) {
+  return op.getBatchRank() == 1 && estimateElements(getLoopShape(op)) > 1 &&
+         llvm::any_of(*op->getBlock(), [](Operation &other) {
+           return hasLabel(&other, "gather");
+         });
+}
+
 void emitScatter(Code &code, Elements &elements, ScatterOp op,
                  LoopScheduleAttr schedule) {
   ScatterWindows windows(code, elements, op);
@@ -97,6 +137,8 @@ void emitScatter(Code &code, Elements &elements, ScatterOp op,
                         findRun(code, windows, *shared, own.end), own.size});
     }
     windows.visitAll([&](ArrayRef<Index> number, ArrayRef<Index> start) {
+      if (gathersRows(op))
+        prefetchUpdates(code, elements, op, share, number.front());
       share.visit([&](ArrayRef<Index> index) {
         windows.apply(number, start, index.take_back(start.size()));
       });

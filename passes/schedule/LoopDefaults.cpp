@@ -168,12 +168,15 @@ private:
   /// Wider vectors share the scalar work on addresses and hide latency, but no
   /// instruction permutes them. A row that is shorter takes single elements.
   void widen() {
-    constexpr int64_t kSurelyLong = 1024;
+    constexpr int64_t kSurelyLong = 1024, kMostLanes = 64;
     bool mayBeShort =
         ShapedType::isDynamic(shape.back()) && inner < kSurelyLong;
     if (permutesLanes(*root->getBlock()))
       return;
-    if ((work > 1 || isa<ScatterOp>(root)) && inner >= kChains * lanes)
+    // A scatter would find its place anew for each vector.
+    if (isa<ScatterOp>(root) && shape.back() >= kMostLanes)
+      lanes = kMostLanes;
+    else if (work > 1 && inner >= kChains * lanes)
       lanes *= kChains;
     else if (inner >= 2 * lanes && !mayBeShort)
       lanes *= 2;
