@@ -84,6 +84,10 @@ def dense(array: np.ndarray) -> np.ndarray:
     return np.require(array, array.dtype, ["C_CONTIGUOUS", "ALIGNED"])
 
 
+def dense_channels_last(array: np.ndarray) -> np.ndarray:
+    return np.moveaxis(dense(np.moveaxis(array, 1, -1)), -1, 1)
+
+
 def snapshot(array: np.ndarray, device: str | None = None) -> np.ndarray:
     return np.array(array, order="C")
 

@@ -86,6 +86,8 @@ class Signature:
     reasons: Mapping[str, str] = dataclasses.field(default_factory=dict)
     edits: tuple[argument_edits.Edit, ...] = ()
     finite_weights: tuple[str, ...] = ()  # Those that must hold no infinity and no NaN.
+    # The positions of the inputs that a library takes with dimension 1 last in memory.
+    channels_last: tuple[int, ...] = ()
     framework: str = "torch"  # Whose tensors and dtypes these are. It is not saved.
 
     @classmethod
@@ -359,6 +361,7 @@ class Signature:
             "reasons": dict(self.reasons),
             "edits": [dataclasses.asdict(edit) for edit in self.edits],
             "finite_weights": list(self.finite_weights),
+            **({"channels_last": list(self.channels_last)} if self.channels_last else {}),
         }
 
     @classmethod
@@ -385,6 +388,7 @@ class Signature:
                 reasons=dict(data.get("reasons", {})),
                 edits=tuple(argument_edits.Edit(**edit) for edit in data.get("edits", ())),
                 finite_weights=tuple(data.get("finite_weights", ())),
+                channels_last=tuple(data.get("channels_last", ())),
                 framework=framework,
             )
             for name in signature.returned_caches:

@@ -39,6 +39,16 @@ def dense(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.detach().resolve_conj().resolve_neg().contiguous()
 
 
+def dense_channels_last(tensor: torch.Tensor) -> torch.Tensor:
+    """The same for the order that has dimension 1 last."""
+    layout = torch.channels_last if tensor.dim() == 4 else torch.channels_last_3d
+    if tensor.is_contiguous(memory_format=layout) and not (
+        tensor.is_neg() or tensor._is_zerotensor()
+    ):
+        return tensor
+    return dense(tensor.detach().movedim(1, -1)).movedim(-1, 1)
+
+
 def snapshot(tensor: torch.Tensor, device: torch.device | None = None) -> torch.Tensor:
     with torch.inference_mode(False):
         return tensor.detach().to(device, memory_format=torch.contiguous_format, copy=True)

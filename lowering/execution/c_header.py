@@ -33,6 +33,7 @@ def render_header(artifact: "Artifact", tensors: Path) -> str:
         inputs=list(map(_describe, signature.inputs)),
         results=list(map(_describe, results)),
         written=signature.written,
+        channels_last=signature.channels_last,
         conditions=postfix.conditions(signature),
         architecture=target.architecture_of(manifest.target),
         features=target.features_of(manifest.target),

@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import itertools
+import operator
 import os
 import shutil
 import tempfile
@@ -122,6 +123,10 @@ class Main:
         # The extension holds only their addresses.
         self.constants = [*map(library.dense, constants)]
         self._dynamic_dims = [_dynamic_dims(spec) for spec in (*signature.state, *signature.inputs)]
+        self._to_dense = [library.dense] * len(self._dynamic_dims)
+        for position in signature.channels_last:
+            framework = frameworks.named(signature.framework)
+            self._to_dense[len(signature.state) + position] = framework.dense_channels_last
         # A GPU's checks come after its writes, so it leaves its arguments alone.
         self._updated = [] if is_cuda(library.manifest.target) else [*signature.updates.values()]
         counts = (1 + len(dims) for dims in self._dynamic_dims)
@@ -149,7 +154,7 @@ class Main:
 
     def update(self, inputs: Sequence[Tensor], undoes: bool = True) -> list[Tensor]:
         """Only the outputs. The inputs that it updates must be dense, and overlap no other."""
-        dense = [*map(self._library.dense, inputs)]
+        dense = [*map(operator.call, self._to_dense, inputs)]
         updated = [dense[position] for position in self._updated]
         slots = self._slots(dense)
         return self._library.call(
@@ -160,7 +165,7 @@ class Main:
         """The results, and the records of runtime/ProfiledCall.h."""
         if self._library.is_simulated:
             raise UnsupportedError("the simulator's times say nothing about a GPU's")
-        dense, copies = self._with_copies([*map(self._library.dense, inputs)])
+        dense, copies = self._with_copies([*map(operator.call, self._to_dense, inputs)])
         results, records = runtime.call_profiled(self._function, self._slots(dense), slot_count)
         return [*self._library.unpack(results), *copies], records
 

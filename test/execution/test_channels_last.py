@@ -1,0 +1,52 @@
+"""An input whose example has its channels last is read in that layout."""
+
+import pytest
+import torch
+from torch.export import Dim
+
+import lowering
+
+
+def last(x):
+    return x.movedim(1, -1).contiguous().movedim(-1, 1)
+
+
+def model(image, plain, written):
+    written += 1
+    return image * plain[:1, :1, :1, :1], image.flatten(1)
+
+
+@pytest.fixture(scope="module")
+def fast():
+    examples = last(torch.randn(2, 3, 4, 5)), torch.ones(2, 3, 2, 2), last(torch.ones(1, 2, 3, 4))
+    sizes = dict.fromkeys(range(4), Dim.DYNAMIC), None, None
+    return lowering.compile(model, examples, dynamic_shapes=sizes)
+
+
+def test_only_such_an_input_is_taken_so(fast):
+    assert fast.signature.channels_last == (0,)
+
+
+def test_it_is_not_copied(fast, monkeypatch):
+    main, seen = fast.runnable_main(), []
+    find_slots = main._slots
+    monkeypatch.setattr(main, "_slots", lambda dense: seen.extend(dense) or find_slots(dense))
+    image = last(torch.randn(2, 3, 4, 5))
+    fast(image, torch.ones(2, 3, 2, 2), torch.ones(1, 2, 3, 4))
+    assert seen[0].data_ptr() == image.data_ptr()
+
+
+@pytest.mark.parametrize(
+    "lay_out", [last, torch.clone, lambda x: last(x)[:, :, ::2], torch._neg_view]
+)
+def test_a_call_may_have_any_strides(fast, lay_out, tmp_path):
+    fast.save(tmp_path / "artifact")
+    image, plain = lay_out(torch.randn(3, 5, 4, 7)), last(torch.randn(2, 3, 2, 2))
+    expected = model(image, plain, torch.ones(1, 2, 3, 4))
+    for executable in (fast, lowering.load(tmp_path / "artifact")):
+        written = last(torch.ones(1, 2, 3, 4))
+        assert all(map(torch.equal, executable(image, plain, written), expected))
+        assert written.eq(2).all()
+    arrays = [x.resolve_neg().numpy() for x in (image, plain, written)]
+    results = lowering.load(tmp_path / "artifact", framework="numpy")(*arrays)
+    assert all(map(torch.equal, map(torch.from_numpy, results), expected))
