@@ -8,16 +8,23 @@
 
 namespace mlir::lowering {
 
+/// What the expansions of one module share.
+struct Expanding {
+  Declines declines;
+  bool isForGpu;
+};
+
 /// Reads a composite's operands and attributes by their schema names.
 class Composite {
 public:
   /// `half` is the type that a composite had, if `op` is its copy in f32.
-  Composite(CompositeOp op, Declines &declines, Type half = {})
-      : op(op), settings(op.getSettings()), declines(declines), half(half) {}
+  Composite(CompositeOp op, Expanding &expanding, Type half = {})
+      : op(op), settings(op.getSettings()), expanding(expanding), half(half) {}
 
   RankedTensorType type() { return typeOf(op.getResult(0)); }
   StringRef name() { return op.getName(); }
   int64_t version() { return op.getVersion(); }
+  bool isForGpu() { return expanding.isForGpu; }
   Type widenedFrom() { return half; }
   Value input() { return op.getInputs().front(); }
 
@@ -53,7 +60,8 @@ public:
   /// Records why the kernel does not cover this composite, and returns null.
   template <typename... Values>
   Value decline(const char *format, const Values &...values) {
-    declines.add(op.getLoc(), name(), llvm::formatv(format, values...).str());
+    expanding.declines.add(op.getLoc(), name(),
+                           llvm::formatv(format, values...).str());
     return {};
   }
 
@@ -64,7 +72,7 @@ public:
 private:
   CompositeOp op;
   DictionaryAttr settings;
-  Declines &declines;
+  Expanding &expanding;
   Type half;
 };
 
@@ -72,6 +80,11 @@ private:
 using Expansion = Value (*)(ImplicitLocOpBuilder &, Composite);
 
 Value expandAttention(ImplicitLocOpBuilder &b, Composite attention);
+
+Value expandGridSample(ImplicitLocOpBuilder &b, Composite sample);
+
+/// For a resize or a grid sample, and null for any other composite.
+Expansion findSamplingExpansion(StringRef name);
 
 /// For a composite that quantizes or dequantizes, and null for any other.
 Expansion findQuantizationExpansion(StringRef name);

@@ -7,7 +7,6 @@
 #include "support/Builders.h"
 #include "support/SmallFloats.h"
 #include "llvm/ADT/StringSwitch.h"
-#include "llvm/Support/Format.h"
 
 namespace mlir::lowering {
 
@@ -104,50 +103,6 @@ static Value expandInstanceNorm(ImplicitLocOpBuilder &b, Composite norm) {
   return normalizeGroups(b, norm, typeOf(norm.input()).getDimSize(1));
 }
 
-/// For some images, eager's nearest ignores a scale that leaves a size equal or
-/// doubled. Only the body has that rule.
-static bool mayIgnoreScale(double scale) {
-  return scale > 1 && scale < 3 && scale != 2;
-}
-
-template <Interpolation mode>
-static Value expandResize(ImplicitLocOpBuilder &b, Composite resize) {
-  RankedTensorType type = resize.type();
-  auto axes = llvm::to_vector(llvm::seq<int64_t>(2, type.getRank()));
-  SmallVector<double> scales(axes.size(), 0);
-  if (auto given = resize.get<DenseFPElementsAttr>("scale_factors"))
-    scales = llvm::to_vector(given.getValues<double>());
-  else if (!resize.operands("scale_factors").empty())
-    return resize.decline("the kernel needs a constant scale_factor, and this "
-                          "one is known only at run time");
-  if (auto *scale = llvm::find_if(scales, mayIgnoreScale);
-      mode == Interpolation::Nearest && axes.size() > 1 &&
-      scale != scales.end())
-    return resize.decline(
-        "between 1 and 3 the kernel takes only a scale_factor of 2, and this "
-        "is {0}: give size instead",
-        llvm::format("%g", *scale));
-
-  Sizes sizes = getSizes(b, resize.input());
-  SmallVector<Value> runTimeSizes = resize.operands("output_size");
-  for (auto [i, axis] : llvm::enumerate(axes)) {
-    if (!type.isDynamicDim(axis)) {
-      sizes[axis] = b.getIndexAttr(type.getDimSize(axis));
-      continue;
-    }
-    if (runTimeSizes.size() != axes.size())
-      return resize.decline("for a dynamic result the kernel needs {0} "
-                            "`output_size` operands, and this has {1}",
-                            axes.size(), runTimeSizes.size());
-    Value size = tensor::ExtractOp::create(b, runTimeSizes[i], ValueRange());
-    sizes[axis] =
-        arith::IndexCastOp::create(b, b.getIndexType(), size).getResult();
-  }
-  return ResizeOp::create(b, type, resize.input(), mode, axes, scales,
-                          resize.flag("align_corners"),
-                          getDynamicSizes(b, type, sizes));
-}
-
 static Expansion findExpansion(StringRef name) {
   return llvm::StringSwitch<Expansion>(name)
       .Case("aten.gelu.default", expandGelu)
@@ -157,24 +112,16 @@ static Expansion findExpansion(StringRef name) {
       .Case("aten.group_norm.default", expandGroupNorm)
       .Case("aten.instance_norm.default", expandInstanceNorm)
       .Case("aten.scaled_dot_product_attention.default", expandAttention)
-      .Cases({"aten.upsample_nearest1d.vec", "aten.upsample_nearest2d.vec",
-              "aten.upsample_nearest3d.vec"},
-             expandResize<Interpolation::Nearest>)
-      .Cases({"aten._upsample_nearest_exact1d.vec",
-              "aten._upsample_nearest_exact2d.vec",
-              "aten._upsample_nearest_exact3d.vec"},
-             expandResize<Interpolation::NearestExact>)
-      .Cases({"aten.upsample_linear1d.vec", "aten.upsample_bilinear2d.vec",
-              "aten.upsample_trilinear3d.vec"},
-             expandResize<Interpolation::Linear>)
-      .Case("aten.upsample_bicubic2d.vec", expandResize<Interpolation::Cubic>)
-      .Default(nullptr);
+      .Default(findSamplingExpansion(name));
 }
 
 static Value expandInF32(ImplicitLocOpBuilder &b, CompositeOp op,
-                         Expansion expansion, Declines &declines,
+                         Expansion expansion, Expanding &expanding,
                          Type half = {}) {
-  Composite composite(op, declines, half);
+  Composite composite(op, expanding, half);
+  // These take more types, and check them themselves.
+  if (findSamplingExpansion(op.getName()))
+    return expansion(b, composite);
   SmallVector<Type> types = {composite.type()};
   llvm::copy_if(op.getOperandTypes(), std::back_inserter(types), [](Type type) {
     return isa<FloatType>(getElementTypeOrSelf(type));
@@ -188,26 +135,32 @@ static Value expandInF32(ImplicitLocOpBuilder &b, CompositeOp op,
 
 /// The bodies of these composites compute in f32 too.
 static Value expandBetweenConversions(ImplicitLocOpBuilder &b, CompositeOp op,
-                                      Expansion expansion, Declines &declines) {
+                                      Expansion expansion,
+                                      Expanding &expanding) {
   Type half = getElementTypeOrSelf(op.getResult(0));
   IRMapping widened;
-  for (Value input : op.getInputs())
-    if (isHalf(getElementTypeOrSelf(input)))
-      widened.map(input, createConversion(b, input, b.getF32Type()));
+  for (Value input : op.getInputs()) {
+    if (!isHalf(getElementTypeOrSelf(input)))
+      continue;
+    widened.map(input, createConversion(b, input, b.getF32Type()));
+    // Taps read an element several times, which would have it stored as f32.
+    if (findSamplingExpansion(op.getName()))
+      markWidening(widened.lookup(input).getDefiningOp());
+  }
   auto wide = cast<CompositeOp>(b.clone(*op, widened));
   wide->getResult(0).setType(withElement(op.getResult(0), b.getF32Type()));
-  Value result = expandInF32(b, wide, expansion, declines, half);
+  Value result = expandInF32(b, wide, expansion, expanding, half);
   wide.erase();
   return result ? createConversion(b, result, half) : Value();
 }
 
 /// Null if `op` has no kernel, or its kernel declines.
-static Value expand(CompositeOp op, Declines &declines) {
+static Value expand(CompositeOp op, Expanding &expanding) {
   Expansion quantization = findQuantizationExpansion(op.getName());
   Expansion expansion = findExpansion(op.getName());
   if (!quantization && !expansion)
     return {};
-  Composite composite(op, declines);
+  Composite composite(op, expanding);
   // Version 2 of these has a model's own roundings, which only the body knows.
   if (op.getVersion() == 2 &&
       (expansion == expandGelu || expansion == expandLayerNorm))
@@ -224,9 +177,10 @@ static Value expand(CompositeOp op, Declines &declines) {
   ImplicitLocOpBuilder b(op.getLoc(), op);
   if (quantization)
     return quantization(b, composite);
-  return isHalf(composite.type().getElementType())
-             ? expandBetweenConversions(b, op, expansion, declines)
-             : expandInF32(b, op, expansion, declines);
+  bool onlyMoves = op.getName().contains("upsample_nearest");
+  return isHalf(composite.type().getElementType()) && !onlyMoves
+             ? expandBetweenConversions(b, op, expansion, expanding)
+             : expandInF32(b, op, expansion, expanding);
 }
 
 /// Returns the composites that the body brings with it.
@@ -254,9 +208,11 @@ static SmallVector<CompositeOp> inlineBody(CompositeOp op, func::FuncOp body) {
 
 namespace {
 struct ExpandComposites : impl::ExpandCompositesBase<ExpandComposites> {
+  using Base::Base;
+
   void runOnOperation() override {
     SymbolTable symbols(getOperation());
-    Declines declines(getOperation());
+    Expanding expanding = {Declines(getOperation()), gpu};
     SmallVector<CompositeOp> pending;
     for (auto function : getOperation().getOps<func::FuncOp>())
       if (function.isPublic())
@@ -264,7 +220,7 @@ struct ExpandComposites : impl::ExpandCompositesBase<ExpandComposites> {
 
     while (!pending.empty()) {
       CompositeOp op = pending.pop_back_val();
-      if (Value result = expand(op, declines)) {
+      if (Value result = expand(op, expanding)) {
         ImplicitLocOpBuilder b(op.getLoc(), op);
         replaceOp(b, op, result);
         continue;

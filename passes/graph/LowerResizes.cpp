@@ -1,244 +1,244 @@
-// The index rules are those of docs/composites.md.
-
 #include "graph/Passes.h"
 
-#include "mlir/Dialect/Math/IR/Math.h"
-#include "support/Builders.h"
+#include "graph/ResizeCosts.h"
+#include "graph/ResizeTables.h"
+#include "graph/ResizeTaps.h"
 
 namespace mlir::lowering {
 
 #define GEN_PASS_DEF_LOWERRESIZES
 #include "graph/Passes.h.inc"
 
-static int64_t countTaps(Interpolation mode) {
-  if (mode == Interpolation::Cubic)
-    return 4;
-  return mode == Interpolation::Linear ? 2 : 1;
-}
-
 namespace {
 
-/// Builds the scalar arithmetic for one tap of one output position. It is the
-/// body of a map over `[tap, position]`.
-class Tap {
-public:
-  Tap(ImplicitLocOpBuilder &b, ResizeOp op, double scale, Size from, Size to)
-      : b(b), op(op), scale(scale), from(toValue(b, from)), to(toValue(b, to)),
-        tap(linalg::IndexOp::create(b, 0)),
-        output(linalg::IndexOp::create(b, 1)) {}
-
-  Value getIndex() {
-    Value index = floor(getPosition());
-    if (countTaps(op.getMode()) > 1)
-      index = arith::AddIOp::create(b, index, tap);
-    if (op.getMode() == Interpolation::Cubic)
-      index = arith::MaxSIOp::create(
-          b, arith::SubIOp::create(b, index, integer(1)), integer(0));
-    index = arith::MinSIOp::create(b, index, last(from));
-    if (op.getMode() == Interpolation::Linear)
-      index = arith::SelectOp::create(b, keepsSize(), output, index);
-    return arith::IndexCastOp::create(b, b.getI32Type(), index);
-  }
-
-  Value getWeight() {
-    Value position = getPosition();
-    Value t = minus(position, toFloat(floor(position)));
-    t = arith::MaximumFOp::create(b, t, number(0));
-    t = arith::MinimumFOp::create(b, t, number(1));
-    if (op.getMode() == Interpolation::Linear) {
-      t = arith::SelectOp::create(b, keepsSize(), number(0), t);
-      return arith::SelectOp::create(b, isTap(0), minus(number(1), t), t);
-    }
-    constexpr double kA = -0.75;
-    Value distance = math::AbsFOp::create(
-        b, minus(t, toFloat(arith::SubIOp::create(b, tap, integer(1)))));
-    Value inner = createPolynomial(b, distance, {kA + 2, -(kA + 3), 0, 1});
-    Value outer = createPolynomial(b, distance, {kA, -5 * kA, 8 * kA, -4 * kA});
-    Value isOuter = arith::OrIOp::create(b, isTap(0), isTap(3));
-    return arith::SelectOp::create(b, isOuter, outer, inner);
-  }
-
-private:
-  Value getRatio() {
-    if (op.getAlignCorners()) {
-      // With one output, the ratio only multiplies zero.
-      Value steps = arith::MaxSIOp::create(b, last(to), integer(1));
-      return arith::DivFOp::create(b, toFloat(last(from)), toFloat(steps));
-    }
-    if (scale > 0)
-      return number(1 / scale);
-    return arith::DivFOp::create(b, toFloat(from), toFloat(to));
-  }
-
-  /// Where the output element lies in the source.
-  Value getPosition() {
-    Value i = toFloat(output), ratio = getRatio();
-    if (op.getMode() == Interpolation::Nearest || op.getAlignCorners())
-      return arith::MulFOp::create(b, i, ratio);
-    Value center = arith::AddFOp::create(b, i, number(0.5));
-    if (op.getMode() == Interpolation::NearestExact)
-      return arith::MulFOp::create(b, center, ratio);
-    Value position = math::FmaOp::create(b, center, ratio, number(-0.5));
-    if (op.getMode() == Interpolation::Linear)
-      position = arith::MaximumFOp::create(b, position, number(0));
-    return position;
-  }
-
-  Value floor(Value position) {
-    Value whole = arith::FPToSIOp::create(b, b.getI64Type(),
-                                          math::FloorOp::create(b, position));
-    whole = arith::IndexCastOp::create(b, b.getIndexType(), whole);
-    return arith::MinSIOp::create(b, whole, last(from));
-  }
-
-  Value toFloat(Value index) {
-    return arith::SIToFPOp::create(
-        b, b.getF32Type(),
-        arith::IndexCastOp::create(b, b.getI64Type(), index));
-  }
-
-  Value equal(Value lhs, Value rhs) {
-    return arith::CmpIOp::create(b, arith::CmpIPredicate::eq, lhs, rhs);
-  }
-
-  Value keepsSize() { return equal(from, to); }
-  Value isTap(int64_t which) { return equal(tap, integer(which)); }
-  Value last(Value size) { return arith::SubIOp::create(b, size, integer(1)); }
-  Value minus(Value x, Value y) { return arith::SubFOp::create(b, x, y); }
-  Value number(double value) { return createFloat(b, b.getF32Type(), value); }
-  Value integer(int64_t i) { return arith::ConstantIndexOp::create(b, i); }
-
-  ImplicitLocOpBuilder &b;
-  ResizeOp op;
-  double scale;
-  Value from, to, tap, output;
-};
-
-/// The tables of one axis, both `[tap, position]`.
 struct Axis {
   int64_t dim;
-  Value indices, weights;
+  Size size;
+  ResizeTables tables;
+  /// How far apart in the source neighbouring results lie, if that is in one
+  /// row of memory.
+  FloatAttr slope;
+  /// Whether its taps are best loaded together.
+  bool hasWindows = false;
+};
+
+/// A tensor on its way from the source of a resize to its result.
+class Image {
+public:
+  Image(ImplicitLocOpBuilder &b, ResizeOp op) : b(b), tensor(op.getSource()) {}
+
+  /// From now on, `tensor` has its channels last.
+  void interleave() {
+    tensor = createTranspose(b, tensor,
+                             getChannelsLastOrder(typeOf(tensor).getRank()));
+    isInterleaved = true;
+  }
+
+  /// Resizes along all of `axes` with one map.
+  void gather(ArrayRef<Axis> axes);
+
+  /// Drops what no tap of `axis` reads, and has its indices count the rest.
+  void keepOnlyTaps(Axis &axis);
+
+  /// Along the last axis, this gives planes again.
+  void resample(const Axis &axis);
+
+  ImplicitLocOpBuilder &b;
+  Value tensor;
+
+private:
+  int64_t locate(const Axis &axis) const {
+    return axis.dim - (isInterleaved ? 1 : 0);
+  }
+
+  bool isInterleaved = false;
 };
 
 } // namespace
 
-/// The source's size over the result's along the `i`th axis, if that is known.
-static std::optional<double> estimateRatio(ResizeOp op, size_t i) {
-  int64_t from = op.getSource().getType().getDimSize(op.getAxes()[i]);
-  int64_t to = op.getType().getDimSize(op.getAxes()[i]);
-  if (from > 0 && to > 0)
-    return double(from) / double(to);
-  if (op.getScales()[i] > 0)
-    return 1 / op.getScales()[i];
-  return std::nullopt;
-}
-
-/// How far apart in the source the results along its last dimension lie. Null
-/// if that dimension is not resized.
-static FloatAttr estimateSlope(ResizeOp op) {
-  constexpr double kTypicalSlope = 2;
-  for (auto [i, axis] : llvm::enumerate(op.getAxes()))
-    if (axis == op.getType().getRank() - 1)
-      return Builder(op).getF64FloatAttr(
-          estimateRatio(op, i).value_or(kTypicalSlope));
-  return {};
-}
-
-/// True if storing the result of the last axis costs less than the taps that it
-/// spares. Costs are for one result, in plain loads.
-static bool paysToSeparate(ResizeOp op) {
-  constexpr double kPermutedLoad = 3, kStoreAndReload = 16;
-  if (op.getAxes().size() < 2)
-    return false;
-  auto taps = double(countTaps(op.getMode()));
-  bool isAlongRows = op.getAxes().back() == op.getType().getRank() - 1;
-  double lastAxis = taps * (isAlongRows ? kPermutedLoad : 1);
-  double otherTaps = 1, stored = 1;
-  for (size_t i = 0; i + 1 < op.getAxes().size(); ++i) {
-    otherTaps *= taps;
-    stored *= estimateRatio(op, i).value_or(1);
-  }
-  return stored * (lastAxis + kStoreAndReload) + otherTaps <
-         otherTaps * lastAxis;
+static int64_t countTaps(const Axis &axis) {
+  return typeOf(axis.tables.indices).getDimSize(0);
 }
 
 /// Interpolates along `axes`, innermost last, with the others' taps in `index`.
-static Value interpolate(ImplicitLocOpBuilder &b, ResizeOp op,
-                         ArrayRef<Axis> axes, SmallVector<Value> index) {
+/// `entries` has each axis' indices, and then its weights if it has any.
+static Value interpolate(ImplicitLocOpBuilder &b, Value source,
+                         ArrayRef<Axis> axes, ValueRange entries,
+                         SmallVector<Value> index, FloatAttr slope = {}) {
   if (axes.empty()) {
-    auto element = tensor::ExtractOp::create(b, op.getSource(), index);
-    if (FloatAttr slope = estimateSlope(op))
+    auto element = tensor::ExtractOp::create(b, source, index);
+    if (slope)
       element->setAttr(LoweringDialect::SlopeAttrHelper::getNameStr(), slope);
     return element;
   }
   const Axis &axis = axes.front();
-  Value position = index[axis.dim], sum;
-  for (int64_t tap = 0; tap < countTaps(op.getMode()); ++tap) {
-    Value entry[] = {arith::ConstantIndexOp::create(b, tap), position};
-    index[axis.dim] = arith::IndexCastOp::create(
-        b, b.getIndexType(), tensor::ExtractOp::create(b, axis.indices, entry));
-    Value element = interpolate(b, op, axes.drop_front(), index);
-    if (!axis.weights)
+  int64_t taps = countTaps(axis);
+  Value sum;
+  for (int64_t tap = 0; tap < taps; ++tap) {
+    index[axis.dim] =
+        arith::IndexCastOp::create(b, b.getIndexType(), entries[tap]);
+    Value element =
+        interpolate(b, source, axes.drop_front(),
+                    entries.drop_front(axis.tables.weights ? 2 * taps : taps),
+                    index, slope ? slope : axis.slope);
+    if (axis.hasWindows && axes.size() == 1 && tap == 0)
+      markWindow(element, taps);
+    if (!axis.tables.weights)
       return element;
-    Value weight = tensor::ExtractOp::create(b, axis.weights, entry);
+    Value weight = entries[taps + tap];
     sum = sum ? createMultiplyAdd(b, element, weight, sum)
               : arith::MulFOp::create(b, element, weight);
   }
   return sum;
 }
 
-static Value lowerResize(ImplicitLocOpBuilder &b, ResizeOp op);
-
-/// Resizes along the last axis ahead of `op`, and leaves it the others.
-static void separateLastAxis(ImplicitLocOpBuilder &b, ResizeOp op) {
-  int64_t dim = op.getAxes().back();
-  Sizes sizes = getSizes(b, op.getSource());
-  sizes[dim] = getSizes(b, op)[dim];
-  RankedTensorType type = getTensorType(sizes, b.getF32Type());
-  auto first = ResizeOp::create(b, type, op.getSource(), op.getMode(), dim,
-                                op.getScales().back(), op.getAlignCorners(),
-                                getDynamicSizes(b, type, sizes));
-  op.getSourceMutable().assign(lowerResize(b, first));
-  first.erase();
-  op.setAxes(op.getAxes().drop_back());
-  op.setScales(op.getScales().drop_back());
+void Image::gather(ArrayRef<Axis> given) {
+  Sizes sizes = getSizes(b, tensor);
+  SmallVector<Input> entries;
+  SmallVector<Axis> axes(given);
+  for (Axis &axis : axes) {
+    axis.dim = locate(axis);
+    sizes[axis.dim] = axis.size;
+    for (Value table : {axis.tables.indices, axis.tables.weights})
+      for (int64_t tap = 0; table && tap < countTaps(axis); ++tap)
+        entries.push_back(
+            {table,
+             {b.getAffineConstantExpr(tap), b.getAffineDimExpr(axis.dim)}});
+  }
+  auto compute = [&](ImplicitLocOpBuilder &b, ValueRange entries) {
+    SmallVector<Value> index;
+    for (size_t dim = 0; dim < sizes.size(); ++dim)
+      index.push_back(linalg::IndexOp::create(b, dim));
+    return interpolate(b, tensor, axes, entries, index);
+  };
+  linalg::GenericOp map =
+      createMap(b, sizes, getElementTypeOrSelf(tensor), entries, compute);
+  setLabel(map, "resize");
+  tensor = map.getResult(0);
 }
 
-static Value lowerResize(ImplicitLocOpBuilder &b, ResizeOp op) {
-  Sizes from = getSizes(b, op.getSource()), to = getSizes(b, op);
-  int64_t taps = countTaps(op.getMode());
-  SmallVector<Axis> axes;
-  for (size_t i = 0; i < op.getAxes().size(); ++i) {
-    int64_t dim = op.getAxes()[i];
-    auto tabulate = [&](Type type, Value (Tap::*entry)()) -> Value {
-      linalg::GenericOp table = createMap(
-          b, {b.getIndexAttr(taps), to[dim]}, type, {},
-          [&](ImplicitLocOpBuilder &b, ValueRange) {
-            return (Tap(b, op, op.getScales()[i], from[dim], to[dim]).*entry)();
-          });
-      setLabel(table, "taps");
-      return table.getResult(0);
-    };
-    axes.push_back(
-        {dim, tabulate(b.getI32Type(), &Tap::getIndex),
-         taps > 1 ? tabulate(b.getF32Type(), &Tap::getWeight) : Value()});
-  }
+void Image::keepOnlyTaps(Axis &axis) {
+  int64_t taps = countTaps(axis);
+  Size count = multiply(b, axis.size, taps);
+  AffineExpr i = b.getAffineDimExpr(1);
+  Value kept = createView(b, {b.getIndexAttr(1), count},
+                          {axis.tables.indices, {i % taps, i.floorDiv(taps)}});
+  gather(Axis{axis.dim, count, {kept, {}, {}, {}}, {}});
+  auto number = [&](ImplicitLocOpBuilder &b, ValueRange) {
+    Arithmetic a{b, {}};
+    return a.convert(a.plus(a.times(a.loop(1), a.index(taps)), a.loop(0)),
+                     b.getI32Type());
+  };
+  axis.tables.indices = createMap(b, {b.getIndexAttr(taps), axis.size},
+                                  b.getI32Type(), {}, number)
+                            .getResult(0);
+}
 
-  linalg::GenericOp resize = createMap(
-      b, to, b.getF32Type(), {}, [&](ImplicitLocOpBuilder &b, ValueRange) {
-        SmallVector<Value> index;
-        for (size_t dim = 0; dim < to.size(); ++dim)
-          index.push_back(linalg::IndexOp::create(b, dim));
-        return interpolate(b, op, axes, index);
-      });
-  setLabel(resize, "resize");
-  return resize.getResult(0);
+void Image::resample(const Axis &axis) {
+  Sizes sizes = getSizes(b, tensor);
+  bool isLast = axis.dim + 1 == int64_t(sizes.size());
+  bool makesPlanes = isInterleaved && isLast;
+  if (makesPlanes) {
+    std::rotate(sizes.begin() + 1, sizes.end() - 1, sizes.end());
+    isInterleaved = false;
+  }
+  int64_t dim = locate(axis);
+  Sizes flat(ArrayRef(sizes).take_front(dim + 1));
+  if (!isLast) {
+    // The dimensions after the axis make one long row.
+    flat.push_back(product(b, ArrayRef(sizes).drop_front(dim + 1)));
+    tensor = createReshape(b, tensor, flat);
+  }
+  sizes[dim] = flat[dim] = axis.size;
+  RankedTensorType type = getTensorType(flat, getElementTypeOrSelf(tensor));
+  const ResizeTables &tables = axis.tables;
+  auto op = ResampleOp::create(b, type, tensor, tables.indices, tables.weights,
+                               tables.counts, tables.bits, dim, makesPlanes,
+                               getDynamicSizes(b, type, flat));
+  setLabel(op, "resize");
+  tensor = createReshape(b, op, sizes);
+}
+
+static SmallVector<Axis> tabulateAxes(ImplicitLocOpBuilder &b, ResizeOp op) {
+  constexpr double kTypicalSlope = 2;
+  SmallVector<Axis> axes;
+  for (auto [i, dim] : llvm::enumerate(op.getAxes())) {
+    axes.push_back({dim, getSizes(b, op)[dim], tabulateAxis(b, op, i), {}});
+    if (dim < op.getType().getRank() - 1)
+      continue;
+    if (paysToLoadWindows(op, i))
+      axes.back().hasWindows = true;
+    else if (!hasInterleavedSource(op))
+      axes.back().slope =
+          b.getF64FloatAttr(estimateRatio(op, i).value_or(kTypicalSlope));
+  }
+  return axes;
+}
+
+static Value lowerToOneMap(ImplicitLocOpBuilder &b, ResizeOp op) {
+  Image image(b, op);
+  image.gather(tabulateAxes(b, op));
+  return image.tensor;
+}
+
+/// Along `axes`, which are the first ones of `op`.
+static void gatherInSteps(Image &image, ResizeOp op, ArrayRef<Axis> axes) {
+  for (; paysToSeparate(op, axes.size()); axes = axes.drop_back())
+    image.gather(axes.back());
+  if (!axes.empty())
+    image.gather(axes);
+}
+
+static Value lowerAxisByAxis(ImplicitLocOpBuilder &b, ResizeOp op) {
+  Image image(b, op);
+  SmallVector<Axis> axes = tabulateAxes(b, op);
+  if (axes.empty())
+    return image.tensor;
+  bool isInterleaved = hasInterleavedSource(op);
+  if (isInterleaved)
+    image.interleave();
+  if (paysToSkipRows(op))
+    image.keepOnlyTaps(axes.front());
+  auto changes = [&](const Axis &axis) {
+    return !needsResampling(op) ||
+           getSizes(b, op.getSource())[axis.dim] != axis.size;
+  };
+  auto resizeLast = [&] {
+    if (isInterleaved || changes(axes.back()))
+      image.resample(axes.back());
+  };
+  // The last axis costs the most for each row, so it gets as few as can be.
+  // Bytes are rounded after each axis, and must keep eager's order.
+  bool isLastFirst = isInFixedPoint(op) || guessRatio(op, axes.size() - 1) <= 1;
+  if (isLastFirst)
+    resizeLast();
+  ArrayRef<Axis> others = ArrayRef(axes).drop_back();
+  if (!needsResampling(op))
+    gatherInSteps(image, op, others);
+  else
+    for (const Axis &axis :
+         llvm::make_filter_range(llvm::reverse(others), changes))
+      image.resample(axis);
+  if (!isLastFirst)
+    resizeLast();
+  return image.tensor;
 }
 
 static Value lowerInSteps(ImplicitLocOpBuilder &b, ResizeOp op) {
-  while (paysToSeparate(op))
-    separateLastAxis(b, op);
-  return lowerResize(b, op);
+  if (needsResampling(op) || paysToResample(op))
+    return lowerAxisByAxis(b, op);
+  Image image(b, op);
+  gatherInSteps(image, op, tabulateAxes(b, op));
+  // The channels of a pixel share their taps and their line of the cache.
+  if (hasInterleavedSource(op) && !paysToSeparate(op, op.getAxes().size()))
+    image.tensor.getDefiningOp()->setAttr(
+        LoweringDialect::RepeatsAttrHelper::getNameStr(),
+        b.getI64IntegerAttr(1));
+  return image.tensor;
+}
+
+static Value lowerUnseparated(ImplicitLocOpBuilder &b, ResizeOp op) {
+  return needsResampling(op) ? lowerAxisByAxis(b, op) : lowerToOneMap(b, op);
 }
 
 namespace {
@@ -246,7 +246,7 @@ struct LowerResizes : impl::LowerResizesBase<LowerResizes> {
   using Base::Base;
 
   void runOnOperation() override {
-    lowerEach(getOperation(), separate ? lowerInSteps : lowerResize);
+    lowerEach(getOperation(), separate ? lowerInSteps : lowerUnseparated);
   }
 };
 } // namespace

@@ -53,7 +53,8 @@ class Axis:
 
     def split(self, position: Tensor) -> tuple[Tensor, Tensor]:
         """The element at or before each position, and the distance from it."""
-        base = position.apply("floor").to(torch.int64).minimum(self.before - 1)
+        # Eager takes the floor in f32 even where it multiplies in f64.
+        base = position.to(torch.float32).apply("floor").to(torch.int64).minimum(self.before - 1)
         return base, (position - base.to(position.dtype)).maximum(0).minimum(1)
 
     def clamp(self, index: Tensor) -> Tensor:

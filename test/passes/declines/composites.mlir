@@ -184,11 +184,18 @@ func.func @run_time_scale(%x: tensor<1x1x4x4xf32>, %scale: tensor<f32>) {
   return
 }
 
-func.func @scale_that_eager_may_ignore(%x: tensor<1x1x4x4xf32>) {
-  // expected-remark @+1 {{aten.upsample_nearest2d.vec: between 1 and 3 the kernel takes only a scale_factor of 2, and this is 1.5: give size instead}}
-  %0 = lowering.composite "aten.upsample_nearest2d.vec"(%x) body @body {version = 1 : i32,
-      settings = {scale_factors = dense<[2.0, 1.5]> : tensor<2xf64>}}
-      : (tensor<1x1x4x4xf32>) -> tensor<1x1x8x6xf32>
+func.func @signed_bytes(%x: tensor<1x1x4x4xi8>) {
+  // expected-remark @+1 {{aten.upsample_bilinear2d.vec: the kernel blends floats or uint8, and keeps their dtype}}
+  %0 = lowering.composite "aten.upsample_bilinear2d.vec"(%x) body @body {version = 1 : i32}
+      : (tensor<1x1x4x4xi8>) -> tensor<1x1x8x6xi8>
+  return
+}
+
+func.func @grid_of_another_dtype(%x: tensor<1x1x4x4xf32>, %grid: tensor<1x2x2x2xf64>) {
+  // expected-remark @+1 {{aten.grid_sampler.default: the kernel takes an input and a grid of one float dtype}}
+  %0 = lowering.composite "aten.grid_sampler.default"(%x, %grid) body @body {version = 1 : i32,
+      settings = {interpolation_mode = 0, padding_mode = 0, operand_names = ["input", "grid"]}}
+      : (tensor<1x1x4x4xf32>, tensor<1x2x2x2xf64>) -> tensor<1x1x2x2xf32>
   return
 }
 

@@ -3,10 +3,8 @@
 // CHECK-LABEL: func @linear
 // CHECK-DAG: %[[INDICES:.*]] = linalg.generic {{.*}} outs(%{{.*}} : tensor<2x9xi32>) {{.*}}"taps"
 // CHECK-DAG: %[[WEIGHTS:.*]] = linalg.generic {{.*}} outs(%{{.*}} : tensor<2x9xf32>) {{.*}}"taps"
-// CHECK: linalg.generic {{.*}} outs(%{{.*}} : tensor<3x9xf32>) {{.*}}"resize"
-// CHECK-DAG: tensor.extract %[[INDICES]][
-// CHECK-DAG: tensor.extract %[[WEIGHTS]][
-// CHECK-DAG: tensor.extract %arg0[{{.*}} {lowering.slope = 0.444{{[0-9]*}} : f64}
+// CHECK: linalg.generic {{.*}} ins(%[[INDICES]], %[[INDICES]], %[[WEIGHTS]], %[[WEIGHTS]] : {{.*}} outs(%{{.*}} : tensor<3x9xf32>) {{.*}}"resize"
+// CHECK: tensor.extract %arg0[{{.*}} {lowering.slope = 0.444{{[0-9]*}} : f64}
 func.func @linear(%x: tensor<3x4xf32>) -> tensor<3x9xf32> {
   %0 = lowering.resize linear %x {axes = array<i64: 1>, scales = array<f64: 0.0>} : (tensor<3x4xf32>) -> tensor<3x9xf32>
   return %0 : tensor<3x9xf32>
@@ -56,6 +54,33 @@ func.func @nearest_has_no_weights(%x: tensor<3x4xf32>) -> tensor<3x9xf32> {
 func.func @dynamic(%x: tensor<3x4xf32>, %n: index) -> tensor<3x?xf32> {
   %0 = lowering.resize linear %x sizes[%n] {axes = array<i64: 1>, scales = array<f64: 0.0>} : (tensor<3x4xf32>, index) -> tensor<3x?xf32>
   return %0 : tensor<3x?xf32>
+}
+
+// Rows that shrink this much are not worth loading whole.
+// CHECK-LABEL: func @steep
+// CHECK: tensor.extract %arg0[{{.*}} {lowering.window = 2 : i64}
+// CHECK: tensor.extract %arg0[{{[^{]*$}}
+func.func @steep(%x: tensor<30x400xf32>) -> tensor<30x20xf32> {
+  %0 = lowering.resize linear %x {axes = array<i64: 1>, scales = array<f64: 0.0>} : (tensor<30x400xf32>) -> tensor<30x20xf32>
+  return %0 : tensor<30x20xf32>
+}
+
+// Floats lose their rows first.
+// CHECK-LABEL: func @antialiased
+// CHECK: %[[SHORT:.*]] = lowering.resample %arg0 along 0 at %{{.*}} weights %{{.*}} counts {{.*}} -> tensor<10x40xf32>
+// CHECK: lowering.resample %[[SHORT]] along 1 {{.*}} -> tensor<10x20xf32>
+func.func @antialiased(%x: tensor<30x40xf32>) -> tensor<10x20xf32> {
+  %0 = lowering.resize cubic %x {antialias, axes = array<i64: 0, 1>, scales = array<f64: 0.0, 0.0>} : (tensor<30x40xf32>) -> tensor<10x20xf32>
+  return %0 : tensor<10x20xf32>
+}
+
+// Bytes take the width first, but only in the rows that the height reads.
+// CHECK-LABEL: func @bytes
+// CHECK: %[[NARROW:.*]] = lowering.resample %{{.*}} along 1 {{.*}} bits {{.*}} : (tensor<10x40xi8>, {{.*}} -> tensor<10x20xi8>
+// CHECK: lowering.resample %[[NARROW]] along 0 {{.*}} -> tensor<5x20xi8>
+func.func @bytes(%x: tensor<30x40xi8>) -> tensor<5x20xi8> {
+  %0 = lowering.resize linear %x {axes = array<i64: 0, 1>, scales = array<f64: 0.0, 0.0>} : (tensor<30x40xi8>) -> tensor<5x20xi8>
+  return %0 : tensor<5x20xi8>
 }
 
 // CHECK-LABEL: func @leaves_other_ops
