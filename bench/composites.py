@@ -16,10 +16,17 @@ from lowering.codegen.steps import with_fast_kernels
 
 ROUNDS = 5
 LINE, IMAGE, VOLUME, ROWS = (1, 64, 8192), (1, 64, 96, 96), (1, 8, 24, 48, 48), (1024, 768)
+PHOTO = (1, 3, 720, 1280)
 
 
 def applied(function: Callable[[torch.Tensor], torch.Tensor], shape: tuple[int, ...]) -> Workload:
     return Fn(function), (torch.randn(shape),)
+
+
+def warp(shape: tuple[int, ...]) -> Workload:
+    turn = torch.tensor([[[0.9, 0.3, 0.0], [-0.3, 0.9, 0.1]]])
+    grid = F.affine_grid(turn, list(shape), align_corners=False)
+    return applied(partial(F.grid_sample, grid=grid, align_corners=False), shape)
 
 
 def list_cases() -> list[Workload]:
@@ -33,6 +40,11 @@ def list_cases() -> list[Workload]:
         resize(IMAGE, scale_factor=2.0, mode="bilinear"),
         resize(VOLUME, scale_factor=2.0, mode="trilinear"),
         resize(IMAGE, scale_factor=2.0, mode="bicubic"),
+        *(
+            resize(PHOTO, size=(224, 224), mode=mode, antialias=True)
+            for mode in ("bilinear", "bicubic", "lanczos")
+        ),
+        warp(IMAGE),
         workloads.load("attention"),
         applied(partial(F.softmax, dim=-1), ROWS),
         applied(partial(F.log_softmax, dim=-1), ROWS),

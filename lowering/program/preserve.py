@@ -76,6 +76,7 @@ _OPS = (
     "aten._upsample_bilinear2d_aa.vec",
     "aten._upsample_bicubic2d_aa.vec",
     "aten._upsample_lanczos2d_aa.vec",
+    "aten.grid_sampler.default",
     "aten.batch_norm.default",
     "quantized_decomposed.quantize_per_tensor.default",
     "quantized_decomposed.dequantize_per_tensor.default",

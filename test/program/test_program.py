@@ -79,6 +79,7 @@ def test_every_default_is_preserved():
                 F.interpolate(x, 2, mode=m, antialias=True)
                 for m in ("bilinear", "bicubic", "lanczos")
             ],
+            F.grid_sample(x, x[..., :2], align_corners=False),
             F.scaled_dot_product_attention(x, x, x),
             F.gelu(x.softmax(1).log_softmax(2)),
             F.instance_norm(F.group_norm(F.rms_norm(F.layer_norm(x, (4,)), (4,)), 2)),

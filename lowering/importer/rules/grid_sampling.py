@@ -11,6 +11,7 @@ from lowering.importer.rules.indexing import require_elements
 from lowering.importer.rules.resize import cubic_weights
 from lowering.importer.rules.resize_axes import Tap
 from lowering.stablehlo import hlo
+from lowering.stablehlo.numerics.exact import multiply_add
 from lowering.stablehlo.registry import Call, rule
 from lowering.stablehlo.sizes import Size
 from lowering.stablehlo.tensor import Tensor, elementwise, where
@@ -24,11 +25,16 @@ class _Axis:
     size: Size
     padding: str
     align_corners: bool
+    is_of_volume: bool  # Eager has another kernel for those.
 
     def taps(self, coordinate: Tensor, mode: str) -> list[Tap]:
         """For coordinates from -1 to 1. A tap's position is a whole number, maybe out of range."""
         if self.align_corners:
             position = (coordinate + 1) / 2 * (self.size - 1)
+        elif mode == "nearest" and not self.is_of_volume:
+            # Eager fuses this multiply and add, which decides the pixel beside a tie.
+            size, one = (coordinate.builder.tensor(n, coordinate.dtype) for n in (self.size, -1))
+            position = multiply_add(coordinate + 1, size, one) / 2
         else:
             position = ((coordinate + 1) * self.size - 1) / 2
         if mode != "bicubic":
@@ -51,10 +57,12 @@ class _Axis:
             period = position.builder.tensor(2 * span, position.dtype)
             phase = elementwise("remainder", (position - edge).apply("abs"), period)
             position = phase.minimum(period - phase) + edge
+        if self.is_of_volume:  # The two differ on where a NaN goes.
+            return where(position < self.size - 1, position, self.size - 1).maximum(0)
         return where(position > 0, position, 0).minimum(self.size - 1)
 
 
-@rule("grid_sampler_2d", "grid_sampler_3d")
+@rule("grid_sampler", "grid_sampler_2d", "grid_sampler_3d")
 def grid_sample(
     op: Call, x: Tensor, grid: Tensor, mode: int, padding: int, align_corners: bool
 ) -> Tensor:
@@ -65,7 +73,7 @@ def grid_sample(
     for axis in range(2, x.rank):
         # A point lists its coordinates from the last axis to the first.
         coordinate = hlo.narrow(grid, last, x.rank - 1 - axis, 1).reshape(points)
-        sampler = _Axis(x.shape[axis], _PADDINGS[padding], align_corners)
+        sampler = _Axis(x.shape[axis], _PADDINGS[padding], align_corners, x.rank == 5)
         taps.append(sampler.taps(coordinate, _MODES[mode]))
     terms = (_weighted_pixels(x, corner) for corner in itertools.product(*taps))
     return functools.reduce(operator.add, terms).transpose([0, last, *range(1, last)])
@@ -81,4 +89,8 @@ def _weighted_pixels(x: Tensor, taps: tuple[Tap, ...]) -> Tensor:
     is_inside = functools.reduce(operator.and_, inside)
     weight = functools.reduce(operator.mul, (weight for _, weight in taps))
     is_inside, weight = (y.broadcast(pixels.shape, range(y.rank)) for y in (is_inside, weight))
-    return where(is_inside, pixels, 0) * weight
+    return (
+        where(is_inside, pixels * weight, 0)
+        if x.rank == 5
+        else where(is_inside, pixels, 0) * weight
+    )

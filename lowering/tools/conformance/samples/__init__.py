@@ -3,6 +3,7 @@
 from lowering.tools.conformance.samples import (
     activations,
     attention,
+    grid_samples,
     loops,
     norms,
     others,
@@ -13,7 +14,18 @@ from lowering.tools.conformance.samples import (
 )
 from lowering.tools.conformance.samples.sample import Sample
 
-_FAMILIES = (activations, attention, rotary, norms, resizes, recurrent, quantization, loops, others)
+_FAMILIES = (
+    activations,
+    attention,
+    rotary,
+    norms,
+    resizes,
+    grid_samples,
+    recurrent,
+    quantization,
+    loops,
+    others,
+)
 
 SAMPLES: dict[str, list[Sample]] = {
     name: samples for family in _FAMILIES for name, samples in family.SAMPLES.items()
