@@ -41,6 +41,9 @@ static Value lowerGather(ImplicitLocOpBuilder &b, GatherOp op) {
       sizes.push_back(batchSizes[batchLoops.size()]);
       batchLoops.push_back(b.getAffineDimExpr(dim));
     }
+    // A cast to the known sizes would keep a layout from passing.
+    if (!op.getType().isDynamicDim(dim))
+      sizes.back() = b.getIndexAttr(op.getType().getDimSize(dim));
   }
   SmallVector<Input> starts;
   for (int64_t i : llvm::seq<int64_t>(op.getStartDims().size())) {
