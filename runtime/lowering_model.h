@@ -57,6 +57,10 @@ typedef struct LoweringDescription2 {
   /* The positions of the inputs that the model writes to. */
   int64_t written_count;
   const int64_t *written;
+  /* Those that the library reads with dimension 1 last in memory. A caller
+     gives them row-major like any other, and each call copies them. */
+  int64_t channels_last_count;
+  const int64_t *channels_last;
 } LoweringDescription2;
 
 typedef struct LoweringModel LoweringModel;

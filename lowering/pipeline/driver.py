@@ -90,7 +90,7 @@ def build_executable(compilation: Compilation) -> Executable:
     weights = compilation.held_weights()
     state = {spec.name: program.weights[spec.name].cpu() for spec in program.signature.state}
     artifact = Artifact(
-        build.library, build.manifest, program.signature, specs, weights, None, State(state)
+        build.library, build.manifest, compilation.signature, specs, weights, None, State(state)
     )
     executable = NativeExecutable(artifact, compilation.options.threads)
     executable.cache_report = build.report

@@ -3,6 +3,7 @@
 A stage that needs torch-mlir imports it when it runs, so that running an artifact never does.
 """
 
+import dataclasses
 import functools
 import logging
 import os
@@ -13,6 +14,7 @@ import torch
 
 from lowering import foreign
 from lowering.backends.native import NativeBackend, is_for_gpu
+from lowering.calling.signature import Signature
 from lowering.calling.weight_forms import Form, encode
 from lowering.codegen import steps
 from lowering.errors import ArgumentError, UnsupportedError
@@ -26,7 +28,7 @@ from lowering.support.notices import warn
 
 _log = logging.getLogger(__name__)
 # Without C kernels and plug-ins, the `kernels` stage depends only on the program, on whether it is
-# for a GPU, and on its weights' forms. So trying another schedule starts from there.
+# for a GPU, and on its arguments' forms. So trying another schedule starts from there.
 _FUSED: "weakref.WeakKeyDictionary[ProgramData, dict[object, str]]" = weakref.WeakKeyDictionary()
 
 
@@ -90,6 +92,14 @@ class Compilation:
             from lowering.codegen.handover import forms_of_weights
         return forms_of_weights(self._rewritten)
 
+    @functools.cached_property
+    def signature(self) -> Signature:
+        """The program's, with the layouts in which the stages from `linalg` on take its inputs."""
+        with large_imports():
+            from lowering.codegen.handover.channels_last import choose_inputs
+        chosen = () if is_for_gpu(self._native_backend()) else choose_inputs(self.program())
+        return dataclasses.replace(self.program().signature, channels_last=chosen)
+
     def _run_stage(self, stage: str) -> str:
         if stage == "torch":
             if self.starts_from_program:
@@ -106,11 +116,13 @@ class Compilation:
                 from lowering.codegen.handover import hand_over
             self.text("stablehlo")
             _log.info("lowering to linalg")
-            text = hand_over(self._rewritten, backend, self.weight_forms)
+            program = self._rewritten.replace(signature=self.signature)
+            text = hand_over(program, backend, self.weight_forms)
             return steps.run_plugins(text, backend.passes)
         is_plain = self.starts_from_program and not (backend.kernels or backend.passes)
         fused = _FUSED.setdefault(self._rewritten, {}) if stage == "kernels" and is_plain else {}
-        if (key := (is_for_gpu(backend), self.weight_forms)) not in fused or self._dump:
+        key = (is_for_gpu(backend), self.weight_forms, self.signature.channels_last)
+        if key not in fused or self._dump:
             previous = self.text(STAGES[STAGES.index(stage) - 1])
             _log.info("lowering to %s", stage)
             fused[key] = steps.lower(stage, previous, backend.machine, self.options.schedules)

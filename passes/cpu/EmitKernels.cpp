@@ -24,6 +24,9 @@ static void emitBody(Code &code, Elements &elements, Operation *root,
       return emitOrder(code, elements, order, loops);
     return emitLoops(code, elements, root, loops);
   }
+  if (auto resample = dyn_cast<ResampleOp>(root))
+    return emitResample(code, elements, resample,
+                        cast<RowScheduleAttr>(schedule));
   if (auto rows = dyn_cast<RowScheduleAttr>(schedule))
     return emitRows(code, elements, root, rows);
   if (auto transpose = dyn_cast<TransposeScheduleAttr>(schedule))

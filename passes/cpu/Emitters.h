@@ -30,6 +30,9 @@ void emitOrder(Code &code, Elements &elements, OrderOp op,
 void emitRows(Code &code, Elements &elements, Operation *root,
               RowScheduleAttr schedule);
 
+void emitResample(Code &code, Elements &elements, ResampleOp op,
+                  RowScheduleAttr schedule);
+
 void emitMatmul(Code &code, Elements &elements, MatmulOp op,
                 TileScheduleAttr schedule);
 

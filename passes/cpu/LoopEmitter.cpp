@@ -1,6 +1,7 @@
 #include "cpu/Emitters.h"
 
 #include "cpu/LoopShares.h"
+#include "support/Kernels.h"
 
 namespace mlir::lowering {
 
@@ -30,12 +31,45 @@ static void emitInGroups(Code &code, Elements &elements, linalg::GenericOp root,
   });
 }
 
+/// A map in `root`'s kernel that has its shape and the hint `lowering.repeats`.
+static linalg::GenericOp findRepeating(Elements &elements, Operation *root) {
+  if (isRoot(root))
+    return {};
+  for (auto map : root->getBlock()->getOps<linalg::GenericOp>())
+    if (map->hasAttr(LoweringDialect::RepeatsAttrHelper::getNameStr()) &&
+        elements.getShape(map.getResult(0)) ==
+            elements.getShape(root->getResult(0)))
+      return map;
+  return {};
+}
+
+/// Loads the inputs that are the same along the hint's dimension ahead of its
+/// loop. LLVM then moves all that follows from them out of the loop.
+static void emitRepeating(Code &code, Elements &elements, Operation *root,
+                          linalg::GenericOp map, LoopScheduleAttr schedule) {
+  Indices shape = elements.getShape(root->getResult(0));
+  int64_t dim = map->getAttrOfType<IntegerAttr>(
+                       LoweringDialect::RepeatsAttrHelper::getNameStr())
+                    .getInt();
+  Index repeats = std::exchange(shape[dim], 1);
+  visitAll(code, shape, schedule, [&](ArrayRef<Index> index) {
+    elements.evaluateAt(map, map.getRegionInputArgs(), index);
+    code.loop(Span::whole(repeats), [&](const Index &i) {
+      Indices point(index);
+      point[dim] = i;
+      elements.store(root, point);
+    });
+  });
+}
+
 void emitLoops(Code &code, Elements &elements, Operation *root,
                LoopScheduleAttr schedule) {
   elements.reductionLanes = schedule.getReductionLanes();
   if (schedule.getRows() > 1)
     return emitInGroups(code, elements, cast<linalg::GenericOp>(root),
                         schedule);
+  if (linalg::GenericOp map = findRepeating(elements, root))
+    return emitRepeating(code, elements, root, map, schedule);
   auto concat = dyn_cast<ConcatOp>(root);
   if (!concat)
     return visitAll(

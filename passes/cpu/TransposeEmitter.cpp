@@ -1,46 +1,53 @@
 // A map whose input is contiguous along another dimension than its result. Both
-// are still read and written in whole vectors, a square at a time.
+// are still read and written in whole vectors, through a block in the scratch.
 
 #include "cpu/Emitters.h"
 
 #include "emit/Buffers.h"
+#include "emit/Shuffles.h"
 
 namespace mlir::lowering {
 
-/// Shuffles within 128 bits are the cheap ones. Interleaving half of some rows
-/// with the other half rotates the bits of each element's position by one, so
-/// enough rotations transpose squares of that width. Those then trade places.
-static Values loadTransposed(Code &code, const Address &square, int64_t side) {
-  constexpr int64_t kCheapBytes = 16;
-  Index lane = code.indices.getLaneNumber(side);
-  Values rows;
-  for (int64_t row = 0; row < side; ++row)
-    rows.push_back(code.load(square + (row * side + lane)));
-  // `pick` gives the row and the column that an element comes from.
-  auto shuffle = [&](auto pick) {
-    rows = llvm::map_to_vector(llvm::seq(side), [&](int64_t row) -> Value {
-      int64_t first = pick(row, 0).first, second = first;
-      SmallVector<int64_t> mask;
-      for (int64_t i = 0; i < side; ++i) {
-        auto [from, column] = pick(row, i);
-        second = from == first ? second : from;
-        mask.push_back(from == first ? column : side + column);
-      }
-      return vector::ShuffleOp::create(code.b, rows[first], rows[second], mask);
-    });
-  };
-  int64_t small =
-      std::min(side, kCheapBytes / getElementBytes(square.buffer.getType()));
-  for (int64_t rotated = 1; rotated < small; rotated *= 2)
-    shuffle([&](int64_t row, int64_t i) {
-      return std::pair(row - row % small + (row % small + i % 2 * small) / 2,
-                       i - i % small + (i % small + row % 2 * small) / 2);
-    });
-  for (int64_t bit = small; bit < side; bit *= 2)
-    shuffle([&](int64_t row, int64_t i) {
-      int64_t flip = (row ^ i) & bit;
-      return std::pair(row ^ flip, i ^ flip);
-    });
+/// A block fits in the first cache, beside what it is computed from.
+constexpr int64_t kBlockBytes = 16384, kMostRows = 64;
+
+namespace {
+/// How one direction is cut into tasks, blocks and vectors.
+struct Direction {
+  Direction(const Index &size, int64_t tile, int64_t lanes, int64_t most)
+      : size(size), lanes(lanes),
+        block(
+            std::clamp(int64_t(llvm::bit_floor(uint64_t(tile))), lanes, most)),
+        blocksPerTask(llvm::divideCeilSigned(tile, block)) {}
+
+  Index countTasks(Code &code) const {
+    return code.indices.divideCeil(size, block * blocksPerTask);
+  }
+
+  void visitBlocks(Code &code, const Index &task,
+                   function_ref<void(const Span &)> visit) const {
+    code.loop(code.getChunk(task, blocksPerTask,
+                            code.indices.divideCeil(size, block)),
+              [&](const Index &n) { visit(code.getChunk(n, block, size)); });
+  }
+
+  Index size;
+  int64_t lanes, block, blocksPerTask;
+};
+} // namespace
+
+/// The rows of a run that begins at `corner`, for `lanes` columns.
+static Values loadRows(Code &code, const Address &corner, int64_t pitch,
+                       int64_t lanes) {
+  int64_t side = getRunLength(corner.buffer.getType());
+  if (lanes == 1)
+    return llvm::map_to_vector(
+        llvm::seq(side), [&](int64_t row) { return code.load(corner + row); });
+  int64_t whole = std::max(side, int64_t(llvm::PowerOf2Ceil(lanes)));
+  Values rows = loadColumns(code, corner, pitch, whole);
+  if (whole > lanes)
+    for (Value &row : rows)
+      row = pickLanes(code.b, row, row, lanes, [](int64_t i) { return i; });
   return rows;
 }
 
@@ -50,72 +57,70 @@ void emitTranspose(Code &code, Elements &elements, Operation *root,
   Indices shape = elements.getShape(result);
   ArrayRef<Index> outer = ArrayRef(shape).take_front(schedule.getAlong());
   ArrayRef<Index> later = ArrayRef(shape).drop_front(outer.size() + 1);
-  Index height = shape[outer.size()], width = product(later);
-  ArrayRef<int64_t> tile = schedule.getTile();
-  int64_t lanes = schedule.getLanes();
+  Index height = shape[outer.size()];
+  IndexBuilder &indices = code.indices;
+  int64_t bytes = getElementBytes(result.getType());
+  int64_t side = getRunLength(result.getType()), lanes = schedule.getLanes();
+  // Several vectors share the scalar work on a column, where that leaves no
+  // long tail. Narrow elements fill as many bytes as floats do.
+  int64_t rows = std::max(schedule.getTile()[0], side);
+  Direction down(
+      height, rows,
+      height.getConstant()
+          ? std::min(4 * lanes, int64_t(llvm::bit_floor(uint64_t(rows))))
+          : lanes,
+      kMostRows);
+  Direction across(product(later), schedule.getTile()[1], lanes * 4 / bytes,
+                   kBlockBytes / bytes / down.block);
+  bool hasWholeRuns = height.getConstant().value_or(1) % side == 0;
 
-  // The last square overlaps the one before, unless it is the only one.
-  auto visitSquares = [&](const Index &task, int64_t length, const Index &size,
-                          function_ref<void(const Index &)> visit) {
-    Index starts = code.compute<arith::MaxSIOp>(size - (lanes - 1), 1);
-    code.loop(code.getChunk(task, length / lanes,
-                            code.indices.divideCeil(size, lanes)),
-              [&](const Index &n) {
-                Index first = code.indices.min(n * lanes, starts - 1);
-                visit(first == n * lanes ? first
-                                         : code.indices.pin(first, starts));
-              });
-  };
   auto task = [&](ArrayRef<Index> point, const Address &scratch) {
-    Address square = code.reinterpret(scratch, getElementTypeOrSelf(result));
+    Address block = code.reinterpret(scratch, getElementTypeOrSelf(result));
     auto locate = [&](const Index &row, const Index &column) {
       return join(join(point.drop_back(2), row),
-                  code.indices.delinearize(column, later));
+                  indices.delinearize(column, later));
     };
-    auto move = [&](const Index &top, const Index &left, const Index &rows,
-                    const Index &columns) {
-      code.loop(Span::whole(columns), [&](const Index &column) {
-        code.vectorLoop(Span::whole(rows), lanes, [&](const Index &row) {
-          code.store(elements.get(result, locate(top + row, left + column)),
-                     square + (column * lanes + row));
+    auto emitBlock = [&](const Span &rows, const Span &columns) {
+      auto hold = [&](const Index &row, const Index &column) {
+        return block +
+               ((column - columns.begin) * down.block + row - rows.begin);
+      };
+      code.loop(columns, [&](const Index &column) {
+        code.vectorLoop(rows, down.lanes, [&](const Index &row) {
+          code.store(elements.get(result, locate(row, column)),
+                     hold(row, column));
         });
       });
-      Index lane = code.indices.getLaneNumber(lanes);
-      bool isWhole = rows == lanes && columns == lanes;
-      for (auto [i, line] :
-           llvm::enumerate(loadTransposed(code, square, lanes)))
-        if (auto row = int64_t(i); isWhole)
-          elements.store(root, locate(top + row, left + lane), line);
-        else
-          code.store(line, square + (row * lanes + lane));
-      code.loop(Span::whole(isWhole ? 0 : rows), [&](const Index &row) {
-        code.vectorLoop(Span::whole(columns), lanes, [&](const Index &column) {
-          elements.store(root, locate(top + row, left + column),
-                         code.load(square + (row * lanes + column)));
+      Span runs = {indices.divide(rows.begin, side),
+                   indices.divideCeil(rows.end, side),
+                   indices.divideCeil(height, side)};
+      code.loop(runs, [&](const Index &run) {
+        code.vectorLoop(columns, across.lanes, [&](const Index &column) {
+          Values vectors =
+              loadRows(code, hold(run * side, column.getFirstAndStep()->first),
+                       down.block, column.getLanes());
+          for (int64_t i = 0; i < side; ++i) {
+            Index row = run * side + i;
+            auto write = [&] {
+              elements.store(root, locate(row, column), vectors[i]);
+            };
+            if (hasWholeRuns)
+              write();
+            else
+              code.when(code.isWithin(row, height), write);
+          }
         });
       });
     };
-    auto moveAll = [&](const Index &rows, const Index &columns) {
-      visitSquares(point[outer.size()], tile[0], height, [&](const Index &top) {
-        visitSquares(point.back(), tile[1], width, [&](const Index &left) {
-          move(top, left, rows, columns);
-        });
+    down.visitBlocks(code, point[outer.size()], [&](const Span &rows) {
+      across.visitBlocks(code, point.back(), [&](const Span &columns) {
+        emitBlock(rows, columns);
       });
-      return Values();
-    };
-    Index rows = code.compute<arith::MinSIOp>(height, lanes);
-    Index columns = code.compute<arith::MinSIOp>(width, lanes);
-    if (rows.getConstant() && columns.getConstant())
-      moveAll(rows, columns);
-    else
-      code.branch(
-          code.isWithin(lanes * lanes - 1, rows * columns), {},
-          [&] { return moveAll(lanes, lanes); },
-          [&] { return moveAll(rows, columns); });
+    });
   };
-  code.parallel(join(outer, {code.indices.divideCeil(height, tile[0]),
-                             code.indices.divideCeil(width, tile[1])}),
-                lanes * lanes, task);
+  // The last columns' runs reach beyond the block.
+  code.parallel(join(outer, {down.countTasks(code), across.countTasks(code)}),
+                (across.block + side) * down.block * bytes / 4, task);
 }
 
 } // namespace mlir::lowering

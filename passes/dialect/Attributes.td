@@ -55,7 +55,8 @@ def Lowering_RowScheduleAttr : Lowering_Attr<"RowSchedule", "rows"> {
   let summary = "Several passes over each row, for softmax and the norms";
   let description = [{
     A task covers `rows_per_task` rows, and each pass handles `lanes` elements
-    at a time.
+    at a time. A resample has this schedule too. Along its last dimension, each
+    lane has a row of its own.
   }];
   let parameters = (ins "int64_t":$rows_per_task, "int64_t":$lanes);
   let genVerifyDecl = 1;
@@ -204,11 +205,12 @@ def Lowering_Encoding : I32EnumAttr<"Encoding",
 }
 
 def Lowering_Interpolation : I32EnumAttr<"Interpolation",
-    "`nearest`, `nearest_exact`, `linear` or `cubic`", [
+    "`nearest`, `nearest_exact`, `linear`, `cubic` or `lanczos`", [
   I32EnumAttrCase<"Nearest", 0, "nearest">,
   I32EnumAttrCase<"NearestExact", 1, "nearest_exact">,
   I32EnumAttrCase<"Linear", 2, "linear">,
-  I32EnumAttrCase<"Cubic", 3, "cubic">
+  I32EnumAttrCase<"Cubic", 3, "cubic">,
+  I32EnumAttrCase<"Lanczos", 4, "lanczos">
 ]> {
   let cppNamespace = "::mlir::lowering";
 }

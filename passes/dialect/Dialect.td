@@ -26,6 +26,8 @@ def Lowering_Dialect : Dialect {
     | `lowering.half` | A matmul, convolution or attention | For a GPU, the 16-bit float type of its factors, which may be stored as i16. |
     | `lowering.widens` | `linalg.generic` | It decodes narrow elements, so its readers repeat it and its result is not stored. |
     | `lowering.slope` | `tensor.extract` | Its last index rises by about this much with each step of the last loop, and its others do not change. It is only a hint. |
+    | `lowering.window` | `tensor.extract` | So many extracts, from this one on, differ only in their last index, and mostly read neighbours. It is only a hint. |
+    | `lowering.repeats` | `linalg.generic` | Most of its work is the same all along this dimension, whose loop should be the innermost. It is only a hint. |
     | `lowering.declined` | The module | Why ops did not get a fast kernel: a `location`, an `op` and a `reason` for each. |
     | `lowering.target` | The module | The `#lowering.target` that it is scheduled for. |
     | `lowering.manifest` | The module | What a caller of the library must know. |
@@ -45,7 +47,9 @@ def Lowering_Dialect : Dialect {
     "::mlir::StringAttr":$label,
     "::mlir::TypeAttr":$half,
     "::mlir::UnitAttr":$widens,
-    "::mlir::FloatAttr":$slope
+    "::mlir::FloatAttr":$slope,
+    "::mlir::IntegerAttr":$window,
+    "::mlir::IntegerAttr":$repeats
   );
 }
 

@@ -80,13 +80,15 @@ def Lowering_ConcatOp : Lowering_SizedOp<"concat",
 }
 
 def Lowering_ResizeOp : Lowering_SizedOp<"resize",
-    (ins RankedTensorOf<[F32]>:$source, Lowering_Interpolation:$mode,
+    (ins AnyRankedTensor:$source, Lowering_Interpolation:$mode,
          DenseI64ArrayAttr:$axes, DenseF64ArrayAttr:$scales,
-         UnitAttr:$align_corners),
+         UnitAttr:$align_corners, UnitAttr:$antialias, UnitAttr:$shortcut),
     "$mode $source", [AllRanksMatch<["source", "result"]>]> {
   let summary = "PyTorch's `interpolate` along `axes`";
   let description = [{
-    A scale of 0 stands for the ratio of the result's size to the source's.
+    A scale of 0 stands for the ratio of the result's size to the source's. The
+    nearest modes take any elements, and the others f32, f64 or unsigned bytes.
+    With `shortcut`, nearest follows eager's rules for small images at any size.
   }];
 }
 
@@ -202,6 +204,30 @@ def Lowering_AttentionOp : Lowering_SizedOp<"attention",
     ValueRange getTerms();
     Value getSinks();
     ValueRange getVisibleKeys();
+  }];
+}
+
+def Lowering_ResampleOp : Lowering_SizedOp<"resample",
+    (ins AnyRankedTensor:$source, 2DTensorOf<[I32]>:$indices,
+         Optional<2DTensorOf<[F32, F64, I32]>>:$weights,
+         Optional<1DTensorOf<[I32]>>:$counts, Optional<0DTensorOf<[I32]>>:$bits,
+         I64Attr:$axis, UnitAttr:$interleaved),
+    "$source `along` $axis `at` $indices (`weights` $weights^)? "
+    "(`counts` $counts^)? (`bits` $bits^)?",
+    [AttrSizedOperandSegments, AllRanksMatch<["source", "result"]>,
+     AllElementTypesMatch<["source", "result"]>]> {
+  let summary = "Weighted sums of the elements that tables pick along one axis";
+  let description = [{
+    `indices` and `weights` are `[tap, position]`. No index is less than one
+    before it in either dimension. Without weights there is one tap, which is
+    copied. With `counts`, a position has that many taps, at least one. They are
+    neighbours, and `indices` has only the first.
+
+    With `bits` the elements are unsigned bytes. An i32 then holds the 16-bit
+    weights of two taps, in units of `2^-bits`, and sums are rounded and clamped.
+
+    An `interleaved` source has the result's dimension 1 as its last. `axis` is
+    then the result's last.
   }];
 }
 

@@ -191,10 +191,43 @@ LogicalResult ConcatOp::verify() {
 }
 
 LogicalResult ResizeOp::verify() {
+  Type element = getType().getElementType();
+  bool blends = getMode() >= Interpolation::Linear;
+  if (element != getSource().getType().getElementType() ||
+      (blends && !element.isF32() && !element.isF64() && !element.isInteger(8)))
+    return require(*this, false, "one element type: f32, f64 or i8 to blend");
+  if (getAntialias() ? !blends : getMode() == Interpolation::Lanczos)
+    return require(*this, false, "antialias for lanczos, and not for nearest");
   return require(*this,
                  areDims(getAxes(), shapeOf(*this).size()) &&
                      getScales().size() == getAxes().size(),
                  "distinct axes, each with a scale");
+}
+
+LogicalResult ResampleOp::verify() {
+  SmallVector<int64_t> shape(shapeOf(getSource()));
+  if (getAxis() >= shape.size() ||
+      (getInterleaved() && (getAxis() < 2 || getAxis() + 1 != shape.size())))
+    return require(*this, false, "an axis, which is the last if interleaved");
+  if (getInterleaved())
+    std::rotate(shape.begin() + 1, shape.end() - 1, shape.end());
+  int64_t taps = shapeOf(getIndices())[0];
+  int64_t positions = shape[getAxis()] = shapeOf(getIndices())[1];
+  if (!agree(shape, shapeOf(*this)))
+    return require(*this, false, "a result with a position for each index");
+  if (!getWeights())
+    return require(*this, taps == 1 && !getCounts() && !getBits(),
+                   "weights for more than one tap");
+  Type element = getType().getElementType();
+  Type weight = getWeights().getType().getElementType();
+  Shape table = shapeOf(getWeights());
+  bool fits = getCounts() ? taps == 1 && agree(shapeOf(getCounts()), positions)
+                          : taps > 0 && taps == table[0] * (getBits() ? 2 : 1);
+  return require(*this,
+                 fits && agree(table[1], positions) &&
+                     (getBits() ? element.isInteger(8) && weight.isInteger(32)
+                                : element == weight && isa<FloatType>(weight)),
+                 "a weight for each tap, of the source's type or with bits");
 }
 
 LogicalResult GroupNormOp::verify() {

@@ -245,6 +245,9 @@ static Value getUnlessEmpty(Code &code, Elements &elements, Value tensor,
 Value Elements::evaluate(Value scalar, Point &point) {
   if (scalar.getParentBlock()->getParentOp() != point.op)
     return getScalar(scalar);
+  if (auto extract = scalar.getDefiningOp<tensor::ExtractOp>();
+      extract && !point.values.contains(scalar))
+    evaluateWindow(extract, point);
   if (Value known = point.values.lookup(scalar))
     return known;
 

@@ -92,6 +92,8 @@ private:
                          ArrayRef<Index> last, TypeRange types,
                          function_ref<Values(bool)> compute);
   Value getNearby(Value tensor, ArrayRef<Index> index, double slope);
+  /// Evaluates the extracts that the hint `lowering.window` of `first` counts.
+  void evaluateWindow(tensor::ExtractOp first, Point &point);
   Value computeProduct(MatmulOp op, ArrayRef<Index> index);
   Values computeReduction(linalg::GenericOp op, ArrayRef<Index> index);
   Values reduceInOrder(linalg::GenericOp op, ArrayRef<Indices> group);

@@ -192,6 +192,11 @@ void Planner::readOperands(Operation *op, Access access) {
       next.path = ++paths;
     next.repeatsElements |= map && repeatsElements(generic, map);
     next.isDense |= needsChannelsLast(op);
+    // Only along the last dimension does a resample keep what it has read.
+    if (auto resample = dyn_cast<ResampleOp>(op))
+      next.repeatsElements |=
+          operand.getOperandNumber() > 0 ||
+          int64_t(resample.getAxis()) < resample.getType().getRank() - 1;
     next.needsBuffer |= needsBuffer(operand);
     if (auto reshape = dyn_cast<ReshapeOp>(op);
         reshape && !insideRootKernel.contains(op) &&

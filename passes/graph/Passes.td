@@ -15,8 +15,8 @@ class GraphPass<string flag, string anchor = "::mlir::func::FuncOp">
 def ExpandComposites : GraphPass<"expand-composites", "::mlir::ModuleOp"> {
   let summary = "Replace each composite by the ops of its kernel, or its body";
   let description = [{
-    Attention, softmax, gelu, resize and the norms become ops that have a kernel
-    of their own. A composite that its kernel does not cover (another name,
+    Attention, softmax, gelu, resize, grid sampling and the norms become ops with a
+    kernel of their own. A composite that its kernel does not cover (another name,
     version or dtype, say) is replaced by its body, which means the same. For f16
     and bf16, the f32 kernel goes between two conversions. Quantizing and
     dequantizing become `lowering.quantize` and `lowering.decode`.
@@ -25,6 +25,9 @@ def ExpandComposites : GraphPass<"expand-composites", "::mlir::ModuleOp"> {
     region of `lowering.attention`. Version 2 of gelu or of a norm is its body,
     which has the model's own roundings.
   }];
+  let options = [
+    Option<"gpu", "gpu", "bool", "false", "Whether the kernels are a GPU's">
+  ];
 }
 
 def HoistQuantization : GraphPass<"hoist-quantization"> {
@@ -172,15 +175,17 @@ def PropagateLayouts : GraphPass<"propagate-layouts"> {
 }
 
 def LowerResizes : GraphPass<"lower-resizes"> {
-  let summary = "Turn resizes into tables of taps and one map that reads them";
+  let summary = "Turn resizes into tables of taps and the ops that read them";
   let description = [{
     Each resized axis gets a table of source indices and one of weights. They
     depend on sizes alone, so with static sizes they are computed only once.
-    An axis gets a map of its own where that spares many taps.
+    One map reads them where the taps are few and close together, and an axis gets
+    a map of its own where that spares many. Antialiasing, bytes and rows that a map
+    would read one element at a time take a `lowering.resample` for an axis.
   }];
   let options = [
     Option<"separate", "separate", "bool", "true",
-           "Whether an axis may get a map of its own">
+           "Whether an axis may get an op of its own">
   ];
 }
 

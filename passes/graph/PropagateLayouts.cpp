@@ -2,6 +2,7 @@
 
 #include "graph/Epilogues.h"
 #include "graph/ReshapeOrder.h"
+#include "graph/ResizeCosts.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 #include "support/Builders.h"
@@ -65,6 +66,29 @@ static std::optional<Order> chooseOrder(linalg::GenericOp op,
   return std::nullopt;
 }
 
+/// For a gather from a transpose, the order in which it copies the source's
+/// rows, if it takes those whole and they fill a vector.
+static std::optional<Order> chooseGatherOrder(linalg::GenericOp op,
+                                              Constants &constants) {
+  constexpr int64_t kShortestRow = 8;
+  auto reads = op.getOps<tensor::ExtractOp>();
+  if (!hasLabel(op, "gather") || !llvm::hasSingleElement(reads))
+    return std::nullopt;
+  tensor::ExtractOp read = *reads.begin();
+  auto undone = matchTranspose(read.getTensor().getDefiningOp());
+  if (!undone || undone->empty() || constants.contains(read.getTensor()))
+    return std::nullopt;
+  int64_t dim = invertPermutationVector(*undone).back();
+  auto loop = read.getIndices()[dim].getDefiningOp<linalg::IndexOp>();
+  auto order = llvm::to_vector(llvm::seq<int64_t>(op.getNumLoops()));
+  if (!loop || loop.getDim() + 1 == order.size() ||
+      typeOf(read.getTensor()).getDimSize(dim) < kShortestRow)
+    return std::nullopt;
+  auto *moved = order.begin() + loop.getDim();
+  std::rotate(moved, moved + 1, order.end());
+  return order;
+}
+
 static void permuteLoops(ImplicitLocOpBuilder &b, linalg::GenericOp op,
                          const Order &order) {
   Order position = invertPermutationVector(order);
@@ -91,6 +115,8 @@ static void permuteLoops(ImplicitLocOpBuilder &b, linalg::GenericOp op,
 }
 
 static bool canPermute(linalg::GenericOp op) {
+  if (op->hasAttr(LoweringDialect::RepeatsAttrHelper::getNameStr()))
+    return false;
   return !isView(op) && llvm::all_of(op.getOutputsMutable(), [&](auto &output) {
     AffineMap map = op.getMatchingIndexingMap(&output);
     return isa_and_present<tensor::EmptyOp, linalg::FillOp>(
@@ -109,6 +135,8 @@ static MutableArrayRef<OpOperand> getMovedOperands(Operation *op) {
 }
 
 static bool canRunIn(Operation *op, const Order &order) {
+  if (auto resize = dyn_cast<ResizeOp>(op))
+    return !makesPlanes(resize);
   auto norm = dyn_cast<GroupNormOp>(op);
   return !norm ||
          (!norm.getChannelsLast() && order.front() == 0 && order.back() == 1);
@@ -202,7 +230,9 @@ static void propagate(Operation *op, Constants &constants) {
     return;
   if (auto generic = dyn_cast<linalg::GenericOp>(op)) {
     absorbViews(generic, constants);
-    if (canPermute(generic) && (order = chooseOrder(generic, constants)))
+    if (canPermute(generic) && !(order = chooseOrder(generic, constants)))
+      order = chooseGatherOrder(generic, constants);
+    if (order)
       permuteLoops(b, generic, *order);
     // Two transposes have cancelled.
     auto rest = matchTranspose(op);

@@ -27,6 +27,8 @@ std::string findWinogradLoss(ConvOp op, TargetAttr target);
 
 RowScheduleAttr selectRows(Operation *root, TargetAttr target);
 
+RowScheduleAttr selectResample(ResampleOp op, TargetAttr target);
+
 LoopScheduleAttr selectLoops(Operation *root, TargetAttr target);
 
 TransposeScheduleAttr selectTranspose(Operation *root, TargetAttr target);

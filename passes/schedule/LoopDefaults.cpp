@@ -85,7 +85,10 @@ static int64_t countRows(linalg::GenericOp op, int64_t dim) {
 
 static bool permutesLanes(Block &body) {
   auto look = [](Operation *op) {
-    return getGentleSlope(op) ? WalkResult::interrupt() : WalkResult::advance();
+    bool hasWindow =
+        op->hasAttr(LoweringDialect::WindowAttrHelper::getNameStr());
+    return hasWindow || getGentleSlope(op) ? WalkResult::interrupt()
+                                           : WalkResult::advance();
   };
   return body.walk(look).wasInterrupted();
 }

@@ -60,6 +60,8 @@ static Attribute selectDefault(Operation *root, StringRef algorithm,
     return selectTiles(root, constants, target);
   if (algorithm == WinogradScheduleAttr::getMnemonic())
     return selectWinograd(cast<ConvOp>(root), target);
+  if (auto resample = dyn_cast<ResampleOp>(root))
+    return selectResample(resample, target);
   if (algorithm == RowScheduleAttr::getMnemonic())
     return selectRows(root, target);
   if (algorithm == TransposeScheduleAttr::getMnemonic())

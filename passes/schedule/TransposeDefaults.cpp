@@ -105,12 +105,13 @@ bool prefersTranspose(Operation *root, TargetAttr target) {
 }
 
 TransposeScheduleAttr selectTranspose(Operation *root, TargetAttr target) {
-  constexpr int64_t kTaskHeight = 64;
+  // What a gather reads is mostly in the cache, so long writes count for more.
+  auto gather = [](tensor::ExtractOp) { return WalkResult::interrupt(); };
+  int64_t height = root->getBlock()->walk(gather).wasInterrupted() ? 32 : 64;
   MLIRContext *context = root->getContext();
   return TransposeScheduleAttr::get(
       context, selectAlong(root),
-      DenseI64ArrayAttr::get(context,
-                             {kTaskHeight, kTaskElements / kTaskHeight}),
+      DenseI64ArrayAttr::get(context, {height, kTaskElements / height}),
       getFloatLanes(target));
 }
 

@@ -14,7 +14,7 @@ bool isRoot(Operation *op) {
   if (auto generic = dyn_cast<linalg::GenericOp>(op))
     return generic.getNumReductionLoops() > 0;
   return isa<MatmulOp, ConvOp, AttentionOp, SoftmaxOp, NormalizeOp, ConcatOp,
-             ScatterOp, ScanOp, ArgsortOp, OrderOp>(op);
+             ScatterOp, ScanOp, ArgsortOp, OrderOp, ResampleOp>(op);
 }
 
 Operation *getRoot(Block &body) {

@@ -25,15 +25,14 @@ static const DotInstruction kDotInstructions[] = {
     {false, 2, 16, "avx512bf16", "llvm.x86.avx512bf16.dpbf16ps.512"},
 };
 
-const DotInstruction *findDotInstruction(const Packing &packing,
-                                         int64_t lanes) {
-  if (!packing.target)
+const DotInstruction *findDotInstruction(TargetAttr target, bool isInteger,
+                                         int64_t dot, int64_t lanes) {
+  if (!target)
     return nullptr;
-  bool lacksShortForms = lanes < 16 && !hasFeature(packing.target, "avx512vl");
+  bool lacksShortForms = lanes < 16 && !hasFeature(target, "avx512vl");
   for (const DotInstruction &instruction : kDotInstructions)
-    if (instruction.isInteger == packing.isInteger() &&
-        instruction.dot == packing.dot && instruction.lanes == lanes &&
-        hasFeature(packing.target, instruction.feature) &&
+    if (instruction.isInteger == isInteger && instruction.dot == dot &&
+        instruction.lanes == lanes && hasFeature(target, instruction.feature) &&
         !(lacksShortForms && instruction.feature.starts_with("avx512")))
       return &instruction;
   return nullptr;

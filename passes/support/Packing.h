@@ -93,7 +93,14 @@ struct DotInstruction {
 };
 
 /// Null if the target has none, in which case plain arithmetic stands in.
-const DotInstruction *findDotInstruction(const Packing &packing, int64_t lanes);
+const DotInstruction *findDotInstruction(TargetAttr target, bool isInteger,
+                                         int64_t dot, int64_t lanes);
+
+inline const DotInstruction *findDotInstruction(const Packing &packing,
+                                                int64_t lanes) {
+  return findDotInstruction(packing.target, packing.isInteger(), packing.dot,
+                            lanes);
+}
 
 } // namespace mlir::lowering
 

@@ -38,7 +38,7 @@ struct GraphFlags : PassPipelineOptions<GraphFlags> {
 } // namespace
 
 static void buildGraphPipeline(OpPassManager &module, const GraphFlags &flags) {
-  module.addPass(createExpandComposites());
+  module.addPass(createExpandComposites({flags.gpu}));
   module.addPass(createSymbolDCEPass());
   module.addNestedPass<func::FuncOp>(createHoistQuantization());
   module.addNestedPass<func::FuncOp>(createLowerControlFlow());

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdlib>
+#include <cstring>
 #include <stdexcept>
 #include <string>
 #include <vector>
@@ -122,6 +123,32 @@ int64_t lowering::countBytes(const LoweringTensor &tensor) {
                                        2, 4, 8, 2, 2, 4, 8};
   static_assert(std::size(kBytes) == LOWERING_F64 + 1);
   return lowering_count(&tensor) * kBytes[tensor.type];
+}
+
+template <typename Element>
+static void interleave(const LoweringTensor &tensor, void *copy) {
+  int64_t images = tensor.sizes[0], channels = tensor.sizes[1];
+  int64_t pixels = lowering_count(&tensor) / images / channels;
+  auto *to = static_cast<char *>(copy);
+  for (int64_t image = 0; image < images; ++image)
+    for (int64_t pixel = 0; pixel < pixels; ++pixel)
+      for (int64_t c = 0; c < channels; ++c, to += sizeof(Element))
+        std::memcpy(to,
+                    static_cast<const Element *>(tensor.data) +
+                        (image * channels + c) * pixels + pixel,
+                    sizeof(Element));
+}
+
+void lowering::moveChannelsLast(const LoweringTensor &tensor, void *copy) {
+  int64_t bytes = countBytes(tensor);
+  if (bytes == 0)
+    return;
+  int64_t width = bytes / lowering_count(&tensor);
+  auto *move = width == 1   ? interleave<uint8_t>
+               : width == 2 ? interleave<uint16_t>
+               : width == 4 ? interleave<uint32_t>
+                            : interleave<uint64_t>;
+  move(tensor, copy);
 }
 
 void lowering::checkApart(const LoweringDescription &model,

@@ -18,6 +18,9 @@ void checkApart(const LoweringDescription &model,
 
 int64_t countBytes(const LoweringTensor &tensor);
 
+/// Fills `copy` with `tensor`, with dimension 1 last in memory.
+void moveChannelsLast(const LoweringTensor &tensor, void *copy);
+
 } // namespace lowering
 
 #endif

@@ -35,6 +35,8 @@ struct LoweringModel {
     if (description.version > 1) {
       auto &more = reinterpret_cast<const LoweringDescription2 &>(description);
       written.assign(more.written, more.written + more.written_count);
+      channelsLast.assign(more.channels_last,
+                          more.channels_last + more.channels_last_count);
     }
     if (!description.is_prepared)
       prepare();
@@ -48,8 +50,13 @@ struct LoweringModel {
     std::vector<LoweringSlot> arguments;
     appendSlots(constants, arguments);
     appendSlots(state, arguments);
+    std::vector<Block> moved;
     for (int64_t i = 0; i < description.input_count; ++i) {
       arguments.push_back({inputs[i].data});
+      if (std::count(channelsLast.begin(), channelsLast.end(), i) > 0) {
+        arguments.back().data = addBlock(moved, countBytes(inputs[i]));
+        moveChannelsLast(inputs[i], arguments.back().data);
+      }
       for (int64_t dim = 0; dim < inputs[i].rank; ++dim)
         if (description.inputs[i].sizes[dim] == LOWERING_DYNAMIC)
           arguments.emplace_back().size = inputs[i].sizes[dim];
@@ -82,10 +89,7 @@ struct LoweringModel {
     std::vector<Block> copies;
     for (int64_t input : written) {
       int64_t bytes = countBytes(given[input]);
-      void *copy =
-          copies.emplace_back(Block::allocate(bytes, Demand::Repeated)).data();
-      if (!copy)
-        throw std::bad_alloc();
+      void *copy = addBlock(copies, bytes);
       std::copy_n(static_cast<const char *>(given[input].data), bytes,
                   static_cast<char *>(copy));
       inputs[input].data = copy;
@@ -112,6 +116,12 @@ struct LoweringModel {
   std::vector<int64_t> written;
 
 private:
+  static void *addBlock(std::vector<Block> &blocks, int64_t bytes) {
+    if (!blocks.emplace_back(Block::allocate(bytes, Demand::Repeated)).data())
+      throw std::bad_alloc();
+    return blocks.back().data();
+  }
+
   static void appendSlots(const std::vector<Block> &blocks,
                           std::vector<LoweringSlot> &slots) {
     for (const Block &block : blocks)
@@ -165,6 +175,7 @@ private:
     return results;
   }
 
+  std::vector<int64_t> channelsLast;
   int threads;
   CopiedLibrary library;
   LoweringFunction main;

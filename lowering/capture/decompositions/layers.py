@@ -69,14 +69,15 @@ def affine_grid(theta: Tensor, size: Sequence[Any], align_corners: bool) -> Any:
     batch, _, *plane = size
     torch._check(theta.shape[0] == batch, lambda: "it needs a matrix for each image")
     wide = theta.to(torch.promote_types(theta.dtype, torch.float32))
-    columns = wide.reshape(batch, *[1] * len(plane), *theta.shape[1:]).unbind(-1)
+    # In a plane for each coordinate, the rows are long enough for vectors.
+    columns = [x.reshape(batch, len(plane), *[1] * len(plane)) for x in wide.unbind(-1)]
     grid = columns[-1]
     # A point lists its coordinates from the last axis to the first.
     for later, (length, column) in enumerate(zip(reversed(plane), columns, strict=False)):
         places = torch.arange(1 - length, length, 2, dtype=wide.dtype)
         places = places / (torch.sym_max(length - 1, 1) if align_corners else length)
-        grid = grid + column * places.reshape(length, *[1] * (later + 1))
-    return grid.to(theta.dtype)
+        grid = grid + column * places.reshape(length, *[1] * later)
+    return grid.to(theta.dtype).movedim(1, -1).contiguous()
 
 
 @decomposition(aten._pad_circular.default)

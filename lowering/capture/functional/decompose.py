@@ -39,6 +39,8 @@ _PUBLIC_FORMS: dict[Any, Any] = {
     aten.native_group_norm.default: aten.group_norm.default,
     aten._softmax.default: aten.softmax.int,
     aten._log_softmax.default: aten.log_softmax.int,
+    aten.grid_sampler_2d.default: aten.grid_sampler.default,
+    aten.grid_sampler_3d.default: aten.grid_sampler.default,
     aten.max_pool2d_with_indices.default: aten.max_pool2d.default,
     aten.max_pool3d_with_indices.default: aten.max_pool3d.default,
 }

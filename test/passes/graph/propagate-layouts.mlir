@@ -134,3 +134,24 @@ func.func @softmax_keeps_its_rows(%x: tensor<4x8xf32>) -> tensor<8x4xf32> {
   %y = lowering.softmax %there : (tensor<8x4xf32>) -> tensor<8x4xf32>
   return %y : tensor<8x4xf32>
 }
+
+// A gather that takes whole channels keeps them last.
+// CHECK-LABEL: func @gather
+// CHECK: outs(%{{.*}} : tensor<5x16xf32>) {{.*}}"gather"
+func.func @gather(%x: tensor<9x16xf32>, %picks: tensor<5xindex>) -> tensor<16x5xf32> {
+  %planes = tensor.empty() : tensor<16x9xf32>
+  %there = linalg.generic {indexing_maps = [affine_map<(i, j) -> (j, i)>, affine_map<(i, j) -> (i, j)>], iterator_types = ["parallel", "parallel"]}
+      ins(%x : tensor<9x16xf32>) outs(%planes : tensor<16x9xf32>) {
+  ^bb0(%in: f32, %out: f32):
+    linalg.yield %in : f32
+  } -> tensor<16x9xf32>
+  %empty = tensor.empty() : tensor<16x5xf32>
+  %picked = linalg.generic {indexing_maps = [affine_map<(i, j) -> (j)>, affine_map<(i, j) -> (i, j)>], iterator_types = ["parallel", "parallel"]}
+      ins(%picks : tensor<5xindex>) outs(%empty : tensor<16x5xf32>) attrs = {lowering.label = "gather"} {
+  ^bb0(%pick: index, %out: f32):
+    %channel = linalg.index 0 : index
+    %element = tensor.extract %there[%channel, %pick] : tensor<16x9xf32>
+    linalg.yield %element : f32
+  } -> tensor<16x5xf32>
+  return %picked : tensor<16x5xf32>
+}

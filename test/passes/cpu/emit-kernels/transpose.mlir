@@ -1,7 +1,7 @@
 // RUN: lowering-opt %s --lowering-emit-kernels --split-input-file --verify-diagnostics | FileCheck %s --implicit-check-not=memref.load --implicit-check-not=memref.store
 
 // CHECK-LABEL: func private @transpose(
-// CHECK: vector.load %arg0{{.*}} vector<4xf32>
+// CHECK: vector.load %arg0{{.*}} vector<8xf32>
 // CHECK-COUNT-8: vector.shuffle
 // CHECK-NOT: vector.shuffle
 // CHECK: vector.store {{.*}}, %arg1{{.*}} vector<4xf32>
