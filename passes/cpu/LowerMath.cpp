@@ -1,6 +1,7 @@
 #include "cpu/Passes.h"
 
-#include "emit/Lanes.h"
+#include "cpu/Elementary.h"
+#include "cpu/IntegerMath.h"
 #include "mlir/Conversion/MathToLibm/MathToLibm.h"
 #include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/Math/IR/Math.h"
@@ -15,6 +16,7 @@
 #include "support/MathOps.h"
 #include "support/SmallFloats.h"
 #include "support/Target.h"
+#include "llvm/ADT/TypeSwitch.h"
 
 namespace mlir::lowering {
 
@@ -53,65 +55,93 @@ static bool targetHas(ModuleOp module, StringRef feature) {
   return target && hasFeature(target, feature);
 }
 
-static Value scaleByPowerOfTwo(ImplicitLocOpBuilder &b, Value x, Value exponent,
-                               ModuleOp module) {
-  // Without AVX-512's instruction for this, LLVM would call libm.
-  if (targetHas(module, "avx512vl") && countLanes(x) >= 4)
-    return LLVM::CallIntrinsicOp::create(b, x.getType(),
-                                         b.getStringAttr("llvm.ldexp"),
-                                         ValueRange{x, exponent})
-        .getResult(0);
-
-  auto integer = [&](int64_t value) {
-    return createScalarOrSplatConstant(b, b.getLoc(), exponent.getType(),
-                                       value);
-  };
-  // In two halves, since the power itself may be subnormal or infinite.
-  Value half = arith::ShRSIOp::create(b, exponent, integer(1));
-  for (Value part : {half, Value(arith::SubIOp::create(b, exponent, half))}) {
-    Value biased = arith::AddIOp::create(b, part, integer(127));
-    Value bits = arith::ShLIOp::create(b, biased, integer(23));
-    x = arith::MulFOp::create(b, x,
-                              arith::BitcastOp::create(b, x.getType(), bits));
-  }
-  return x;
+/// NaN for a value that is no literal.
+static double getLiteral(Value value) {
+  APFloat literal(0.0);
+  return matchPattern(value, m_ConstantFloat(&literal))
+             ? literal.convertToDouble()
+             : std::numeric_limits<double>::quiet_NaN();
 }
 
-/// `exp(x) = 2^n * exp(r)` with `|r| <= ln(2) / 2`. Upstream's version gives
-/// zero for subnormal results, and so infinity for the logarithm of a small
-/// softmax.
-static LogicalResult expandExp(math::ExpOp op, PatternRewriter &rewriter) {
-  if (!getElementTypeOrSelf(op).isF32())
-    return failure();
-  ImplicitLocOpBuilder b(op.getLoc(), rewriter);
-  Type floats = op.getType();
-  Type integers = withLanes(b.getI32Type(), countLanes(op));
-  auto number = [&](double value) { return createFloat(b, floats, value); };
+/// `log(x) / constant` is how StableHLO spells another base. If that goes from
+/// f32 to f32 through f64, it does so only to be rounded once.
+static Value expandLogarithmToBase(arith::TruncFOp op, Arithmetic &unit) {
+  auto quotient = op.getIn().getDefiningOp<arith::DivFOp>();
+  auto log =
+      quotient ? quotient.getLhs().getDefiningOp<math::LogOp>() : nullptr;
+  auto wide = log ? log.getOperand().getDefiningOp<arith::ExtFOp>() : nullptr;
+  if (!wide || wide.getIn().getType() != op.getType() ||
+      !getElementTypeOrSelf(op).isF32())
+    return {};
+  double value = getLiteral(quotient.getRhs());
+  if (!(value > 0x1p-8 && value < 0x1p8))
+    return {};
+  return elementary::logOver({&unit, wide.getIn()}, value).value;
+}
 
-  // Results that round to zero are not computed: underflow is slow on x86.
-  Value vanishes = arith::CmpFOp::create(b, arith::CmpFPredicate::OLT,
-                                         op.getOperand(), number(-104));
-  Value x = arith::SelectOp::create(b, vanishes, number(0), op.getOperand());
-  x = arith::MinimumFOp::create(b, x, number(89));
+/// Null if `op` is left to LLVM or to libm.
+static Value expandFunction(Operation *op, Arithmetic &unit) {
+  using namespace elementary;
+  Real x(&unit, op->getOperand(0)), y(&unit, op->getOperands().back());
+  auto unlessHuge = [&](Real usual) {
+    return unlessRare(isHugeAngle(x), usual, op).value;
+  };
+  return TypeSwitch<Operation *, Value>(op)
+      .Case([&](math::ExpOp) { return exp(x).value; })
+      .Case([&](math::ExpM1Op) { return expm1(x).value; })
+      .Case([&](math::TanhOp) { return tanh(x).value; })
+      .Case([&](math::LogOp) { return log(x).value; })
+      .Case([&](arith::TruncFOp op) { return expandLogarithmToBase(op, unit); })
+      .Case([&](math::Log1pOp) { return log1p(x).value; })
+      .Case([&](math::PowFOp) {
+        return (getLiteral(x.value) == 2 ? exp2(y) : pow(x, y)).value;
+      })
+      .Case([&](math::CbrtOp) { return cbrt(x).value; })
+      .Case([&](math::SinOp) { return unlessHuge(sin(x)); })
+      .Case([&](math::CosOp) { return unlessHuge(cos(x)); })
+      .Case([&](math::TanOp) { return unlessHuge(tan(x)); })
+      .Case([&](math::Atan2Op) { return atan2(x, y).value; })
+      .Case([&](arith::RemFOp) -> Value {
+        if (x.isDouble() && !unit.hasFma)
+          return {};
+        Real usual = fmod(x, y);
+        return unlessRare(isHugeQuotient(x, y), usual, op).value;
+      })
+      .Case<arith::DivSIOp, arith::DivUIOp, arith::RemSIOp, arith::RemUIOp>(
+          [&](auto) { return expandDivision(op, unit); })
+      .Case<arith::FPToSIOp, arith::TruncIOp>([&](auto) {
+        auto module = op->getParentOfType<ModuleOp>();
+        return targetHas(module, "avx512dq") || targetHas(module, "neon")
+                   ? Value()
+                   : expandWideConversion(op, unit);
+      })
+      .Default(Value());
+}
 
-  // Adding this rounds to a whole number, and leaves it in the low bits.
-  Value shifter = number(0x1.8p23);
-  Value shifted =
-      createMultiplyAdd(b, x, number(llvm::numbers::log2e), shifter);
-  Value n = arith::SubFOp::create(b, shifted, shifter);
-  constexpr double kLn2Head = 0x1.62ep-1;
-  Value r = createMultiplyAdd(b, n, number(-kLn2Head), x);
-  r = createMultiplyAdd(b, n, number(kLn2Head - llvm::numbers::ln2), r);
-  Value result = createPolynomial(
-      b, r, {1. / 5040, 1. / 720, 1. / 120, 1. / 24, 1. / 6, 1. / 2, 1, 1});
-
-  Value exponent =
-      arith::SubIOp::create(b, arith::BitcastOp::create(b, integers, shifted),
-                            arith::BitcastOp::create(b, integers, shifter));
-  result =
-      scaleByPowerOfTwo(b, result, exponent, op->getParentOfType<ModuleOp>());
-  rewriter.replaceOpWithNewOp<arith::SelectOp>(op, vanishes, number(0), result);
-  return success();
+/// True if there were any.
+static bool expandFunctions(Operation *function, Arithmetic &unit) {
+  SmallVector<Operation *> ops;
+  function->walk([&](Operation *op) {
+    if (!op->hasTrait<OpTrait::Elementwise>())
+      return;
+    // An entry point's scalars stand for Python's, which come from libm.
+    Type type = op->getOperand(0).getType();
+    if (isa<Float32Type, Float64Type, IntegerType>(
+            getElementTypeOrSelf(type)) &&
+        (isa<VectorType>(type) || cast<func::FuncOp>(function).isPrivate()))
+      ops.push_back(op);
+  });
+  bool isChanged = false;
+  // From the end, so that a rounding is seen before what it rounds.
+  for (Operation *op : llvm::reverse(ops)) {
+    unit.b.setInsertionPoint(op);
+    unit.b.setLoc(op->getLoc());
+    if (Value result = expandFunction(op, unit)) {
+      op->getResult(0).replaceAllUsesWith(result);
+      isChanged = true;
+    }
+  }
+  return isChanged;
 }
 
 /// Without an instruction for it, LLVM would call a helper for each element.
@@ -153,29 +183,28 @@ static LogicalResult expandRounding(arith::TruncFOp op,
 namespace {
 struct LowerMath : impl::LowerMathBase<LowerMath> {
   void runOnOperation() override {
+    ImplicitLocOpBuilder b(getOperation().getLoc(), &getContext());
+    Arithmetic unit = getArithmetic(b, getOperation());
     RewritePatternSet inlined(&getContext());
-    populateMathPolynomialApproximationPatterns(inlined, [](StringRef name) {
-      return llvm::is_contained(
-          {math::ErfOp::getOperationName(), math::TanhOp::getOperationName()},
-          name);
-    });
     inlined.add(compareWithBound<arith::MaximumFOp, arith::CmpFPredicate::OLT>);
     inlined.add(compareWithBound<arith::MinimumFOp, arith::CmpFPredicate::OGT>);
     // LLVM fuses a product with its sum only if no branch has come between
     // them.
-    if (targetHas(getOperation(), "fma") || targetHas(getOperation(), "neon"))
+    if (unit.hasFma)
       populateUpliftToFMAPatterns(inlined);
     inlined.add(inviteProduct);
     inlined.add(expandWidening);
     inlined.add(expandRounding);
-    inlined.add(expandExp);
     inlined.add(expandIntegerPower);
     // A GPU's functions, in their own module, have their own library.
     auto functions =
         llvm::to_vector_of<Operation *>(getOperation().getOps<func::FuncOp>());
     FrozenRewritePatternSet frozen(std::move(inlined));
-    for (Operation *function : functions)
+    for (Operation *function : functions) {
       (void)applyPatternsGreedily(function, frozen);
+      if (expandFunctions(function, unit))
+        (void)applyPatternsGreedily(function, frozen);
+    }
 
     ConversionTarget target(getContext());
     target.markUnknownOpDynamicallyLegal([](Operation *op) {

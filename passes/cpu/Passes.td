@@ -30,9 +30,11 @@ def LowerPermutes : CpuPass<"lower-permutes"> {
 def LowerMath : CpuPass<"lower-math"> {
   let summary = "Replace math ops by vector code, or calls of the C library";
   let description = [{
-    In f32, `exp`, `erf` and `tanh` become polynomials. Upstream's polynomials
-    for the others lose accuracy on large or tiny arguments, so libm does those.
-    A GPU's library needs this pass too, for the scalars that its host computes.
+    The elementary functions of f32 and f64 become polynomials, with the errors
+    that [Math](math.md) states. libm is left with rare arguments, such as huge
+    angles, and with the scalars of an entry point, which must equal Python's.
+    Integers are divided as floats wherever that is exact. A GPU's library needs
+    this pass too, for the scalars that its host computes.
   }];
 }
 

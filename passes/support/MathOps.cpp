@@ -2,6 +2,7 @@
 
 #include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
 
 namespace mlir::lowering {
 
@@ -12,8 +13,19 @@ bool isInstruction(Operation *op) {
              math::SqrtOp, math::TruncOp>(op);
 }
 
-/// Square and multiply over every bit. A negative exponent gives 0, unless the
-/// base is 1 or -1, whose powers depend only on the exponent's lowest bit.
+/// How many bits the largest lane of `x` has.
+static Value countBits(ImplicitLocOpBuilder &b, Value x) {
+  if (isa<VectorType>(x.getType()))
+    x = vector::ReductionOp::create(b, vector::CombiningKind::OR, x);
+  Value zeros = math::CountLeadingZerosOp::create(b, x);
+  Value width = arith::ConstantIntOp::create(
+      b, x.getType(), x.getType().getIntOrFloatBitWidth());
+  return arith::IndexCastUIOp::create(b, b.getIndexType(),
+                                      arith::SubIOp::create(b, width, zeros));
+}
+
+/// Square and multiply. A negative exponent gives 0, unless the base is 1 or
+/// -1, whose powers depend only on the exponent's lowest bit.
 LogicalResult expandIntegerPower(math::IPowIOp op, PatternRewriter &rewriter) {
   ImplicitLocOpBuilder b(op.getLoc(), rewriter);
   auto number = [&](int64_t value) {
@@ -36,10 +48,8 @@ LogicalResult expandIntegerPower(math::IPowIOp op, PatternRewriter &rewriter) {
   };
   Value zero = arith::ConstantIndexOp::create(b, 0);
   Value one = arith::ConstantIndexOp::create(b, 1);
-  Value width = arith::ConstantIndexOp::create(
-      b, getElementTypeOrSelf(op).getIntOrFloatBitWidth());
   Value power =
-      scf::ForOp::create(b, zero, width, one,
+      scf::ForOp::create(b, zero, countBits(b, op.getRhs()), one,
                          ValueRange{number(1), op.getLhs(), op.getRhs()}, step)
           .getResult(0);
   Value isFraction = compare(arith::CmpIPredicate::slt, op.getRhs(), 0);

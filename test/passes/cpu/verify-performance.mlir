@@ -39,13 +39,13 @@ func.func @main(%x: !matrix) -> !matrix {
     } -> !matrix
     lowering.yield %y : !matrix
   }
-  // expected-error-re @+1 {{the kernel sine_{{.*}} calls libm for one element at a time}}
-  %2 = lowering.kernel "sine" : !matrix {
+  // expected-error-re @+1 {{the kernel erf_{{.*}} calls libm for one element at a time}}
+  %2 = lowering.kernel "erf" : !matrix {
     %empty = tensor.empty() : !matrix
     %y = linalg.generic #map ins(%1 : !matrix) outs(%empty : !matrix) {
     ^bb0(%in: f32, %out: f32):
-      %sine = math.sin %in : f32
-      linalg.yield %sine : f32
+      %erf = math.erf %in : f32
+      linalg.yield %erf : f32
     } -> !matrix
     lowering.yield %y : !matrix
   }
