@@ -10,6 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import torch
+from numpy.polynomial import chebyshev
+
 from lowering.stablehlo.tensor import Tensor, where
 
 TABLES = Path(__file__).with_suffix(".json")
@@ -28,7 +31,7 @@ class Interval:
 
 
 class Fitted:
-    """A function of float64 tensors that are not negative."""
+    """A function of tensors that are not negative. In float32 it has fewer terms."""
 
     def __init__(self, name: str, *intervals: Interval) -> None:
         self.name, self.intervals = name, intervals
@@ -48,13 +51,17 @@ class Fitted:
 
 
 def _chebyshev_sum(t: Tensor, coefficients: Sequence[float]) -> Tensor:
-    """Clenshaw's recurrence."""
-    twice = t + t
-    previous: Tensor | float = coefficients[-1]
-    current = twice * previous + coefficients[-2]
-    for coefficient in reversed(coefficients[1:-2]):
-        current, previous = twice * current + (coefficient - previous), current
-    return t * current + (coefficients[0] - previous)
+    """By powers of `t`, two at a time. Clenshaw's recurrence is one chain, four times as long."""
+    negligible = max(map(abs, coefficients)) * torch.finfo(t.dtype).eps / 16
+    while len(coefficients) > 4 and max(map(abs, coefficients[-2:])) < negligible:
+        coefficients = coefficients[:-2]
+    powers, square = chebyshev.cheb2poly(coefficients).tolist(), t * t
+    result, *others = (
+        t * odd + even for even, odd in zip(powers[-2::-2], powers[::-2], strict=True)
+    )
+    for pair in others:
+        result = result * square + pair
+    return result
 
 
 def polynomial(x: Tensor, coefficients: Sequence[float]) -> Tensor:

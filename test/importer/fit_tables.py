@@ -42,6 +42,7 @@ def eager(name):
     own = {
         "airy_ai_of_negative": lambda x: torch.special.airy_ai(-x),
         "erfinv_over_x": erfinv_over_x,
+        "erfinv_over_x_f32": erfinv_over_x,
     }
     return own.get(name) or getattr(torch.special, name)
 

@@ -8,7 +8,7 @@ import torch
 
 from lowering.stablehlo import control, hlo
 from lowering.stablehlo.registry import Call, rule
-from lowering.stablehlo.tensor import Tensor, elementwise, floor_divide, modulo, where
+from lowering.stablehlo.tensor import Tensor, elementwise, modulo, where
 
 _LARGEST_EXPANDED_POWER = 8
 
@@ -93,7 +93,10 @@ def divide_rounding(op: Call, a: Any, b: Any, mode: str | None) -> Tensor:
 def divide_floor(op: Call, a: Any, b: Any) -> Tensor:
     x, y = _division_operands(op, a, b)
     if not op.dtype.is_floating_point:
-        return floor_divide(x, y)
+        quotient = x / y
+        if not op.dtype.is_signed:
+            return quotient
+        return where((quotient * y).ne(x) & ((x < 0) ^ (y < 0)), quotient - 1, quotient)
     # Python's algorithm: floor(x / y) is off by one where the quotient rounds up to an integer.
     remainder = elementwise("remainder", x, y)
     quotient = (x - remainder) / y
@@ -121,16 +124,16 @@ def power(op: Call, base: Any, exponent: Any) -> Tensor:
         if abs(exponent) == 0.5:
             return x.apply("sqrt" if exponent > 0 else "rsqrt")
         if exponent in range(1, _LARGEST_EXPANDED_POWER + 1):
-            return _repeated_product(x, int(exponent))
+            return repeated_product(x, int(exponent))
         if exponent in (-1, -2) and op.dtype.is_floating_point:
-            return 1 / _repeated_product(x, -int(exponent))
+            return 1 / repeated_product(x, -int(exponent))
     return elementwise("power", x, y)
 
 
-def _repeated_product(x: Tensor, count: int) -> Tensor:
+def repeated_product(x: Tensor, count: int) -> Tensor:
     if count == 1:
         return x
-    half = _repeated_product(x, count // 2)
+    half = repeated_product(x, count // 2)
     return half * half * x if count % 2 else half * half
 
 

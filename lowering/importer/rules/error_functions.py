@@ -26,7 +26,7 @@ _ERF_Q = (
     0.49746925110067538,
     1.0,
 )
-_ERF_IS_ONE_F32 = 3.8325069
+_ERF_IS_ONE_F32, _ERFC_IS_ZERO_F32 = 3.8325069, 11
 # Beyond this, exp(-w) is no longer a normal float64.
 _LARGEST_W = 700
 
@@ -39,6 +39,9 @@ _ERFINV_OVER_X = Fitted(
     Interval(6),
     Interval(_LARGEST_W, lambda w: w.apply("log"), lambda w: [w.apply("sqrt")]),
 )
+_ERFINV_OVER_X_F32 = Fitted(
+    "erfinv_over_x_f32", Interval(6), Interval(16, lambda w: w.apply("sqrt"))
+)
 
 
 def erf(x: Tensor) -> Tensor:
@@ -48,7 +51,9 @@ def erf(x: Tensor) -> Tensor:
         return where(size < 1, _ERF(x), (1 - _tail(size)) * x.apply("sign"))
     square = x * x
     near = x * polynomial(square, _ERF_P) / polynomial(square, _ERF_Q)
-    return where(x >= _ERF_IS_ONE_F32, 1, where(x <= -_ERF_IS_ONE_F32, -1, near))
+    return where(
+        x >= _ERF_IS_ONE_F32, 1, where(x <= -_ERF_IS_ONE_F32, -1, near.maximum(-1).minimum(1))
+    )
 
 
 @rule("erf")
@@ -57,11 +62,17 @@ def error_function(op: Call, x: Tensor) -> Tensor:
 
 
 def _tail(size: Tensor) -> Tensor:
-    return (-size * size).apply("exponential") * _ERFCX(size)
+    if size.dtype == torch.float64:
+        return (-size * size).apply("exponential") * _ERFCX(size)
+    # The exponential would magnify the square's rounding. That of 12 bits has none.
+    size = size.minimum(_ERFC_IS_ZERO_F32)
+    head = (size * 256).apply("round_nearest_even") * (1 / 256)
+    rest = polynomial((head - size) * (head + size), [1 / 24, 1 / 6, 1 / 2, 1, 1])
+    return (-head * head).apply("exponential") * (rest * _ERFCX(size))
 
 
 def erfc(x: Tensor) -> Tensor:
-    tail = _tail(abs(x))
+    tail = _tail(abs(x)).minimum(1)
     return where(x < 0, 2 - tail, where(x.eq(0), 1, tail))
 
 
@@ -78,14 +89,24 @@ def _log_ndtr(x: Tensor) -> Tensor:
 
 
 def _inverse(x: Tensor, one_minus_square: Tensor) -> Tensor:
-    ratio = _ERFINV_OVER_X(-one_minus_square.apply("log"))
+    fitted = _ERFINV_OVER_X if x.dtype == torch.float64 else _ERFINV_OVER_X_F32
+    ratio = fitted(-one_minus_square.apply("log"))
     return x * where(one_minus_square.eq(0), math.inf, ratio)
+
+
+@rule("erfc")
+def complement(op: Call, x: Tensor) -> Tensor:
+    return erfc(x.to(op.math_dtype))
+
+
+@rule("erfinv")
+def inverse(op: Call, x: Tensor) -> Tensor:
+    x = x.to(op.math_dtype)
+    return _inverse(x, (1 - x) * (1 + x))
 
 
 in_float64(
     {
-        "erfc": erfc,
-        "erfinv": lambda x: _inverse(x, (1 - x) * (1 + x)),
         "special_erfcx": _erfcx,
         "special_log_ndtr": _log_ndtr,
         "special_ndtri": lambda p: _inverse(2 * p - 1, 4 * p * (1 - p)) * math.sqrt(2),

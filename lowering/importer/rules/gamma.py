@@ -8,6 +8,7 @@ import sympy
 import torch
 
 from lowering.importer.fits import polynomial
+from lowering.importer.rules.arithmetic import repeated_product
 from lowering.importer.rules.error_functions import erfc
 from lowering.importer.rules.unary import in_float64
 from lowering.stablehlo import control, hlo
@@ -29,20 +30,25 @@ def _fraction(x: Tensor) -> Tensor:
     return x - x.apply("round_nearest_even")
 
 
-def _log_gamma_of_positive(x: Tensor) -> Tensor:
+def _stirling(x: Tensor) -> tuple[Tensor, Tensor]:
+    """For positive `x`: the logarithm of gamma(x) times a factor, and that factor."""
     is_small = x < _SHIFT
     z = where(is_small, x + _SHIFT, x)
     skipped = functools.reduce(operator.mul, (x + k for k in range(1, _SHIFT)), x)
     series = polynomial(1 / (z * z), [b / (n * (n - 1)) for n, b in reversed(_BERNOULLI.items())])
     stirling = (z - 0.5) * (z.apply("log") - 1) + (math.log(2 * math.pi) - 1) / 2 + series / z
-    return where(x.eq(1) | x.eq(2), 0, stirling - where(is_small, skipped, 1).apply("log"))
+    is_root = x.eq(1) | x.eq(2)
+    return where(is_root, 0, stirling), where(is_small & ~is_root, skipped, 1)
 
 
 def _log_gamma(x: Tensor) -> Tensor:
-    mirrored = _log_gamma_of_positive(where(x < 0, 1 - x, x))
-    reflected = math.log(math.pi) - abs((_fraction(x) * math.pi).apply("sine")).apply("log")
+    logarithm, factor = _stirling(where(x < 0, 1 - x, x))
+    # One logarithm serves both signs. The scale keeps a tiny sine's quotient from vanishing.
+    scale, sine = math.factorial(_SHIFT), abs((_fraction(x) * math.pi).apply("sine"))
+    logarithm = where(x < 0, math.log(math.pi * scale) - logarithm, logarithm)
+    result = logarithm - where(x < 0, sine * (scale / factor), factor).apply("log")
     is_pole = abs(x).eq(math.inf) | ((x <= 0) & _fraction(x).eq(0))
-    return where(is_pole, math.inf, where(x < 0, reflected - mirrored, mirrored))
+    return where(is_pole, math.inf, result)
 
 
 def _digamma(x: Tensor) -> Tensor:
@@ -57,26 +63,35 @@ def _digamma(x: Tensor) -> Tensor:
     return where(x < 0, where(_fraction(x).eq(0), math.nan, reflected), result)
 
 
-def _zeta_of_positive(s: Tensor, q: Tensor) -> Tensor:
+def _zeta_of_positive(s: Tensor | int, q: Tensor) -> Tensor:
     """The first terms, and the rest by the Euler-Maclaurin formula."""
-    terms, last = (*q.shape, _SHIFT), [q.rank]
-    bases = hlo.restore(q, terms, last) + q.builder.iota(_SHIFT).to(q.dtype)
-    head = hlo.reduce("add", elementwise("power", bases, hlo.restore(-s, terms, last)), last)
     z = q + _SHIFT
-    power = elementwise("power", z, -s)
-    tail, derivative = elementwise("power", z, 1 - s) / (s - 1) + power * 0.5, power * s / z
+    inverse = 1 / z
+    if isinstance(s, int):
+        head = functools.reduce(
+            operator.add, (repeated_product(1 / (q + k), s) for k in range(_SHIFT))
+        )
+        integral = repeated_product(inverse, s - 1)
+    else:
+        terms, first = (_SHIFT, *q.shape), [0]
+        bases = q + q.builder.iota(_SHIFT).to(q.dtype).broadcast(terms, first)
+        head = hlo.reduce("add", elementwise("power", bases, -s), first)
+        integral = elementwise("power", z, 1 - s)
+    power = integral * inverse
+    tail, derivative = integral / (s - 1) + power * 0.5, power * s * inverse
     for n, bernoulli in _BERNOULLI.items():
         tail = tail + where(power.eq(0), 0, derivative * (bernoulli / math.factorial(n)))
-        derivative = derivative * ((s + (n - 1)) / z) * ((s + n) / z)
+        derivative = derivative * (inverse * (s + (n - 1))) * (inverse * (s + n))
     return head + tail
 
 
-def _zeta(s: Tensor, q: Tensor) -> Tensor:
+def _zeta(s: Tensor, q: Tensor, whole: int | None = None) -> Tensor:
+    """`whole` is `s`, if that is known."""
     # For negative q the sum splits where its bases change sign. The power is real for whole s only.
     fraction = q - q.apply("floor")
     starts = [where(q < 0, fraction, q), q.apply("ceil") - q, 1 - q]
     stacked = hlo.concatenate([start.reshape((1, *q.shape)) for start in starts], 0)
-    sums = _zeta_of_positive(s.broadcast(stacked.shape), stacked)
+    sums = _zeta_of_positive(whole or s.broadcast(stacked.shape), stacked)
     right, left, beyond = (hlo.narrow(sums, 0, i, 1).reshape(q.shape) for i in range(3))
     result = where(q < 0, right + elementwise("power", -1, s) * (left - beyond), right)
     # Eager's correction terms come to 0 * inf here.
@@ -91,11 +106,11 @@ def polygamma(op: Call, order: int, x: Tensor) -> Tensor:
     wide = x.to(torch.float64)
     if order == 0:
         return _digamma(wide)
-    s = op.builder.full(x.shape, order + 1, torch.float64)
     if order > 1:
+        s = op.builder.full(x.shape, order + 1, torch.float64)
         factorial = op.builder.tensor(math.lgamma(order + 1), torch.float64).apply("exponential")
-        return _zeta(s, wide) * factorial * (1 if order % 2 else -1)
-    mirrored = _zeta_of_positive(s, where(x < 0.5, 1 - wide, wide))
+        return _zeta(s, wide, order + 1) * factorial * (1 if order % 2 else -1)
+    mirrored = _zeta_of_positive(2, where(x < 0.5, 1 - wide, wide))
     # Eager rounds this angle, and so is large but finite at the negative integers.
     sine = (x * math.pi).to(torch.float64).apply("sine")
     return where(x < 0.5, math.pi**2 / (sine * sine) - mirrored, mirrored)
@@ -137,7 +152,7 @@ def _smaller_tail_for_large_shape(a: Tensor, x: Tensor, is_lower: Tensor) -> Ten
 
 def _incomplete_gamma(a: Tensor, x: Tensor, *, upper: bool) -> Tensor:
     is_lower, is_large = x < a + 1, a > _LARGE_SHAPE
-    exponent = a * x.apply("log") - x - _log_gamma_of_positive(a)
+    exponent = a * x.apply("log") - x - _log_gamma(a)
     tail = _converge(a, x, is_lower, ~is_large & (a > 0) & (x > 0)) * exponent.apply("exponential")
     tail = where(is_large, _smaller_tail_for_large_shape(a, x, is_lower), tail)
     result = where(is_lower ^ upper, tail, 1 - tail)

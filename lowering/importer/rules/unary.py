@@ -28,26 +28,39 @@ def _cosine_of_arcsine(x: Tensor) -> Tensor:
     return ((1 - x) * (1 + x)).apply("sqrt")
 
 
-def _half_exponential(x: Tensor) -> Tensor:
-    """exp(x) / 2, which is finite for a little longer than exp(x)."""
-    root = (x * 0.5).apply("exponential")
-    return root * 0.5 * root
+def _cosh(x: Tensor) -> Tensor:
+    # From the root of exp(x), which overflows a little before the result does.
+    root = (abs(x) * 0.5).apply("exponential")
+    half = root * 0.5 * root
+    return half + 0.25 / half
 
 
 def _sinh(x: Tensor) -> Tensor:
-    small = (x.apply("exponential_minus_one") - (-x).apply("exponential_minus_one")) * 0.5
-    return where(x.apply("abs") < 1, small, _half_exponential(x) - _half_exponential(-x))
+    excess = (abs(x) * 0.5).apply("exponential_minus_one")
+    half = excess * (excess * 0.5 + 1)  # Of exp(x) - 1.
+    size = half + where(half > 1e18, 0.5, half / (2 * half + 1))
+    return where(abs(x) < 1e-18, x, where(x < 0, -size, size))
+
+
+def _log_of_double_if_huge(x: Tensor, excess: Tensor) -> Tensor:
+    """log(1 + excess), where that is about 2 x and may have overflowed."""
+    logarithm = where(x > 1e9, x - 1, excess).apply("log_plus_one")
+    return where(x > 1e9, logarithm + math.log(2), logarithm)
 
 
 def _asinh(x: Tensor) -> Tensor:
     size = x.apply("abs")
-    small = (size + size * size / (1 + (1 + size * size).apply("sqrt"))).apply("log_plus_one")
-    return where(size > 1e9, size.apply("log") + math.log(2), small) * x.apply("sign")
+    excess = size + size * size / (1 + (1 + size * size).apply("sqrt"))
+    return _log_of_double_if_huge(size, excess) * x.apply("sign")
 
 
 def _acosh(x: Tensor) -> Tensor:
-    small = (x - 1 + (x - 1).apply("sqrt") * (x + 1).apply("sqrt")).apply("log_plus_one")
-    return where(x > 1e9, x.apply("log") + math.log(2), small)
+    return _log_of_double_if_huge(x, x - 1 + (x - 1).apply("sqrt") * (x + 1).apply("sqrt"))
+
+
+def _atanh(x: Tensor) -> Tensor:
+    size = abs(x)
+    return (2 * size / (1 - size)).apply("log_plus_one") * 0.5 * x.apply("sign")
 
 
 def _logarithm(x: Tensor, base: int) -> Tensor:
@@ -84,9 +97,9 @@ _COMPOSED: dict[str, Callable[[Tensor], Tensor]] = {
     "asin": lambda x: elementwise("atan2", x, _cosine_of_arcsine(x)),
     "asinh": _asinh,
     "atan": lambda x: elementwise("atan2", x, 1),
-    "atanh": lambda x: (x.apply("log_plus_one") - (-x).apply("log_plus_one")) * 0.5,
+    "atanh": _atanh,
     "ceil": _if_float(lambda x: x.apply("ceil")),
-    "cosh": lambda x: _half_exponential(x) + _half_exponential(-x),
+    "cosh": _cosh,
     "exp2": lambda x: elementwise("power", 2, x),
     "floor": _if_float(lambda x: x.apply("floor")),
     "log10": lambda x: _logarithm(x, 10),
