@@ -1,6 +1,7 @@
-"""Transforms of dynamic size, without PyTorch's questions on how to pad and fold the signal."""
+"""Transforms of frames, and those of dynamic size without PyTorch's questions on how to pad."""
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,9 +9,76 @@ import torch
 from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
-from lowering.capture.decompositions.registry import for_dynamic_sizes, shapes_for_dynamic_sizes
+from lowering.capture.decompositions.registry import (
+    decomposition,
+    for_dynamic_sizes,
+    shapes_for_dynamic_sizes,
+)
 
 aten = torch.ops.aten
+_SHORTEST_RUN, _LONGEST_RUN = 8, 256
+_MOST_OVERLAPS = 16
+
+
+def _frames(x: Tensor, size: int, step: int) -> Tensor:
+    """`unfold`, which gathers whole vectors of samples if the frames are made of such."""
+    run = math.gcd(size, step, _LONGEST_RUN) if isinstance(size * step, int) else 1
+    if run < _SHORTEST_RUN:
+        return x.unfold(-1, size, step)
+    count = x.shape[-1] // run
+    runs = x.narrow(-1, 0, count * run).unflatten(-1, (count, run))
+    return runs.unfold(-2, size // run, step // run).mT.flatten(-2)
+
+
+@decomposition(aten.stft.default)
+def short_time(
+    x: Tensor,
+    n_fft: int,
+    hop_length: int | None = None,
+    win_length: int | None = None,
+    window: Tensor | None = None,
+    normalized: bool = False,
+    onesided: bool | None = None,
+    return_complex: bool | None = None,
+    align_to_window: bool | None = None,
+) -> Tensor:
+    """Transposes the frames and not their spectra, which a kernel then writes in place."""
+    width = n_fft if win_length is None else win_length
+    if width < n_fft:
+        left = (n_fft - width) // 2
+        window = x.new_ones(width) if window is None else window
+        window = torch.constant_pad_nd(window, [left, n_fft - width - left])
+        x = torch.constant_pad_nd(x, [left, left]) if align_to_window else x
+    frames = _frames(x, n_fft, n_fft // 4 if hop_length is None else hop_length)
+    frames = frames if window is None else frames * window
+    is_halved = not frames.is_complex() if onesided is None else onesided
+    transform = torch.fft.rfft if is_halved else torch.fft.fft
+    spectra: Tensor = transform(frames.mT, dim=-2, norm="ortho" if normalized else None)
+    is_complex = frames.is_complex() if return_complex is None else return_complex
+    return spectra if is_complex else torch.view_as_real(spectra)
+
+
+@decomposition(aten.unfold_backward.default)
+def overlap_and_add(frames: Tensor, shape: Sequence[int], dim: int, size: int, step: int) -> Any:
+    """As a sum of a few shifted copies, which needs no scatter."""
+    is_last = len(shape) > 0 and dim % len(shape) == len(shape) - 1
+    if not (
+        is_last
+        and isinstance(size, int)
+        and isinstance(step, int)
+        and 0 < size <= _MOST_OVERLAPS * step
+    ):
+        scatter = torch._decomp.decomposition_table[aten.unfold_backward.default]
+        return scatter(frames, shape, dim, size, step)
+    count = -(-size // step)
+    pieces = [
+        torch.constant_pad_nd(piece, [0, step - piece.shape[-1], i, count - 1 - i])
+        for i, piece in enumerate(frames.split(step, -1))
+    ]
+    total = sum(pieces[1:], pieces[0])
+    # The last frame may end up to a step before the signal does.
+    total = torch.cat([total, total.new_zeros(*total.shape[:-2], 1, step)], -2)
+    return total.flatten(-2).narrow(-1, 0, shape[-1])
 
 
 def _fitted(op: Any, x: Tensor, lengths: Any = None, dims: Any = None, *rest: Any) -> Any:

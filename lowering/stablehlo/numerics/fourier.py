@@ -1,102 +1,152 @@
-"""The discrete Fourier transform along the last axis, as a few small matrix products.
+"""The discrete Fourier transform.
 
-A length is split into factors (Cooley-Tukey). One with a large prime factor, or one that is
-dynamic, becomes a convolution of a length that does split (Bluestein).
+Many short signals go to the kernel as they are. A long one, or a few, are split into many short
+ones. A length with a large prime factor becomes a convolution of one without (Bluestein).
 """
 
-import math
-from collections.abc import Sequence
+from dataclasses import replace
 
-import torch
-
-from lowering.stablehlo import hlo, sizes
+from lowering.stablehlo import hlo, kinds, sizes
+from lowering.stablehlo.numerics.fourier_kernel import Form, by_any_method, by_kernel
+from lowering.stablehlo.numerics.fourier_products import (
+    by_products,
+    like_factors,
+    primes_of,
+    root_table,
+    roots,
+)
 from lowering.stablehlo.numerics.pairs import Complex
 from lowering.stablehlo.sizes import Size
 from lowering.stablehlo.tensor import Tensor, elementwise, where
 
-_LARGEST_FACTOR = 32
-# Up to here a prime's own matrix costs less than Bluestein's three longer transforms.
-_LARGEST_PRIME = 400
+# Up to here a pass for a prime costs less than Bluestein's two longer transforms.
+_LARGEST_PRIME = 127
+# The kernel holds a vector of signals at once. Longer ones would leave the cache.
+_LONGEST = 16384
+# Fewer signals leave most lanes empty, which matters from this length on.
+_FEWEST_SIGNALS, _SHORTEST_SPLIT = 8, 256
+_BLOCK = 1024
 
 
 def transform(x: Complex, *, forward: bool) -> Complex:
-    """Unscaled, in both directions."""
-    if not forward:
-        # Exchanging the parts before and after reverses the direction.
-        swapped = transform(Complex(x.imag, x.real), forward=True)
-        return Complex(swapped.imag, swapped.real)
-    *batch, length = x.shape
-    rows = x.each(lambda part: part.reshape((sizes.product(batch), length)))
-    if isinstance(length, int) and max(factors := _factors(length)) <= _LARGEST_PRIME:
-        rows = _by_factors(rows, factors)
+    """Along the last axis. Unscaled, in both directions."""
+    return along(x, len(x.shape) - 1, forward=forward)
+
+
+def along(x: Complex, axis: int, *, forward: bool) -> Complex:
+    return Complex.split(_along([x.real, x.imag], axis, x.shape[axis], inverse=not forward))
+
+
+def from_real(x: Tensor, axis: int) -> Complex:
+    """The frequencies up to the middle one."""
+    return Complex.split(_along([x], axis, x.shape[axis], inverse=False, halved=True))
+
+
+def to_real(x: Complex, axis: int, length: Size) -> Tensor:
+    """The inverse of `from_real`, unscaled."""
+    half = x.each(lambda part: hlo.narrow(part, axis, 0, sizes.floor_divide(length, 2) + 1))
+    return _along([half.real, half.imag], axis, length, inverse=True, halved=True)
+
+
+def _along(
+    parts: list[Tensor], axis: int, length: Size, *, inverse: bool, halved: bool = False
+) -> Tensor:
+    shape, rank = parts[0].shape, parts[0].rank
+    if axis >= rank - 2 and _is_transposed(parts[0]):
+        # The kernel reads along the axis that is contiguous, and writes along either.
+        parts = [part.transpose([*range(rank - 2), rank - 1, rank - 2]) for part in parts]
+        grid = (sizes.product(shape[:-2]), shape[-1], shape[-2])
+        form = Form(rank - axis, 3 - (rank - axis), inverse, halved)
+    elif sizes.product(shape[axis + 1 :]) == 1:
+        grid, form = (1, sizes.product(shape[:axis]), shape[axis]), Form(2, 2, inverse, halved)
     else:
-        rows = _by_convolution(rows)
-    return rows.each(lambda part: part.reshape(x.shape))
+        grid = (sizes.product(shape[:axis]), shape[axis], sizes.product(shape[axis + 1 :]))
+        form = Form(1, 1, inverse, halved)
+    result = _in_form([part.reshape(grid) for part in parts], length, form)
+    resized = (*shape[:axis], result.shape[form.result_axis], *shape[axis + 1 :])
+    return result.reshape((*resized, *result.shape[3:]))
 
 
-def _factors(length: int) -> list[int]:
-    """Factors of like size, as few as `_LARGEST_FACTOR` allows."""
-    primes, rest = [], length
-    for candidate in range(2, math.isqrt(length) + 1):
-        while rest % candidate == 0:
-            primes.append(candidate)
-            rest //= candidate
-    primes += [rest] * (rest > 1)
-    for count in range(1, len(primes)):
-        factors = [1] * count
-        for prime in reversed(primes):
-            factors[factors.index(min(factors))] *= prime
-        if all(factor <= _LARGEST_FACTOR or factor in primes for factor in factors):
-            return factors
-    return primes or [1]
+def _is_transposed(part: Tensor) -> bool:
+    """Whether its last two axes have just been exchanged, alone or with its other part."""
+    rank, (kind, maker) = part.rank, kinds.producer(part.value)
+    while kind in ("reshape", "dynamic_reshape", "slice", "real_dynamic_slice"):
+        kind, maker = kinds.producer(maker.operands[0])
+    exchanged = [*range(rank - 2), rank - 1, rank - 2]
+    return kind == "transpose" and list(maker.attributes["permutation"])[:rank] == exchanged
 
 
-def _roots(exponents: Tensor, order: Size, dtype: torch.dtype) -> Complex:
-    """exp(-2 pi i exponents / order), exact at the quarter turns."""
-    steps = elementwise("remainder", exponents, order)
-    turned = Complex.polar(1, steps.to(torch.float64) / order * (-2 * math.pi))
-    is_quarter = elementwise("remainder", steps * 4, order).eq(0)
-    return turned.each(lambda x: where(is_quarter, x.apply("round_nearest_even"), x).to(dtype))
+def _in_form(parts: list[Tensor], length: Size, form: Form) -> Tensor:
+    if not isinstance(length, int):
+        return by_kernel(parts, length, replace(form, direct=False), _by_convolution)
+    if max(primes_of(length)) > _LARGEST_PRIME:
+        return by_any_method(parts, length, form, _by_convolution)
+    signals = parts[0].shape[3 - form.axis]
+    # A real signal that is split counts as a complex one, which takes twice the time.
+    is_few = isinstance(signals, int) and signals < _FEWEST_SIGNALS // (2 if form.halved else 1)
+    is_split = length > _LONGEST or (is_few and length >= _SHORTEST_SPLIT)
+    if not is_split and not (form.halved and length % 2):
+        return by_kernel(parts, length, form, _by_products)
+    if form != Form(2, 2, form.inverse):
+        return by_any_method(parts, length, form, _as_complex_rows)
+    first, second = like_factors(length, 2)
+    return _by_matrix(
+        Complex(parts[0], parts[1]), first, second, inverse=form.inverse
+    ).interleaved()
 
 
-def _root_table(like: Tensor, rows: Size, columns: Size, order: Size) -> Complex:
-    iota = like.builder.iota
-    return _roots(iota(rows).broadcast((rows, columns), [0]) * iota(columns), order, like.dtype)
-
-
-def _by_factors(rows: Complex, factors: Sequence[Size]) -> Complex:
-    (count, length), (first, *others) = rows.shape, factors
-    if length == 1:
+def _resized(rows: Complex, length: Size) -> Complex:
+    if rows.shape[1] == length:
         return rows
-    matrix = _root_table(rows.real, first, first, first)
-    if not others:
-        return rows.product(matrix, lambda a, b: hlo.dot(a, b, (1, 0)))
-    rest = sizes.product(others)
-    grid = rows.each(lambda x: x.reshape((count, first, rest)))
-    grid = grid.product(matrix, lambda a, b: hlo.dot(a, b, (1, 0)))
-    grid *= _root_table(rows.real, rest, first, length)
-    rows = grid.each(lambda x: x.transpose([0, 2, 1]).reshape((count * first, rest)))
-    grid = _by_factors(rows, others).each(lambda x: x.reshape((count, first, rest)))
-    return grid.each(lambda x: x.transpose([0, 2, 1]).reshape((count, length)))
+    padded = rows.each(lambda x: hlo.pad(x, 0, {1: (0, length - rows.shape[1], 0)}))
+    return padded.each(lambda x: x.assume_shape((rows.shape[0], length)))
 
 
-def _by_convolution(rows: Complex) -> Complex:
+def _by_products(rows: Complex, length: Size, wanted: Size) -> Complex:
+    return by_products(_resized(rows, length)).each(lambda x: hlo.narrow(x, 1, 0, wanted))
+
+
+def _as_complex_rows(rows: Complex, length: Size, wanted: Size) -> Complex:
+    return transform(_resized(rows, length), forward=True).each(
+        lambda x: hlo.narrow(x, 1, 0, wanted)
+    )
+
+
+def _by_matrix(rows: Complex, first: Size, second: Size, *, inverse: bool) -> Complex:
+    """Takes each row as a `first` by `second` matrix, and transforms its columns and its rows."""
+
+    def step(z: Complex, length: Size, form: Form) -> Complex:
+        if isinstance(length, int) and length > _LONGEST:
+            return Complex.split(_in_form([z.real, z.imag], length, form))
+        return Complex.split(by_kernel([z.real, z.imag], length, form, _by_products))
+
+    grid = rows.each(lambda x: x.reshape((sizes.product(rows.shape[:-1]), first, second)))
+    turns = root_table(rows.real, first, second, first * second)
+    grid = step(grid, first, Form(1, 1, inverse)) * (turns.conjugate() if inverse else turns)
+    grid = step(grid, second, Form(2, 1, inverse))
+    return Complex.split(grid.interleaved().reshape((*rows.shape, 2)))
+
+
+def _by_convolution(rows: Complex, length: Size, wanted: Size) -> Complex:
     """Since 2jk = j^2 + k^2 - (k - j)^2, the transform convolves with exp(pi i j^2 / length)."""
-    builder, dtype, length = rows.real.builder, rows.real.dtype, rows.shape[1]
-    if isinstance(length, int):
-        factors: list[Size] = _factors(1 << (2 * length - 2).bit_length())
+    builder, dtype, given = rows.real.builder, rows.real.dtype, rows.shape[1]
+    if isinstance(least := sizes.of(given + wanted - 1), int):
+        longer: Size = min(odd << ((least - 1) // odd).bit_length() for odd in (1, 3, 5, 9))
     else:
-        blocks = sizes.ceil_divide(2 * length, _LARGEST_FACTOR**2)
-        factors = [_LARGEST_FACTOR, _LARGEST_FACTOR, blocks]
-    longer = sizes.product(factors)
+        blocks = sizes.ceil_divide(least + 1, _BLOCK)
+        longer = blocks * _BLOCK
+
+    def longer_transform(z: Complex, *, forward: bool) -> Complex:
+        if isinstance(longer, int):
+            return transform(z, forward=forward)
+        return _by_matrix(z, blocks, _BLOCK, inverse=not forward)
 
     def chirp(steps: Tensor) -> Complex:
-        return _roots(steps * steps, 2 * length, dtype)
+        return roots(elementwise("remainder", steps * steps, 2 * length), 2 * length, dtype)
 
     steps = builder.iota(longer).reshape((1, longer))
-    weights, kernel = chirp(builder.iota(length)), chirp(steps.minimum(longer - steps)).conjugate()
-    padded = (rows * weights).each(lambda x: hlo.pad(x, 0, {1: (0, longer - length, 0)}))
-    padded = padded.each(lambda x: x.assume_shape((rows.shape[0], longer)))
-    spectrum = _by_factors(padded, factors) * _by_factors(kernel, factors)
-    convolved = _by_factors(spectrum.conjugate(), factors).conjugate()
-    return convolved.each(lambda x: hlo.narrow(x, 1, 0, length) / longer) * weights
+    kernel = chirp(where(steps < wanted, steps, longer - steps)).conjugate()
+    response = longer_transform(kernel, forward=True).each(lambda x: x / longer)
+    spectrum = longer_transform(_resized(rows * chirp(builder.iota(given)), longer), forward=True)
+    convolved = longer_transform(spectrum * response, forward=False)
+    return convolved.each(lambda x: hlo.narrow(x, 1, 0, wanted)) * chirp(builder.iota(wanted))
