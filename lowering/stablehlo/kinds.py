@@ -5,6 +5,7 @@ from typing import Any
 from torch_mlir import ir
 
 COMPOSITE = "stablehlo.composite"
+FOURIER = "lowering.fourier"  # A composite that only our passes see.
 CONTROL_FLOW = ("stablehlo.if", "stablehlo.case", "stablehlo.while")
 CHECK_TARGET = "lowering.assert"
 ELEMENTWISE = (

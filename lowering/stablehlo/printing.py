@@ -8,7 +8,7 @@ import numpy as np
 from torch_mlir import ir
 
 from lowering.program.data import Composite
-from lowering.stablehlo import blocks, cleaning, folding, kinds, locations
+from lowering.stablehlo import blocks, cleaning, folding, inlining, kinds, locations
 
 _HEX_BOOLEANS = re.compile(r'dense<"0x[0-9A-F]+"> : (?P<type>tensor<[0-9x]+xi1>)')
 
@@ -44,8 +44,13 @@ def print_program(module: ir.Module) -> Printed:
 def make_clean(module: ir.Module) -> None:
     """The form for other consumers."""
     _erase_checks(module)
+    inlining.inline_where(module, _is_private)
     cleaning.clean(module)
     tidy(module)
+
+
+def _is_private(op: ir.Operation) -> bool:
+    return op.name == kinds.COMPOSITE and blocks.name_of(op) == kinds.FOURIER
 
 
 def remove_dead_ops(function: ir.Operation) -> None:

@@ -27,6 +27,9 @@ static void emitBody(Code &code, Elements &elements, Operation *root,
   if (auto resample = dyn_cast<ResampleOp>(root))
     return emitResample(code, elements, resample,
                         cast<RowScheduleAttr>(schedule));
+  if (auto fourier = dyn_cast<FourierOp>(root))
+    return emitFourier(code, elements, fourier,
+                       cast<RowScheduleAttr>(schedule));
   if (auto rows = dyn_cast<RowScheduleAttr>(schedule))
     return emitRows(code, elements, root, rows);
   if (auto transpose = dyn_cast<TransposeScheduleAttr>(schedule))

@@ -33,6 +33,9 @@ void emitRows(Code &code, Elements &elements, Operation *root,
 void emitResample(Code &code, Elements &elements, ResampleOp op,
                   RowScheduleAttr schedule);
 
+void emitFourier(Code &code, Elements &elements, FourierOp op,
+                 RowScheduleAttr schedule);
+
 void emitMatmul(Code &code, Elements &elements, MatmulOp op,
                 TileScheduleAttr schedule);
 

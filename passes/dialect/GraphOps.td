@@ -251,6 +251,23 @@ def Lowering_NormalizeOp : Lowering_SizedOp<"normalize",
   }];
 }
 
+def Lowering_FourierOp : Lowering_SizedOp<"fourier",
+    (ins 3DTensorOf<[F32, F64]>:$real, Optional<3DTensorOf<[F32, F64]>>:$imag,
+         2DTensorOf<[F32, F64]>:$roots, I64Attr:$axis, I64Attr:$result_axis,
+         UnitAttr:$inverse, UnitAttr:$halved),
+    "$real (`,` $imag^)? `with` $roots", [AttrSizedOperandSegments]> {
+  let summary = "The discrete Fourier transform along dimension 1 or 2";
+  let description = [{
+    It is not scaled. The result has that dimension at `result_axis`. If it is
+    complex, its last dimension holds each element's two parts in turn. `roots`
+    is `[2, length]`: the powers of `exp(-2 pi i / length)`. The time for an
+    element grows with the length's largest prime factor.
+
+    With `halved`, the signal is real, its length is even, and its spectrum ends
+    at the middle frequency.
+  }];
+}
+
 def Lowering_ScatterOp : Lowering_ScalarRegionOp<"scatter",
     (ins AnyRankedTensor:$target, AnyRankedTensor:$updates,
          RankedTensorOf<[AnySignlessInteger]>:$starts,

@@ -365,6 +365,29 @@ LogicalResult ScatterOp::verify() {
                  "that combines two elements");
 }
 
+LogicalResult FourierOp::verify() {
+  Shape source = shapeOf(getReal()), result = shapeOf(*this);
+  int64_t length = shapeOf(getRoots())[1];
+  auto isAxis = [](uint64_t axis) { return axis == 1 || axis == 2; };
+  if (!isAxis(getAxis()) || !isAxis(getResultAxis()) || result.size() != 3)
+    return require(*this, false, "axes of 1 or 2, and a result of rank 3");
+  bool isFromReal = getHalved() && !getInverse();
+  bool isToReal = getHalved() && getInverse();
+  int64_t half = ShapedType::isDynamic(length) ? length : length / 2 + 1;
+  SmallVector<int64_t> expected(3, source[3 - getAxis()]);
+  expected[0] = source[0];
+  expected[getResultAxis()] = isFromReal ? half : length;
+  if (!isToReal && ShapedType::isStatic(expected[2]))
+    expected[2] *= 2;
+  return require(*this,
+                 agree(result, expected) &&
+                     agree(source[getAxis()], isToReal ? half : length) &&
+                     (getImag() ? agree(shapeOf(getImag()), source) : true) &&
+                     bool(getImag()) != isFromReal,
+                 "a signal as long as its roots, and both parts unless that is "
+                 "real");
+}
+
 LogicalResult ScanOp::verify() {
   Type element = getType().getElementType();
   return require(*this,

@@ -86,6 +86,10 @@ Value expandGridSample(ImplicitLocOpBuilder &b, Composite sample);
 /// For a resize or a grid sample, and null for any other composite.
 Expansion findSamplingExpansion(StringRef name);
 
+/// The result may be a branch that holds a composite. Null if it declines.
+Value expandFourier(ImplicitLocOpBuilder &b, CompositeOp op,
+                    Declines &declines);
+
 /// For a composite that quantizes or dequantizes, and null for any other.
 Expansion findQuantizationExpansion(StringRef name);
 

@@ -3,6 +3,7 @@
 #include "graph/Composite.h"
 #include "graph/Gelu.h"
 #include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/IR/IRMapping.h"
 #include "support/Builders.h"
 #include "support/SmallFloats.h"
@@ -156,6 +157,9 @@ static Value expandBetweenConversions(ImplicitLocOpBuilder &b, CompositeOp op,
 
 /// Null if `op` has no kernel, or its kernel declines.
 static Value expand(CompositeOp op, Expanding &expanding) {
+  ImplicitLocOpBuilder b(op.getLoc(), op);
+  if (op.getName() == "lowering.fourier" && !expanding.isForGpu)
+    return expandFourier(b, op, expanding.declines);
   Expansion quantization = findQuantizationExpansion(op.getName());
   Expansion expansion = findExpansion(op.getName());
   if (!quantization && !expansion)
@@ -174,7 +178,6 @@ static Value expand(CompositeOp op, Expanding &expanding) {
     return composite.decline(
         "the kernel has operands and 1 result, and this has {0} and {1}",
         op.getInputs().size(), op.getNumResults());
-  ImplicitLocOpBuilder b(op.getLoc(), op);
   if (quantization)
     return quantization(b, composite);
   bool onlyMoves = op.getName().contains("upsample_nearest");
@@ -221,6 +224,8 @@ struct ExpandComposites : impl::ExpandCompositesBase<ExpandComposites> {
     while (!pending.empty()) {
       CompositeOp op = pending.pop_back_val();
       if (Value result = expand(op, expanding)) {
+        if (auto branch = result.getDefiningOp<scf::IfOp>())
+          branch.walk([&](CompositeOp inner) { pending.push_back(inner); });
         ImplicitLocOpBuilder b(op.getLoc(), op);
         replaceOp(b, op, result);
         continue;

@@ -19,7 +19,8 @@ def ExpandComposites : GraphPass<"expand-composites", "::mlir::ModuleOp"> {
     kernel of their own. A composite that its kernel does not cover (another name,
     version or dtype, say) is replaced by its body, which means the same. For f16
     and bf16, the f32 kernel goes between two conversions. Quantizing and
-    dequantizing become `lowering.quantize` and `lowering.decode`.
+    dequantizing become `lowering.quantize` and `lowering.decode`. For a CPU, a
+    Fourier transform becomes `lowering.fourier`.
 
     Version 2 of attention puts its soft cap, bias, mask and roundings in the
     region of `lowering.attention`. Version 2 of gelu or of a norm is its body,

@@ -52,7 +52,7 @@ static bool isSupported(Operation *op) {
              OrderOp, linalg::FillOp, tensor::EmptyOp, tensor::FromElementsOp,
              AssertOp, BarrierOp, BindSizesOp, ExternalOp, ReshapeOp, SliceOp,
              PadOp, ConcatOp, DecodeOp, MatmulOp, ConvOp, AttentionOp,
-             SoftmaxOp, NormalizeOp, ResampleOp>(op);
+             SoftmaxOp, NormalizeOp, ResampleOp, FourierOp>(op);
 }
 
 /// Starts an error with the name of the user's op, if `loc` has one.

@@ -16,10 +16,14 @@ static int64_t estimateWork(ArrayRef<int64_t> sizes) {
 RowScheduleAttr selectRows(Operation *root, TargetAttr target) {
   int64_t length = getLoopShape(root).back();
   int64_t lanes = getFloatLanes(target);
-  if (ShapedType::isDynamic(length) || length >= kChains * lanes)
-    lanes *= kChains;
   int64_t elements = estimateWork(
       typeOf(root->getResult(0)).getShape().take_back(getRowRank(root)));
+  if (auto fourier = dyn_cast<FourierOp>(root)) {
+    elements = estimateWork(fourier.getRoots().getType().getDimSize(1));
+    lanes = target.getVectorBits() / fourier.getType().getElementTypeBitWidth();
+  } else if (ShapedType::isDynamic(length) || length >= kChains * lanes) {
+    lanes *= kChains;
+  }
   return RowScheduleAttr::get(root->getContext(),
                               llvm::divideCeilSigned(kTaskElements, elements),
                               lanes);

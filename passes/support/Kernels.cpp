@@ -14,7 +14,7 @@ bool isRoot(Operation *op) {
   if (auto generic = dyn_cast<linalg::GenericOp>(op))
     return generic.getNumReductionLoops() > 0;
   return isa<MatmulOp, ConvOp, AttentionOp, SoftmaxOp, NormalizeOp, ConcatOp,
-             ScatterOp, ScanOp, ArgsortOp, OrderOp, ResampleOp>(op);
+             ScatterOp, ScanOp, ArgsortOp, OrderOp, ResampleOp, FourierOp>(op);
 }
 
 Operation *getRoot(Block &body) {
@@ -46,6 +46,8 @@ bool needsBuffer(OpOperand &operand) {
            (!scatter.getGrows() && !scatter.getTarget().hasOneUse() &&
             !isFiller(scatter.getTarget().getDefiningOp()) &&
             operand.get() == scatter.getUpdates());
+  if (auto fourier = dyn_cast<FourierOp>(op))
+    return &operand == &fourier.getRootsMutable();
   return isa<ArgsortOp>(op) || (isa<MatmulOp, ConvOp>(op) && isFirst);
 }
 

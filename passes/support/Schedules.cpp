@@ -82,7 +82,7 @@ SmallVector<StringRef> getAlgorithms(Operation *root, bool onGpu) {
     return {TileScheduleAttr::getMnemonic(), LoopScheduleAttr::getMnemonic()};
   if (isa<MatmulOp, ConvOp, AttentionOp>(root))
     return {TileScheduleAttr::getMnemonic()};
-  if (isa<SoftmaxOp, NormalizeOp, ResampleOp>(root))
+  if (isa<SoftmaxOp, NormalizeOp, ResampleOp, FourierOp>(root))
     return {RowScheduleAttr::getMnemonic()};
   return {LoopScheduleAttr::getMnemonic()};
 }

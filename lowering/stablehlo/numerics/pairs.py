@@ -24,6 +24,12 @@ class Complex:
 
     real: Tensor
     imag: Tensor
+    joined: Tensor | None = None  # Both parts along a last axis, if they were split from that.
+
+    @staticmethod
+    def split(pairs: Tensor) -> "Complex":
+        real, imag = _unpack(as_complex(pairs))
+        return Complex(real, imag, pairs)
 
     @staticmethod
     def of(builder: Builder, value: Any, dtype: torch.dtype) -> "Complex":
@@ -50,9 +56,19 @@ class Complex:
 
     def packed(self, dtype: torch.dtype) -> Tensor:
         """The tensor of this complex `dtype`."""
+        whole = self if self.joined is not None else self.each(lambda x: x.to(dtype.to_real()))
+        return as_complex(whole.interleaved().to(dtype.to_real()))
+
+    def interleaved(self) -> Tensor:
+        """Both parts along a last axis."""
+        if self.joined is not None:
+            return self.joined
         shape = broadcast_shape([self.real.shape, self.imag.shape])
-        parts = (x.to(dtype.to_real()).broadcast(shape) for x in (self.real, self.imag))
-        return as_complex(hlo.concatenate([x.reshape((*shape, 1)) for x in parts], len(shape)))
+        parts = (x.broadcast(shape).reshape((*shape, 1)) for x in (self.real, self.imag))
+        return hlo.concatenate(list(parts), len(shape))
+
+    def swapped(self) -> "Complex":
+        return Complex(self.imag, self.real)
 
     def __add__(self, other: "Complex") -> "Complex":
         return Complex(self.real + other.real, self.imag + other.imag)
