@@ -88,7 +88,7 @@ Expansion findSamplingExpansion(StringRef name);
 
 /// The result may be a branch that holds a composite. Null if it declines.
 Value expandFourier(ImplicitLocOpBuilder &b, CompositeOp op,
-                    Declines &declines);
+                    Expanding &expanding);
 
 /// For a composite that quantizes or dequantizes, and null for any other.
 Expansion findQuantizationExpansion(StringRef name);

@@ -159,7 +159,7 @@ static Value expandBetweenConversions(ImplicitLocOpBuilder &b, CompositeOp op,
 static Value expand(CompositeOp op, Expanding &expanding) {
   ImplicitLocOpBuilder b(op.getLoc(), op);
   if (op.getName() == "lowering.fourier" && !expanding.isForGpu)
-    return expandFourier(b, op, expanding.declines);
+    return expandFourier(b, op, expanding);
   Expansion quantization = findQuantizationExpansion(op.getName());
   Expansion expansion = findExpansion(op.getName());
   if (!quantization && !expansion)

@@ -61,8 +61,8 @@ static Value createKernel(ImplicitLocOpBuilder &b, Composite fourier,
 }
 
 Value expandFourier(ImplicitLocOpBuilder &b, CompositeOp op,
-                    Declines &declines) {
-  Composite fourier(op, declines);
+                    Expanding &expanding) {
+  Composite fourier(op, expanding);
   auto axis = fourier.get<IntegerAttr>("axis");
   auto resultAxis = fourier.get<IntegerAttr>("result_axis");
   if (op.getVersion() != 1 || !axis || !resultAxis || !fourier.operand("roots"))

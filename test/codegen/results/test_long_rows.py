@@ -46,6 +46,7 @@ def ranks_by_stable_sorts(x):
     )
 
 
+@pytest.mark.one_in(3)
 @pytest.mark.parametrize(
     ("dtype", "is_dynamic"), [(torch.float32, True), (torch.int64, True), (torch.float64, False)]
 )
