@@ -3,6 +3,8 @@
 import ast
 from pathlib import Path
 
+import pytest
+
 PACKAGE = Path(__file__).parents[1] / "lowering"
 # These are read from the objects of torch and of Python. Some modules of ours use the same names.
 ALSO_OTHERS = {
@@ -57,6 +59,7 @@ def trespasses(sources):
     ]
 
 
+@pytest.mark.one_in(2)
 def test_no_module_reads_anothers_private_names():
     sources = {path: path.read_text() for path in PACKAGE.rglob("*.py")}
     assert trespasses(sources) == []

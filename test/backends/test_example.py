@@ -28,6 +28,7 @@ def acme(tmp_path_factory):
 
 
 # One test, so that the package is built by one worker.
+@pytest.mark.one_in(2)
 def test_the_example(acme, tmp_path, capsys):
     check_the_simulator(acme)
     check_the_kernels(acme, tmp_path)

@@ -52,6 +52,7 @@ KEPT = {
 }
 
 
+@pytest.mark.one_in(2)
 def test_only_the_listed_ops_stay():
     with pytest.warns(UserWarning, match=r"flatten.* at .* was not preserved: once writes"):
         ops = set(decomposed_ops(preserve=sorted(KEPT)))

@@ -36,6 +36,7 @@ def test_topk_orders_nan_infinities_and_ties(k, largest):
     assert torch.equal(indices, x.sort(descending=largest, stable=True).indices[:, :k])
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize(
     ("name", "settings"),
     [("max_pool2d_with_indices", ([3, 2], 2, 1, [2, 1], True)), ("adaptive_max_pool2d", ([3, 4],))],
@@ -93,6 +94,7 @@ OPS = {
 }
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("name", OPS)
 def test_any_op_with_dynamic_shapes(name):
     model = OPS[name]

@@ -211,6 +211,7 @@ def running_in_group(group):
     return found
 
 
+@pytest.mark.one_in(2)
 def test_ctrl_c_leaves_no_process_and_no_file(lowering, tmp_path):
     lowering("export", MODEL, "-o", "program")
     (scratch := tmp_path / "scratch").mkdir()

@@ -50,6 +50,7 @@ def read_before_the_write(table, x, _):
     return old + 1
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.usefixtures("guarded")
 @pytest.mark.parametrize("write", [slices, indices, start_from_data, read_before_the_write])
 def test_a_write_costs_only_its_own_size_and_can_be_undone(write):

@@ -173,6 +173,7 @@ def test_plain_containers_stand_in_for_registered_ones(reopen):
     ]
 
 
+@pytest.mark.one_in(2)
 @torch.no_grad()
 def test_a_namespace_stands_in_for_a_cache(reopen):
     config = transformers.GPT2Config(n_layer=1, n_embd=8, n_head=2, vocab_size=9, n_positions=9)

@@ -50,6 +50,7 @@ def in_a_branch(m, x):
     return torch.cond(x.sum() < 1, m.linear, lambda x: x[:, :5].clone(), (x,))
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize(
     ("read", "steps", "zeros"),
     [

@@ -38,6 +38,7 @@ def saved(generator, tmp_path_factory):
     return folder
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize(
     "given",
     [

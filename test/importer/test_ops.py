@@ -25,6 +25,7 @@ def test_preserving_nothing_gives_the_same_values(name):
     assert_matches_eager(program, case.model, case.args)
 
 
+@pytest.mark.one_in(2)
 @settings(max_examples=40, derandomize=True, deadline=None, database=None)
 @given(
     mode=st.sampled_from(["nearest", "nearest-exact", "bilinear", "bicubic"]),

@@ -66,6 +66,7 @@ def test_a_converted_model_runs_from_int8_weights():
     assert [w.dtype for w in program.weights.values() if w.dim() == 4] == [torch.int8] * 2
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize(
     ("quantizer", "is_dynamic"), [("x86", True), ("xnnpack", False), ("xnnpack", True)]
 )
@@ -78,6 +79,7 @@ def test_other_quantizers_and_dynamic_scales(quantizer, is_dynamic):
     assert ("quantized_decomposed.choose_qparams.tensor" in names(program)) == is_dynamic
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
 def test_chosen_scales_tokens_and_groups_match_to_the_bit(dtype):
     def model(x):

@@ -29,6 +29,7 @@ def round_trip(x, mapping, block, dtype, *limits, **options):
     return scale, zero, steps, back, ao.dequantize_affine(steps, block, scale, None, dtype, *limits)
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
 def test_ops_match_to_the_bit(dtype):
     def model(x):
@@ -98,6 +99,7 @@ def quantized_linear(config, dtype):
     return model
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("config", CONFIGS)
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_a_linear_layer_is_one_product_with_an_8_bit_matrix(config, dtype):

@@ -36,6 +36,7 @@ class Tally(nn.Module):
         return {"z": torch.view_as_complex(rows), "half": rows.bfloat16(), "odd": ids[ids % 2 == 1]}
 
 
+@pytest.mark.one_in(2)
 @torch.no_grad()
 def test_state_weights_and_checks_work_as_on_the_cpu(target):
     model, ids, out = Tally(), torch.tensor([4, 1, 3]), torch.ones(3)

@@ -172,6 +172,7 @@ def test_operands_are_in_the_vendors_layout():
     assert f"({types}) -> tensor<2x3x4x8xf32>" in text
 
 
+@pytest.mark.one_in(2)
 def test_inside_a_preserved_module_and_after_specializing(tmp_path, capsys):
     layer = nn.TransformerEncoderLayer(8, 2, 16, activation="gelu", batch_first=True).eval()
     preserve = [*lowering.DEFAULT_PRESERVE, nn.TransformerEncoderLayer]

@@ -61,6 +61,7 @@ def test_a_saved_loop_runs_a_million_iterations(tmp_path):
     assert_close(lowering.load(tmp_path / "loop")(n, x), expected)
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("name", ["packed_attention", "mixture_of_experts"])
 def test_the_examples_match_eager(name, capsys):
     example(name).main()

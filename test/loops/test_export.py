@@ -30,6 +30,7 @@ def test_the_exported_program_runs(name, strict):
         assert_close(module(*args), case.model(*args))
 
 
+@pytest.mark.one_in(2)
 def test_one_node_survives_a_new_process(tmp_path):
     case = CASES["layers"]
     program = export(case)

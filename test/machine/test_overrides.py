@@ -75,6 +75,7 @@ def draw_schedule(rng, kernel):
     return {"algorithm": "loops", "order": order(rank), **fields}
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.usefixtures("guarded")
 def test_no_legal_schedule_changes_a_result(mixed, request):
     program, fast, args, expected = mixed

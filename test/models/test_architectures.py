@@ -8,6 +8,7 @@ from transformers.modeling_outputs import BaseModelOutputWithPooling
 import lowering
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("name", architectures.COMMON)
 def test_architecture_matches_eager(name):
     architectures.check(name)

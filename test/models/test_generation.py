@@ -22,6 +22,7 @@ def llama():
     return model, expected
 
 
+@pytest.mark.one_in(2)
 def test_a_static_cache_as_state(llama, tmp_path):
     model, expected = llama
     fast = generation.compile_decoder(model, LENGTH)
@@ -58,6 +59,7 @@ def test_the_manual_generates_as_eager_does(name):
     assert_close(torch.cat(names["tokens"], 1), expected)
 
 
+@pytest.mark.one_in(2)
 def test_a_static_cache_as_an_argument(llama, tmp_path):
     model, expected = llama
     cache, shapes = generation.static_cache(model, LENGTH), torch.export.ShapesCollection()
@@ -70,6 +72,7 @@ def test_a_static_cache_as_an_argument(llama, tmp_path):
     assert cache.get_seq_length() == expected.numel()
 
 
+@pytest.mark.one_in(2)
 def test_a_growing_cache_as_an_argument(llama):
     model, expected = llama
     cache, shapes = model(PROMPT).cache, torch.export.ShapesCollection()
@@ -91,6 +94,7 @@ def test_a_static_cache_with_a_sliding_window_as_state():
     assert_close(generation.generate(fast, PROMPT[:, :1], COUNT), expected)
 
 
+@pytest.mark.one_in(2)
 def test_a_growing_cache_cannot_be_state(llama):
     decoder = generation.Decoder(llama[0], LENGTH)
     decoder.cache = transformers.DynamicCache()

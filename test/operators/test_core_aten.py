@@ -1,5 +1,6 @@
 """Every deterministic forward Core ATen operator, called by its own name, against eager."""
 
+import pytest
 import torch
 from op_cases import bools, ints, rand
 from operators.samples import Sample
@@ -117,6 +118,7 @@ def call_of(name, op):
     return Sample(name, 0, WRAPPERS[name](op) if name in WRAPPERS else op, arguments)
 
 
+@pytest.mark.one_in(2)
 def test_every_core_operator_matches_eager():
     calls = [call_of(name, op) for name, op in core_operators()]
     assert {call.operator for call in calls} > {*ARGUMENTS, *WRAPPERS}

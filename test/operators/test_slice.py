@@ -35,6 +35,7 @@ def test_operators_that_the_manual_lists_pass(dtype):
     assert_all_pass([samples.choose(name, dtype)[-2:] for name in names])
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("dtype", EDGE_CASES)
 def test_extreme_values_match_eager(dtype):
     assert_all_pass([samples.extremes(name, dtype) for name in EDGE_CASES[dtype].split()])

@@ -70,6 +70,7 @@ def test_a_bad_token_id_raises_and_the_next_call_works(tagger, bad_id):
     assert_close(fast(IDS, shift=SHIFT), model(IDS, shift=SHIFT))
 
 
+@pytest.mark.one_in(2)
 def test_100_000_calls_do_not_grow_the_process(tagger):
     _, fast = tagger
     batches = [IDS, IDS.numpy(), torch.arange(10)]

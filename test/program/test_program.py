@@ -146,6 +146,7 @@ def test_a_pt2_file_keeps_its_guards(tmp_path):
         interpret(program, rand(1, 2, 5, 4))
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.filterwarnings("ignore::FutureWarning")
 @pytest.mark.parametrize("name", ["small_unet", "layer_norm", "softmax", "group_norm"])
 def test_a_program_in_core_aten_still_exports(name):

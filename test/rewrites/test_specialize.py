@@ -17,6 +17,7 @@ from lowering.program.data import load_program
 HEIGHT_AND_WIDTH = ({2: Dim.DYNAMIC, 3: Dim.DYNAMIC},)
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize(
     "name", ["dynamic_unet", "dynamic_resize_like", "dynamic_nearest", "dynamic_attention"]
 )

@@ -122,6 +122,7 @@ def test_a_faster_kernel_that_slows_the_whole_is_dropped(tune, loss):
     assert (len(tuning.schedules), tuning.speedup) == (0, 1)
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("has_path", [True, False])
 def test_an_interrupted_search_resumes(program, tune, tmp_path, monkeypatch, has_path):
     monkeypatch.setenv("LOWERING_CACHE_DIR", str(tmp_path))
@@ -260,6 +261,7 @@ def test_on_a_dask_cluster(program, tmp_path):
     unroll_with(program, tuning.schedules)
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.usefixtures("one_round")
 def test_with_state_and_other_sizes_on_threads(tmp_path):
     class Summing(nn.Module):

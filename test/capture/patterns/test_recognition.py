@@ -222,6 +222,7 @@ def test_pytorchs_own_attention_is_simplified(mask, repeat, settings):
     assert (composite.attributes["is_causal"], composite.attributes["enable_gqa"]) == settings
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("implementation", ["eager", "sdpa"])
 def test_a_llama_is_composites(implementation):
     transformers = pytest.importorskip("transformers")

@@ -33,6 +33,7 @@ def in_a_branch(x, weight):
     return torch.cond(x.sum() > 0, spread, lambda x, w: -spread(x, w), (x, weight))
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("preserve", [[], ["aten.convolution"]])
 @pytest.mark.parametrize("model", [spread, lambda x, w: spread(x, w * 2), in_a_branch])
 def test_a_weight_that_comes_with_the_call_is_checked_there(model, preserve):

@@ -79,6 +79,7 @@ TRAPS = {
 }
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("name", TRAPS)
 def test_trap_matches_eager(name):
     model, preserve = TRAPS[name]

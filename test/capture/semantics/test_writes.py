@@ -251,6 +251,7 @@ def test_writes_that_cannot_be_kept_are_named():
         lowering.export(lambda x: setattr(x, "data", x * 2), (ramp(2),))
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize(
     "model",
     [

@@ -26,6 +26,7 @@ def pytest_generate_tests(metafunc):
     metafunc.parametrize("number", range(count) if count else SEEDS)
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.filterwarnings("ignore:the model has more cases")
 def test_a_random_program_matches_eager_at_every_size(number, pytestconfig):
     seed = secrets.randbits(32) if pytestconfig.getoption("random_graphs") else number

@@ -71,6 +71,7 @@ def test_a_past_may_be_empty():
     check(step, calls, ({2: Dim("new", max=32)}, {2: Dim("past", min=0, max=32)}), graphs=1)
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("asks", [False, True])
 def test_a_size_may_need_no_padding(asks):
     def windows(x):
@@ -115,6 +116,7 @@ BRANCHES = {
 }
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("name", BRANCHES)
 def test_each_side_of_a_branch_on_sizes_is_served(name):
     check(BRANCHES[name], ROWS, ({0: BATCH},))

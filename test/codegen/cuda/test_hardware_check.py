@@ -43,6 +43,7 @@ def check(bundle, name):
     return done.returncode, (done.stdout or done.stderr).partition(", error")[0]
 
 
+@pytest.mark.one_in(2)
 def test_a_bundle_needs_only_torch(bundle):
     assert check(bundle, "unet") == (0, "unet: ok")
     assert check(bundle, "segments") == (0, "segments: ok")

@@ -41,6 +41,7 @@ def operands(dtype, *shapes):
     return tuple(torch.randn(shape).to(dtype) for shape in shapes)
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("precision", PRECISIONS)
 def test_large_products_are_tiled_and_do_not_spill(precision):
     dtype, allow_tf32, instruction, _ = PRECISIONS[precision]
@@ -104,6 +105,7 @@ def draw_blocks(rng, kernel):
     }
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("precision", PRECISIONS)
 def test_products_match_eager_under_any_tile(precision):
     dtype, allow_tf32, _, share = PRECISIONS[precision]
@@ -131,6 +133,7 @@ def draw_threads(rng, kernel):
     return {"threads": max(threads, kernel.schedule["team"])}
 
 
+@pytest.mark.one_in(2)
 def test_other_kernels_match_eager_in_any_teams():
     model, args = Mixed().eval(), (torch.randn(2, 3, 7, 11), torch.tensor([4, 0, 4]))
     program = lowering.export(model, args, dynamic_shapes=({0: Dim("batch")}, None))

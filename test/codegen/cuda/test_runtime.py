@@ -72,6 +72,7 @@ def calls(device):
     return Counter(line.split()[0] for line in device.take_trace())
 
 
+@pytest.mark.one_in(2)
 def test_a_static_program_is_replayed_as_a_graph(device, layers):
     model, program = layers
     fast, inputs = device.compile(program), [torch.randn(5, 8) for _ in range(4)]

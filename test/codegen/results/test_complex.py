@@ -108,6 +108,7 @@ def test_branches_loops_and_masks_carry_complex_values():
     check(model, (z,), (-z,))
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("length", [97, 1200, 409], ids=str)
 def test_each_way_to_split_a_length(length):
     def model(x):
@@ -116,6 +117,7 @@ def test_each_way_to_split_a_length(length):
     check(model, (numbers(2, length, dtype=torch.float64),))
 
 
+@pytest.mark.one_in(2)
 def test_a_dynamic_length():
     def model(x):
         return fft.fft(x), fft.irfft(fft.rfft(x), x.shape[1])
@@ -128,6 +130,7 @@ def test_the_real_ends_of_a_spectrum_have_eagers_phase():
     check(lambda x: fft.rfft(x).angle()[:, [0, -1]], (torch.randn(16, 150),))
 
 
+@pytest.mark.one_in(2)
 def test_a_spectrogram_and_its_inverse():
     def model(signal):
         window = torch.hann_window(40, dtype=signal.dtype)

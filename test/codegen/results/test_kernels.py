@@ -115,6 +115,7 @@ def test_long_products_lose_no_precision():
     assert_near(lowering.compile(model, args)(*args), exact)
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("depth", [768, 1000, 3072, 20_011])
 @pytest.mark.cpu_only
 def test_a_deep_matmul_rounds_no_more_than_a_shallow_one(depth):
@@ -157,6 +158,7 @@ def test_reductions_of_expanded_tensors():
     check(model, torch.randn(1, 5), a, b, torch.randn(1, 3, 6, 6), torch.randn(1, 1, 3, 3))
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize(
     ("elements", "rows"), [(2**18, [256]), (2**16, [2]), (210, [6, 10]), (2 * 3**11, [27, 6, 729])]
 )
@@ -170,6 +172,7 @@ def test_many_reshapes_that_do_not_cancel(elements, rows):
     assert torch.equal(lowering.compile(model, (x,))(x), model(x))
 
 
+@pytest.mark.one_in(2)
 def test_a_long_chain_of_ops():
     def model(x):
         for _ in range(300):

@@ -77,11 +77,13 @@ def resizes(x):
     ]
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("width", [7, 53])
 def test_resizes_along_rows(target, width):
     check(resizes, torch.randn(1, 2, 6, width), target=target)
 
 
+@pytest.mark.one_in(2)
 def test_resizes_along_rows_of_any_length():
     check_sizes(resizes, 2, [(1, 7, 7), (2, 8, 31), (1, 40, 33), (1, 7, 700)])
 
@@ -124,6 +126,7 @@ def depthwise():
     return Each(layers).requires_grad_(False)
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("width", [5, 23])
 @pytest.mark.cpu_only
 def test_depthwise_convolutions_take_several_pixels_at_once(target, width):

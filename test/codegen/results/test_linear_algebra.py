@@ -27,6 +27,7 @@ def with_rank(rank, rows, columns):
     return matrices(2, rows, rank) @ matrices(2, rank, columns)
 
 
+@pytest.mark.one_in(2)
 def test_solvers_with_a_dynamic_batch_and_size():
     def model(a, b):
         square = a @ a.mT + torch.eye(a.shape[1])

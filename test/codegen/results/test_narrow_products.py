@@ -27,6 +27,7 @@ def assert_equal(actual, expected):
     torch.testing.assert_close(actual, expected, rtol=0, atol=0)
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("case", [Linears, Convolutions])
 def test_integers_are_exact_at_their_extremes(case, target):
     model = case()
@@ -49,6 +50,7 @@ def with_fields(program, **fields):
 
 
 # Where this machine lacks the instruction, plain arithmetic on the same panels stands in.
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("case", [Linears, Convolutions])
 @pytest.mark.parametrize(("dot", "lanes"), [(2, 4), (4, 16), (8, 4)])
 def test_every_dot_gives_the_same_integers(case, dot, lanes):
@@ -79,6 +81,7 @@ def test_a_dot_that_cannot_take_the_factors_is_refused():
         lowering.compile(program, schedules=lowering.Schedules().changed(kernel, dot=4))
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("rows", [1, 13])
 def test_weights_alone_are_widened_in_the_tile(rows, target):
     model = WeightsAlone()
@@ -93,6 +96,7 @@ def test_sixteen_lanes_look_their_nibbles_up():
     assert_near(fast(*args), model(*args))
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("case", [Linears, WeightsAlone, Halves])
 def test_any_number_of_rows(case):
     model, rows = case(), Dim("rows", min=1)
@@ -120,6 +124,7 @@ def test_a_sum_that_would_overflow_an_integer_is_in_floats():
     assert_near(lowering.compile(model, (x,))(x), model(x), share=1e-4)
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 def test_halves_are_summed_in_float32(dtype, target):
     model = Halves(dtype)

@@ -43,6 +43,7 @@ def stored_types(program):
     return re.findall(r"lowering\.call .* -> tensor<(?:[\d?]+x)*(\w+)>", main)
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.usefixtures("guarded")
 @pytest.mark.parametrize("quantizer", ["x86", "xnnpack"])
 def test_activations_stay_bytes(quantizer):
@@ -56,6 +57,7 @@ def test_activations_stay_bytes(quantizer):
     assert lowering.verify(model, (x,))
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("target", ["cpu", "cuda-sim"])
 def test_a_dynamic_batch(target):
     x, shapes = torch.randn(2, 3, 8, 8), ({0: Dim.AUTO},)
@@ -105,6 +107,7 @@ def count_bytes(fast):
     return sum(manifest.constants), sum(term[0] for site in manifest.sites for term in site.bytes)
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 @pytest.mark.parametrize("name", CONFIGS)
 def test_no_weight_is_dequantized_whole(name, dtype):

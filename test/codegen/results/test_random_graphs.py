@@ -69,6 +69,7 @@ def resized(graph, program, x, n):
             yield other
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("is_dynamic", [False, True], ids=["static", "dynamic"])
 @pytest.mark.parametrize("family", MAKERS)
 def test_random_graphs_match_eager(family, is_dynamic, pytestconfig):

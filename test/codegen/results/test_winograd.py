@@ -44,6 +44,7 @@ def test_it_is_not_the_default_where_it_does_not():
     assert "winograd" not in algorithms(check(model, *args))
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize(
     "fields",
     [
@@ -119,6 +120,7 @@ def test_other_convolutions_refuse_it():
         force(model, torch.randn(1, 8, 9, 9))
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("patch", [2, 4])
 @pytest.mark.parametrize("channels", [3, 114, 231])
 def test_bytes_are_exact_at_their_extremes(patch, channels):

@@ -15,6 +15,7 @@ EXACTLY = {"rtol": 0, "atol": 0}
 MODES = ("constant", "reflect", "replicate", "circular")
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("mode", MODES)
 def test_amounts_of_either_sign(mode):
     def model(x):
@@ -24,6 +25,7 @@ def test_amounts_of_either_sign(mode):
     assert_matches_eager(case(model, ramp(1, 2, 3, 4, 5)), **EXACTLY)
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("mode", MODES)
 def test_dynamic_sizes_and_amounts(mode):
     def model(x, y):

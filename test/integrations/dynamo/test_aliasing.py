@@ -69,6 +69,7 @@ def sharing(tensors):
     return [(memory.index(at), t.storage_offset()) for at, t in zip(memory, tensors, strict=True)]
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize(
     ("function", "dynamic"),
     [

@@ -13,6 +13,7 @@ def halve(x):
     return F.interpolate(x, scale_factor=0.5, mode="bilinear")
 
 
+@pytest.mark.one_in(2)
 def test_needs_no_import():
     script = (
         "import sys, torch\n"

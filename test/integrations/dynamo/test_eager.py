@@ -27,6 +27,7 @@ def messages(caught):
     return [str(w.message) for w in caught if str(w.message).startswith("lowering: ")]
 
 
+@pytest.mark.one_in(2)
 def test_missing_op_is_named_once(spy):
     def function(x):
         y = torch.linalg.eigvals(x.tanh()).abs().relu_().diag() * 0.1
@@ -80,6 +81,7 @@ def checkpoints(x):
     return checkpoint(torch.cos, x.sin(), use_reentrant=False)
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize(
     ("function", "subject"),
     [

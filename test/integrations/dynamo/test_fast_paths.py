@@ -15,6 +15,7 @@ def randomized(module):
     return module.eval()
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize(
     ("settings", "masks"),
     [

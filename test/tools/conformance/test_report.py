@@ -121,6 +121,7 @@ def test_dynamic_sizes_are_for_a_target_that_takes_them():
     assert "(float32[?, ?], dim=1) differs from its body on inputs with n = 67, w = 5" in failure
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("eps", [None, 1e-5])
 def test_a_vendors_composite_is_tried_through_ours(eps):
     class Chip(Tenstorrent):

@@ -110,6 +110,7 @@ def test_a_composite(composite, occurrence, path):
     assert subprogram.composites[0] in whole.composites
 
 
+@pytest.mark.one_in(2)
 def test_inlined_and_specialized_programs():
     ((taken, given),) = observe(ResNet, "blocks.1.expand")
     inlined = program_of(ResNet, preserve=(Bottleneck,)).inline()

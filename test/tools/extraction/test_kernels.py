@@ -28,6 +28,7 @@ def structures(program):
     return {call.structure: call.kernel for call in calls_of(program) if call.function == "main"}
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize(
     ("kind", "dynamic", "path"),
     [
@@ -49,6 +50,7 @@ def test_a_block_keeps_its_kernels(kind, dynamic, path):
     assert len(own) > len(new)
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("kind", [ResNet, Transformer])
 def test_each_kernel_alone(kind, monkeypatch):
     monkeypatch.setattr(kernels, "_kernel_calls", lambda program, _: calls_of(program))

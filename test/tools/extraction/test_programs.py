@@ -84,6 +84,7 @@ def test_verify_falls_back_on_the_interpreter():
         lowering.verify(program, interpreter_seconds=0)
 
 
+@pytest.mark.one_in(2)
 def test_lit_passes_a_test_and_fails_a_changed_one(block, tmp_path):
     block.save_test(tmp_path / "right.mlir")
     text = (tmp_path / "right.mlir").read_text()

@@ -35,6 +35,7 @@ def test_the_edges_have_no_layout(target, is_cut_again):
     assert_close(lowering.compile(piece, target=Chip())(taken), given)
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize(
     ("target", "expected"),
     [

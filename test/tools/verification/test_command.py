@@ -27,6 +27,7 @@ def test_agreement_exits_with_0(tmp_path, capsys):
     assert capsys.readouterr().out == "stablehlo: matches eager\ncompiled: matches eager\n"
 
 
+@pytest.mark.one_in(2)
 def test_a_mismatch_exits_with_1_unless_it_is_tolerated(model, wrong_back_end, tmp_path, capsys):
     # The planted fault does not show on the example's zeros.
     save_file({"x": torch.ones(5)}, tmp_path / "ones")

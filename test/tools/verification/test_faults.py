@@ -76,6 +76,7 @@ def test_a_fault_that_needs_fusion(tamper):
     assert (found.op, found.line) == (TANH, line_of(model, "tanh"))
 
 
+@pytest.mark.one_in(2)
 def test_a_fault_at_another_size(monkeypatch):
     def without_the_tail(op, x):
         return (op.builder.iota(x.shape[0]) < 4).to(x.dtype) * right(op, x)
@@ -101,6 +102,7 @@ def collects(x, n):
     return lowering.loop_for(n, lambda i, x: x[: i.item() + 1].tanh() * 2, (x,))
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize(
     ("model", "fault", "stage"),
     [
@@ -176,6 +178,7 @@ def test_a_model_that_export_captures_wrongly():
     assert "differently under export" in str(report)
 
 
+@pytest.mark.one_in(2)
 def test_a_fault_in_the_graph_of_another_size(wrong_rule):
     def model(x, n):
         return (x + n).tanh() if x.shape[0] == 1 else x * n

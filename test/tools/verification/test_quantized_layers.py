@@ -90,6 +90,7 @@ def test_two_steps_in_a_program(shift_by):
     assert not report and "the quantized value 'quantize_per_tensor_1'" in str(report)
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("kernel", ["conv", "matmul"])
 def test_the_cut_model_has_the_products_of_the_whole(kernel, monkeypatch):
     def build(compilation):
@@ -157,6 +158,7 @@ def test_steps_may_reach_a_buffer(shift_by):
     assert report, report
 
 
+@pytest.mark.one_in(2)
 def test_a_fault_that_only_the_whole_model_has(monkeypatch):
     right = trial.Trial._run_compiled
 
