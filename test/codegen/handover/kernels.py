@@ -81,6 +81,7 @@ add(UNet().eval(), torch.zeros(1, 3, 16, 16))
 # CHECK-LABEL: func @prepare
 # CHECK: call @taps_
 # CHECK-LABEL: func @main
+# CHECK-NEXT: call @resize_1x4x6x20_
 # CHECK-NEXT: call @resize_1x4x12x20_
 # CHECK-NEXT: return
 add(lambda x: functional.interpolate(x, (12, 20), mode="bilinear"), torch.zeros(1, 4, 6, 8))
