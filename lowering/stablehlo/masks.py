@@ -17,12 +17,12 @@ def true_positions(mask: Tensor, count: Size | None = None) -> Tensor:
     """The first `count` of them in row-major order, all by default, and -1 for each too few."""
     builder, mask = mask.builder, mask.to(torch.bool).reshape([sizes.product(mask.shape)])
     count = _count(mask) if count is None else count
-    ones = mask.to(torch.int32)
-    slots = {0: prefixes.cumulative("add", ones, 0) - ones}
-    # A false element adds 0 to the next true one's slot, so no branch depends on the data.
-    amounts = (builder.iota(mask.shape[0]) + 1) * ones.to(torch.int64)
-    missing = builder.full((count,), -1, torch.int64)
-    return hlo.scatter(missing, slots, 0, amounts, "add", is_sorted=True)
+    fits = builder.facts.holds(mask.shape[0] <= torch.iinfo(torch.int32).max)
+    ones = mask.to(torch.int32 if fits else torch.int64)
+    # False elements go to a spare slot, so that no branch depends on the data.
+    slots = prefixes.cumulative("add", ones, 0) * ones
+    missing = builder.full((count + 1,), -1, torch.int64)
+    return hlo.narrow(hlo.scatter(missing, {0: slots}, 0, builder.iota(mask.shape[0])), 0, 1, count)
 
 
 def unravel(positions: Tensor, shape: sizes.Shape) -> list[Tensor]:

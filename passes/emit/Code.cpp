@@ -108,13 +108,13 @@ Values Code::vectorLoop(const Span &span, int64_t lanes, ValueRange carried,
           size ? i * lanes : indices.pin(i * lanes, span.size - (lanes - 1));
       return step(first + indices.getLaneNumber(lanes), carried);
     });
+  if (vectors.size * lanes == span.size)
+    return results;
   if (!size)
     return vectorLoop({vectors.end * lanes, span.end, span.size},
                       countTailLanes(lanes), results, step);
 
   int64_t rest = *size % lanes;
-  if (rest == 0)
-    return results;
   auto tail = [&] {
     Values next = results;
     for (int64_t left = rest, count = 0; left > 0; left -= count) {

@@ -28,7 +28,7 @@ static bool mirrors(Value first, Value second, Block &body, int64_t depth = 0) {
   Operation *left = first.getDefiningOp(), *right = second.getDefiningOp();
   return left && right && depth < kDeepest && left->getBlock() == &body &&
          left->getName() == right->getName() && left->getNumResults() == 1 &&
-         first.getType() == second.getType() &&
+         left->getNumRegions() == 0 && first.getType() == second.getType() &&
          left->getAttrDictionary() == right->getAttrDictionary() &&
          llvm::equal(
              left->getOperands(), right->getOperands(),
@@ -39,7 +39,8 @@ static std::optional<Key> matchIntegerKey(Value precedes, Block &body) {
   auto compare = precedes.getDefiningOp<arith::CmpIOp>();
   StringRef name = compare ? stringifyEnum(compare.getPredicate()) : "";
   bool isGreater = name.ends_with("gt"), isUnsigned = name.starts_with("u");
-  if (!isGreater && !name.ends_with("lt"))
+  if ((!isGreater && !name.ends_with("lt")) ||
+      compare.getLhs().getType().isIndex())
     return std::nullopt;
   if (mirrors(compare.getLhs(), compare.getRhs(), body))
     return Key{compare.getLhs(), isGreater, isUnsigned};
@@ -182,7 +183,8 @@ static void selectStretch(OrderOp op, ArrayRef<SliceOp> slices) {
 }
 
 static void specialize(ArgsortOp op) {
-  if (op.getKeys().size() != 1)
+  if (op.getKeys().size() != 1 ||
+      op.getType().getDimSize(op.getAxis()) > INT32_MAX)
     return;
   Block &body = op.getBody().front();
   Value precedes = body.getTerminator()->getOperand(0);

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import torch
+from torch_mlir import ir
 
 from lowering.rewrites.padding.padded import Padded, Unbounded, aligned, clamped, shared
 from lowering.rewrites.padding.step import Step
@@ -114,6 +115,7 @@ def scatter(step: Step) -> Padded:
     stacked = hlo.concatenate(vectors, rank).reshape(starts.shape)
     operands = [spare, stacked, updates.fitted(hlo.indexed_shape(spare, indices, position))]
     (result,) = step.copy(operands, [spare.shape])
+    result.value.owner.attributes["indices_are_sorted"] = ir.BoolAttr.get(False)
     return Padded(Padded.whole(result).fitted(x.shape), x.lengths)
 
 

@@ -32,7 +32,11 @@ def build(text):
         module = ir.Module.parse(text)
         type_ = ir.SymbolTable(module.operation)["main"].attributes["function_type"].value
         signature = SimpleNamespace(
-            state=(), inputs=specs(type_.inputs), results=specs(type_.results), updates={}
+            state=(),
+            inputs=specs(type_.inputs),
+            results=specs(type_.results),
+            updates={},
+            channels_last=(),
         )
         text = convert(module)
     for stage in ("kernels", "scheduled"):
