@@ -65,11 +65,12 @@ static bool isFree(Operation *op) {
   auto generic = dyn_cast<linalg::GenericOp>(op);
   if (!generic)
     return true;
-  auto isIndexing = [](Operation &inner) {
-    return isa<linalg::IndexOp, arith::IndexCastOp, linalg::YieldOp>(inner);
+  auto isCheap = [](Operation &inner) {
+    return isa<linalg::IndexOp, arith::IndexCastOp, arith::ExtFOp,
+               linalg::YieldOp>(inner);
   };
   return isView(generic) || isWidening(op) ||
-         llvm::all_of(*generic.getBody(), isIndexing);
+         llvm::all_of(*generic.getBody(), isCheap);
 }
 
 /// True for a transpose that changes the last dimension.
