@@ -124,8 +124,8 @@ class Declined(nn.Module):
         self.conv = nn.Conv2d(4, 4, 3, stride=2)
 
     def forward(self, x, image):
-        wide = x.double()
-        return self.blocks(x), x.softmax(1), wide @ wide.T, self.conv(image)
+        whole = x.int()
+        return self.blocks(x), x.softmax(1), whole @ whole.view(8, 4), self.conv(image)
 
 
 def test_an_op_that_gets_no_fast_kernel_has_the_reason():
@@ -136,7 +136,7 @@ def test_an_op_that_gets_no_fast_kernel_has_the_reason():
     assert reasons == {
         "softmax": [axis],
         "softmax_1": [axis],
-        "matmul": ["the tiled kernel computes in float32, and this is float64"],
+        "matmul": ["the tiled kernel computes in float32, and this is int32"],
         "conv2d": ["Winograd's method takes stride=1, and this has stride=(2, 2)"],
     }
     table = program.explain()
