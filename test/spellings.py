@@ -296,6 +296,11 @@ def heads_as_rows(q, k, v, m):
     return s.softmax(-1).reshape(2, 2, -1, k.shape[2]) @ v
 
 
+def exact_scores(q, k):
+    """The same in any order of steps. A later, coarse rounding would magnify their last bit."""
+    return (q * 64).round() @ repeated((k * 64).round()).mT * 2**-14
+
+
 def with_sinks(q, k, v, m):
     s = torch.cat([scores(q, k), q[:1, :, :1, :1].expand(2, -1, q.shape[2], 1)], -1)
     return s.softmax(-1)[..., :-1] @ repeated(v)
@@ -389,7 +394,7 @@ ATTENTIONS = {
     "added and taken away": (
         {},
         lambda q, k, v, m: weigh(
-            scores(q, k) + later(q, k).to(q) * -6e4 + later(q, k).to(q) * 6e4, v
+            exact_scores(q, k) + later(q, k).to(q) * -6e4 + later(q, k).to(q) * 6e4, v
         ),
     ),
     "two additions": (
