@@ -92,7 +92,7 @@ def pad_circular(x: Tensor, amounts: Sequence[Any]) -> Any:
                 amount <= x.shape[-last], lambda: "the padding must not wrap around more than once"
             )
     if all(isinstance(amount, int) and amount >= 0 for amount in amounts) and any(amounts):
-        return _wrapped(x, amounts)
+        return _wrapped(x, amounts).contiguous()
     for last, (low, high) in enumerate(zip(amounts[::2], amounts[1::2], strict=True), 1):
         size = x.shape[-last]
         kept = torch.sym_max(size + torch.sym_min(low, 0) + torch.sym_min(high, 0), 1)

@@ -10,9 +10,12 @@ import torch
 from torch import fx
 from torch._prims_common import is_contiguous_or_false
 from torch.export import ExportedProgram
+from torch.export.graph_signature import OutputKind
 from torch.fx.experimental.symbolic_shapes import has_free_symbols, has_free_unbacked_symbols
 
 from lowering.calling.input_layout import PROPERTIES, InputLayout
+from lowering.calling.signature import Signature
+from lowering.capture.functional import real_strides
 from lowering.capture.graphs import editing, nearest
 from lowering.capture.graphs.memory import memories, user_inputs, written_by
 from lowering.capture.graphs.nodes import named_arguments
@@ -37,6 +40,28 @@ _IGNORE_LAYOUT = (
 _OFFSET = "storage_offset"
 
 
+def find_channels_last(program: ExportedProgram, signature: Signature) -> tuple[int, ...]:
+    """The outputs that eager gives in that format. Decompositions would lose the strides."""
+    results: Any = program.graph.output_node().args[0]
+    pairs = zip(program.graph_signature.output_specs, results, strict=True)
+    nodes = [node for spec, node in pairs if spec.kind == OutputKind.USER_OUTPUT]
+    places = zip(signature.output_leaves, signature.positions_of_outputs(), nodes, strict=True)
+    return tuple(
+        position
+        for leaf, position, node in places
+        if leaf.kind == "tensor" and _has_channels_last(node.meta["val"])
+    )
+
+
+def _has_channels_last(fake: torch.Tensor) -> bool:
+    order = [0, *range(2, fake.ndim), 1]
+    return (
+        fake.ndim in (4, 5)
+        and not (fake.is_complex() or is_contiguous_or_false(fake))
+        and is_contiguous_or_false(fake.permute(order))
+    )
+
+
 def memory_order(fake: torch.Tensor) -> list[int] | None:
     """The axes from outermost to innermost, or None if elements overlap or have gaps."""
     if is_contiguous_or_false(fake):
@@ -50,7 +75,7 @@ def memory_order(fake: torch.Tensor) -> list[int] | None:
 
 def hints(numbers: Iterable[Any]) -> list[Any]:
     """Their values in the example, or None for one that depends on the data."""
-    return [n.node.hint if isinstance(n, torch.SymInt) else n for n in numbers]
+    return [*map(real_strides.hint, numbers)]
 
 
 def _by_stride(fake: torch.Tensor) -> list[int]:
@@ -63,6 +88,8 @@ def pin(program: ExportedProgram) -> tuple[InputLayout, ...]:
     inputs = _inputs(program)
     reshaped = list(_written_while_reshaped(program.graph))
     layouts = (*_asked(program, inputs), *_resized(program.graph, inputs))
+    for resize in filter(nearest.depends_on_layout, editing.all_nodes(program.graph_module)):
+        _state_format(resize)
     if not reshaped and not any(map(_sees_layout, editing.all_nodes(program.graph_module))):
         return layouts
     layouts += tuple(_assumptions(program.graph, inputs, reshaped))
@@ -126,6 +153,17 @@ def _resized(graph: fx.Graph, inputs: list[fx.Node]) -> Iterator[InputLayout]:
             for position, given in enumerate(inputs):
                 if given in reached and memories(given):
                     yield _like(InputLayout(position, cause=cause), given.meta["val"])
+
+
+def _state_format(resize: fx.Node) -> None:
+    """Gives the operand the format that it has in eager, which decompositions then keep."""
+    image = resize.all_input_nodes[0]
+    real = real_strides.stand_in(image)
+    last = torch.channels_last if real.dim() == 4 else torch.channels_last_3d
+    layout = last if real.is_contiguous(memory_format=last) else torch.contiguous_format
+    with resize.graph.inserting_before(resize):
+        stated = editing.add_call(resize, aten.clone.default, image, memory_format=layout)
+    resize.replace_input_with(image, stated)
 
 
 def _laid_out_by(graph: fx.Graph, tensors: set[fx.Node]) -> set[fx.Node]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
-from torch import _meta_registrations
+from torch import _meta_registrations, _prims_common
 from torch._C import DispatchKey
 from torch._subclasses import FakeTensorMode
 
@@ -45,6 +45,19 @@ def fake_kernels() -> Context:
         return original(mode, op, types, args, kwargs)
 
     return replaced(FakeTensorMode, "_dispatch_impl", dispatch)
+
+
+@patch(Stage.ALWAYS)
+def formats_of_the_example() -> Context:
+    """PyTorch takes no tensor for channels-last if one of its sizes might be 0."""
+
+    def is_last(original: Any, *numbers: Any) -> bool:
+        shape, strides = (
+            [n.node.hint if isinstance(n, torch.SymInt) else n for n in each] for each in numbers
+        )
+        return original(*numbers) if None in (*shape, *strides) else original(shape, strides)
+
+    return replaced(_prims_common, "are_strides_like_channels_last_or_false", is_last)
 
 
 @patch(Stage.ALWAYS)

@@ -27,6 +27,16 @@ def test_fake_kernels_is_needed():
     )
 
 
+def test_formats_of_the_example_is_needed():
+    def check():
+        x = torch.ones(2, 3, 4, 5).contiguous(memory_format=torch.channels_last)
+        sizes = ({0: Dim.DYNAMIC},)
+        program = lowering.export(lambda x: F.avg_pool2d(x, 2), (x,), dynamic_shapes=sizes)
+        assert program.channels_last_outputs == (0,)
+
+    assert_needed(dynamic_sizes.formats_of_the_example, check)
+
+
 def test_ceil_mode_without_a_branch_is_needed():
     def check():
         mode = FakeTensorMode(shape_env=ShapeEnv())

@@ -124,6 +124,16 @@ def test_nearest_resize_checks_the_layout_only_where_eager_depends_on_it(scale, 
             fast(last)
 
 
+@pytest.mark.parametrize("sizes", [None, ({2: torch.export.Dim.AUTO},)], ids=["static", "dynamic"])
+def test_nearest_resize_has_the_layout_that_eager_really_gives(sizes):
+    def model(x):
+        images = x.roll(1, 2), torch.cat([x, x], 1), F.pad(x, (1, 1, 1, 1), mode="circular")
+        return [F.interpolate(image, scale_factor=2.01) for image in images]
+
+    x = ramp(2, 4, 40, 40).contiguous(memory_format=torch.channels_last)
+    assert_close(lowering.compile(model, (x,), dynamic_shapes=sizes)(x), model(x))
+
+
 def test_a_dynamic_int_or_size_passes_for_an_int():
     def kind(n):
         return isinstance(n, int) + 2 * (type(n) is int)
