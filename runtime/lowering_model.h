@@ -61,6 +61,9 @@ typedef struct LoweringDescription2 {
      gives them row-major like any other, and each call copies them. */
   int64_t channels_last_count;
   const int64_t *channels_last;
+  /* The same for the results, which a caller gets row-major too. */
+  int64_t channels_last_result_count;
+  const int64_t *channels_last_results;
 } LoweringDescription2;
 
 typedef struct LoweringModel LoweringModel;

@@ -13,6 +13,7 @@ CPU = "cpu"
 copy_into = np.copyto
 empty_like = np.empty_like
 from_number = np.asarray
+move_axis = np.moveaxis
 _DTYPES = {np.dtype(code).name: np.dtype(code) for code in "?bhiqBHIQefdFD"}
 
 

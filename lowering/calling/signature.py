@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import numbers
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ from lowering.support import formula, local_paths
 LARGEST_SIZE = 2**31 - 1  # StableHLO reads a size as an i32.
 # For each kind of leaf, how the names of its results end.
 _ENDINGS = {"tensor": [""], "number": [""], "ranked": ["", ".ndim"]}
+_LAYOUTS = ("channels_last", "channels_last_outputs")
 _AS_KEYWORDS = "; to pass the entries of a dict as keywords, put ** before it"
 
 
@@ -88,6 +90,7 @@ class Signature:
     finite_weights: tuple[str, ...] = ()  # Those that must hold no infinity and no NaN.
     # The positions of the inputs that a library takes with dimension 1 last in memory.
     channels_last: tuple[int, ...] = ()
+    channels_last_outputs: tuple[int, ...] = ()  # The same for the outputs that it gives so.
     framework: str = "torch"  # Whose tensors and dtypes these are. It is not saved.
 
     @classmethod
@@ -118,10 +121,24 @@ class Signature:
         outputs = [dataclasses.replace(spec, name=name) for spec, name in named]
         return dataclasses.replace(self, outputs=tuple(outputs))
 
+    def positions_of_outputs(self) -> list[int]:
+        """For each of `output_leaves`, where in `outputs` it begins."""
+        counts = (len(_ENDINGS.get(leaf.kind, ())) for leaf in self.output_leaves)
+        return [*itertools.accumulate(counts, initial=0)][:-1]
+
     @property
     def results(self) -> tuple[TensorSpec, ...]:
         """The outputs, then the new values of the written inputs and of the state."""
         return (*self.outputs, *(self.inputs[index] for index in self.written), *self.state)
+
+    @property
+    def stored_results(self) -> list[TensorSpec]:
+        """`results`, with the sizes of each in the order of its memory."""
+        specs = [*self.results]
+        for position in self.channels_last_outputs:
+            batch, channels, *pixels = specs[position].shape
+            specs[position] = dataclasses.replace(specs[position], shape=(batch, *pixels, channels))
+        return specs
 
     @property
     def updates(self) -> dict[int, int]:
@@ -361,7 +378,7 @@ class Signature:
             "reasons": dict(self.reasons),
             "edits": [dataclasses.asdict(edit) for edit in self.edits],
             "finite_weights": list(self.finite_weights),
-            **({"channels_last": list(self.channels_last)} if self.channels_last else {}),
+            **{name: list(getattr(self, name)) for name in _LAYOUTS if getattr(self, name)},
         }
 
     @classmethod
@@ -389,6 +406,7 @@ class Signature:
                 edits=tuple(argument_edits.Edit(**edit) for edit in data.get("edits", ())),
                 finite_weights=tuple(data.get("finite_weights", ())),
                 channels_last=tuple(data.get("channels_last", ())),
+                channels_last_outputs=tuple(data.get("channels_last_outputs", ())),
                 framework=framework,
             )
             for name in signature.returned_caches:

@@ -14,6 +14,7 @@ CPU = torch.device("cpu")
 find_container = containers.find_container
 from_capsule = torch.from_dlpack
 from_number = torch.tensor
+move_axis = torch.movedim
 note_writes = torch.autograd.graph.increment_version
 ML_DTYPES = ("bfloat16", "float8_e4m3fn", "float8_e5m2")  # NumPy has these from that package.
 # CUDA's own 0 could also mean each thread's default stream, so DLPack forbids it.

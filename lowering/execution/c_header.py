@@ -34,6 +34,7 @@ def render_header(artifact: "Artifact", tensors: Path) -> str:
         results=list(map(_describe, results)),
         written=signature.written,
         channels_last=signature.channels_last,
+        channels_last_results=signature.channels_last_outputs,
         conditions=postfix.conditions(signature),
         architecture=target.architecture_of(manifest.target),
         features=target.features_of(manifest.target),

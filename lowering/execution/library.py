@@ -124,9 +124,10 @@ class Main:
         self.constants = [*map(library.dense, constants)]
         self._dynamic_dims = [_dynamic_dims(spec) for spec in (*signature.state, *signature.inputs)]
         self._to_dense = [library.dense] * len(self._dynamic_dims)
+        self._framework = frameworks.named(signature.framework)
         for position in signature.channels_last:
-            framework = frameworks.named(signature.framework)
-            self._to_dense[len(signature.state) + position] = framework.dense_channels_last
+            self._to_dense[len(signature.state) + position] = self._framework.dense_channels_last
+        self._channels_last_outputs = signature.channels_last_outputs
         # A GPU's checks come after its writes, so it leaves its arguments alone.
         self._updated = [] if is_cuda(library.manifest.target) else [*signature.updates.values()]
         counts = (1 + len(dims) for dims in self._dynamic_dims)
@@ -135,7 +136,7 @@ class Main:
             library.handle,
             "lowering_main",
             [*map(address, self.constants)],
-            [_result_type(spec.dtype, spec.shape) for spec in signature.results],
+            [_result_type(spec.dtype, spec.shape) for spec in signature.stored_results],
             library.threads,
             True,
             [first_slots[position] for position in self._updated],
@@ -157,9 +158,10 @@ class Main:
         dense = [*map(operator.call, self._to_dense, inputs)]
         updated = [dense[position] for position in self._updated]
         slots = self._slots(dense)
-        return self._library.call(
+        outputs = self._library.call(
             self._function, slots, self.constants, dense, updated=updated, undoes=undoes
         )
+        return self._in_logical_order(outputs)
 
     def profile(self, inputs: Sequence[Tensor], slot_count: int) -> tuple[list[Tensor], bytes]:
         """The results, and the records of runtime/ProfiledCall.h."""
@@ -167,7 +169,12 @@ class Main:
             raise UnsupportedError("the simulator's times say nothing about a GPU's")
         dense, copies = self._with_copies([*map(operator.call, self._to_dense, inputs)])
         results, records = runtime.call_profiled(self._function, self._slots(dense), slot_count)
-        return [*self._library.unpack(results), *copies], records
+        return [*self._in_logical_order(self._library.unpack(results)), *copies], records
+
+    def _in_logical_order(self, outputs: list[Tensor]) -> list[Tensor]:
+        for position in self._channels_last_outputs:
+            outputs[position] = self._framework.move_axis(outputs[position], -1, 1)
+        return outputs
 
     def _with_copies(self, inputs: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
         copies = {i: frameworks.of(inputs[i]).snapshot(inputs[i]) for i in self._updated}

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from lowering.calling.signature import Signature
+from lowering.capture.functional.layouts import find_channels_last
 from lowering.capture.sizes import witnesses
 from lowering.capture.sizes.variant import Explored, Variant, failing_with
 from lowering.errors import Error, ExportError, UnsupportedError
@@ -56,6 +57,7 @@ def to_program(explored: Explored[Captured]) -> ProgramData:
         weights={name: x for name, x in joined.weights.items() if name not in converted.unused},
         signature=signature,
         example_inputs=signature.flatten(*example) if example else None,
+        channels_last_outputs=find_channels_last(first.traced.program, signature),
         source_ops=[op for ops, _ in reports for op in ops],
         notes=list(dict.fromkeys(notes)),
     )

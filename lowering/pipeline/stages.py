@@ -3,7 +3,6 @@
 A stage that needs torch-mlir imports it when it runs, so that running an artifact never does.
 """
 
-import dataclasses
 import functools
 import logging
 import os
@@ -94,11 +93,11 @@ class Compilation:
 
     @functools.cached_property
     def signature(self) -> Signature:
-        """The program's, with the layouts in which the stages from `linalg` on take its inputs."""
+        """The program's, with the layouts that its tensors have in the stages from `linalg` on."""
         with large_imports():
-            from lowering.codegen.handover.channels_last import choose_inputs
-        chosen = () if is_for_gpu(self._native_backend()) else choose_inputs(self.program())
-        return dataclasses.replace(self.program().signature, channels_last=chosen)
+            from lowering.codegen.handover.channels_last import choose_layouts
+        program = self.program()
+        return program.signature if is_for_gpu(self._native_backend()) else choose_layouts(program)
 
     def _run_stage(self, stage: str) -> str:
         if stage == "torch":
@@ -121,7 +120,8 @@ class Compilation:
             return steps.run_plugins(text, backend.passes)
         is_plain = self.starts_from_program and not (backend.kernels or backend.passes)
         fused = _FUSED.setdefault(self._rewritten, {}) if stage == "kernels" and is_plain else {}
-        key = (is_for_gpu(backend), self.weight_forms, self.signature.channels_last)
+        layouts = self.signature.channels_last, self.signature.channels_last_outputs
+        key = (is_for_gpu(backend), self.weight_forms, *layouts)
         if key not in fused or self._dump:
             previous = self.text(STAGES[STAGES.index(stage) - 1])
             _log.info("lowering to %s", stage)

@@ -49,6 +49,8 @@ class ProgramData:
     weights: dict[str, torch.Tensor]
     signature: Signature
     example_inputs: Sequence[torch.Tensor] | None
+    # The outputs whose channels are last for the example. Like its strides, they are not saved.
+    channels_last_outputs: tuple[int, ...] = ()
     source_ops: Sequence[SourceOp] = ()
     notes: Sequence[str] = ()
     made_for: str = ""  # The target whose form it has, unless that is built in.

@@ -4,6 +4,7 @@
 #include "graph/ReshapeOrder.h"
 #include "graph/ResizeCosts.h"
 #include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 #include "support/Builders.h"
 #include "support/Constants.h"
@@ -208,6 +209,42 @@ static void sinkThroughReshape(ImplicitLocOpBuilder &b, ReshapeOp op,
     op.replaceAllUsesWith(restored);
 }
 
+/// Has a branch yield the sources of transposes that both its sides end in.
+static void sinkOutOfBranch(scf::IfOp op, OpResult result) {
+  OpOperand *yielded[] = {
+      &op.thenYield()->getOpOperand(result.getResultNumber()),
+      &op.elseYield()->getOpOperand(result.getResultNumber())};
+  auto undone = matchTranspose(yielded[0]->get().getDefiningOp());
+  if (!undone || undone != matchTranspose(yielded[1]->get().getDefiningOp()))
+    return;
+  Order order = invertPermutationVector(*undone);
+  RankedTensorType type = typeOf(result);
+  RankedTensorType stored =
+      type.clone(applyPermutation(type.getShape(), order));
+  auto bind = result.hasOneUse() ? dyn_cast<BindSizesOp>(*result.user_begin())
+                                 : nullptr;
+  if (!bind && !type.hasStaticShape())
+    return;
+  for (OpOperand *operand : yielded) {
+    ImplicitLocOpBuilder b(op.getLoc(), operand->getOwner());
+    operand->set(
+        createCast(b, operand->get().getDefiningOp()->getOperand(0), stored));
+  }
+  ImplicitLocOpBuilder b(op.getLoc(), op);
+  Value whole = result;
+  if (bind) {
+    b.setInsertionPoint(bind);
+    Sizes sizes = applyPermutation(getSizes(b, bind), order);
+    bind.getSizesMutable().assign(getDynamicSizes(b, stored, sizes));
+    whole = bind;
+    whole.setType(stored);
+  }
+  result.setType(stored);
+  b.setInsertionPointAfterValue(whole);
+  Value restored = createTranspose(b, whole, *undone);
+  whole.replaceAllUsesExcept(restored, restored.getDefiningOp());
+}
+
 /// A transpose that only moves dimensions of size 1 moves no data.
 static void simplifyTranspose(Operation *op) {
   std::optional<Order> order = matchTranspose(op);
@@ -228,7 +265,11 @@ static void propagate(Operation *op, Constants &constants) {
   if (needsChannelsLast(op) ||
       (isa<PadOp>(op) && llvm::any_of(op->getUsers(), needsChannelsLast)))
     return;
-  if (auto generic = dyn_cast<linalg::GenericOp>(op)) {
+  if (auto branch = dyn_cast<scf::IfOp>(op->getParentOp());
+      branch && branch.elseBlock() && op == branch.elseYield()) {
+    for (OpResult result : branch.getResults())
+      sinkOutOfBranch(branch, result);
+  } else if (auto generic = dyn_cast<linalg::GenericOp>(op)) {
     absorbViews(generic, constants);
     if (canPermute(generic) && !(order = chooseOrder(generic, constants)))
       order = chooseGatherOrder(generic, constants);

@@ -34,6 +34,14 @@ struct Product {
 std::optional<SmallVector<int64_t>>
 findOrderAfterReshape(ArrayRef<Size> from, ArrayRef<int64_t> order,
                       ArrayRef<Size> to) {
+  // A cast learns or forgets one size, which the others then decide.
+  auto differs = [&](size_t dim) {
+    return !isEqualConstantIntOrValue(from[dim], to[dim]);
+  };
+  if (from.size() == to.size() &&
+      llvm::count_if(llvm::seq(to.size()), differs) == 1)
+    return SmallVector<int64_t>(order);
+
   // Dimensions of size 1 can lie anywhere, so they take no part.
   auto stored = llvm::filter_to_vector(
       order, [&](int64_t dim) { return !isOneInteger(from[dim]); });

@@ -60,11 +60,9 @@ static bool hasManyRows(ResizeOp op) {
 }
 
 bool makesPlanes(ResizeOp op) {
-  // A dynamic number of channels may be small. No kernel would transpose f64
-  // afterwards.
+  // A dynamic number of channels may be small.
   return hasInterleavedSource(op) &&
-         (needsResampling(op) || op.getType().getDimSize(1) < kFewestLanes ||
-          op.getType().getElementType().isF64());
+         (needsResampling(op) || op.getType().getDimSize(1) < kFewestLanes);
 }
 
 static bool canPermute(ResizeOp op) {

@@ -126,29 +126,43 @@ int64_t lowering::countBytes(const LoweringTensor &tensor) {
 }
 
 template <typename Element>
-static void interleave(const LoweringTensor &tensor, void *copy) {
-  int64_t images = tensor.sizes[0], channels = tensor.sizes[1];
-  int64_t pixels = lowering_count(&tensor) / images / channels;
+static void transposeEach(const LoweringTensor &tensor, int64_t rows,
+                          void *copy) {
+  int64_t images = tensor.sizes[0];
+  int64_t columns = lowering_count(&tensor) / images / rows;
   auto *to = static_cast<char *>(copy);
   for (int64_t image = 0; image < images; ++image)
-    for (int64_t pixel = 0; pixel < pixels; ++pixel)
-      for (int64_t c = 0; c < channels; ++c, to += sizeof(Element))
+    for (int64_t column = 0; column < columns; ++column)
+      for (int64_t row = 0; row < rows; ++row, to += sizeof(Element))
         std::memcpy(to,
                     static_cast<const Element *>(tensor.data) +
-                        (image * channels + c) * pixels + pixel,
+                        (image * rows + row) * columns + column,
                     sizeof(Element));
 }
 
-void lowering::moveChannelsLast(const LoweringTensor &tensor, void *copy) {
-  int64_t bytes = countBytes(tensor);
+/// Takes each image of `tensor` as a matrix of `rows`.
+static void transposeImages(const LoweringTensor &tensor, int64_t rows,
+                            void *copy) {
+  int64_t bytes = lowering::countBytes(tensor);
   if (bytes == 0)
     return;
   int64_t width = bytes / lowering_count(&tensor);
-  auto *move = width == 1   ? interleave<uint8_t>
-               : width == 2 ? interleave<uint16_t>
-               : width == 4 ? interleave<uint32_t>
-                            : interleave<uint64_t>;
-  move(tensor, copy);
+  auto *move = width == 1   ? transposeEach<uint8_t>
+               : width == 2 ? transposeEach<uint16_t>
+               : width == 4 ? transposeEach<uint32_t>
+                            : transposeEach<uint64_t>;
+  move(tensor, rows, copy);
+}
+
+void lowering::moveChannelsLast(const LoweringTensor &tensor, void *copy) {
+  transposeImages(tensor, tensor.sizes[1], copy);
+}
+
+void lowering::moveChannelsFirst(const LoweringTensor &tensor, void *copy) {
+  int64_t pixels = 1;
+  for (int64_t dim = 2; dim < tensor.rank; ++dim)
+    pixels *= tensor.sizes[dim];
+  transposeImages(tensor, pixels, copy);
 }
 
 void lowering::checkApart(const LoweringDescription &model,

@@ -18,8 +18,11 @@ void checkApart(const LoweringDescription &model,
 
 int64_t countBytes(const LoweringTensor &tensor);
 
-/// Fills `copy` with `tensor`, with dimension 1 last in memory.
+/// Fills `copy` with the row-major `tensor`, with dimension 1 last in memory.
 void moveChannelsLast(const LoweringTensor &tensor, void *copy);
+
+/// The reverse, for a `tensor` whose data has dimension 1 last.
+void moveChannelsFirst(const LoweringTensor &tensor, void *copy);
 
 } // namespace lowering
 

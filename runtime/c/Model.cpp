@@ -37,6 +37,9 @@ struct LoweringModel {
       written.assign(more.written, more.written + more.written_count);
       channelsLast.assign(more.channels_last,
                           more.channels_last + more.channels_last_count);
+      channelsLastResults.assign(more.channels_last_results,
+                                 more.channels_last_results +
+                                     more.channels_last_result_count);
     }
     if (!description.is_prepared)
       prepare();
@@ -165,17 +168,31 @@ private:
       results->blocks.push_back(call.takeResult(data));
       std::vector<int64_t> &shape =
           results->shapes.emplace_back(spec.sizes, spec.sizes + spec.rank);
+      bool isMoved = std::count(channelsLastResults.begin(),
+                                channelsLastResults.end(), i) > 0;
+      // The library gives the sizes in the order of its memory.
+      if (isMoved)
+        std::rotate(shape.begin() + 1, shape.begin() + 2, shape.end());
       for (int64_t &size : shape)
         if (size == LOWERING_DYNAMIC)
           size = slot++->size;
-      results->described.push_back({data, spec.type, spec.rank, shape.data()});
+      LoweringTensor tensor = {data, spec.type, spec.rank, shape.data()};
+      if (isMoved) {
+        std::rotate(shape.begin() + 1, shape.end() - 1, shape.end());
+        Block stored = std::move(results->blocks.back());
+        results->blocks.pop_back();
+        void *copy = addBlock(results->blocks, countBytes(tensor));
+        moveChannelsFirst(tensor, copy);
+        tensor.data = copy;
+      }
+      results->described.push_back(tensor);
     }
     results->count = description.result_count;
     results->tensors = results->described.data();
     return results;
   }
 
-  std::vector<int64_t> channelsLast;
+  std::vector<int64_t> channelsLast, channelsLastResults;
   int threads;
   CopiedLibrary library;
   LoweringFunction main;

@@ -1,7 +1,8 @@
-"""An input whose example has its channels last is read in that layout."""
+"""An input whose example has its channels last is read in that layout, and outputs follow eager."""
 
 import pytest
 import torch
+import torch.nn.functional as F
 from torch.export import Dim
 
 import lowering
@@ -25,6 +26,36 @@ def fast():
 
 def test_only_such_an_input_is_taken_so(fast):
     assert fast.signature.channels_last == (0,)
+
+
+def test_outputs_have_eagers_format(fast):
+    args = last(torch.randn(3, 5, 4, 7)), torch.ones(2, 3, 2, 2), torch.ones(1, 2, 3, 4)
+    assert [x.stride() for x in fast(*args)] == [x.stride() for x in model(*args)]
+
+
+def test_outputs_are_contiguous_if_the_examples_are():
+    fast = lowering.compile(last, (torch.randn(2, 3, 4, 5),))
+    assert fast(torch.randn(2, 3, 4, 5)).is_contiguous()
+
+
+def moves(x):
+    return [
+        torch.cat([x, x + 1], 1),
+        F.pad(x, (1, 1, 1, 1), mode="circular"),
+        x.shape[0],
+        F.max_pool2d(x, 2, return_indices=True)[1],
+    ]
+
+
+def test_nothing_is_transposed_whatever_the_sizes():
+    sizes = ({0: Dim.AUTO, 2: Dim.AUTO, 3: Dim.AUTO},)
+    fast = lowering.compile(moves, (last(torch.randn(2, 16, 6, 6)),), dynamic_shapes=sizes)
+    x = last(torch.randn(3, 16, 9, 4))
+    torch.testing.assert_close(fast(x), moves(x), check_stride=True)
+    joined = lowering.compile(
+        lambda x: torch.cat([x, x + 1], 1), (last(torch.randn(2, 16, 6, 6)),), dynamic_shapes=sizes
+    )
+    assert "transpose" not in {kernel.schedule["algorithm"] for kernel in joined.kernels}
 
 
 def test_it_is_not_copied(fast, monkeypatch):

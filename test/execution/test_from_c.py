@@ -120,13 +120,14 @@ def test_inputs_have_pythons_order_and_results_the_models_names(tmp_path):
     assert process.stderr.splitlines() == [b"hidden: 3", b"pooled: 3"]
 
 
-def test_inputs_are_row_major_whatever_the_examples_were(tmp_path):
+def test_tensors_are_row_major_whatever_the_examples_were(tmp_path):
     def model(image, volume):
         return image + 1, volume * 2
 
     image, volume = torch.randn(2, 3, 4, 5), torch.arange(48, dtype=torch.uint8).view(1, 2, 2, 3, 4)
     examples = [x.movedim(1, -1).contiguous().movedim(-1, 1) for x in (image, volume)]
-    lowering.compile(model, examples).save(folder := tmp_path / "artifact")
+    sizes = {1: Dim.DYNAMIC, 3: Dim.DYNAMIC}, None
+    lowering.compile(model, examples, dynamic_shapes=sizes).save(folder := tmp_path / "artifact")
     process = run([build(folder, tmp_path / "program")], folder, image, volume)
     assert_results(process, model(image, volume))
 

@@ -12,7 +12,7 @@ from lowering.calling.signature import SymbolicSize
 from lowering.calling.weight_forms import Form
 from lowering.codegen.handover import control, patterns, placing  # noqa: F401  They fill in PATTERNS.
 from lowering.codegen.handover.building import PATTERNS
-from lowering.codegen.handover.channels_last import take_channels_last
+from lowering.codegen.handover.channels_last import give_channels_last, take_channels_last
 from lowering.codegen.handover.external import call_kernels
 from lowering.codegen.handover.weight_facts import choose_forms, take_in_forms
 from lowering.errors import cannot_compile
@@ -51,6 +51,7 @@ def hand_over(
         _describe_arguments(main, program)
         take_in_forms(main, forms_of_weights(program) if forms is None else forms)
         take_channels_last(main, program)
+        give_channels_last(main, program)
         if backend.kernels or any(op.rule == CUSTOM_CALL for op in program.source_ops):
             call_kernels(module, backend)
         return convert(module)

@@ -55,7 +55,8 @@ def test_bytes_of_any_size_equal_eagers(is_last):
 @pytest.mark.parametrize("dtype", [torch.uint8, torch.float32, torch.float64])
 def test_static_sizes_with_any_lanes(dtype):
     def model(x):
-        return [resize(x, (7, 270), *FILTERS[0]), resize(x, (5, 21), *FILTERS[1])]
+        images = resize(x, (7, 270), *FILTERS[0]), resize(x, (5, 21), *FILTERS[1])
+        return [each.contiguous() for each in images]
 
     x = image(1, 3, 35, 200, dtype=dtype, is_last=True)
     if dtype.is_floating_point:

@@ -2,13 +2,11 @@
 
 # ruff: noqa: E501
 
-from types import SimpleNamespace
-
 import pytest
 import torch
 from torch_mlir import ir
 
-from lowering.calling.signature import TensorSpec
+from lowering.calling.signature import Signature, TensorSpec
 from lowering.codegen import steps
 from lowering.codegen.handover import convert
 from lowering.errors import CheckError
@@ -31,13 +29,7 @@ def build(text):
     with new_context():
         module = ir.Module.parse(text)
         type_ = ir.SymbolTable(module.operation)["main"].attributes["function_type"].value
-        signature = SimpleNamespace(
-            state=(),
-            inputs=specs(type_.inputs),
-            results=specs(type_.results),
-            updates={},
-            channels_last=(),
-        )
+        signature = Signature.of_tensors(specs(type_.inputs), specs(type_.results))
         text = convert(module)
     for stage in ("kernels", "scheduled"):
         text = steps.lower(stage, text, target=None, schedules=None)

@@ -155,3 +155,42 @@ func.func @gather(%x: tensor<9x16xf32>, %picks: tensor<5xindex>) -> tensor<16x5x
   } -> tensor<16x5xf32>
   return %picked : tensor<16x5xf32>
 }
+
+// CHECK-LABEL: func @both_sides_end_in_a_transpose
+// CHECK: %[[Y:.*]] = scf.if %arg0 -> (tensor<4x8xf32>) {
+// CHECK-NEXT: scf.yield %arg1
+// CHECK: scf.yield %arg2
+// CHECK: ins(%[[Y]] : tensor<4x8xf32>) outs(%{{.*}} : tensor<8x4xf32>)
+func.func @both_sides_end_in_a_transpose(%is: i1, %x: tensor<4x8xf32>, %y: tensor<4x8xf32>) -> tensor<8x4xf32> {
+  %empty = tensor.empty() : tensor<8x4xf32>
+  %0 = scf.if %is -> tensor<8x4xf32> {
+    %1 = linalg.generic #transpose ins(%x : tensor<4x8xf32>) outs(%empty : tensor<8x4xf32>) {
+    ^bb0(%in: f32, %out: f32):
+      linalg.yield %in : f32
+    } -> tensor<8x4xf32>
+    scf.yield %1 : tensor<8x4xf32>
+  } else {
+    %1 = linalg.generic #transpose ins(%y : tensor<4x8xf32>) outs(%empty : tensor<8x4xf32>) {
+    ^bb0(%in: f32, %out: f32):
+      linalg.yield %in : f32
+    } -> tensor<8x4xf32>
+    scf.yield %1 : tensor<8x4xf32>
+  }
+  return %0 : tensor<8x4xf32>
+}
+
+// CHECK-LABEL: func @one_side_ends_in_a_transpose
+// CHECK: scf.if %arg0 -> (tensor<8x4xf32>)
+func.func @one_side_ends_in_a_transpose(%is: i1, %x: tensor<4x8xf32>, %y: tensor<8x4xf32>) -> tensor<8x4xf32> {
+  %0 = scf.if %is -> tensor<8x4xf32> {
+    %empty = tensor.empty() : tensor<8x4xf32>
+    %1 = linalg.generic #transpose ins(%x : tensor<4x8xf32>) outs(%empty : tensor<8x4xf32>) {
+    ^bb0(%in: f32, %out: f32):
+      linalg.yield %in : f32
+    } -> tensor<8x4xf32>
+    scf.yield %1 : tensor<8x4xf32>
+  } else {
+    scf.yield %y : tensor<8x4xf32>
+  }
+  return %0 : tensor<8x4xf32>
+}
