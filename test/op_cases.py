@@ -206,6 +206,15 @@ STATIC = {
     "slices": case(lambda x: (x[1:], x[:, -3:-1], x[:, ::2], x[-1], x[:, 2:99], x[:, 4:2], x[:, -99:2]), rand(3, 5)),
     "cat_stack": case(lambda a, b: (torch.cat([a, b], -1), torch.stack([a, a], 1)), rand(2, 3), ints(0, 9, 2, 1)),
     "split": case(lambda x: (*x.split([1, 3], 1), *x.chunk(3, 1), *x.unbind(0)), ramp(2, 4)),
+    "rolls": case(
+        lambda x: (
+            x.roll(-7),
+            x.roll((1, 9, -1, 2), (0, 1, 2, 3)),
+            x.roll((1, 2, 0), (-1, 3, 1)),
+            x[:0].roll(1, 0),
+        ),
+        rand(2, 3, 4, 5),
+    ),
     "flip_roll": case(lambda x: (x.flip(0, -1), x.roll(2, 1)), rand(3, 5)),
     "pad_negative": case(lambda x: F.pad(x, (3, -1, -2, 1), value=-4.5), ramp(2, 5, 4)),
     "pad_modes": case(lambda x: tuple(F.pad(x, (2, 1, 0, 2), mode=mode) for mode in PAD_MODES), ramp(1, 2, 4, 5)),

@@ -51,6 +51,11 @@ def floor_divide(a: Size, b: Size) -> Size:
     return a // b if is_static((a, b)) else of(functions.FloorDiv(a, b))
 
 
+def modulo(a: Size, b: Size) -> Size:
+    """As Python's, for a positive `b`."""
+    return a % b if is_static((a, b)) else of(functions.PythonMod(a, b))
+
+
 def ceil_divide(a: Size, b: Size) -> Size:
     return floor_divide(a + b - 1, b)
 

@@ -23,7 +23,8 @@ _PRODUCTS = ("matmul", "bmm", "mm", "linear", "addmm", "convolution", "conv1d", 
 _SQUASHING = ("sigmoid", "tanh", "sin", "cos", "softmax")
 # Each element is one of an operand's, or 0.
 _CHOOSING = (
-    *("expand", "repeat", "slice", "select", "cat", "flip", "tril", "triu", "getitem", "split"),
+    *("expand", "repeat", "slice", "select", "cat", "tril", "triu", "getitem", "split"),
+    *("flip", "roll"),
     *("index", "index_select", "gather", "embedding", "slice_scatter", "select_scatter", "copy"),
     *("where", "masked_fill", "maximum", "minimum", "constant_pad_nd"),
 )

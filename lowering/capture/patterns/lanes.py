@@ -96,7 +96,7 @@ def _part(tensor: Placed) -> Placed | None:
         if lane is None or lane[1]:
             return None
         return Placed(source[lane[0]], replaced(labels, axis, lane[2]))
-    if name in ("flip", "index_select"):
+    if name in ("flip", "roll", "index_select"):
         return _swapped(tensor)
     if (window := window_of(node)) is None:
         return None
@@ -114,19 +114,29 @@ def _part(tensor: Placed) -> Placed | None:
     return Placed(piece, replaced(labels, axis, lane[2])) if dtype(piece) == dtype(node) else None
 
 
+def _order_of(node: fx.Node, positions: torch.Tensor) -> torch.Tensor | None:
+    """The `positions` that a roll or an `index_select` reads, if those are known."""
+    if op(node) == "index_select":
+        return reading.evaluated(argument(node, 2))
+    (shift,) = argument(node, 1)
+    return positions.roll(shift) if isinstance(shift, int) else None
+
+
 def _swapped(tensor: Placed) -> Placed | None:
     """A flip or a roll that trades the lanes."""
     node, labels = tensor
-    dims = argument(node, 1) if op(node) == "flip" else [argument(node, 1)]
+    dims = argument(node, 2, "dims", []) if op(node) == "roll" else argument(node, 1)
+    dims = [dims] if op(node) == "index_select" else dims
     if len(dims) != 1 or not labels or (lane := _lane_of(labels[dims[0]])) is None:
         return None
-    if op(node) == "index_select":
-        order, size = reading.evaluated(argument(node, 2)), shape(argument(node, 0))[dims[0]]
-        if order is None or not isinstance(size, int) or size % 2:
+    if op(node) != "flip":
+        size = shape(argument(node, 0))[dims[0]]
+        if not isinstance(size, int) or size % 2:
             return None
         positions = torch.arange(size)
+        order = _order_of(node, positions)
         partners = positions ^ 1 if lane[1] else positions.roll(size // 2)
-        if order.tolist() != partners.tolist():
+        if order is None or order.tolist() != partners.tolist():
             return None
     elif lane[2]:
         return None

@@ -19,7 +19,7 @@ from lowering.stablehlo.tensor import Tensor
 _LINEAR = {
     (0,): """
         alias clone detach lift_fresh_copy view _unsafe_view unsqueeze squeeze squeeze.dim
-        squeeze.dims permute transpose.int t expand prims::broadcast_in_dim repeat flip
+        squeeze.dims permute transpose.int t expand prims::broadcast_in_dim repeat flip roll
         slice.Tensor select.int split.Tensor split_with_sizes cat index_select gather index.Tensor
         _unsafe_index.Tensor masked_select embedding unfold diagonal as_strided_copy tril triu neg
         _neg_view sum sum.dim_IntList mean mean.dim cumsum scalar_tensor reflection_pad1d

@@ -19,6 +19,8 @@ from lowering.stablehlo.tensor import Tensor, elementwise, where
 _SHIFT = 9
 # B(2k) for k = 1, 2, ...
 _BERNOULLI = {2 * k: float(sympy.bernoulli(2 * k)) for k in range(1, 9)}
+# The series of sin(x) / x in x * x, which is good to float64 up to a right angle.
+_SINE = [(-1) ** k / math.factorial(2 * k + 1) for k in reversed(range(11))]
 _CONVERGED, _MOST_STEPS = 2.0**-48, 2000
 # Above this, the incomplete gammas would take too many steps, and need none.
 _LARGE_SHAPE = 1e4
@@ -35,8 +37,10 @@ def _stirling(x: Tensor) -> tuple[Tensor, Tensor]:
     is_small = x < _SHIFT
     z = where(is_small, x + _SHIFT, x)
     skipped = functools.reduce(operator.mul, (x + k for k in range(1, _SHIFT)), x)
-    series = polynomial(1 / (z * z), [b / (n * (n - 1)) for n, b in reversed(_BERNOULLI.items())])
-    stirling = (z - 0.5) * (z.apply("log") - 1) + (math.log(2 * math.pi) - 1) / 2 + series / z
+    inverse = 1 / z
+    terms = [b / (n * (n - 1)) for n, b in reversed(_BERNOULLI.items())]
+    series = polynomial(inverse * inverse, terms) * inverse
+    stirling = (z - 0.5) * (z.apply("log") - 1) + (math.log(2 * math.pi) - 1) / 2 + series
     is_root = x.eq(1) | x.eq(2)
     return where(is_root, 0, stirling), where(is_small & ~is_root, skipped, 1)
 
@@ -44,7 +48,8 @@ def _stirling(x: Tensor) -> tuple[Tensor, Tensor]:
 def _log_gamma(x: Tensor) -> Tensor:
     logarithm, factor = _stirling(where(x < 0, 1 - x, x))
     # One logarithm serves both signs. The scale keeps a tiny sine's quotient from vanishing.
-    scale, sine = math.factorial(_SHIFT), abs((_fraction(x) * math.pi).apply("sine"))
+    scale, angle = math.factorial(_SHIFT), abs(_fraction(x) * math.pi)
+    sine = angle * polynomial(angle * angle, _SINE)
     logarithm = where(x < 0, math.log(math.pi * scale) - logarithm, logarithm)
     result = logarithm - where(x < 0, sine * (scale / factor), factor).apply("log")
     is_pole = abs(x).eq(math.inf) | ((x <= 0) & _fraction(x).eq(0))

@@ -3,8 +3,9 @@
 Of equal maxima the first wins, or the last NaN.
 """
 
+import itertools
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -13,6 +14,40 @@ from lowering.stablehlo import hlo, sizes
 from lowering.stablehlo.registry import Call, rule
 from lowering.stablehlo.sizes import Shape, Size
 from lowering.stablehlo.tensor import Tensor, where
+
+
+class Taps(NamedTuple):
+    """A static window along one axis."""
+
+    size: int
+    stride: int
+    dilation: int
+    edges: tuple[int, int]
+
+
+def indices_tap_by_tap(x: Tensor, shape: Shape, windows: Mapping[int, Taps]) -> Tensor:
+    """As elementwise ops on a slice for each tap, which take one pass over `x`."""
+    builder, lowest = x.builder, hlo.identity("maximum", x.dtype)
+    steps = {axis: sizes.product(x.shape[axis + 1 :]) for axis in windows}
+    corner = offset = builder.tensor(0, torch.int64)
+    for axis, taps in windows.items():
+        starts = builder.iota(shape[axis]) * taps.stride - taps.edges[0]
+        corner = corner + (starts * steps[axis]).broadcast(shape, [axis])
+        if taps.edges[0]:  # Padding never wins, so until a tap does, the first one inside leads.
+            skipped = ((-starts).maximum(0) + (taps.dilation - 1)) / taps.dilation * taps.dilation
+            offset = offset + (skipped * steps[axis]).broadcast(shape, [axis])
+
+    padded = hlo.pad(x, lowest, {axis: (*taps.edges, 0) for axis, taps in windows.items()})
+    best = builder.tensor(lowest, x.dtype)
+    reaches = (range(0, t.size * t.dilation, t.dilation) for t in windows.values())
+    for place in itertools.product(*reaches):
+        values, distance = padded, 0
+        for (axis, taps), start in zip(windows.items(), place, strict=True):
+            values = hlo.narrow(values, axis, start, shape[axis], taps.stride)
+            distance += start * steps[axis]
+        wins = (values > best) | values.ne(values)
+        best, offset = where(wins, values, best), where(wins, distance, offset)
+    return corner + offset
 
 
 def indices_of_maxima(x: Tensor, windows: Mapping[int, tuple[Tensor, Tensor]]) -> Tensor:

@@ -7,11 +7,18 @@ from typing import Any
 from lowering.importer.rules import windows
 from lowering.importer.rules.convolution import per_axis
 from lowering.importer.rules.indexing import require_elements
-from lowering.importer.rules.pool_indices import indices_of_maxima, spatial_rank
+from lowering.importer.rules.pool_indices import (
+    Taps,
+    indices_of_maxima,
+    indices_tap_by_tap,
+    spatial_rank,
+)
 from lowering.stablehlo import hlo, sizes
 from lowering.stablehlo.registry import Call, rule
 from lowering.stablehlo.sizes import Size
 from lowering.stablehlo.tensor import Tensor, where
+
+_MOST_TAPS_IN_TURN = 27  # Each adds ops to the program.
 
 
 @dataclass(frozen=True)
@@ -32,15 +39,31 @@ class _Window:
     def slide(self, combiner: str, op: Call, x: Tensor) -> Tensor:
         x, axes = x.to(op.math_dtype), range(x.rank - len(self.size), x.rank)
         require_elements(op, x, axes)
-        if not sizes.is_static((*self.size, *self.stride, *self.padding, *self.dilation)):
+        if not self._is_static():
             return self._slide_dynamic(combiner, op, x)
-        edges = []
-        for k, s, p, d in zip(self.size, self.stride, self.padding, self.dilation, strict=True):
-            # Ceil mode admits one overhanging window, unless it would start past the input.
-            edges.append((p, min(p + s - 1, d * (k - 1)) if self.ceil_mode else p))
         return hlo.reduce_window(
-            combiner, x, op.shape, self.size, self.stride, self.dilation, edges
+            combiner, x, op.shape, self.size, self.stride, self.dilation, self._edges()
         )
+
+    def find_maxima(self, op: Call, x: Tensor) -> Tensor:
+        if not self._is_static() or math.prod(self.size) > _MOST_TAPS_IN_TURN:
+            places = {
+                axis: (positions, (positions >= 0) & (positions < x.shape[axis]))
+                for axis, positions in self.positions(op).items()
+            }
+            return indices_of_maxima(x, places)
+        spans = map(Taps, self.size, self.stride, self.dilation, self._edges())
+        return indices_tap_by_tap(x, op.shape, dict(enumerate(spans, x.rank - len(self.size))))
+
+    def _is_static(self) -> bool:
+        return sizes.is_static((*self.size, *self.stride, *self.padding, *self.dilation))
+
+    def _edges(self) -> list[tuple[int, int]]:
+        # Ceil mode admits one overhanging window, unless it would start past the input.
+        return [
+            (p, min(p + s - 1, d * (k - 1)) if self.ceil_mode else p)
+            for k, s, p, d in zip(self.size, self.stride, self.padding, self.dilation, strict=True)
+        ]
 
     def _slide_dynamic(self, combiner: str, op: Call, x: Tensor) -> Tensor:
         spans = zip(self.positions(op).items(), self.size, self.padding, strict=True)
@@ -75,11 +98,7 @@ def max_pool(op: Call, x: Tensor, *window: Any) -> Tensor:
 @rule("max_pool2d_with_indices", "max_pool3d_with_indices")
 def max_pool_with_indices(op: Call, x: Tensor, *settings: Any) -> list[Tensor]:
     window = _window(op, *settings)
-    places = {
-        axis: (positions, (positions >= 0) & (positions < x.shape[axis]))
-        for axis, positions in window.positions(op).items()
-    }
-    return [window.slide("maximum", op, x), indices_of_maxima(x.to(op.math_dtype), places)]
+    return [window.slide("maximum", op, x), window.find_maxima(op, x.to(op.math_dtype))]
 
 
 @rule("avg_pool1d", "avg_pool2d", "avg_pool3d")
@@ -117,12 +136,16 @@ def adaptive_average_pool(op: Call, x: Tensor, _size: Any) -> Tensor:
 
 @rule("adaptive_max_pool2d", "adaptive_max_pool3d")
 def adaptive_max_pool(op: Call, x: Tensor, _size: Any) -> list[Tensor]:
-    indices = op.builder.full(op.shape, 0, op.results[1].dtype)
-    if op.results[1].is_used:
-        axes = range(x.rank - spatial_rank(op), x.rank)
-        places = {axis: _adaptive_windows(x, axis, op.shape[axis])[:2] for axis in axes}
-        indices = indices_of_maxima(x.to(op.math_dtype), places)
-    return [_adaptive("maximum", op, x), indices]
+    maxima, rank = _adaptive("maximum", op, x), spatial_rank(op)
+    if not op.results[1].is_used:
+        return [maxima, op.builder.full(op.shape, 0, op.results[1].dtype)]
+    x, before, after = x.to(op.math_dtype), x.shape[-rank:], op.shape[-rank:]
+    if sizes.is_static(before + after) and all(after) and not any(map(int.__mod__, before, after)):
+        size = [*map(int.__floordiv__, before, after)]
+        return [maxima, _Window(size, size, [0] * rank, [1] * rank, False).find_maxima(op, x)]
+    axes = range(x.rank - rank, x.rank)
+    places = {axis: _adaptive_windows(x, axis, op.shape[axis])[:2] for axis in axes}
+    return [maxima, indices_of_maxima(x, places)]
 
 
 def _adaptive(combiner: str, op: Call, x: Tensor) -> Tensor:

@@ -5,13 +5,14 @@ from typing import Any
 import sympy
 import torch
 
-from lowering.stablehlo import hlo
+from lowering.stablehlo import hlo, sizes
 from lowering.stablehlo.registry import Call, rule
 from lowering.stablehlo.sizes import Size
 from lowering.stablehlo.tensor import Tensor, elementwise
 
 _OTHER_RANK = "the result's rank is fixed, so name only static dimensions in squeeze"
 _INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+_AXES_ROLLED_AT_ONCE = 3
 
 
 @rule("view", "_unsafe_view", "unsqueeze")
@@ -62,6 +63,33 @@ def repeat(op: Call, x: Tensor, counts: list[Size]) -> Tensor:
 @rule("flip")
 def flip(op: Call, x: Tensor, dims: list[int]) -> Tensor:
     return hlo.reverse(x, x.axes(dims) if dims else [])
+
+
+@rule("roll")
+def roll(op: Call, x: Tensor, shifts: list[Size], dims: list[int]) -> Tensor:
+    if 0 in x.shape or x.rank == 0:
+        return x
+    if not dims:
+        return _rolled(x.reshape((sizes.product(x.shape),)), [(0, shifts[0])]).reshape(op.shape)
+    moves = list(zip(map(x.axis, dims), shifts, strict=True))
+    # Each axis doubles the number of pieces.
+    for first in range(0, len(moves), _AXES_ROLLED_AT_ONCE):
+        x = _rolled(x, moves[first : first + _AXES_ROLLED_AT_ONCE])
+    return x
+
+
+def _rolled(x: Tensor, moves: list[tuple[int, Size]]) -> Tensor:
+    """As concatenations that each feed only the next, and so can be written in one pass."""
+    if not moves:
+        return x
+    (axis, shift), *others = moves
+    size = x.shape[axis]
+    if axis in dict(others):
+        return _rolled(_rolled(x, moves[:1]), others)
+    tail = sizes.modulo(shift, x.builder.facts.maximum(size, 1))
+    parts = hlo.narrow(x, axis, size - tail, tail), hlo.narrow(x, axis, 0, size - tail)
+    kept = [_rolled(part, others) for part in parts if part.shape[axis] != 0]
+    return hlo.concatenate(kept, axis).assume_shape(x.shape)
 
 
 @rule("view.dtype", "view_copy.dtype")
