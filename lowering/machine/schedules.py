@@ -13,6 +13,7 @@ from lowering.support.drafts import replacing_file
 
 _FORMAT = "lowering.schedules"
 _FORMAT_VERSION = 1
+FUSION_FIELDS = ("fuse_inputs", "fuse_epilogue")  # These mean the same for every algorithm.
 
 
 class Schedules:
@@ -68,7 +69,7 @@ class Schedules:
         schedule = self[kernel] if kernel in self else dict(kernel.schedule)
         algorithm = schedule.get("algorithm", kernel.schedule["algorithm"])
         if fields.get("algorithm", algorithm) != algorithm:
-            schedule = {}
+            schedule = {name: schedule[name] for name in FUSION_FIELDS if name in schedule}
         fields = _plain(fields)
         tile = fields.get("tile")
         if isinstance(tile, list) and len(tile) != len(schedule.get("order", ())):

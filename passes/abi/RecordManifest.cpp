@@ -11,6 +11,13 @@ namespace mlir::lowering {
 #define GEN_PASS_DEF_RECORDMANIFEST
 #include "abi/Passes.h.inc"
 
+static DictionaryAttr describeChoices(Operation *kernel) {
+  NamedAttrList fields = describeSchedule(kernel->getAttr(kScheduleAttr));
+  if (auto fusion = kernel->getAttrOfType<DictionaryAttr>(kFusionAttr))
+    fields.append(fusion.getValue());
+  return fields.getDictionary(kernel->getContext());
+}
+
 static SmallVector<Attribute> listKernels(Builder &b, ModuleOp module,
                                           TargetAttr target) {
   SymbolTable symbols(module);
@@ -30,8 +37,8 @@ static SmallVector<Attribute> listKernels(Builder &b, ModuleOp module,
         continue;
       if (Attribute structure = kernel->getAttr(kStructureAttr))
         entry.emplace_back("structure", structure);
-      if (Attribute schedule = kernel->getAttr(kScheduleAttr))
-        entry.emplace_back("schedule", describeSchedule(schedule));
+      if (kernel->hasAttr(kScheduleAttr))
+        entry.emplace_back("schedule", describeChoices(kernel));
       kernels.push_back(b.getDictionaryAttr(entry));
     }
   }

@@ -1,7 +1,9 @@
 #include "cpu/Emitters.h"
 
 #include "cpu/LoopShares.h"
+#include "emit/Shuffles.h"
 #include "support/Kernels.h"
+#include "support/Sizes.h"
 
 namespace mlir::lowering {
 
@@ -62,6 +64,36 @@ static void emitRepeating(Code &code, Elements &elements, Operation *root,
   });
 }
 
+/// Computes each column of the result in lanes, and stores them in turns.
+static void emitInterleaved(Code &code, Elements &elements, ConcatOp op,
+                            LoopScheduleAttr schedule) {
+  Indices shape = elements.getShape(op);
+  int64_t width = op.getType().getShape().back();
+  shape.pop_back();
+  visitAll(code, shape, schedule, [&](ArrayRef<Index> row) {
+    int64_t lanes = countLanes(row);
+    Values columns;
+    for (Value piece : op.getInputs())
+      for (int64_t i = 0; i < typeOf(piece).getShape().back(); ++i)
+        columns.push_back(
+            spread(code.b, elements.get(piece, join(row, Index(i))), lanes));
+    Address to = elements.getResultAddress(op, join(row, Index(0)));
+    auto regular = to.offset.getFirstAndStep();
+    if (lanes == 1 || !regular || regular->second != width) {
+      for (auto [i, column] : llvm::enumerate(columns))
+        code.store(column, to + int64_t(i));
+      return;
+    }
+    columns.resize(llvm::PowerOf2Ceil(width), columns.back());
+    Value all = concatenate(code.b, columns);
+    code.store(
+        pickLanes(code.b, all, all, lanes * width,
+                  [&](int64_t i) { return i % width * lanes + i / width; }),
+        {to.buffer,
+         regular->first + code.indices.getLaneNumber(lanes * width)});
+  });
+}
+
 void emitLoops(Code &code, Elements &elements, Operation *root,
                LoopScheduleAttr schedule) {
   elements.reductionLanes = schedule.getReductionLanes();
@@ -76,6 +108,9 @@ void emitLoops(Code &code, Elements &elements, Operation *root,
         code, elements.getShape(root->getResult(0)), schedule,
         [&](ArrayRef<Index> index) { elements.store(root, index); });
 
+  if (interleavesPieces(root) &&
+      int64_t(schedule.getTile().size()) < concat.getType().getRank())
+    return emitInterleaved(code, elements, concat, schedule);
   // Each input is computed straight into its part of the result.
   for (const auto &piece : elements.placePieces(concat))
     visitAll(code, elements.getShape(piece.first), schedule,

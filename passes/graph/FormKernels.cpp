@@ -80,6 +80,19 @@ static bool movesRows(Operation *op) {
          order->back() + 1 != int64_t(order->size());
 }
 
+/// True for a view whose rows are not those of its source.
+static bool gathersLanes(Operation *op) {
+  auto view = dyn_cast<linalg::GenericOp>(op);
+  if (!view || !isView(view) ||
+      estimateElements(typeOf(view.getResult(0)).getShape()) >
+          estimateElements(typeOf(op->getOperand(0)).getShape()))
+    return false;
+  ArrayRef<AffineExpr> index = view.getIndexingMapsArray().front().getResults();
+  return !index.empty() && llvm::any_of(index.drop_back(), [&](AffineExpr at) {
+    return at.isFunctionOfDim(view.getNumLoops() - 1);
+  });
+}
+
 /// True for `i * n + j`, where `j` is the next loop and has the range `n`.
 static bool joinsLoops(AffineExpr index, ArrayRef<int64_t> ranges) {
   SmallVector<AffineExpr> loops = getLoops(index.getContext(), ranges.size());
@@ -168,7 +181,7 @@ bool Planner::mustStore(Operation *op, ArrayRef<Access> reads) {
     if (isLiteral(op) || isa<tensor::EmptyOp, linalg::FillOp>(op))
       return false;
     if (isConstant && !access.inAdvance &&
-        (!isFree(op) || matchTranspose(op) ||
+        (!isFree(op) || matchTranspose(op) || gathersLanes(op) ||
          (isWidening(op) && !access.isGather)))
       return true;
     if (access.isDense && (access.isGather ? isa<PadOp>(op) : movesRows(op)))
@@ -201,6 +214,7 @@ void Planner::readOperands(Operation *op, Access access) {
     next.needsBuffer |= needsBuffer(operand);
     if (auto reshape = dyn_cast<ReshapeOp>(op);
         reshape && !insideRootKernel.contains(op) &&
+        reshape.getSource().getType().getRank() > 1 &&
         dividesLanes(reshape, stored.contains(op)))
       next.needsBuffer |= countFlatDims(reshape.getSource(), *op->getBlock()) <
                           reshape.getSource().getType().getRank();

@@ -74,6 +74,15 @@ def LowerTransposedConvolutions
   }];
 }
 
+def DeferResizes : GraphPass<"defer-resizes"> {
+  let summary = "Enlarge an image after its 1x1 convolution, and not before";
+  let description = [{
+    One op mixes pixels and the other channels, so either order gives the same
+    sums, and this one has fewer products. A convolution of concatenated images
+    becomes a sum of convolutions, each at its own size.
+  }];
+}
+
 def LowerConvolutions : GraphPass<"lower-convolutions", "::mlir::ModuleOp"> {
   let summary = "Turn convolutions into channels-last ones between transposes";
   let description = [{
@@ -171,7 +180,7 @@ def PropagateLayouts : GraphPass<"propagate-layouts"> {
     Transposes and broadcasts fold into their users' indexing maps. An op that
     reads a transposed activation then computes its result in the order in which
     that activation is stored. So channels-last spreads from one convolution to
-    the next.
+    the next, and out of a branch whose sides both end in it.
   }];
 }
 
@@ -204,7 +213,8 @@ def SplitReductions : GraphPass<"split-reductions"> {
     A reduction with few results first reduces parts, which threads share. So
     does one down long columns, which then reads few rows at a time. The parts
     follow from the sizes alone, so no result depends on the number of threads.
-    Reduced dimensions that lie together in memory become one.
+    Reduced dimensions that lie together in memory become one. A few rows times a
+    tall matrix that is no weight are such a sum of columns, and so need no packing.
   }];
 }
 

@@ -2,6 +2,7 @@
 
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "support/Builders.h"
+#include "support/Constants.h"
 #include "support/ControlFlow.h"
 #include "support/FlatDims.h"
 #include "support/Kernels.h"
@@ -18,6 +19,17 @@ constexpr int64_t kFewestElements = 65536;
 /// The terms in a part of a row, and of a column. A prefetcher follows only so
 /// many rows.
 constexpr int64_t kRowPart = 4096, kColumnPart = 16, kLongestColumn = 128;
+
+/// True for a gather, or an elementwise op on one.
+static bool isGathered(Value tensor, int64_t depth = 2) {
+  auto map = tensor.getDefiningOp<linalg::GenericOp>();
+  if (!map || isRoot(map) || depth == 0)
+    return false;
+  return hasLabel(map, "gather") ||
+         llvm::any_of(map.getInputs(), [&](Value input) {
+           return isGathered(input, depth - 1);
+         });
+}
 
 namespace {
 
@@ -99,14 +111,61 @@ private:
     bool isStatic = llvm::all_of(reduced, [&](int64_t dim) {
       return ShapedType::isStatic(getShape()[dim]);
     });
-    if (isStatic && estimate(reduced) <= 2 * kLongestColumn)
+    // What is gathered in a dynamic number is mostly a short window.
+    if (isStatic ? estimate(reduced) <= 2 * kLongestColumn : isGathered(source))
       return false;
     int64_t last = reduced.back();
     if (reduced.size() > 1 && estimate(last) <= kLongestColumn)
       reduceFirst(last);
+    else if (last == 0 && hasFlatRowsOfAnyWidth())
+      reduceBundles();
     else
       reduceFirst(cut(last, kColumnPart));
     return true;
+  }
+
+  bool hasFlatRowsOfAnyWidth() {
+    return !ShapedType::isStaticShape(getShape().drop_front()) &&
+           llvm::count(isReduced, true) == 1 &&
+           countFlatDims(source, *b.getInsertionBlock()) ==
+               int64_t(getShape().size());
+  }
+
+  /// Rows may be shorter than a vector, so several are read as one. Reduces
+  /// parts of the columns of those.
+  void reduceBundles() {
+    constexpr int64_t kLongRow = 64;
+    Sizes sizes = getSizes(b, source);
+    Size height = sizes[0], width = product(b, ArrayRef(sizes).drop_front());
+    auto atLeastOne = [&](Size size) {
+      Value one = toValue(b, b.getIndexAttr(1));
+      return b.createOrFold<arith::MaxUIOp>(toValue(b, size), one);
+    };
+    auto divide = [&](Size size, Size divisor) {
+      Value dividend = toValue(b, size);
+      return b.createOrFold<arith::DivUIOp>(dividend, atLeastOne(divisor));
+    };
+    Size rows = atLeastOne(divide(b.getIndexAttr(kLongRow), width));
+    Size perPart = multiply(b, rows, kColumnPart);
+    Size parts = divide(add(b, add(b, height, perPart), -1), perPart);
+    Sizes bundled = {parts, b.getIndexAttr(kColumnPart),
+                     multiply(b, rows, width)};
+    source = createReshape(b, source, multiply(b, height, width));
+    padTo(product(b, bundled));
+    source = createReshape(b, source, bundled);
+    isReduced = {true, true, false};
+    reduceFirst(1);
+    source = createReshape(b, source, {multiply(b, parts, rows), width});
+  }
+
+  void padTo(ArrayRef<Size> sizes) {
+    Type element = getElementTypeOrSelf(source);
+    Value filler = arith::ConstantOp::create(
+        b, DenseElementsAttr::get(
+               RankedTensorType::get({}, element),
+               arith::getIdentityValueAttr(kind, element, b, b.getLoc())));
+    source =
+        createPad(b, source, filler, sizes, SmallVector<int64_t>(sizes.size()));
   }
 
   Value createIdentity() {
@@ -119,19 +178,13 @@ private:
     Sizes sizes = getSizes(b, source);
     Size parts = divideCeil(b, sizes[dim], length);
     sizes[dim] = multiply(b, parts, length);
-    Type element = getElementTypeOrSelf(source);
-    Value filler = arith::ConstantOp::create(
-        b, DenseElementsAttr::get(
-               RankedTensorType::get({}, element),
-               arith::getIdentityValueAttr(kind, element, b, b.getLoc())));
-    Value padded =
-        createPad(b, source, filler, sizes, SmallVector<int64_t>(sizes.size()));
+    padTo(sizes);
     sizes[dim] = parts;
     sizes.insert(sizes.begin() + dim + 1, b.getIndexAttr(length));
     SmallVector<AffineExpr> index = getLoops(b.getContext(), sizes.size());
     index[dim + 1] = index[dim] * length + index[dim + 1];
     index.erase(index.begin() + dim);
-    source = createView(b, sizes, {padded, index});
+    source = createView(b, sizes, {source, index});
     isReduced.insert(isReduced.begin() + dim, true);
     return dim + 1;
   }
@@ -192,15 +245,62 @@ static void splitReduction(linalg::GenericOp op) {
   ImplicitLocOpBuilder b(op.getLoc(), op);
   Reduction reduction(b, term->second, op.getInputs().front(), isReduced);
   if (llvm::is_sorted(kept) && reduction.improve())
-    replaceOp(b, op, reduction.finish(init.getInputs().front()));
+    replaceOp(b, op,
+              createReshape(b, reduction.finish(init.getInputs().front()),
+                            getSizes(b, op.getResult(0))));
+}
+
+/// True for a few rows times a tall matrix that changes with each call. Its
+/// columns are best summed in parts, where they lie.
+static bool sumsLongColumns(MatmulOp op, Constants &constants) {
+  Value rhs = op.getRhs();
+  Operation *producer = getUnderlying(rhs).getDefiningOp();
+  int64_t depth = typeOf(rhs).getDimSize(op.getBatchRank());
+  return hasFewRows(op) && !constants.contains(rhs) &&
+         op.getType().getShape().back() != 1 &&
+         (ShapedType::isDynamic(depth) || depth > 2 * kLongestColumn) &&
+         isa<FloatType>(op.getType().getElementType()) &&
+         !matchTranspose(producer) && !isa_and_present<DecodeOp>(producer) &&
+         !op.getLhs().getDefiningOp<DecodeOp>();
+}
+
+static void spellOut(MatmulOp op) {
+  ImplicitLocOpBuilder b(op.getLoc(), op);
+  Sizes sizes = getSizes(b, op), all = getSizes(b, op.getLhs());
+  all.push_back(sizes.back());
+  SmallVector<AffineExpr> loops = getLoops(b.getContext(), all.size());
+  Input left = {op.getLhs(), {loops.begin(), loops.end() - 1}};
+  Input right = {op.getRhs(), getLoops(b.getContext(), op.getBatchRank())};
+  right.index.append(loops.end() - 2, loops.end());
+  Type element = op.getType().getElementType();
+  linalg::GenericOp products =
+      createMap(b, all, element, {left, right},
+                [](ImplicitLocOpBuilder &b, ValueRange x) {
+                  return arith::MulFOp::create(b, x[0], x[1]).getResult();
+                });
+  setLabel(products, "matmul");
+  SmallVector<bool> isReduced(all.size());
+  isReduced.end()[-2] = true;
+  Reduction reduction(b, arith::AtomicRMWKind::addf, products.getResult(0),
+                      isReduced);
+  reduction.improve();
+  replaceOp(b, op, reduction.finish(createFloat(b, element, 0)));
 }
 
 namespace {
 struct SplitReductions : impl::SplitReductionsBase<SplitReductions> {
   void runOnOperation() override {
-    if (!getOperation().isExternal())
-      llvm::for_each(getGraphOps<linalg::GenericOp>(getOperation().front()),
-                     splitReduction);
+    if (getOperation().isExternal())
+      return;
+    Block &body = getOperation().front();
+    llvm::for_each(getGraphOps<linalg::GenericOp>(body), splitReduction);
+    Constants constants(getOperation());
+    llvm::for_each(llvm::filter_to_vector(getGraphOps<MatmulOp>(body),
+                                          [&](MatmulOp op) {
+                                            return sumsLongColumns(op,
+                                                                   constants);
+                                          }),
+                   spellOut);
   }
 };
 } // namespace

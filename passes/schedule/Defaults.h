@@ -31,6 +31,10 @@ RowScheduleAttr selectResample(ResampleOp op, TargetAttr target);
 
 LoopScheduleAttr selectLoops(Operation *root, TargetAttr target);
 
+/// True if a tile would have one column, or too few rows to pay for packing the
+/// right side at each call.
+bool prefersLoops(MatmulOp op, Constants &constants);
+
 TransposeScheduleAttr selectTranspose(Operation *root, TargetAttr target);
 
 /// True if `selectLoops` would load its vectors one element at a time.

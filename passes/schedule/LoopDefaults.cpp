@@ -97,6 +97,14 @@ static bool permutesLanes(Block &body) {
   return body.walk(look).wasInterrupted();
 }
 
+bool prefersLoops(MatmulOp op, Constants &constants) {
+  constexpr int64_t kLongRow = 64;
+  if (op.getType().getShape().back() == 1)
+    return estimateElements(op.getLhs().getType().getShape().back()) >=
+           kLongRow;
+  return hasFewRows(op) && !constants.contains(op.getRhs());
+}
+
 namespace {
 
 class LoopChoice {
@@ -111,7 +119,7 @@ public:
     if (reduction)
       considerReduction();
     if (auto matmul = dyn_cast<MatmulOp>(root))
-      work = estimateWork(matmul.getLhs().getType().getShape().back());
+      considerProduct(matmul);
     if (std::optional<int64_t> axis = getSerialAxis(root))
       considerAxis(*axis);
     if (reduction && lanes > 1 && shape.size() > 1)
@@ -132,9 +140,12 @@ private:
            estimateElements(ArrayRef(shape).take_back(merged)) == 1)
       ++merged;
     if (auto concat = dyn_cast<ConcatOp>(root))
-      merged = std::min<int64_t>(merged, rank - concat.getAxis());
+      merged = interleavesPieces(root)
+                   ? 2
+                   : std::min<int64_t>(merged, rank - concat.getAxis());
     merged = std::min(merged, rank);
-    ArrayRef<int64_t> trailing = ArrayRef(shape).take_back(merged);
+    ArrayRef<int64_t> trailing =
+        ArrayRef(shape).take_back(merged).drop_back(interleavesPieces(root));
     inner = estimateElements(trailing);
     bool isStatic = ShapedType::isStaticShape(trailing);
     shape.resize(rank - merged);
@@ -148,6 +159,14 @@ private:
       return;
     bool isLong = estimateWork(ranges.back()) >= kChains * lanes;
     reductionLanes = isLong ? kChains * lanes : lanes;
+    lanes = 1;
+  }
+
+  void considerProduct(MatmulOp op) {
+    work = estimateWork(op.getLhs().getType().getShape().back());
+    if (findContiguousDim(op.getRhs(), *op->getBlock()) != op.getBatchRank())
+      return;
+    reductionLanes = kChains * lanes;
     lanes = 1;
   }
 
@@ -178,10 +197,11 @@ private:
     constexpr int64_t kSurelyLong = 1024, kMostLanes = 64;
     bool mayBeShort =
         ShapedType::isDynamic(shape.back()) && inner < kSurelyLong;
-    if (permutesLanes(*root->getBlock()))
+    if (permutesLanes(*root->getBlock()) || interleavesPieces(root))
       return;
-    // A scatter would find its place anew for each vector.
-    if (isa<ScatterOp>(root) && shape.back() >= kMostLanes)
+    // A scatter would find its place anew for each vector, and a product walks
+    // down its right side for each.
+    if (isa<ScatterOp, MatmulOp>(root) && shape.back() >= kMostLanes)
       lanes = kMostLanes;
     else if (work > 1 && inner >= kChains * lanes)
       lanes *= kChains;
@@ -206,6 +226,10 @@ private:
       work *= std::clamp<int64_t>(
           dim == last ? inner : estimateElements(shape[dim]), 1, wanted);
     }
+    // The rows take turns on a part of the right side, while it is cached.
+    if (auto matmul = dyn_cast<MatmulOp>(root); matmul && hasFewRows(matmul))
+      for (int64_t dim = matmul.getBatchRank(); dim < last; ++dim)
+        tile[dim] = 0;
     if (std::optional<int64_t> shared = getSharedWindows(root)) {
       SmallVector<int64_t> others(
           cast<ScatterOp>(root).getStarts().getType().getShape().drop_back());

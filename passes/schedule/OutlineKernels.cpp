@@ -3,6 +3,7 @@
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "support/Builders.h"
 #include "support/Kernels.h"
+#include "support/Schedules.h"
 
 namespace mlir::lowering {
 
@@ -55,8 +56,12 @@ struct OutlineKernels : impl::OutlineKernelsBase<OutlineKernels> {
       if (Attribute schedule = kernel.getScheduleAttr())
         (*function)->setAttr(kScheduleAttr, schedule);
       std::string hash = hashText(*function);
-      StringAttr &name = outlined[hash];
+      // The root of a split kernel may equal another kernel, yet is tuned
+      // apart.
+      StringAttr &name = outlined[hash + kernel.getStructure().str()];
       if (!name) {
+        if (Attribute fusion = kernel->getAttr(kFusionAttr))
+          (*function)->setAttr(kFusionAttr, fusion);
         (*function)->setAttr(kStructureAttr, kernel.getStructureAttr());
         function->setName(
             (kernel.getName() + "_" + hash.substr(0, kSuffixLength)).str());

@@ -1,6 +1,7 @@
 #include "schedule/Overrides.h"
 
 #include "support/Schedules.h"
+#include "support/Target.h"
 #include "llvm/Support/JSON.h"
 #include "llvm/Support/MemoryBuffer.h"
 
@@ -21,8 +22,18 @@ static Attribute toAttribute(Builder &b, const json::Value &value) {
   return b.getUnitAttr();
 }
 
-FailureOr<Overrides> readOverrides(StringRef path, TargetAttr target) {
-  Builder b(target.getContext());
+InFlightDiagnostic refuseSchedule(KernelOp kernel) {
+  return emitError(kernel.getLoc()) << "the schedule for the kernel "
+                                    << kernel.getName() << " is illegal: ";
+}
+
+FailureOr<Overrides> readOverrides(StringRef path, ModuleOp module) {
+  FailureOr<TargetAttr> target = getTarget(module);
+  if (failed(target))
+    return failure();
+  if (path.empty())
+    return Overrides();
+  Builder b(module);
   auto refuse = [&](const Twine &reason) -> LogicalResult {
     return emitError(FileLineColLoc::get(b.getContext(), path, 1, 1),
                      "the schedules cannot be read: " + reason);
@@ -43,7 +54,7 @@ FailureOr<Overrides> readOverrides(StringRef path, TargetAttr target) {
     if (!entry || !entry->getString("structure") ||
         !entry->getObject("schedule"))
       return refuse("each entry needs a structure and a schedule");
-    if (entry->getString("target") != nameTarget(target))
+    if (entry->getString("target") != nameTarget(*target))
       continue;
     NamedAttrList fields;
     for (const auto &[name, value] : *entry->getObject("schedule")) {

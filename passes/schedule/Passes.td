@@ -24,6 +24,19 @@ def AttachTarget : SchedulePass<"attach-target"> {
   ];
 }
 
+def SplitKernels : SchedulePass<"split-kernels"> {
+  let summary = "Take kernels apart where a schedule file says so";
+  let description = [{
+    A kernel whose root computes its inputs, or has an epilogue, is marked with
+    that choice. Where the file turns one off, those ops become kernels of their
+    own. The part with the root keeps the kernel's structure, and so its schedule.
+  }];
+  let options = [
+    Option<"overrides", "overrides", "std::string", "",
+           "A schedule file, of which it reads `fuse_inputs` and `fuse_epilogue`">
+  ];
+}
+
 def SelectSchedules : SchedulePass<"select-schedules"> {
   let summary = "Give a schedule to each kernel that has none";
   let description = [{

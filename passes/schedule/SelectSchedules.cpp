@@ -45,7 +45,12 @@ static StringRef selectAlgorithm(KernelOp kernel, Operation *root,
       return WinogradScheduleAttr::getMnemonic();
     declines.add(root->getLoc(), "convolution", obstacle);
   }
-  return getAlgorithms(root, isGpu(target)).front();
+  SmallVector<StringRef> algorithms = getAlgorithms(root, isGpu(target));
+  if (auto matmul = dyn_cast<MatmulOp>(root);
+      matmul && prefersLoops(matmul, constants) &&
+      llvm::is_contained(algorithms, LoopScheduleAttr::getMnemonic()))
+    return LoopScheduleAttr::getMnemonic();
+  return algorithms.front();
 }
 
 static Attribute selectDefault(Operation *root, StringRef algorithm,
@@ -69,6 +74,17 @@ static Attribute selectDefault(Operation *root, StringRef algorithm,
   return selectLoops(root, target);
 }
 
+/// `split-kernels` has dealt with those fields.
+static DictionaryAttr withoutFusion(DictionaryAttr changes, KernelOp kernel) {
+  auto fusion = kernel->getAttrOfType<DictionaryAttr>(kFusionAttr);
+  if (!changes || !fusion)
+    return changes;
+  NamedAttrList fields = changes;
+  for (NamedAttribute field : fusion)
+    fields.erase(field.getName());
+  return fields.getDictionary(kernel.getContext());
+}
+
 /// Null after an error.
 static Attribute selectSchedule(KernelOp kernel, DictionaryAttr changes,
                                 Constants &constants, TargetAttr target,
@@ -84,10 +100,7 @@ static Attribute selectSchedule(KernelOp kernel, DictionaryAttr changes,
   if (!changes)
     return selectDefault(root, algorithm, constants, target);
 
-  auto refuse = [&] {
-    return emitError(kernel.getLoc()) << "the schedule for the kernel "
-                                      << kernel.getName() << " is illegal: ";
-  };
+  auto refuse = [&] { return refuseSchedule(kernel); };
   if (!llvm::is_contained(algorithms, algorithm)) {
     refuse() << "its algorithm must be " << llvm::join(algorithms, " or ");
     return {};
@@ -106,13 +119,10 @@ struct SelectSchedules : impl::SelectSchedulesBase<SelectSchedules> {
   using Base::Base;
 
   void runOnOperation() override {
-    FailureOr<TargetAttr> target = getTarget(getOperation());
-    if (failed(target))
-      return signalPassFailure();
-    FailureOr<Overrides> chosen =
-        overrides.empty() ? Overrides() : readOverrides(overrides, *target);
+    FailureOr<Overrides> chosen = readOverrides(overrides, getOperation());
     if (failed(chosen))
       return signalPassFailure();
+    FailureOr<TargetAttr> target = getTarget(getOperation());
     Declines declines(getOperation());
     for (auto function : getOperation().getOps<func::FuncOp>())
       if (!function.isExternal())
@@ -125,7 +135,8 @@ struct SelectSchedules : impl::SelectSchedulesBase<SelectSchedules> {
     function.walk([&](KernelOp kernel) {
       if (kernel.getSchedule())
         return;
-      DictionaryAttr changes = chosen.lookup(kernel.getStructure());
+      DictionaryAttr changes =
+          withoutFusion(chosen.lookup(kernel.getStructure()), kernel);
       if (Attribute schedule =
               selectSchedule(kernel, changes, constants, target, declines))
         kernel.setScheduleAttr(schedule);

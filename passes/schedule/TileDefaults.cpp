@@ -157,15 +157,18 @@ static TileShape selectShape(ArrayRef<Product> products, TargetAttr target) {
 
 static TileScheduleAttr getSchedule(const TileShape &tile, int64_t tilesPerTask,
                                     bool prefetches, const Packing &packing,
-                                    int64_t streams = 1, int64_t group = 0) {
+                                    int64_t streams = 1, int64_t group = 0,
+                                    ArrayRef<int64_t> order = {}) {
+  MLIRContext *context = packing.target.getContext();
   int64_t prefetch =
       prefetches
           ? llvm::divideCeilSigned(tile.vectors * tile.lanes, tilesPerTask)
           : 0;
-  return TileScheduleAttr::get(packing.target.getContext(), tile.rows,
-                               tile.vectors, tile.lanes, /*unroll=*/4,
-                               tilesPerTask, prefetch,
-                               /*order=*/{}, packing.dot, streams, group);
+  return TileScheduleAttr::get(
+      context, tile.rows, tile.vectors, tile.lanes, /*unroll=*/4, tilesPerTask,
+      prefetch,
+      order.empty() ? nullptr : DenseI64ArrayAttr::get(context, order),
+      packing.dot, streams, group);
 }
 
 /// How many elements a row reads that the row before it did not. The windows of
@@ -214,6 +217,17 @@ static int64_t selectGroup(Operation *root, Constants &constants) {
   return !hasOwnKeys && (mayBeFew || !op.getTerms().empty()) ? group : 0;
 }
 
+/// True for a convolution whose groups each have a short stretch of every
+/// pixel, and whose weights all stay in the cache. Its groups best take turns
+/// on a few pixels.
+static bool sharesLines(Operation *root, const Product &product,
+                        TargetAttr target) {
+  constexpr int64_t kShortStretch = 32;
+  return isa<ConvOp>(root) && product.batch > 1 &&
+         product.columns <= kShortStretch &&
+         product.batch * product.countWeightBytes() <= target.getCacheBytes();
+}
+
 TileScheduleAttr selectTiles(Operation *root, Constants &constants,
                              TargetAttr target) {
   Product product = describeProduct(root, target);
@@ -242,11 +256,20 @@ TileScheduleAttr selectTiles(Operation *root, Constants &constants,
 
   // Weights that do not stay in the cache arrive while the task before runs.
   // With those that do, short tasks write a large result nearly in order.
-  constexpr int64_t kShortTask = 6;
+  constexpr int64_t kShortTask = 6, kNearestCacheShare = 8192;
+  int64_t shortTask =
+      product.countWeightBytes() <= kNearestCacheShare ? 1 : kShortTask;
   bool streams = product.countWeightBytes() > target.getCacheBytes() / 2;
   if (!streams && panels > 1 && !product.packing.hasNarrowFactor() &&
       product.rows * product.columns > 2 * kTaskElements)
-    tilesPerTask = std::min(tilesPerTask, kShortTask);
+    tilesPerTask = std::min(tilesPerTask, shortTask);
+  // A call may have far fewer rows than the guess, and still needs its tasks.
+  if (!streams && !isAttention && !typeOf(root->getResult(0)).hasStaticShape())
+    tilesPerTask = std::min(tilesPerTask, std::max(leastTiles, 4 * kShortTask));
+  if (sharesLines(root, product, target))
+    return getSchedule(tile, std::min(tilesPerTask, kShortTask),
+                       /*prefetches=*/false, product.packing, /*streams=*/1,
+                       /*group=*/0, /*order=*/{1, 0, 2});
   return getSchedule(tile, tilesPerTask, panels > 1 && streams, product.packing,
                      countStreams(root, product, tile, target),
                      selectGroup(root, constants));

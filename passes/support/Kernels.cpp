@@ -107,6 +107,26 @@ SmallVector<Value> getPieces(ConcatOp op) {
   return pieces;
 }
 
+bool hasFewRows(MatmulOp op) {
+  constexpr int64_t kFewRows = 4;
+  ArrayRef<int64_t> rows =
+      op.getType().getShape().drop_front(op.getBatchRank()).drop_back();
+  return ShapedType::isStaticShape(rows) && llvm::product_of(rows) <= kFewRows;
+}
+
+bool interleavesPieces(Operation *root) {
+  constexpr int64_t kWidest = 4;
+  auto op = dyn_cast<ConcatOp>(root);
+  if (!op || op.getAxis() == 0 || op.getType().getElementType().isInteger(1))
+    return false;
+  int64_t width = op.getType().getShape().back();
+  return int64_t(op.getAxis()) + 1 == op.getType().getRank() && width > 1 &&
+         width <= kWidest && llvm::all_of(op.getInputs(), [](Value piece) {
+           return typeOf(piece).getShape().back() > 0 &&
+                  !piece.getDefiningOp<ConcatOp>();
+         });
+}
+
 std::optional<double> getGentleSlope(Operation *op) {
   constexpr double kSteepest = 4;
   auto hint = op->getAttrOfType<FloatAttr>(

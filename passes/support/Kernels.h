@@ -60,6 +60,13 @@ SmallVector<Value> getPieces(ConcatOp op);
 /// The hint `lowering.slope` of `op`, if it is gentle enough to be of use.
 std::optional<double> getGentleSlope(Operation *op);
 
+/// True if packing the right side takes longer than these rows' products.
+bool hasFewRows(MatmulOp op);
+
+/// True for a concatenation along a last dimension of a few elements, such as
+/// the two parts of complex numbers. Its lanes can run along the one before.
+bool interleavesPieces(Operation *root);
+
 /// True for a scalar or splat constant, which costs a kernel nothing.
 bool isLiteral(Operation *op);
 

@@ -51,7 +51,8 @@ bool isMapOfMatrices(Operation *root) {
 
 std::string findTransposeMisfit(Operation *map, bool onGpu) {
   Type element = getElementTypeOrSelf(map->getResult(0));
-  if (!onGpu && (element.isInteger(8) || element.isInteger(16)))
+  if (!onGpu &&
+      (element.isF64() || (element.isInteger() && !element.isInteger(1))))
     return "";
   return findTypeMisfit("the transposing kernel", element);
 }

@@ -10,6 +10,9 @@ namespace mlir::lowering {
 /// The field that names the kind of schedule, by its attribute's mnemonic.
 constexpr llvm::StringLiteral kAlgorithmField = "algorithm";
 
+/// On a kernel and its function: the fields that say what stays fused.
+constexpr llvm::StringLiteral kFusionAttr = "lowering.fusion";
+
 /// The algorithms that can compute `root`, the most general first.
 SmallVector<StringRef> getAlgorithms(Operation *root, bool onGpu);
 

@@ -44,6 +44,7 @@ static void buildGraphPipeline(OpPassManager &module, const GraphFlags &flags) {
   module.addNestedPass<func::FuncOp>(createLowerControlFlow());
   module.addPass(createLowerDots({flags.gpu}));
   module.addPass(createLowerTransposedConvolutions());
+  module.addNestedPass<func::FuncOp>(createDeferResizes());
   module.addPass(createLowerConvolutions({flags.gpu}));
   OpPassManager &early = module.nest<func::FuncOp>();
   early.addPass(createLowerPools());
@@ -89,6 +90,7 @@ static void buildSchedulePipeline(OpPassManager &module,
                                   const ScheduleFlags &flags) {
   module.addPass(
       createAttachTarget({flags.triple, flags.chip, flags.features}));
+  module.addPass(createSplitKernels({flags.overrides}));
   module.addPass(createSelectSchedules({flags.overrides}));
   // Packing follows from a schedule, and adds kernels that need their own.
   module.addPass(createPackPanels());

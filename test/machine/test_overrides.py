@@ -101,7 +101,7 @@ def test_one_change_rebuilds_one_kernel(mlp):
 
 
 def test_a_matmul_as_loops_packs_nothing():
-    program = lowering.export(lambda a, b: a @ b, (torch.randn(1, 33), torch.randn(33, 20)))
+    program = lowering.export(lambda a, b: a @ b, (torch.randn(5, 33), torch.randn(33, 20)))
     fast = lowering.compile(program)
     schedules = Schedules().changed(find(fast, "matmul"), algorithm="loops")
     assert len(fast.kernels) == 2

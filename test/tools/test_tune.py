@@ -12,6 +12,10 @@ from torch import nn
 
 import lowering
 from lowering.cli import main
+from lowering.pipeline.options import Options
+from lowering.pipeline.stages import Compilation
+from lowering.program.preserve import DEFAULT_PRESERVE
+from lowering.program.source import Source
 from lowering.tools.tuning import search, trials
 
 X = torch.randn(13, 24)
@@ -297,3 +301,20 @@ def test_the_commands(program, tmp_path, capsys):
     assert "reused" in capsys.readouterr().err
     entries = json.loads((tmp_path / "every.json").read_text())["schedules"]
     assert [entry["kernel"] for entry in entries] == ["matmul_13x40", "softmax_13x40"]
+
+
+def test_it_tries_a_kernel_apart_and_counts_the_parts(program, monkeypatch):
+    (kernel, _) = (k for k in lowering.compile(program).kernels if k.function == "main")
+    assert {"fuse_epilogue": 0} in search.neighbours(kernel, kernel.schedule)
+
+    def record(main, manifest, _):
+        sites = enumerate(manifest.sites)
+        events = [SimpleNamespace(site=site, start=0, end=10**i * 1e9) for i, site in sites]
+        return None, SimpleNamespace(events=events, nanoseconds=1)
+
+    monkeypatch.setattr(trials.profiling, "record", record)
+    compilation = Compilation(Source(program), Options(DEFAULT_PRESERVE))
+    weights = list(program.weights.values())
+    subject = trials.Subject.of(compilation.text("kernels"), program.signature, weights, [X], 1)
+    runner = trials._Runner(subject, lowering.Schedules().changed(kernel, fuse_epilogue=0))
+    assert runner.time()[1][kernel.structure] == 11

@@ -1,9 +1,11 @@
 """The schedules that are one step from a given one, the likeliest to win first."""
 
+import itertools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from lowering.machine.manifest import Kernel
+from lowering.machine.schedules import FUSION_FIELDS
 
 Fields = Mapping[str, Any]
 
@@ -20,7 +22,9 @@ def neighbours(kernel: Kernel, schedule: Fields) -> Iterator[Fields]:
         "loops": _of_loops,
         "transpose": _of_transpose,
     }[schedule["algorithm"]]
-    for change in steps(kernel, schedule):
+    apart = [{name: 1 - schedule[name]} for name in FUSION_FIELDS if name in schedule]
+    near = steps(kernel, schedule)
+    for change in itertools.chain(itertools.islice(near, 2), apart, near):
         if any(schedule.get(name) != value for name, value in change.items()):
             yield change
 

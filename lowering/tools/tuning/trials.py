@@ -108,19 +108,22 @@ class _Runner:
         self.results = self._main(self._inputs)
 
     def time(self) -> tuple[float, dict[str, float]]:
-        """The seconds of one call, and of each kernel. Packing also counts for what it serves."""
+        """The seconds of one call, and of each kernel. A part also counts for what it serves."""
         _, profile = profiling.record(self._main, self.manifest, self._inputs)
         structures = {kernel.name: kernel.structure for kernel in self.manifest.kernels}
         seconds: dict[str, float] = defaultdict(float)
-        packing = 0.0
+        ahead, served = 0.0, ""
         for event in profile.events:
             own = (event.end - event.start) / 1e9
-            if event.site.kernel.startswith("pack_"):
-                seconds[structures[event.site.kernel]] += own
-                packing += own
+            structure = structures[event.site.kernel]
+            seconds[structure] += own
+            if event.site.kernel.startswith(("pack_", "inputs_")):
+                ahead += own
+            elif event.site.kernel.startswith("epilogue_"):
+                seconds[served or structure] += own
             else:
-                seconds[structures[event.site.kernel]] += own + packing
-                packing = 0.0
+                seconds[structure] += ahead
+                ahead, served = 0.0, structure
         return profile.nanoseconds / 1e9, seconds
 
 

@@ -111,7 +111,7 @@ def run_search(compilation: Compilation, inputs: Sequence[torch.Tensor], plan: P
     program, options = compilation.program(), compilation.options
     weights = list((program.weights | compilation.held_weights()).values())
     subject = Subject.of(
-        compilation.text("kernels"), program.signature, weights, inputs, options.threads
+        compilation.text("kernels"), compilation.signature, weights, inputs, options.threads
     )
     progress = _resume(subject, plan)
     start = time.monotonic()

@@ -158,3 +158,63 @@ def test_a_large_mean_does_not_swamp_a_group():
     x = torch.randn(1, 3000, 32) + 100
     exact = [y.float() for y in model(x.double())]
     assert_near(lowering.compile(model, (x,))(x), exact)
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("dtype", [torch.int32, torch.int64, torch.float64])
+def test_transposes_of_wide_elements(dtype, target):
+    x = (torch.randn(2, 19, 70, 37) * 1e6).to(dtype)
+    fast = lowering.compile(transposes, (x,), target=target)
+    assert all(map(torch.equal, fast(x), transposes(x)))
+    assert "transpose" in algorithms(fast)
+
+
+def stacks(x):
+    pairs = torch.stack([x, x + 1], -1)
+    return [
+        pairs,
+        torch.stack([x, x * 2, x * 3], -1).double(),
+        torch.cat([pairs * 2, x[..., None], pairs[..., :1]], -1),
+        torch.stack([(x * 9).to(torch.int8)] * 2, -1).float(),
+    ]
+
+
+def test_short_last_dimensions_are_interleaved(target):
+    check(stacks, torch.randn(2, 3, 5, 43), target=target)
+    check(stacks, torch.randn(2, 3, 19, 1), target=target)
+
+
+def test_interleaving_takes_any_size():
+    check_sizes(stacks, 3, [(1, 1, 1), (2, 3, 7), (1, 2, 70)])
+
+
+def test_columns_of_any_width_are_reduced():
+    def model(x):
+        return [x.sum(0), x.flatten(0, 2).amax(0), (x * x).flatten(0, 2).mean(0)]
+
+    check_sizes(model, 3, [(1, 1, 1), (300, 7, 3), (17, 2, 65), (5, 1, 200)])
+
+
+def rolls(x):
+    return [x.roll((3, -20), (2, 3)), x.roll(x.shape[2] // 2, 3), x.roll(5)]
+
+
+def test_rolls_of_any_size():
+    check_sizes(rolls, 3, [(1, 1, 1), (2, 3, 20), (1, 7, 33)])
+
+
+def positions_of_maxima(x):
+    windows = [(2, 2, 0, 1, True), (3, 2, 1, 1, True), (3, 1, 1, 2, False), (6, 3, 2, 1, False)]
+    return [F.max_pool2d(x, *window, return_indices=True)[1] for window in windows]
+
+
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+def test_pools_choose_among_ties_as_eager_does(layout):
+    def draw(*shape):
+        values = torch.tensor([-math.inf] * 9 + [-0.0, 0.0, 0.0, 1.0, math.nan])
+        return values[torch.randint(len(values), shape)].contiguous(memory_format=layout)
+
+    sizes = ({2: Dim.DYNAMIC(min=5), 3: Dim.DYNAMIC(min=5)},)
+    fast = lowering.compile(positions_of_maxima, (draw(2, 19, 9, 11),), dynamic_shapes=sizes)
+    for x in draw(2, 19, 5, 6), draw(2, 19, 12, 37):
+        assert all(map(torch.equal, fast(x), positions_of_maxima(x)))

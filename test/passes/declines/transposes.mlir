@@ -17,28 +17,28 @@ func.func @taken(%x: tensor<64x64xf32>) {
   return
 }
 
-func.func @integers(%x: tensor<64x64xi64>) {
-  %0 = lowering.kernel "transpose" : tensor<64x64xi64> {
-    %empty = tensor.empty() : tensor<64x64xi64>
-    // expected-remark @+1 {{transpose: the transposing kernel computes in float32, and this is int64}}
-    %y = linalg.generic #transpose ins(%x : tensor<64x64xi64>) outs(%empty : tensor<64x64xi64>) {
-    ^bb0(%in: i64, %out: i64):
-      linalg.yield %in : i64
-    } -> tensor<64x64xi64>
-    lowering.yield %y : tensor<64x64xi64>
+func.func @booleans(%x: tensor<64x64xi1>) {
+  %0 = lowering.kernel "transpose" : tensor<64x64xi1> {
+    %empty = tensor.empty() : tensor<64x64xi1>
+    // expected-remark @+1 {{transpose: the transposing kernel computes in float32, and this is bool}}
+    %y = linalg.generic #transpose ins(%x : tensor<64x64xi1>) outs(%empty : tensor<64x64xi1>) {
+    ^bb0(%in: i1, %out: i1):
+      linalg.yield %in : i1
+    } -> tensor<64x64xi1>
+    lowering.yield %y : tensor<64x64xi1>
   }
   return
 }
 
 // This one runs only once.
-func.func @weight(%x: tensor<64x64xi64> {lowering.constant}) {
-  %0 = lowering.kernel "transpose" : tensor<64x64xi64> {
-    %empty = tensor.empty() : tensor<64x64xi64>
-    %y = linalg.generic #transpose ins(%x : tensor<64x64xi64>) outs(%empty : tensor<64x64xi64>) {
-    ^bb0(%in: i64, %out: i64):
-      linalg.yield %in : i64
-    } -> tensor<64x64xi64>
-    lowering.yield %y : tensor<64x64xi64>
+func.func @weight(%x: tensor<64x64xi1> {lowering.constant}) {
+  %0 = lowering.kernel "transpose" : tensor<64x64xi1> {
+    %empty = tensor.empty() : tensor<64x64xi1>
+    %y = linalg.generic #transpose ins(%x : tensor<64x64xi1>) outs(%empty : tensor<64x64xi1>) {
+    ^bb0(%in: i1, %out: i1):
+      linalg.yield %in : i1
+    } -> tensor<64x64xi1>
+    lowering.yield %y : tensor<64x64xi1>
   }
   return
 }

@@ -10,7 +10,7 @@
 // EXAMPLE: --lowering-attach-target='triple=x86_64-linux-gnu chip=x86-64-v3' --lowering-select-schedules
 // CHECK-LABEL: func @one_row
 // CHECK: #lowering.tiles<rows = 1, vectors = {{[0-9]+}}, lanes = [[LANES]],
-func.func @one_row(%x: tensor<1x64xf32>, %w: tensor<64x64xf32>) -> tensor<1x64xf32> {
+func.func @one_row(%x: tensor<1x64xf32>, %w: tensor<64x64xf32> {lowering.constant}) -> tensor<1x64xf32> {
   %0 = lowering.kernel "matmul" : tensor<1x64xf32> {
     %y = lowering.matmul %x, %w {batch_rank = 0} : (tensor<1x64xf32>, tensor<64x64xf32>) -> tensor<1x64xf32>
     lowering.yield %y : tensor<1x64xf32>
