@@ -15,7 +15,7 @@ _WITHOUT_ARITHMETIC = """
     prims::convert_element_type view.dtype view_copy.dtype
     _unsafe_view as_strided_copy diagonal expand flip permute prims::broadcast_in_dim repeat squeeze
     squeeze.dim squeeze.dims t transpose.int unfold unsqueeze view
-    cat constant_pad_nd select.int slice.Tensor split.Tensor split_with_sizes
+    cat constant_pad_nd roll select.int slice.Tensor split.Tensor split_with_sizes
     _unsafe_index.Tensor embedding gather index.Tensor index_select take where.self
     _unsafe_index_put as_strided_scatter diagonal_scatter index_put select_scatter slice_scatter
     empty.memory_format empty_like empty_permuted empty_strided new_empty new_empty_strided

@@ -57,7 +57,7 @@ def to_program(explored: Explored[Captured]) -> ProgramData:
         weights={name: x for name, x in joined.weights.items() if name not in converted.unused},
         signature=signature,
         example_inputs=signature.flatten(*example) if example else None,
-        channels_last_outputs=find_channels_last(first.traced.program, signature),
+        example_channels_last=find_channels_last(first.traced.program, signature),
         source_ops=[op for ops, _ in reports for op in ops],
         notes=list(dict.fromkeys(notes)),
     )

@@ -50,7 +50,7 @@ class ProgramData:
     signature: Signature
     example_inputs: Sequence[torch.Tensor] | None
     # The outputs whose channels are last for the example. Like its strides, they are not saved.
-    channels_last_outputs: tuple[int, ...] = ()
+    example_channels_last: tuple[int, ...] = ()
     source_ops: Sequence[SourceOp] = ()
     notes: Sequence[str] = ()
     made_for: str = ""  # The target whose form it has, unless that is built in.

@@ -81,3 +81,25 @@ def test_a_call_may_have_any_strides(fast, lay_out, tmp_path):
     arrays = [x.resolve_neg().numpy() for x in (image, plain, written)]
     results = lowering.load(tmp_path / "artifact", framework="numpy")(*arrays)
     assert all(map(torch.equal, map(torch.from_numpy, results), expected))
+
+
+def test_a_part_has_its_own_outputs_and_the_models_kernels():
+    class Pair(torch.nn.Conv2d):
+        def forward(self, x):
+            return x + 1, super().forward(x).relu()
+
+    layer, x = Pair(3, 8, 3).eval(), last(torch.randn(2, 3, 6, 7))
+    program = lowering.export(layer, (x,))
+    (kernel,) = (k for k in lowering.compile(program).kernels if k.name.startswith("conv"))
+    part = lowering.compile(lowering.extract(program, kernel=kernel))
+    assert kernel.structure in {each.structure for each in part.kernels}
+    torch.testing.assert_close(part(x), layer(x)[1])
+
+
+@pytest.mark.parametrize("lay_out", [last, torch.clone])
+def test_nearest_resize_of_rows_that_the_data_picks(lay_out):
+    def picked(x, mask):
+        return F.interpolate(x[mask], scale_factor=2.01)
+
+    args = lay_out(torch.randn(3, 5, 40, 40)), torch.tensor([True, False, True])
+    assert torch.equal(lowering.compile(picked, args)(*args), picked(*args))

@@ -21,7 +21,7 @@ def choose_layouts(program: ProgramData) -> Signature:
         and x.is_contiguous(memory_format=_FORMATS[x.dim()])
         and not (x.is_contiguous() or x.is_complex() or position in program.signature.written)
     )
-    outputs = program.channels_last_outputs if inputs else ()
+    outputs = program.example_channels_last if inputs else ()
     return dataclasses.replace(
         program.signature, channels_last=inputs, channels_last_outputs=outputs
     )

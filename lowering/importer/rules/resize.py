@@ -23,6 +23,9 @@ def is_channels_last_nearest(op: Call) -> bool:
     if "upsample_nearest" not in op.name or len(op.shape) < 4:
         return False
     shape, strides = hints(op.example.shape), hints(op.example.stride())
+    if None in (*shape, *strides):  # A size comes from the data.
+        is_last = strides[1] == 1 and strides[-1] != 1
+        return is_last and (shape[1] is None or shape[1] > FEW_CHANNELS)
     layout = torch.channels_last if len(shape) == 4 else torch.channels_last_3d
     like = torch.empty_strided(shape, strides, device="meta")
     return shape[1] > FEW_CHANNELS and like.is_contiguous(memory_format=layout)

@@ -1,5 +1,6 @@
 """Cuts the chosen ops out of a program, and records what enters them."""
 
+import functools
 import logging
 import os
 from collections.abc import Mapping, Sequence
@@ -77,7 +78,8 @@ def cut_piece(
         if kernel is not None:
             assert native is not None
             name = kernel.structure if isinstance(kernel, Kernel) else kernel
-            subprogram = subprogram_with_kernel(graph, name, occurrence or 0, native)
+            with_example = functools.partial(_with_example, graph, call=None)
+            subprogram = subprogram_with_kernel(graph, name, occurrence or 0, native, with_example)
         elif module is not None:
             subprogram = Subprogram(graph, selection.of_module(graph, module, occurrence))
         elif composite is not None:
@@ -86,7 +88,13 @@ def cut_piece(
             )
         else:
             subprogram = Subprogram(graph, selection.between(graph, inputs, outputs))
-        return subprogram.program().replace(example_inputs=_example(graph, subprogram.inputs, call))
+        return _with_example(graph, subprogram, call)
+
+
+def _with_example(
+    graph: Graph, subprogram: Subprogram, call: Sequence[torch.Tensor] | None
+) -> ProgramData:
+    return subprogram.program().replace(example_inputs=_example(graph, subprogram.inputs, call))
 
 
 def _has_composite(program: ProgramData, entry: Any) -> bool:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from torch_mlir import ir
 
@@ -23,9 +23,13 @@ _log = logging.getLogger(__name__)
 
 
 def subprogram_with_kernel(
-    graph: Graph, name: str, occurrence: int, backend: BackendCore
+    graph: Graph,
+    name: str,
+    occurrence: int,
+    backend: BackendCore,
+    with_example: Callable[[Subprogram], ProgramData],
 ) -> Subprogram:
-    """`name` is the kernel's name or its structure."""
+    """`name` is the kernel's name or its structure. An example's layout can change a kernel."""
     calls = _kernel_calls(graph.program, backend)
     positions = [i for i, call in enumerate(calls) if name in (call.kernel, call.structure)]
     if not positions:
@@ -38,7 +42,7 @@ def subprogram_with_kernel(
             subprogram = Subprogram(graph, cut)
         except UnsupportedError:
             continue
-        own = _kernel_calls(subprogram.program(), backend)
+        own = _kernel_calls(with_example(subprogram), backend)
         if calls[position].structure in {x.structure for x in own}:
             return subprogram
         _log.info("that cut compiles to another kernel; taking in its neighbours")

@@ -43,6 +43,7 @@ class Subprogram:
             weights={name: graph.program.weights[name] for name in names},
             signature=self._signature(),
             example_inputs=None,
+            example_channels_last=(),
             source_ops=self._source_ops(),
             notes=(),
         )

@@ -32,7 +32,7 @@ def test_formats_of_the_example_is_needed():
         x = torch.ones(2, 3, 4, 5).contiguous(memory_format=torch.channels_last)
         sizes = ({0: Dim.DYNAMIC},)
         program = lowering.export(lambda x: F.avg_pool2d(x, 2), (x,), dynamic_shapes=sizes)
-        assert program.channels_last_outputs == (0,)
+        assert program.example_channels_last == (0,)
 
     assert_needed(dynamic_sizes.formats_of_the_example, check)
 
