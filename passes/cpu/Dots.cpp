@@ -1,5 +1,6 @@
 #include "cpu/Dots.h"
 
+#include "emit/Shuffles.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "support/Builders.h"
 #include "support/Encodings.h"
@@ -20,13 +21,6 @@ static Value regroup(ImplicitLocOpBuilder &b, Value vector, Type element) {
       countLanes(vector) * getElementTypeOrSelf(vector).getIntOrFloatBitWidth();
   return b.createOrFold<vector::BitCastOp>(
       VectorType::get(bits / element.getIntOrFloatBitWidth(), element), vector);
-}
-
-/// Lane `i` of the result is lane `pick(i)` of `first` followed by `second`.
-static Value shuffle(ImplicitLocOpBuilder &b, Value first, Value second,
-                     int64_t lanes, function_ref<int64_t(int64_t)> pick) {
-  return vector::ShuffleOp::create(b, first, second,
-                                   llvm::map_to_vector(llvm::seq(lanes), pick));
 }
 
 Value convertRow(ImplicitLocOpBuilder &b, const Packing &packing, Value stored,
@@ -93,7 +87,7 @@ Value convertColumns(ImplicitLocOpBuilder &b, const Packing &packing,
     return arith::SubFOp::create(b, word,
                                  widenElements(b, zeros, Encoding::S8, type));
   return arith::SubIOp::create(
-      b, word, shuffle(b, zeros, zeros, countLanes(word), [&](int64_t i) {
+      b, word, pickLanes(b, zeros, zeros, countLanes(word), [&](int64_t i) {
         return i / packing.dot;
       }));
 }
@@ -117,8 +111,8 @@ static Value emulateDot(ImplicitLocOpBuilder &b, const Packing &packing,
   for (int64_t term = 0; term < dot; ++term) {
     auto widen = [&](Value operand, Encoding encoding, auto getPlace) {
       Value picked =
-          shuffle(b, operand, operand, countLanes(sum),
-                  [&](int64_t i) { return getPlace(i) * dot + term; });
+          pickLanes(b, operand, operand, countLanes(sum),
+                    [&](int64_t i) { return getPlace(i) * dot + term; });
       return widenElements(b, picked, encoding, getElementTypeOrSelf(sum));
     };
     bool isSquare = dot == kMatrixDot;
@@ -165,12 +159,12 @@ static Values addSquares(ImplicitLocOpBuilder &b, const Packing &packing,
   Values next;
   for (int64_t row = 0; next.size() < sums.size(); row += 2) {
     Value upper = getRow(row);
-    Value rows =
-        shuffle(b, upper, getRow(row + 1), kBytes, [](int64_t i) { return i; });
+    Value rows = pickLanes(b, upper, getRow(row + 1), kBytes,
+                           [](int64_t i) { return i; });
     for (int64_t half : {0, 1}) {
       for (Value four : columns) {
-        Value two = shuffle(b, four, four, kBytes,
-                            [&](int64_t i) { return half * kBytes + i; });
+        Value two = pickLanes(b, four, four, kBytes,
+                              [&](int64_t i) { return half * kBytes + i; });
         next.push_back(addDot(b, packing, sums[next.size()], rows, two));
       }
     }
@@ -209,9 +203,10 @@ Values straightenSums(ImplicitLocOpBuilder &b, const Packing &packing,
   for (auto [i, sum] : llvm::enumerate(straight)) {
     int64_t lower = int64_t(i) / vectors % 2;
     size_t left = i - lower * vectors;
-    sum = shuffle(b, sums[left], sums[left + vectors], 4, [&](int64_t column) {
-      return column / 2 * 4 + 2 * lower + column % 2;
-    });
+    sum =
+        pickLanes(b, sums[left], sums[left + vectors], 4, [&](int64_t column) {
+          return column / 2 * 4 + 2 * lower + column % 2;
+        });
   }
   return straight;
 }
