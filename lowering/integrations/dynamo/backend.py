@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from torch import fx
+from torch._inductor import list_mode_options
 
 from lowering.capture.composites.selection import Selection
 from lowering.errors import ArgumentError
@@ -56,8 +57,9 @@ compile_graph.reset = notices.forget  # type: ignore[attr-defined]
 
 def _read_options(given: Mapping[str, Any], mode: str | None) -> Options:
     known = f"its options are {' and '.join(map(repr, _OPTIONS))}"
-    if mode is not None:
-        raise ArgumentError(f"the backend 'lowering' has no mode {mode!r}; {known}")
+    # A mode chooses among Inductor's methods, and callers pass one whatever the backend.
+    if mode is not None and mode not in (modes := list_mode_options()):
+        raise ArgumentError(f"torch.compile has no mode {mode!r}; it has {', '.join(modes)}")
     if unknown := [repr(name) for name in given if name not in _OPTIONS]:
         raise ArgumentError(f"the backend 'lowering' has no option {', '.join(unknown)}; {known}")
     preserve = given.get("preserve", DEFAULT_PRESERVE)

@@ -59,7 +59,7 @@ def test_preserve_warns_of_what_it_cannot_do(spy):
         ({"options": {"threads": 0}}, "threads: expected None or an integer"),
         ({"options": {"preserve": ["aten.geluu"]}}, "nearest names are aten.gelu"),
         ({"options": {"preserve": iter(["aten.gelu"])}}, "expected a list"),
-        ({"mode": "max-autotune"}, "no mode 'max-autotune'"),
+        ({"mode": "max-autotun"}, "no mode 'max-autotun'"),
     ],
 )
 def test_bad_options(settings, message):
@@ -112,3 +112,8 @@ def test_a_failed_check_raises_what_eager_does(spy):
             fast(table, torch.tensor([0, 4]))
         assert_close(fast(table, torch.tensor([0, 3])), table[[0, 3]] + 1)
     assert (len(spy.programs), len(spy.runs)) == (1, 2)
+
+
+def test_a_mode_is_accepted():
+    x = torch.randn(1, 3, 8, 8)
+    assert_close(torch.compile(halve, backend="lowering", mode="reduce-overhead")(x), halve(x))
