@@ -38,6 +38,7 @@ def test_moves(dtype):
         moved = (
             F.embedding(ids, table),
             table.t()[1:9:2],
+            table.roll(3, 0),
             table[ids, ids],
             torch.cat([table, table]),
         )

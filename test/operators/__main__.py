@@ -39,6 +39,8 @@ def parse():
     options = parser.parse_args()
     is_partial = options.operators or options.dtypes or options.extremes
     options.dtypes = options.dtypes or (["float32"] if options.dynamic else DTYPES)
+    if not options.samples and (others := set(options.dtypes) - set(DTYPES)):
+        parser.error(f"--samples has no default for {', '.join(sorted(others))}")
     if options.table and (is_partial or options.samples):
         parser.error("--table is for the default samples of every operator and dtype")
     if options.table and options.target != "cpu":
