@@ -24,7 +24,8 @@ struct Access {
   bool needsBuffer = false;
   /// The read picks elements by index, and may pick few.
   bool isGather = false;
-  /// The read is likely to come to most elements several times.
+  /// The read is likely to come to most elements several times, or to need
+  /// whole rows.
   bool isDense = false;
   /// The read happens once, before the first call.
   bool inAdvance = false;
@@ -78,6 +79,14 @@ static bool movesRows(Operation *op) {
   auto order = matchTranspose(op);
   return order && !order->empty() &&
          order->back() + 1 != int64_t(order->size());
+}
+
+/// True for a softmax or a norm whose rows fill several vectors.
+static bool hasLongRows(Operation *op) {
+  constexpr int64_t kLongRow = 16;
+  return isa<SoftmaxOp, NormalizeOp>(op) &&
+         estimateElements(typeOf(op->getResult(0)).getShape().back()) >=
+             kLongRow;
 }
 
 /// True for a view whose rows are not those of its source.
@@ -205,7 +214,7 @@ void Planner::readOperands(Operation *op, Access access) {
     if (!map || !map.isIdentity() || isRoot(op))
       next.path = ++paths;
     next.repeatsElements |= map && repeatsElements(generic, map);
-    next.isDense |= needsChannelsLast(op);
+    next.isDense |= needsChannelsLast(op) || hasLongRows(op);
     // Only along the last dimension does a resample keep what it has read.
     if (auto resample = dyn_cast<ResampleOp>(op))
       next.repeatsElements |=

@@ -19,7 +19,11 @@ RowScheduleAttr selectRows(Operation *root, TargetAttr target) {
   int64_t elements = estimateWork(
       typeOf(root->getResult(0)).getShape().take_back(getRowRank(root)));
   if (auto fourier = dyn_cast<FourierOp>(root)) {
-    elements = estimateWork(fourier.getRoots().getType().getDimSize(1));
+    // Signals are longer than most rows.
+    constexpr int64_t kTypicalSignal = 512;
+    int64_t roots = fourier.getRoots().getType().getDimSize(1);
+    elements =
+        ShapedType::isDynamic(roots) ? kTypicalSignal : estimateWork(roots);
     lanes = target.getVectorBits() / fourier.getType().getElementTypeBitWidth();
   } else if (ShapedType::isDynamic(length) || length >= kChains * lanes) {
     lanes *= kChains;

@@ -36,6 +36,10 @@ def test_transposes(target):
     assert "transpose" in algorithms(check(transposes, torch.randn(2, 19, 150, 71), target=target))
 
 
+def test_a_softmax_reads_a_stored_transpose():
+    assert "transpose" in algorithms(check(lambda x: [x.T.softmax(-1)], torch.randn(70, 40)))
+
+
 def test_transposes_of_any_size():
     check_sizes(transposes, 19, [(1, 1, 1), (3, 16, 32), (2, 70, 133)])
 
