@@ -63,6 +63,8 @@ def report(result):
 
 
 def run(options):
+    # With several threads, eager's writes to a repeated index race, as in `max_unpool`.
+    os.environ["OMP_NUM_THREADS"] = "1"
     from operators import dynamic, samples, trial, workers
 
     if unknown := [p for p in options.operators if not fnmatch.filter(samples.OPERATORS, p)]:
