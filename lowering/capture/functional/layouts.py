@@ -89,7 +89,7 @@ def pin(program: ExportedProgram) -> tuple[InputLayout, ...]:
     reshaped = list(_written_while_reshaped(program.graph))
     layouts = (*_asked(program, inputs), *_resized(program.graph, inputs))
     for resize in filter(nearest.depends_on_layout, editing.all_nodes(program.graph_module)):
-        _state_format(resize)
+        _state_format(resize, program.graph_module)
     if not reshaped and not any(map(_sees_layout, editing.all_nodes(program.graph_module))):
         return layouts
     layouts += tuple(_assumptions(program.graph, inputs, reshaped))
@@ -155,10 +155,10 @@ def _resized(graph: fx.Graph, inputs: list[fx.Node]) -> Iterator[InputLayout]:
                     yield _like(InputLayout(position, cause=cause), given.meta["val"])
 
 
-def _state_format(resize: fx.Node) -> None:
+def _state_format(resize: fx.Node, root: fx.GraphModule) -> None:
     """Gives the operand the format that it has in eager, which decompositions then keep."""
     image = resize.all_input_nodes[0]
-    real = real_strides.stand_in(image)
+    real = real_strides.stand_in(image, root)
     last = torch.channels_last if real.dim() == 4 else torch.channels_last_3d
     layout = last if real.is_contiguous(memory_format=last) else torch.contiguous_format
     with resize.graph.inserting_before(resize):

@@ -134,6 +134,19 @@ def test_nearest_resize_has_the_layout_that_eager_really_gives(sizes):
     assert_close(lowering.compile(model, (x,), dynamic_shapes=sizes)(x), model(x))
 
 
+def test_that_layout_passes_into_a_branch_and_out_of_it():
+    def enlarge(y):
+        return F.interpolate(y, scale_factor=2.01).contiguous()
+
+    def model(x):
+        inside = torch.cond(x.sum() > 0, enlarge, lambda y: enlarge(y) * 2, (x.roll(1, 2),))
+        rolled = torch.cond(x.sum() > 0, lambda y: y.roll(1, 2), lambda y: y.roll(2, 2), (x,))
+        return inside, enlarge(rolled)
+
+    x = ramp(2, 4, 40, 40).contiguous(memory_format=torch.channels_last)
+    assert_close(lowering.compile(model, (x,))(x), model(x))
+
+
 def test_a_dynamic_int_or_size_passes_for_an_int():
     def kind(n):
         return isinstance(n, int) + 2 * (type(n) is int)
