@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from bench import machine, report, workloads
+from bench import machine, report, torch_compile, workloads
 from bench.contest import Contest, hold
 from bench.engines import INLINED, OURS, PEERS, engines_for
 from bench.measure import THREADS
@@ -38,6 +38,7 @@ def parse() -> argparse.Namespace:
         help=f"some of {','.join(others)}; the last is ours with preserve=[] (default: the rest)",
     )
     add("--rounds", type=int, default=9)
+    add("--torch-compile", action="store_true", help="time that backend; it has its own --help")
     add("--chart", type=Path, metavar="FILE", help="also draw the speeds, as .svg or .png")
     arguments = parser.parse_args()
     arguments.names += [name for names in arguments.sets or () for name in names]
@@ -78,6 +79,8 @@ def run(precision: str, names: list[str], against: list[str], rounds: int) -> li
 
 
 def main() -> int:
+    if "--torch-compile" in sys.argv:
+        return torch_compile.main([x for x in sys.argv[1:] if x != "--torch-compile"])
     arguments = parse()
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     torch.set_num_threads(THREADS)

@@ -40,7 +40,7 @@ def _seeing_into_caches(model: Any) -> contextlib.AbstractContextManager[None]:
 
 
 @contextlib.contextmanager
-def _collecting_seldom() -> Iterator[None]:
+def collecting_seldom() -> Iterator[None]:
     """Each full collection goes through PyTorch's million objects. The caller holds the lock."""
     first, *others = gc.get_threshold()
     gc.set_threshold(first and max(first, _ALLOCATIONS_PER_COLLECTION), *others)
@@ -75,7 +75,7 @@ def _capture(source: Source, preserve: Any) -> Explored[Captured]:
 
 def export(source: Source, preserve: Iterable[Any]) -> ProgramData:
     try:
-        with quietly(), _seeing_into_caches(source.model), _collecting_seldom():
+        with quietly(), _seeing_into_caches(source.model), collecting_seldom():
             return to_program(_capture(source, preserve))
     except (Error, Unrepeatable) as error:
         if not source.shares_layers:

@@ -81,7 +81,8 @@ def build_executable(compilation: Compilation) -> Executable:
             from lowering.backends.hosted import HostedExecutable
         _log.info("compiling for the target '%s'", backend)
         return HostedExecutable(program, backend, specs, compile_for_cpu=compile)
-    _warn_of_lost_kernels(program, compilation.options.preserve)
+    lowered = {op.op for op in program.source_ops if op.outcome == "lowered"}
+    warn_of_lost_kernels(lowered, compilation.options.preserve)
     build = compilation.build()
     _warn_of_unused_schedules(build.manifest, compilation.options.schedules)
     _log.info("preparing the weights")
@@ -97,11 +98,11 @@ def build_executable(compilation: Compilation) -> Executable:
     return executable
 
 
-def _warn_of_lost_kernels(program: ProgramData, preserve: Iterable[Any]) -> None:
+def warn_of_lost_kernels(lowered: set[str], preserve: Iterable[Any]) -> None:
     """A list replaces the defaults, which is easy to miss. An empty one says so clearly."""
     if not preserve or preserve == DEFAULT_PRESERVE:
         return
-    lost = {op.op for op in program.source_ops if op.outcome == "lowered"} & {*DEFAULT_PRESERVE}
+    lost = lowered & {*DEFAULT_PRESERVE}
     if conditions := [entry for entry in preserve if isinstance(entry, Preserve)]:
         with large_imports():
             from lowering.capture.composites.selection import Selection

@@ -60,6 +60,12 @@ static void addFlops(Count &flops, Operation *op) {
     flops.add(2 * llvm::product_of(filter.drop_back().take_back(
                       conv.getStrides().size() + 1)),
               points);
+  } else if (auto correlate = dyn_cast<CorrelateOp>(op)) {
+    Sizes factor = shapeOf(correlate.getFactor());
+    points.erase(points.begin());
+    points.append(factor.end() - correlate.getStrides().size() - 2,
+                  factor.end() - 1);
+    flops.add(2, points);
   } else if (auto attention = dyn_cast<AttentionOp>(op)) {
     for (Sizes product : {points, shapeOf(attention.getQuery())}) {
       product.push_back(shapeOf(attention.getValue()).end()[-2]);

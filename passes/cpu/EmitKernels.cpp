@@ -41,6 +41,8 @@ static void emitBody(Code &code, Elements &elements, Operation *root,
     return emitMatmul(code, elements, matmul, tiles);
   if (auto conv = dyn_cast<ConvOp>(root))
     return emitConv(code, elements, conv, tiles);
+  if (auto correlate = dyn_cast<CorrelateOp>(root))
+    return emitCorrelate(code, elements, correlate, tiles);
   emitAttention(code, elements, cast<AttentionOp>(root), tiles);
 }
 

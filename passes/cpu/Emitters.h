@@ -39,6 +39,9 @@ void emitFourier(Code &code, Elements &elements, FourierOp op,
 void emitMatmul(Code &code, Elements &elements, MatmulOp op,
                 TileScheduleAttr schedule);
 
+void emitCorrelate(Code &code, Elements &elements, CorrelateOp op,
+                   TileScheduleAttr schedule);
+
 void emitConv(Code &code, Elements &elements, ConvOp op,
               TileScheduleAttr schedule);
 

@@ -24,6 +24,8 @@ struct Products {
   function_ref<void(const Index &, const Index &, const Address &)> stage;
   /// The root's index for a product, a row and a column.
   function_ref<Indices(const Index &, const Index &, const Index &)> locate;
+  /// How many products share each right factor. They come one after the other.
+  Index parts = 1;
 };
 
 /// The rows of one task, as the operands of its tile.
@@ -142,9 +144,9 @@ static void emitProducts(Code &code, Elements &elements, Operation *root,
                        : scratch;
     if (staged)
       staged->open(scratch, which, block);
-    tile.panels.open(elements, which * panels, panel, panels, depth);
-    Address weights =
-        products.panels + (which * panels + panel) * depth * tile.columns;
+    Index first = code.indices.divide(which, products.parts) * panels;
+    tile.panels.open(elements, first, panel, panels, depth);
+    Address weights = products.panels + (first + panel) * depth * tile.columns;
     tile.visitTiles(block, products.height, [&](const Index &number) {
       tile.panels.prefetchAfter(weights, depth, number - block * tile.perTask);
       tile.setZeros([&](int64_t row) {
@@ -243,6 +245,61 @@ void emitConv(Code &code, Elements &elements, ConvOp op,
                {groups, product(windows.getPixels()), windows.getDepth(), width,
                 windows.getChannels(), elements.getAddress(op.getFilter()), sum,
                 stage, locate});
+}
+
+void emitCorrelate(Code &code, Elements &elements, CorrelateOp op,
+                   TileScheduleAttr schedule) {
+  Tile tile(code, schedule, getPacking(op, schedule));
+  Indices shape = elements.getShape(op),
+          image = elements.getShape(op.getInput());
+  Indices factor = elements.getShape(op.getFactor());
+  ArrayRef<Index> rows = ArrayRef(shape).drop_front(2).drop_back();
+  ArrayRef<Index> places = ArrayRef(factor).drop_front(2).drop_back();
+  Index height = product(rows), lines = product(places.drop_back());
+  Indices counts = {shape[1], shape[0]};
+  tile.termStride = image.back() * op.getStrides().back();
+  // Of a pixel that is `steps` times as far as `point`, in the first image.
+  auto findOffset = [&](ArrayRef<Index> point, ArrayRef<int64_t> steps) {
+    Index offset = 0;
+    for (auto [i, step] : llvm::enumerate(steps))
+      offset = offset * image[i + 1] + point[i] * step;
+    return offset * image.back();
+  };
+  auto sum = [&](const Index &which, const Index &number,
+                 const Address &panel) {
+    Indices product = code.indices.delinearize(which, counts);
+    SmallVector<Address> taps;
+    for (int64_t row = 0; row < tile.rows; ++row) {
+      Indices tap =
+          code.indices.delinearize(tile.getRow(number, row, height), rows);
+      Index offset = findOffset(tap, op.getDilations()) +
+                     product[0] * rows.back() + tap.back();
+      taps.push_back(elements.getAddress(op.getInput()) + offset);
+    }
+    return code.loop(
+        code.getChunk(product[1], int64_t(op.getLines()), lines), tile.start(),
+        [&](const Index &line, ValueRange sums) {
+          Indices place = code.indices.delinearize(line, places.drop_back());
+          place.push_back(0);
+          Index offset =
+              place[0] * lowering::product(ArrayRef(image).drop_front()) +
+              findOffset(ArrayRef(place).drop_front(), op.getStrides());
+          SmallVector<Address> lhs = llvm::map_to_vector(
+              taps, [&](const Address &tap) { return tap + offset; });
+          return tile.accumulate(sums, lhs,
+                                 panel + line * places.back() * tile.columns,
+                                 places.back());
+        });
+  };
+  auto locate = [&](const Index &which, const Index &row, const Index &column) {
+    Indices product = code.indices.delinearize(which, counts);
+    std::swap(product[0], product[1]);
+    return join(join(product, code.indices.delinearize(row, rows)), column);
+  };
+  emitProducts(code, elements, op, tile,
+               {product(counts), height, product(places), shape.back(),
+                product(places), elements.getAddress(op.getFactor()), sum,
+                /*stage=*/nullptr, locate, /*parts=*/shape[0]});
 }
 
 } // namespace mlir::lowering

@@ -58,7 +58,8 @@ Values Tile::addWord(ValueRange sums, ArrayRef<Address> lhs,
     Index at = k + step * packing.dot + code.indices.getLaneNumber(packing.dot);
     next = addProducts(
         code.b, packing, next,
-        [&](int64_t row) { return code.load(lhs[row] + at); }, weights);
+        [&](int64_t row) { return code.load(lhs[row] + at * termStride); },
+        weights);
   }
   return next;
 }
@@ -137,7 +138,7 @@ Values Tile::accumulate(ValueRange sums, ArrayRef<Address> lhs,
         Span run = code.getChunk(number, length, depth);
         SmallVector<Address> rows;
         for (const Address &row : lhs)
-          rows.push_back(row + run.begin);
+          rows.push_back(row + run.begin * termStride);
         Values terms = finishBlock(
             accumulateRun(start(), rows, panel + run.begin * columns,
                           code.indices.pin(run.end - run.begin, length + 1),

@@ -99,6 +99,8 @@ public:
   const int64_t rows, columns, perTask, streams;
   /// `rows * columns * streams` floats, which each task must provide.
   Address scratch;
+  /// How far apart the terms of a left factor's row are.
+  Index termStride = 1;
 };
 
 } // namespace mlir::lowering

@@ -176,6 +176,20 @@ def Lowering_ConvOp : Lowering_SizedOp<"conv",
   }];
 }
 
+def Lowering_CorrelateOp : Lowering_SizedOp<"correlate",
+    (ins F32RankedTensor:$input, F32RankedTensor:$factor,
+         DenseI64ArrayAttr:$strides, DenseI64ArrayAttr:$dilations,
+         I64Attr:$lines, UnitAttr:$packed),
+    "$input `,` $factor"> {
+  let summary = "For each tap of a window, its products summed over all places";
+  let description = [{
+    `input` is `[image, pixel.., channel]`, and holds every window. `factor` is
+    `[group, image, place.., out]`, or when packed
+    `[group, panel, image, place.., columns]`. The result is
+    `[part, group, window.., in, out]`. Each part sums `lines` lines of places.
+  }];
+}
+
 def Lowering_AttentionOp : Lowering_SizedOp<"attention",
     (ins Factor:$query, Factor:$key, Factor:$value,
          Variadic<RankedTensorOf<[F32, I1, I32]>>:$masks, F64Attr:$scale,

@@ -56,7 +56,7 @@ def Lowering_ConvolutionOp : Lowering_HandoverOp<"convolution"> {
   let description = [{
     `input_order` and `result_order` list the batch, spatial and channel
     dimensions. `filter_order` lists the spatial, input channel and output
-    channel dimensions.
+    channel dimensions. Only the gradient of a filter has `batch_groups`.
   }];
   let arguments = (ins
     AnyRankedTensor:$input,
@@ -69,7 +69,8 @@ def Lowering_ConvolutionOp : Lowering_HandoverOp<"convolution"> {
     DenseI64ArrayAttr:$high,
     DenseI64ArrayAttr:$input_dilations,
     DenseI64ArrayAttr:$dilations,
-    I64Attr:$groups
+    I64Attr:$groups,
+    DefaultValuedAttr<I64Attr, "1">:$batch_groups
   );
 }
 

@@ -296,6 +296,23 @@ LogicalResult ConvOp::verify() {
       "a filter of [group, window.., in, out] that fits its channels");
 }
 
+LogicalResult CorrelateOp::verify() {
+  Shape input = shapeOf(getInput()), result = shapeOf(*this);
+  size_t spatial = input.size() - 2;
+  if (input.size() < 3 || result.size() != spatial + 4 ||
+      !ShapedType::isStaticShape(result.drop_front()) ||
+      !areSteps(getStrides(), spatial) || !areSteps(getDilations(), spatial) ||
+      int64_t(getLines()) < 1)
+    return require(*this, false,
+                   "a static window, positive steps, and a line in each part");
+  SmallVector<int64_t> depth(spatial + 1, ShapedType::kDynamic);
+  return require(*this,
+                 isRightHandSide(shapeOf(getFactor()), getPacked(), result[1],
+                                 depth, result.back()) &&
+                     input.back() == result[1] * result.drop_back().back(),
+                 "factors that fit the result's channels");
+}
+
 LogicalResult AttentionOp::verify() {
   Shape query = shapeOf(getQuery()), result = shapeOf(*this);
   Shape value = shapeOf(getValue());

@@ -83,6 +83,18 @@ def DeferResizes : GraphPass<"defer-resizes"> {
   }];
 }
 
+def LowerFilterGradients : GraphPass<"lower-filter-gradients"> {
+  let summary = "Turn the gradient of a convolution's filter into sums of products";
+  let description = [{
+    StableHLO writes it as a convolution whose channels are the images. It
+    becomes a `lowering.correlate`, which reads the pixels channels-last and in
+    place, and a sum of that one's parts. A depthwise filter's is a reduction.
+  }];
+  let options = [
+    Option<"gpu", "gpu", "bool", "false", "Store the windows, for a matrix product">
+  ];
+}
+
 def LowerConvolutions : GraphPass<"lower-convolutions", "::mlir::ModuleOp"> {
   let summary = "Turn convolutions into channels-last ones between transposes";
   let description = [{

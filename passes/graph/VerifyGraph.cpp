@@ -51,8 +51,8 @@ static bool isSupported(Operation *op) {
          isa<func::ReturnOp, LoopOp, scf::IfOp, ScatterOp, ScanOp, ArgsortOp,
              OrderOp, linalg::FillOp, tensor::EmptyOp, tensor::FromElementsOp,
              AssertOp, BarrierOp, BindSizesOp, ExternalOp, ReshapeOp, SliceOp,
-             PadOp, ConcatOp, DecodeOp, MatmulOp, ConvOp, AttentionOp,
-             SoftmaxOp, NormalizeOp, ResampleOp, FourierOp>(op);
+             PadOp, ConcatOp, DecodeOp, MatmulOp, ConvOp, CorrelateOp,
+             AttentionOp, SoftmaxOp, NormalizeOp, ResampleOp, FourierOp>(op);
 }
 
 /// Starts an error with the name of the user's op, if `loc` has one.

@@ -19,11 +19,13 @@ inline int64_t getFloatLanes(TargetAttr target) {
 TileScheduleAttr selectTiles(Operation *root, Constants &constants,
                              TargetAttr target);
 
-WinogradScheduleAttr selectWinograd(ConvOp op, TargetAttr target);
+WinogradScheduleAttr selectWinograd(ConvOp op, Constants &constants,
+                                    TargetAttr target);
 
 /// Nothing if `selectWinograd` should be clearly faster than `selectTiles`, and
 /// else the estimate that says otherwise.
-std::string findWinogradLoss(ConvOp op, TargetAttr target);
+std::string findWinogradLoss(ConvOp op, Constants &constants,
+                             TargetAttr target);
 
 RowScheduleAttr selectRows(Operation *root, TargetAttr target);
 

@@ -19,11 +19,7 @@ static std::string findWinogradObstacle(ConvOp op, Constants &constants,
                                         TargetAttr target) {
   if (std::string misfit = findWinogradMisfit(op); !misfit.empty())
     return misfit;
-  // A filter that changes would have to be transformed at every call.
-  if (!constants.contains(op.getFilter()))
-    return "Winograd's method needs a constant weight, and this one depends on "
-           "an input";
-  return findWinogradLoss(op, target);
+  return findWinogradLoss(op, constants, target);
 }
 
 static StringRef selectAlgorithm(KernelOp kernel, Operation *root,
@@ -64,7 +60,7 @@ static Attribute selectDefault(Operation *root, StringRef algorithm,
   if (algorithm == TileScheduleAttr::getMnemonic())
     return selectTiles(root, constants, target);
   if (algorithm == WinogradScheduleAttr::getMnemonic())
-    return selectWinograd(cast<ConvOp>(root), target);
+    return selectWinograd(cast<ConvOp>(root), constants, target);
   if (auto resample = dyn_cast<ResampleOp>(root))
     return selectResample(resample, target);
   if (algorithm == RowScheduleAttr::getMnemonic())

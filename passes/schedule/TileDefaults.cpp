@@ -74,6 +74,13 @@ static Product describeProduct(Operation *root, TargetAttr target) {
   PanelOperand panels = getPanelOperands(root).front();
   ArrayRef<int64_t> rhs = typeOf(panels.operand->get()).getShape();
   ArrayRef<int64_t> result = typeOf(root->getResult(0)).getShape().drop_back();
+  if (auto op = dyn_cast<CorrelateOp>(root)) {
+    int64_t depth = int64_t(op.getLines()) * countElements(rhs.end()[-2]);
+    return {countElements(result.take_front(2)),
+            countElements(result.drop_front(2)), rhs.back(),
+            std::min(depth, countElements(rhs.drop_front().drop_back())),
+            Packing(root, 1, target)};
+  }
   if (!isa<ConvOp>(root))
     result = result.drop_front(panels.batchRank);
   return {countElements(rhs.take_front(panels.batchRank)),
@@ -270,7 +277,9 @@ TileScheduleAttr selectTiles(Operation *root, Constants &constants,
     return getSchedule(tile, std::min(tilesPerTask, kShortTask),
                        /*prefetches=*/false, product.packing, /*streams=*/1,
                        /*group=*/0, /*order=*/{1, 0, 2});
-  return getSchedule(tile, tilesPerTask, panels > 1 && streams, product.packing,
+  // A part of a correlation reads only a stretch of each panel.
+  bool prefetches = panels > 1 && streams && !isa<CorrelateOp>(root);
+  return getSchedule(tile, tilesPerTask, prefetches, product.packing,
                      countStreams(root, product, tile, target),
                      selectGroup(root, constants));
 }
@@ -284,6 +293,7 @@ static double addStreaming(double cycles, const Product &product) {
 }
 
 static Estimate<WinogradScheduleAttr> estimateWinograd(ConvOp op, int64_t patch,
+                                                       bool filterChanges,
                                                        TargetAttr target) {
   constexpr int64_t kLeastPatches = 24;
   constexpr double kCyclesPerTransformedVector = 3;
@@ -320,31 +330,37 @@ static Estimate<WinogradScheduleAttr> estimateWinograd(ConvOp op, int64_t patch,
       tile.countPanels(product) * tile.vectors;
   double transforms =
       kCyclesPerTransformedVector * vectors * product.rows * product.batch;
+  // Each call then transforms it, at about a cycle for an element.
+  if (filterChanges)
+    transforms += double(product.batch * product.depth * product.columns);
   return {WinogradScheduleAttr::get(op.getContext(), patch, schedule),
           transforms +
               addStreaming(estimateCycles(product, tile, target), product)};
 }
 
-static Estimate<WinogradScheduleAttr> estimateWinograd(ConvOp op,
-                                                       TargetAttr target) {
+static Estimate<WinogradScheduleAttr>
+estimateWinograd(ConvOp op, Constants &constants, TargetAttr target) {
+  bool changes = !constants.contains(op.getFilter());
   // The smaller patch rounds less, and its weights take less memory.
-  auto small = estimateWinograd(op, 2, target),
-       large = estimateWinograd(op, 4, target);
+  auto small = estimateWinograd(op, 2, changes, target),
+       large = estimateWinograd(op, 4, changes, target);
   return large.cycles < 0.9 * small.cycles ? large : small;
 }
 
-WinogradScheduleAttr selectWinograd(ConvOp op, TargetAttr target) {
-  return estimateWinograd(op, target).schedule;
+WinogradScheduleAttr selectWinograd(ConvOp op, Constants &constants,
+                                    TargetAttr target) {
+  return estimateWinograd(op, constants, target).schedule;
 }
 
-std::string findWinogradLoss(ConvOp op, TargetAttr target) {
+std::string findWinogradLoss(ConvOp op, Constants &constants,
+                             TargetAttr target) {
   constexpr double kLargestShare = 0.8;
   Product product = describeProduct(op, target);
   if (op.getType().isDynamicDim(0))
     product.rows = countElements(op.getType().getShape().slice(1, 2));
   double direct = addStreaming(
       estimateCycles(product, selectShape(product, target), target), product);
-  double cycles = estimateWinograd(op, target).cycles;
+  double cycles = estimateWinograd(op, constants, target).cycles;
   if (cycles < kLargestShare * direct)
     return "";
   return llvm::formatv("Winograd's method must take under {0:P0} of the direct "

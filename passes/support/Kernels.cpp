@@ -13,8 +13,9 @@ namespace mlir::lowering {
 bool isRoot(Operation *op) {
   if (auto generic = dyn_cast<linalg::GenericOp>(op))
     return generic.getNumReductionLoops() > 0;
-  return isa<MatmulOp, ConvOp, AttentionOp, SoftmaxOp, NormalizeOp, ConcatOp,
-             ScatterOp, ScanOp, ArgsortOp, OrderOp, ResampleOp, FourierOp>(op);
+  return isa<MatmulOp, ConvOp, CorrelateOp, AttentionOp, SoftmaxOp, NormalizeOp,
+             ConcatOp, ScatterOp, ScanOp, ArgsortOp, OrderOp, ResampleOp,
+             FourierOp>(op);
 }
 
 Operation *getRoot(Block &body) {
@@ -29,6 +30,8 @@ SmallVector<PanelOperand> getPanelOperands(Operation *op) {
     return {{&matmul.getRhsMutable(), int64_t(matmul.getBatchRank())}};
   if (auto conv = dyn_cast<ConvOp>(op))
     return {{&conv.getFilterMutable(), 1}};
+  if (auto correlate = dyn_cast<CorrelateOp>(op))
+    return {{&correlate.getFactorMutable(), 1}};
   if (auto attention = dyn_cast<AttentionOp>(op)) {
     int64_t batchRank = attention.getType().getRank() - 2;
     return {{&attention.getKeyMutable(), batchRank},
@@ -48,7 +51,8 @@ bool needsBuffer(OpOperand &operand) {
             operand.get() == scatter.getUpdates());
   if (auto fourier = dyn_cast<FourierOp>(op))
     return &operand == &fourier.getRootsMutable();
-  return isa<ArgsortOp>(op) || (isa<MatmulOp, ConvOp>(op) && isFirst);
+  return isa<ArgsortOp>(op) ||
+         (isa<MatmulOp, ConvOp, CorrelateOp>(op) && isFirst);
 }
 
 SmallVector<int64_t> getLoopShape(Operation *root) {

@@ -81,7 +81,7 @@ SmallVector<StringRef> getAlgorithms(Operation *root, bool onGpu) {
             TransposeScheduleAttr::getMnemonic()};
   if (isa<MatmulOp>(root) && !Packing(root, 1, {}).hasNarrowFactor())
     return {TileScheduleAttr::getMnemonic(), LoopScheduleAttr::getMnemonic()};
-  if (isa<MatmulOp, ConvOp, AttentionOp>(root))
+  if (isa<MatmulOp, ConvOp, CorrelateOp, AttentionOp>(root))
     return {TileScheduleAttr::getMnemonic()};
   if (isa<SoftmaxOp, NormalizeOp, ResampleOp, FourierOp>(root))
     return {RowScheduleAttr::getMnemonic()};

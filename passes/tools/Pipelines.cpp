@@ -42,6 +42,7 @@ static void buildGraphPipeline(OpPassManager &module, const GraphFlags &flags) {
   module.addPass(createSymbolDCEPass());
   module.addNestedPass<func::FuncOp>(createHoistQuantization());
   module.addNestedPass<func::FuncOp>(createLowerControlFlow());
+  module.addNestedPass<func::FuncOp>(createLowerFilterGradients({flags.gpu}));
   module.addPass(createLowerDots({flags.gpu}));
   module.addPass(createLowerTransposedConvolutions());
   module.addNestedPass<func::FuncOp>(createDeferResizes());

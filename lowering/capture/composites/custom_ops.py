@@ -37,7 +37,7 @@ def is_custom(target: Any) -> bool:
 
 def trace(node: fx.Node, body: Callable[..., Any] | None) -> fx.GraphModule:
     """A graph from `node.all_input_nodes` to the op's results."""
-    function = body or _implementation(node.target)
+    function = body or implementation(node.target)
     inputs = node.all_input_nodes
 
     def call(*values: Any) -> Any:
@@ -63,7 +63,7 @@ def _thawed(args: Any) -> list[Any]:
     return [list(arg) if isinstance(arg, list) else arg for arg in args]
 
 
-def _implementation(op: Any) -> Callable[..., Any]:
+def implementation(op: Any) -> Callable[..., Any]:
     definition = torch._library.custom_ops._maybe_get_opdef(op)
     if definition is not None and isinstance(definition, torch.library.CustomOpDef):
         kernels = definition._backend_fns
@@ -138,7 +138,7 @@ def splice(
             copied.meta.update({"val": inner.meta.get("val"), BODY_KEY: is_given})
             added.append(copied)
     results = [values.get(result, result) for result in _results(traced)]
-    _replace(node, pytree.tree_structure(node.meta.get("val")).unflatten(results))
+    replace(node, pytree.tree_structure(node.meta.get("val")).unflatten(results))
     return added
 
 
@@ -155,10 +155,10 @@ def _hold(program: ExportedProgram, node: fx.Node, attribute: Any, fake: Any) ->
     return holder
 
 
-def _replace(node: fx.Node, result: Any) -> None:
+def replace(node: fx.Node, result: Any) -> None:
     if isinstance(result, list | tuple):
         for item in list(node.users):
-            _replace(item, result[item.args[1]])  # type: ignore[index]
+            replace(item, result[item.args[1]])  # type: ignore[index]
     else:
         for user in list(node.users):
             user.args, user.kwargs = fx.map_arg(

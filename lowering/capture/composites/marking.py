@@ -55,12 +55,19 @@ def composite(name: str, version: int = 1) -> Callable[[_T], _T]:
     return mark
 
 
+@torch.compiler.assume_constant_result
+def _is_for_us() -> bool:
+    """Whether Dynamo traces for our backend. Markers would keep another from fusing."""
+    tracer = getattr(torch._dynamo.symbolic_convert.tls, "current_tx", None)
+    return getattr(tracer and tracer.output.compiler_fn, "_compiler_name", None) == "lowering"
+
+
 def _marked(function: Callable[..., Any], name: str, version: int) -> Callable[..., Any]:
     parameters = contract.Parameters.of(function)
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
-        if not torch.compiler.is_exporting():
+        if not (torch.compiler.is_exporting() or (torch.compiler.is_compiling() and _is_for_us())):
             return function(*args, **kwargs)
         spec = markers.begin_call(name, version, "marked", parameters, args, kwargs)
         return markers.end_call(spec, function(*args, **kwargs))

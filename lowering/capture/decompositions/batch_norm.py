@@ -52,9 +52,36 @@ def _with_elements(op: Any, x: Tensor, *rest: Any) -> Any:
     return torch._decomp.decomposition_table[op](x, *rest)
 
 
-for _op in (
-    aten._batch_norm_with_update_functional.default,
-    aten._native_batch_norm_legit.no_stats,
-    aten._native_batch_norm_legit_functional.default,
-):
+@decomposition(aten._native_batch_norm_legit_functional.default)
+def _with_new_statistics(
+    x: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    running_mean: Tensor,
+    running_variance: Tensor,
+    training: bool,
+    momentum: float,
+    eps: float,
+) -> Any:
+    """Two sums in f32 round as little as eager's kernel, where `var_mean` would work in f64."""
+    if not training:
+        given = weight, bias, running_mean, running_variance, training, momentum, eps
+        return _with_elements(aten._native_batch_norm_legit_functional.default, x, *given)
+    torch._check(x.numel() > 0, lambda: "the input must have at least one element")
+    axes, shape = [0, *range(2, x.ndim)], [x.shape[1], *[1] * (x.ndim - 2)]
+    wide = x.to(torch.promote_types(x.dtype, torch.float32))
+    mean = wide.mean(axes)
+    centred = wide - mean.view(shape)
+    variance = (centred * centred).mean(axes)
+    inverse = (variance + eps).rsqrt()
+    y = centred * (inverse if weight is None else inverse * weight).view(shape)
+    y = y if bias is None else y + bias.view(shape)
+    count = wide.new_full((), math.prod(x.shape[axis] for axis in axes))
+    pairs = (running_mean, mean), (running_variance, variance * count / (count - 1))
+    running = ((momentum * new + (1 - momentum) * old).to(old.dtype) for old, new in pairs)
+    kept = running_mean.dtype
+    return y.to(x.dtype), mean.to(kept), inverse.to(kept), *running
+
+
+for _op in (aten._batch_norm_with_update_functional.default, aten._native_batch_norm_legit.no_stats):
     decomposition(_op)(functools.partial(_with_elements, _op))

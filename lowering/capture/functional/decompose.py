@@ -91,14 +91,18 @@ def decompose(
     _expand_writes(program.graph_module)
     result = run_decompositions(program, {**table, aten.instance_norm.default: _expose_writes})
     record_origins(program.graph_module, result.graph_module)
-    for node in list(editing.all_nodes(result.graph_module)):
+    restore_public_forms(result.graph_module, as_written)
+    return result
+
+
+def restore_public_forms(module: fx.GraphModule, as_written: Collection[str]) -> None:
+    for node in list(editing.all_nodes(module)):
         node.meta.pop("tensor_meta", None)
         if node.target in _PUBLIC_FORMS and str(node.target) not in as_written:
             _restore_public_form(node)
         elif node.target is aten.as_strided.default:
             # torch-mlir would rewrite this one from the example's strides.
             node.target = aten.as_strided_copy.default
-    return result
 
 
 def _expand_writes(module: fx.GraphModule) -> None:

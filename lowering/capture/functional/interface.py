@@ -155,7 +155,7 @@ def _trim_outputs(
                 kept.append(result)
     for node in written:
         kept.append(results[node.meta[_NEW_VALUE]])
-        _mark_updates(kept[-1])
+        mark_updates(kept[-1])
         old, new = node.meta["val"], kept[-1].meta["val"]
         if not fits(new, old):
             raise UnsupportedError(
@@ -166,7 +166,7 @@ def _trim_outputs(
     return values
 
 
-def _mark_updates(new_value: fx.Node) -> None:
+def mark_updates(new_value: fx.Node) -> None:
     """Marks the writes that lead to it, those into views too."""
     pending = [new_value]
     while pending:

@@ -56,18 +56,18 @@ class _Replay:
             results = pytree.tree_leaves(bodies[-1].graph.output_node().args)
             if len(results) == len(fake):
                 return [*map(self._passed_on, results, fake)]
-        return pytree.tree_map(_zeros_like, fake)
+        return pytree.tree_map(zeros_like, fake)
 
     def _passed_on(self, source: Any, fake: Any) -> Any:
         """The value of `source`, unless the edge of the body slices or stacks it."""
-        zeros = _zeros_like(fake)
+        zeros = zeros_like(fake)
         real = self.value_of(source) if isinstance(source, fx.Node) else None
         if isinstance(real, torch.Tensor) and isinstance(zeros, torch.Tensor):
             return real if (real.shape, real.dtype) == (zeros.shape, zeros.dtype) else zeros
         return zeros
 
 
-def _zeros_like(fake: Any) -> Any:
+def zeros_like(fake: Any) -> Any:
     if not isinstance(fake, torch.Tensor):
         return hint(fake)
     shape, strides = ([*map(hint, numbers)] for numbers in (fake.shape, fake.stride()))

@@ -1,6 +1,6 @@
 """Reads the ATen calls of a graph."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -15,7 +15,9 @@ def calls(module: torch.nn.Module) -> Iterator[fx.Node]:
 
 
 def named_arguments(node: fx.Node) -> dict[str, Any]:
-    target: Any = node.target
-    schema = target._schema.arguments
-    defaults = {argument.name: argument.default_value for argument in schema}
-    return {**defaults, **dict(zip(defaults, node.args, strict=False)), **node.kwargs}
+    return by_name(node.target, node.args, node.kwargs)
+
+
+def by_name(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    defaults = {argument.name: argument.default_value for argument in op._schema.arguments}
+    return {**defaults, **dict(zip(defaults, args, strict=False)), **kwargs}

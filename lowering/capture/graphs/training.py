@@ -1,6 +1,6 @@
 """Refuses a model that was captured in training mode."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from torch import fx
@@ -25,7 +25,10 @@ def check_inference_mode(module: fx.GraphModule, inputs: Collection[Any] = ()) -
 
 
 def training_behaviour(node: fx.Node) -> str | None:
-    name, arguments = str(node.target), named_arguments(node)
+    return behaviour_of(str(node.target), named_arguments(node))
+
+
+def behaviour_of(name: str, arguments: Mapping[str, Any]) -> str | None:
     if not name.startswith("aten."):
         return None
     training = arguments.get("train") or arguments.get("training")

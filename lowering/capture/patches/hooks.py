@@ -1,14 +1,16 @@
 """Lets capture step in where PyTorch has no hook. A replacement takes the original first."""
 
+import contextlib
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from torch import fx, nn
+from torch._C import DispatchKey
 from torch._dynamo.variables import TensorVariable
 from torch._export.non_strict_utils import _NonStrictTorchFunctionHandler
 
-from lowering.capture.patches.registry import Context, patch, replaced
+from lowering.capture.patches.registry import Context, patch, replaced, replaced_kernel
 from lowering.program.origin import is_user_file
 
 
@@ -46,6 +48,18 @@ def graph_calls(model: fx.GraphModule, replacement: Callable[..., Any]) -> Conte
         return replacement(call, model, *args)
 
     return replaced(fx.Interpreter, "run", run)
+
+
+@patch()
+@contextlib.contextmanager
+def above_autograd(op: Any, replacement: Callable[..., Any]) -> Iterator[None]:
+    """A function mode would miss the calls that other ops make, and those after autocast."""
+    keys = [DispatchKey.CompositeImplicitAutograd] * op._can_decompose()
+    keys += [DispatchKey.Autograd] * (DispatchKey.Autograd in op.py_kernels)
+    with contextlib.ExitStack() as stack:
+        for key in keys or [DispatchKey.Autograd]:
+            stack.enter_context(replaced_kernel(op, key, replacement))
+        yield
 
 
 @patch()

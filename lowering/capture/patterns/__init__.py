@@ -58,6 +58,13 @@ _KINDS = (
 def recognise(
     program: ExportedProgram, selection: Selection, decompositions: Mapping[Any, Any]
 ) -> Recognised:
+    with _knowing_weights(program):
+        return recognise_in(program.graph_module, selection, decompositions)
+
+
+def recognise_in(
+    root: fx.GraphModule, selection: Selection, decompositions: Mapping[Any, Any]
+) -> Recognised:
     """Edits a functional graph, for the ops and patterns that `selection` has."""
     record = Recognised()
     kinds = [kind for kind in _KINDS if any(map(selection.names, kind.ops))]
@@ -71,8 +78,8 @@ def recognise(
         return str(op) not in (_SOFTMAX, _ATTENTION) and selection.asks_for(str(op))
 
     templates = [Template(x, decompositions, selection.match, prepare) for x in selection.patterns]
-    with _knowing_weights(program), torch.autocast("cpu", enabled=False):
-        for module in editing.graph_modules(program.graph_module):
+    with torch.autocast("cpu", enabled=False):
+        for module in editing.graph_modules(root):
             for _, nodes in _stretches(module.graph) if kinds else ():
                 free = [node for node in nodes if not must_stay(node.target)]
                 with reading.searching(free):

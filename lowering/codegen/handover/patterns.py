@@ -216,12 +216,13 @@ def _dot(op: ir.Operation) -> ir.Operation | None:
 @converts("convolution")
 def _convolution(op: ir.Operation) -> ir.Operation | None:
     reverses = "window_reversal" in op.attributes and any(op.attributes["window_reversal"])
-    if reverses or op.attributes["batch_group_count"].value != 1 or _mixes_types(op):
+    if reverses or _mixes_types(op):
         return None
     dims = stablehlo.ConvDimensionNumbers(op.attributes["dimension_numbers"])
     image, window = dims.input_spatial_dimensions, dims.kernel_spatial_dimensions
     channels = dims.kernel_input_feature_dimension, dims.kernel_output_feature_dimension
     plane, rank = dims.output_spatial_dimensions, len(image)
+    batches = op.attributes["batch_group_count"]
     return create(
         "convolution",
         op,
@@ -233,6 +234,7 @@ def _convolution(op: ir.Operation) -> ir.Operation | None:
         input_dilations=_steps(op, "lhs_dilation", rank),
         dilations=_steps(op, "rhs_dilation", rank),
         groups=op.attributes["feature_group_count"],
+        **({"batch_groups": batches} if batches.value != 1 else {}),
         **_padding(op, rank),
     )
 

@@ -1,6 +1,7 @@
 """Convolutions of one to three dimensions, plain and transposed."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import sympy
 
@@ -10,6 +11,17 @@ from lowering.stablehlo.bindings import stablehlo
 from lowering.stablehlo.registry import Call, rule
 from lowering.stablehlo.sizes import Shape, Size
 from lowering.stablehlo.tensor import Tensor, modulo, where
+
+
+class Layout(NamedTuple):
+    """Which of the first two axes is which, in each operand and in the result."""
+
+    batch: int = 0
+    feature: int = 1
+    batch_groups: int = 1
+
+
+_PLAIN = Layout()
 
 
 def per_axis(values: Sequence[Size], count: int) -> list[Size]:
@@ -62,11 +74,11 @@ def convolution(
         # The gradient of a convolution: spread the input out and slide the flipped kernel over it.
         reach = [d * (k - 1) - p for d, k, p in zip(dilation, window, padding, strict=True)]
         edges = [(r, r + extra) for r, extra in zip(reach, output_padding, strict=True)]
-        kernel = _flipped(weight, groups)
-        result = _convolve(x, kernel, shape, [1] * count, edges, stride, dilation, groups)
+        kernel = flipped(weight, groups)
+        result = convolve(x, kernel, shape, [1] * count, edges, stride, dilation, groups)
     else:
         edges = [(p, p) for p in padding]
-        result = _convolve(x, weight, shape, stride, edges, [1] * count, dilation, groups)
+        result = convolve(x, weight, shape, stride, edges, [1] * count, dilation, groups)
     if bias is not None:
         result = result + bias.to(op.math_dtype).broadcast(shape, [1])
     return result.reshape(op.shape)
@@ -75,7 +87,7 @@ def convolution(
 @rule("conv_tbc")
 def time_first_convolution(op: Call, x: Tensor, weight: Tensor, bias: Tensor, pad: int) -> Tensor:
     x, weight = (y.to(op.math_dtype) for y in (x.transpose([1, 2, 0]), weight.transpose([2, 1, 0])))
-    result = _convolve(x, weight, (*op.shape[1:], op.shape[0]), [1], [(pad, pad)], [1], [1], 1)
+    result = convolve(x, weight, (*op.shape[1:], op.shape[0]), [1], [(pad, pad)], [1], [1], 1)
     return result.transpose([2, 0, 1]) + bias.to(op.math_dtype)
 
 
@@ -102,7 +114,7 @@ def _by_gathering(
     """A product of the kernel with each window, since `stablehlo.convolution` has static ones."""
     builder, (batch, outputs, *plane) = x.builder, shape
     if transposed:
-        weight = _flipped(weight, groups)
+        weight = flipped(weight, groups)
     for axis, (k, s, p, d) in reversed(list(enumerate(spans, 2))):
         if transposed:
             spread = windows.positions(builder, shape[axis], k, 1, d * (k - 1) - p, d)
@@ -118,7 +130,7 @@ def _by_gathering(
     return product.reshape(shape)
 
 
-def _flipped(weight: Tensor, groups: Size) -> Tensor:
+def flipped(weight: Tensor, groups: Size) -> Tensor:
     """A transposed convolution's [in, out / groups, ...] kernel as [out, in / groups, ...]."""
     inputs, outputs, *window = weight.shape
     weight = hlo.reverse(weight, range(2, weight.rank))
@@ -130,7 +142,7 @@ def _flipped(weight: Tensor, groups: Size) -> Tensor:
     return swapped.reshape((groups * outputs, per_group, *window))
 
 
-def _convolve(
+def convolve(
     x: Tensor,
     weight: Tensor,
     shape: Shape,
@@ -139,6 +151,7 @@ def _convolve(
     input_dilation: list[int],
     kernel_dilation: list[int],
     groups: int,
+    layout: Layout = _PLAIN,
 ) -> Tensor:
     spatial = list(range(2, x.rank))
     # Negative padding is rarely implemented, so the surplus is computed and cut off.
@@ -153,18 +166,18 @@ def _convolve(
         lhs_dilation=attributes.array(input_dilation),
         rhs_dilation=attributes.array(kernel_dilation),
         dimension_numbers=stablehlo.ConvDimensionNumbers.get(
-            input_batch_dimension=0,
-            input_feature_dimension=1,
+            input_batch_dimension=layout.batch,
+            input_feature_dimension=layout.feature,
             input_spatial_dimensions=spatial,
-            kernel_input_feature_dimension=1,
-            kernel_output_feature_dimension=0,
+            kernel_input_feature_dimension=layout.feature,
+            kernel_output_feature_dimension=layout.batch,
             kernel_spatial_dimensions=spatial,
-            output_batch_dimension=0,
-            output_feature_dimension=1,
+            output_batch_dimension=layout.batch,
+            output_feature_dimension=layout.feature,
             output_spatial_dimensions=spatial,
         ),
         feature_group_count=attributes.integer(groups),
-        batch_group_count=attributes.integer(1),
+        batch_group_count=attributes.integer(layout.batch_groups),
     )
     for axis, (low, _) in zip(spatial, surplus, strict=True):
         result = hlo.narrow(result, axis, low, shape[axis])

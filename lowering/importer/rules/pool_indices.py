@@ -90,7 +90,7 @@ def _planes(op: Call, shape: Shape) -> Shape:
 def _spread(op: Call, values: Tensor, indices: Tensor, combiner: str | None) -> Tensor:
     before, after = _planes(op, values.shape), _planes(op, op.shape)
     indices = checked(op, indices, after[1], "the output plane").reshape(before)
-    zeros = op.builder.full(after, 0, op.dtype)
+    zeros = op.builder.full(after, 0, values.dtype)
     spread = hlo.scatter(zeros, hlo.along(indices, 1), 0, values.reshape(before), combiner)
     return spread.reshape(op.shape)
 
@@ -100,9 +100,9 @@ def max_unpool(op: Call, x: Tensor, indices: Tensor, *_: Any) -> Tensor:
     return _spread(op, x, indices, None)
 
 
-@rule("max_pool2d_with_indices_backward", "max_pool3d_with_indices_backward")
-def max_pool_gradient(op: Call, gradient: Tensor, *settings: Any) -> Tensor:
-    return _spread(op, gradient, settings[-1], "add")
+@rule(*(f"{kind}_max_pool{rank}d_backward" for kind in ("adaptive", "fractional") for rank in "23"))
+def add_at_maxima(op: Call, gradient: Tensor, *settings: Any) -> Tensor:
+    return _spread(op, gradient.to(op.math_dtype), settings[-1], "add")
 
 
 @rule("fractional_max_pool2d", "fractional_max_pool3d")

@@ -15,14 +15,14 @@ from lowering.importer.rules.pool_indices import (
 )
 from lowering.stablehlo import hlo, sizes
 from lowering.stablehlo.registry import Call, rule
-from lowering.stablehlo.sizes import Size
+from lowering.stablehlo.sizes import Shape, Size
 from lowering.stablehlo.tensor import Tensor, where
 
-_MOST_TAPS_IN_TURN = 27  # Each adds ops to the program.
+MOST_TAPS_IN_TURN = 27  # Each adds ops to the program.
 
 
 @dataclass(frozen=True)
-class _Window:
+class Window:
     size: list[Size]
     stride: list[Size]
     padding: list[Size]
@@ -39,14 +39,14 @@ class _Window:
     def slide(self, combiner: str, op: Call, x: Tensor) -> Tensor:
         x, axes = x.to(op.math_dtype), range(x.rank - len(self.size), x.rank)
         require_elements(op, x, axes)
-        if not self._is_static():
+        if not self.is_static():
             return self._slide_dynamic(combiner, op, x)
         return hlo.reduce_window(
             combiner, x, op.shape, self.size, self.stride, self.dilation, self._edges()
         )
 
     def find_maxima(self, op: Call, x: Tensor) -> Tensor:
-        if not self._is_static() or math.prod(self.size) > _MOST_TAPS_IN_TURN:
+        if not self.is_static() or math.prod(self.size) > MOST_TAPS_IN_TURN:
             places = {
                 axis: (positions, (positions >= 0) & (positions < x.shape[axis]))
                 for axis, positions in self.positions(op).items()
@@ -55,7 +55,20 @@ class _Window:
         spans = map(Taps, self.size, self.stride, self.dilation, self._edges())
         return indices_tap_by_tap(x, op.shape, dict(enumerate(spans, x.rank - len(self.size))))
 
-    def _is_static(self) -> bool:
+    def count(self, totals: Tensor, image: Shape, counts_padding: bool) -> Any:
+        """What an average divides each total by."""
+        if not self.ceil_mode and (counts_padding or all(p == 0 for p in self.padding)):
+            return math.prod(self.size)
+        spatial = totals.shape[-len(self.size) :]
+        count = totals.builder.tensor(1, totals.dtype)
+        for i, (k, s, p) in enumerate(zip(self.size, self.stride, self.padding, strict=True)):
+            margin = p if counts_padding else 0
+            start = totals.builder.iota(spatial[i]) * s - p
+            covered = (start + k).minimum(image[i - len(spatial)] + margin) - start.maximum(-margin)
+            count = count * covered.to(totals.dtype).broadcast(spatial, [i])
+        return count
+
+    def is_static(self) -> bool:
         return sizes.is_static((*self.size, *self.stride, *self.padding, *self.dilation))
 
     def _edges(self) -> list[tuple[int, int]]:
@@ -76,28 +89,28 @@ class _Window:
         return x
 
 
-def _window(
+def window_of(
     op: Call,
     size: list[Size],
     stride: list[Size],
     padding: list[Size],
     dilation: list[Size],
     ceil: bool,
-) -> _Window:
+) -> Window:
     size, stride, padding, dilation = (
         per_axis(values, spatial_rank(op)) for values in (size, stride or size, padding, dilation)
     )
-    return _Window(size, stride, padding, dilation, ceil)
+    return Window(size, stride, padding, dilation, ceil)
 
 
 @rule("max_pool1d", "max_pool2d", "max_pool3d")
 def max_pool(op: Call, x: Tensor, *window: Any) -> Tensor:
-    return _window(op, *window).slide("maximum", op, x)
+    return window_of(op, *window).slide("maximum", op, x)
 
 
 @rule("max_pool2d_with_indices", "max_pool3d_with_indices")
 def max_pool_with_indices(op: Call, x: Tensor, *settings: Any) -> list[Tensor]:
-    window = _window(op, *settings)
+    window = window_of(op, *settings)
     return [window.slide("maximum", op, x), window.find_maxima(op, x.to(op.math_dtype))]
 
 
@@ -112,20 +125,9 @@ def average_pool(
     counts_padding: bool,
     divisor: int | None = None,
 ) -> Tensor:
-    window = _window(op, size, stride, padding, [1], ceil_mode)
+    window = window_of(op, size, stride, padding, [1], ceil_mode)
     total = window.slide("add", op, x)
-    if divisor is not None:
-        return total / divisor
-    if not ceil_mode and (counts_padding or all(p == 0 for p in window.padding)):
-        return total / math.prod(window.size)
-    spatial = op.shape[-len(window.size) :]
-    count = op.builder.tensor(1, total.dtype)
-    for i, (k, s, p) in enumerate(zip(window.size, window.stride, window.padding, strict=True)):
-        margin = p if counts_padding else 0
-        start = op.builder.iota(spatial[i]) * s - p
-        covered = (start + k).minimum(x.shape[i - len(spatial)] + margin) - start.maximum(-margin)
-        count = count * covered.to(total.dtype).broadcast(spatial, [i])
-    return total / count
+    return total / (window.count(total, x.shape, counts_padding) if divisor is None else divisor)
 
 
 @rule("adaptive_avg_pool1d", "adaptive_avg_pool2d", "adaptive_avg_pool3d")
@@ -142,9 +144,9 @@ def adaptive_max_pool(op: Call, x: Tensor, _size: Any) -> list[Tensor]:
     x, before, after = x.to(op.math_dtype), x.shape[-rank:], op.shape[-rank:]
     if sizes.is_static(before + after) and all(after) and not any(map(int.__mod__, before, after)):
         size = [*map(int.__floordiv__, before, after)]
-        return [maxima, _Window(size, size, [0] * rank, [1] * rank, False).find_maxima(op, x)]
+        return [maxima, Window(size, size, [0] * rank, [1] * rank, False).find_maxima(op, x)]
     axes = range(x.rank - rank, x.rank)
-    places = {axis: _adaptive_windows(x, axis, op.shape[axis])[:2] for axis in axes}
+    places = {axis: adaptive_windows(x, axis, op.shape[axis])[:2] for axis in axes}
     return [maxima, indices_of_maxima(x, places)]
 
 
@@ -172,7 +174,7 @@ def _adaptive(combiner: str, op: Call, x: Tensor) -> Tensor:
     return (result / count if combiner == "add" and count != 1 else result).reshape(op.shape)
 
 
-def _adaptive_windows(x: Tensor, axis: int, count: Size) -> tuple[Tensor, Tensor, Tensor]:
+def adaptive_windows(x: Tensor, axis: int, count: Size) -> tuple[Tensor, Tensor, Tensor]:
     """Each window's positions at the widest size that any has, which are in it, and its length."""
     builder, size = x.builder, x.shape[axis]
     table = (count, sizes.ceil_divide(size, builder.facts.maximum(count, 1)) + 1)
@@ -183,7 +185,7 @@ def _adaptive_windows(x: Tensor, axis: int, count: Size) -> tuple[Tensor, Tensor
 
 
 def _uneven_windows(combiner: str, x: Tensor, axis: int, count: Size) -> Tensor:
-    position, inside, length = _adaptive_windows(x, axis, count)
+    position, inside, length = adaptive_windows(x, axis, count)
     values = hlo.take(x, axis, position.minimum(x.shape[axis] - 1))
     inside = inside.broadcast(values.shape, [axis, axis + 1])
     result = hlo.reduce(

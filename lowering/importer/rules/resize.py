@@ -42,10 +42,10 @@ def nearest(op: Call, x: Tensor, _size: Any, *scales: Any) -> Tensor:
     for axis in axes:
         if axis.scale is None and axis.before == axis.after:
             continue
-        index = _nearest_index(axis, dtype, is_exact)
+        index = nearest_index(axis, dtype, is_exact)
         if is_small is not False:
             small = (
-                index if dtype == torch.float32 else _nearest_index(axis, torch.float32, is_exact)
+                index if dtype == torch.float32 else nearest_index(axis, torch.float32, is_exact)
             )
             if not is_exact and axis.scale not in (None, 1.0, 2.0):
                 small = choose(sympy.Eq(axis.after, 2 * axis.before), axis.steps() / 2, small)
@@ -55,14 +55,14 @@ def nearest(op: Call, x: Tensor, _size: Any, *scales: Any) -> Tensor:
     return x
 
 
-def _nearest_index(axis: Axis, dtype: torch.dtype, is_exact: bool) -> Tensor:
+def nearest_index(axis: Axis, dtype: torch.dtype, is_exact: bool) -> Tensor:
     steps = axis.steps(dtype) + 0.5 if is_exact else axis.steps(dtype)
     # Eager takes the floor in f32 even where it multiplies in f64.
     position = (steps * axis.ratio(dtype)).to(torch.float32)
     return position.to(torch.int64).minimum(axis.before - 1)
 
 
-def _linear_taps(axis: Axis, dtype: torch.dtype, align_corners: bool) -> list[Tap]:
+def linear_taps(axis: Axis, dtype: torch.dtype, align_corners: bool) -> list[Tap]:
     position = axis.position(dtype, align_corners).maximum(0)
     if axis.scale is not None:
         position = choose(sympy.Eq(axis.after, axis.before), axis.steps(dtype), position)
@@ -70,7 +70,7 @@ def _linear_taps(axis: Axis, dtype: torch.dtype, align_corners: bool) -> list[Ta
     return [(base, 1 - t), (axis.clamp(base + 1), t)]
 
 
-def _cubic_taps(axis: Axis, dtype: torch.dtype, align_corners: bool) -> list[Tap]:
+def cubic_taps(axis: Axis, dtype: torch.dtype, align_corners: bool) -> list[Tap]:
     base, t = axis.split(axis.position(dtype, align_corners))
     return [(axis.clamp(base + offset), weight) for offset, weight in cubic_weights(t).items()]
 
@@ -86,7 +86,7 @@ def cubic_weights(t: Tensor) -> dict[int, Tensor]:
 @rule(*overloads("upsample_bicubic2d"))
 def interpolate(op: Call, x: Tensor, _size: Any, align_corners: bool, *scales: Any) -> Tensor:
     is_cubic = "cubic" in op.name
-    find_taps = _cubic_taps if is_cubic else _linear_taps
+    find_taps = cubic_taps if is_cubic else linear_taps
     if x.dtype == torch.uint8:
         return resize_filters.where_sizes_change(
             x,

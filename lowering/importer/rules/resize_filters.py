@@ -37,7 +37,7 @@ def _sinc(x: Tensor) -> Tensor:
 
 
 # A filter's radius, and its weight at a distance within that.
-_FILTERS: dict[str, tuple[int, Callable[[Tensor], Tensor]]] = {
+FILTERS: dict[str, tuple[int, Callable[[Tensor], Tensor]]] = {
     "_upsample_bilinear2d_aa": (1, lambda distance: 1 - distance),
     "_upsample_bicubic2d_aa": (2, _cubic),
     "_upsample_lanczos2d_aa": (_LANCZOS_RADIUS, lambda d: _sinc(d) * _sinc(d / _LANCZOS_RADIUS)),
@@ -95,9 +95,9 @@ def _count_taps(axis: Axis, radius: int, align_corners: bool) -> Size:
     return sizes.of(2 * radius * stretch + 1)
 
 
-def _filter_axis(x: Tensor, axis: Axis, name: str, align_corners: bool) -> Tensor:
-    radius, weigh = _FILTERS[name]
-    dtype = torch.float64 if x.dtype == torch.uint8 else x.dtype
+def filter_taps(axis: Axis, name: str, dtype: torch.dtype, align_corners: bool) -> list[Tensor]:
+    """Tables by output element and tap: the index, whether it counts, and the weight."""
+    radius, weigh = FILTERS[name]
     ratio = axis.ratio(dtype, align_corners)
     # Shrinking stretches the filter, so that it covers every input element.
     stretch = ratio.maximum(1)
@@ -111,9 +111,13 @@ def _filter_axis(x: Tensor, axis: Axis, name: str, align_corners: bool) -> Tenso
     distance = ((index.to(dtype) - centre.broadcast(table, [0]) + 0.5) * (1 / stretch)).apply("abs")
     weights = where(inside & (distance < radius), weigh(distance), 0)
     total = hlo.reduce("add", weights, [1])
-    weights = weights / where(total.eq(0), 1, total).broadcast(table, [0])
+    return [axis.clamp(index), inside, weights / where(total.eq(0), 1, total).broadcast(table, [0])]
 
-    values = hlo.take(x, axis.index, axis.clamp(index))
+
+def _filter_axis(x: Tensor, axis: Axis, name: str, align_corners: bool) -> Tensor:
+    dtype = torch.float64 if x.dtype == torch.uint8 else x.dtype
+    index, inside, weights = filter_taps(axis, name, dtype, align_corners)
+    values = hlo.take(x, axis.index, index)
     dims = [axis.index, axis.index + 1]
     if x.dtype == torch.uint8:
         fixed = FixedPoint.holding([weights])
@@ -124,7 +128,7 @@ def _filter_axis(x: Tensor, axis: Axis, name: str, align_corners: bool) -> Tenso
     return hlo.reduce("add", where(inside.broadcast(values.shape, dims), terms, 0), dims[1:])
 
 
-@rule(*overloads(*_FILTERS))
+@rule(*overloads(*FILTERS))
 def antialias(op: Call, x: Tensor, _size: Any, align_corners: bool, *scales: Any) -> Tensor:
     name = op.name.split(".")[1]
     return where_sizes_change(

@@ -5,18 +5,21 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from torch import fx
+from torch._guards import detect_fake_mode
 from torch._inductor import list_mode_options
 
+from lowering.backends.native import NativeBackend, is_for_gpu
+from lowering.backends.registry import find_backend
 from lowering.capture.composites.selection import Selection
+from lowering.capture.patches.scalar_outputs import sizes_from_data
 from lowering.errors import ArgumentError
-from lowering.integrations.dynamo import nodes, notices, quantized_weights
-from lowering.integrations.dynamo.partition import Context
-from lowering.integrations.dynamo.plan import Plan
+from lowering.integrations.dynamo import notices, pieces, strides
+from lowering.integrations.dynamo.context import Context
 from lowering.loops import dynamo as loop_tracing
 from lowering.pipeline.options import Options
 from lowering.program.preserve import DEFAULT_PRESERVE
 
-_OPTIONS = ("preserve", "threads")
+_OPTIONS = ("preserve", "target", "threads")
 
 # A program from a `.pt2` file holds loops even where `loop_for` was never imported.
 loop_tracing.register()
@@ -29,26 +32,15 @@ def compile_graph(
     options: Mapping[str, Any] | None = None,
     mode: str | None = None,
 ) -> Callable[..., Any]:
-    """Only plans. A partition is compiled from the first tensors that reach it."""
-    context = Context(_read_options(options or {}, mode), notices.Notices())
-    graph, with_parts = quantized_weights.take_apart(module.graph)
-    inputs = graph.find_nodes(op="placeholder")
-    output = graph.output_node()
-    early = nodes.known_at_entry(graph)
-    body = [n for n in graph.nodes if n.op not in ("placeholder", "output")]
-    body.sort(key=lambda node: node not in early)
-    eager = {node for node in body if node in early or not nodes.is_tensor_code(node)}
-    for node in body:
-        if node not in early and (reason := nodes.why_opaque(node)):
-            context.notices.stays_eager(node, nodes.name_of(node), reason)
-    plan = Plan(body, set(output.all_input_nodes), context.partition, eager=eager)
-
-    def run(*args: Any) -> Any:
-        values = dict(zip(inputs, with_parts(args), strict=True))
-        plan(values)
-        return nodes.substitute(output.args[0], values)
-
-    return run
+    """Only traces. A partition is compiled when the first call reaches it."""
+    chosen = _read_options(options or {}, mode)
+    fakes = detect_fake_mode(example_inputs)
+    assert fakes is not None and fakes.shape_env is not None
+    context = Context(chosen, fakes)
+    # A loop's count and sizes come from data, whether or not Dynamo captures such values.
+    with sizes_from_data(fakes.shape_env):
+        strides.correct(module)
+        return pieces.compile_in_pieces(module, example_inputs, context)
 
 
 # `torch.compiler.reset` calls this.
@@ -56,7 +48,7 @@ compile_graph.reset = notices.forget  # type: ignore[attr-defined]
 
 
 def _read_options(given: Mapping[str, Any], mode: str | None) -> Options:
-    known = f"its options are {' and '.join(map(repr, _OPTIONS))}"
+    known = f"its options are {', '.join(map(repr, _OPTIONS))}"
     # A mode chooses among Inductor's methods, and callers pass one whatever the backend.
     if mode is not None and mode not in (modes := list_mode_options()):
         raise ArgumentError(f"torch.compile has no mode {mode!r}; it has {', '.join(modes)}")
@@ -72,4 +64,7 @@ def _read_options(given: Mapping[str, Any], mode: str | None) -> Options:
             stacklevel=1,
         )
     ops = [entry for entry in preserve if not isinstance(entry, type)]
-    return Options(ops, threads=given.get("threads"))
+    backend = find_backend(given.get("target", "cpu"))
+    if not isinstance(backend, NativeBackend) or is_for_gpu(backend):
+        raise ArgumentError(f"option 'target': expected a CpuBackend, got '{backend}'")
+    return Options(ops, backend, given.get("threads"))

@@ -1,76 +1,29 @@
-"""Reads and runs the nodes of Dynamo's graph, which call PyTorch's Python API."""
+"""Reads and runs the nodes of a graph."""
 
 import operator
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
+import sympy
 import torch
 from torch import fx
+from torch.utils import _pytree as pytree
 
-from lowering.capture.graphs.editing import all_nodes, subgraphs
-from lowering.importer.rules import RULES
-from lowering.stablehlo.registry import rule_key
+from lowering.capture.composites import markers
+
+aten = torch.ops.aten
 
 Values = dict[fx.Node, Any]
 
-_NUMBERS = (bool, int, float, torch.SymBool, torch.SymInt, torch.SymFloat)
-_ARITHMETIC_MODULES = ("_operator", "math", "builtins")
-_MACHINERY_MODULES = (
-    "torch._C._autograd",
-    "torch._C._functorch",
-    "torch._dynamo",
-    "torch._functorch",
-    "torch.amp",
-    "torch.autograd",
-    "torch.distributed",
-)
-_SIZE_QUERIES = {"size", "numel", "nelement", "dim", "sym_size", "sym_numel"}
-# These see or change what compiled code does not have: strides, storage and autograd's records.
-_METADATA_OPS = {
-    *("as_strided", "as_strided_", "as_strided_copy", "as_strided_scatter", "_reshape_alias"),
-    *("resize_", "resize_as_", "set_", "share_memory_"),
-    *("squeeze_", "unsqueeze_", "t_", "transpose_", "swapaxes_", "swapdims_"),
-    *("detach_", "requires_grad_", "retain_grad", "register_hook"),
-}
-# What Dynamo asserts of sizes that depend on data.
-_SIZE_CHECKS = ("_assert_scalar", "_check", "sym_constrain_range", "sym_constrain_range_for_size")
-_HELD = "_dynamo_static_input_type"
-_VIEW_ATTRIBUTES = ("T", "mT", "shape")
+EAGER = "lowering_eager"  # On a node that is not compiled: why, if that is worth a warning.
+CUT = "lowering_cut"  # On a node after which a partition ends.
+FROZEN = "lowering_frozen"  # On an input that is likely to keep its values from call to call.
+
+NUMBERS = (bool, int, float, torch.SymBool, torch.SymInt, torch.SymFloat)
 
 
-def example_of(node: fx.Node) -> Any:
-    """Dynamo's fake value. An in-place op such as `t_` may have changed it afterwards."""
-    return node.meta.get("example_value")
-
-
-def name_of(node: fx.Node) -> str:
-    target: Any = node.target
-    if isinstance(target, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
-        return str(target)
-    return str(getattr(target, "__name__", target))
-
-
-def inner_nodes(node: fx.Node) -> list[fx.Node]:
-    """Those of a loop's body or of a branch, at any depth."""
-    return [inner for graph in subgraphs(node) for inner in all_nodes(graph)]
-
-
-def leaves(value: Any) -> list[Any]:
-    if isinstance(value, tuple | list):
-        return [leaf for item in value for leaf in leaves(item)]
-    return [value]
-
-
-def tensors_in(value: Any) -> list[torch.Tensor]:
-    return [leaf for leaf in leaves(value) if isinstance(leaf, torch.Tensor)]
-
-
-def rebuild(template: Any, items: Iterator[Any]) -> Any:
-    """The inverse of `leaves`. Unlike a pytree, it looks into `torch.Size`."""
-    if not isinstance(template, tuple | list):
-        return next(items)
-    kind: Any = type(template)
-    return getattr(kind, "_make", kind)([rebuild(item, items) for item in template])
+def fake_of(node: fx.Node) -> Any:
+    return node.meta.get("val")
 
 
 def substitute(argument: Any, values: Mapping[fx.Node, Any]) -> Any:
@@ -83,8 +36,8 @@ def substitute(argument: Any, values: Mapping[fx.Node, Any]) -> Any:
     return fx.node.map_arg(argument, values.__getitem__)
 
 
-def evaluate(node: fx.Node, values: Mapping[fx.Node, Any], stand_in: Any = None) -> Any:
-    target: Any = stand_in or node.target
+def evaluate(node: fx.Node, values: Mapping[fx.Node, Any]) -> Any:
+    target: Any = node.target
     args = [substitute(argument, values) for argument in node.args]
     kwargs = substitute(node.kwargs, values)
     if node.op == "call_function":
@@ -95,90 +48,70 @@ def evaluate(node: fx.Node, values: Mapping[fx.Node, Any], stand_in: Any = None)
     return attribute if node.op == "get_attr" else attribute(*args, **kwargs)
 
 
-def known_at_entry(graph: fx.Graph) -> set[fx.Node]:
-    """Constants and Python floats, which can be computed first so that they split no partition."""
-    early = set()
-    for node in graph.nodes:
-        sources = node.all_input_nodes
-        if node.op == "get_attr":
-            early.add(node)
-        elif node.op == "placeholder" or not isinstance(example_of(node), torch.SymFloat):
-            continue
-        elif node.target == "item":
-            # Dynamo passes a float that varies as a tensor.
-            if getattr(sources[0].meta.get("grapharg"), "pass_arg_as_tensor", False):
-                early.add(node)
-        elif _is_arithmetic(node) and all(n in early or n.op == "placeholder" for n in sources):
-            early.add(node)
-    return early
+def viewed(node: fx.Node) -> fx.Node | None:
+    """The node whose memory this one's results share."""
+    source = node.args[0] if node.args and isinstance(node.args[0], fx.Node) else None
+    if node.target is operator.getitem:
+        return source if source is not None and viewed(source) else None
+    is_view = getattr(node.target, "is_view", False) or node.target is aten._unsafe_view.default
+    return source if is_view else None
 
 
-def is_tensor_code(node: fx.Node) -> bool:
-    """Whether the node is one of PyTorch's ops or size arithmetic, and so may join a partition."""
-    name = name_of(node).removeprefix("aten.").partition(".")[0]
-    if isinstance(node.target, torch._ops.HigherOrderOperator):
-        return why_opaque(node) is None and bool(tensors_in(example_of(node)))
-    if name in _METADATA_OPS or not _is_pytorch_call(node):
+def base_of(node: fx.Node) -> fx.Node:
+    while (source := viewed(node)) is not None:
+        node = source
+    return node
+
+
+def is_number(node: fx.Node) -> bool:
+    return isinstance(fake_of(node), NUMBERS)
+
+
+def is_arithmetic(node: fx.Node) -> bool:
+    """Whether it makes a number of sizes and other numbers."""
+    reads_data = torch.Tag.data_dependent_output in getattr(node.target, "tags", ())
+    return is_number(node) and not reads_data and node.target is not operator.getitem
+
+
+def is_dense_on_cpu(fake: Any) -> bool:
+    is_plain = isinstance(fake, torch.Tensor) and not (fake.is_nested or fake.is_quantized)
+    return is_plain and fake.is_cpu and fake.layout == torch.strided
+
+
+def mutates(node: fx.Node) -> bool:
+    return isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
+
+
+def is_write(node: fx.Node) -> bool:
+    """Whether it is one of the copies that end a graph, into an input."""
+    return node.target is aten.copy_.default and node.all_input_nodes[0].op == "placeholder"
+
+
+def is_overwritten(node: fx.Node) -> bool:
+    return any(is_write(user) and user.args[0] is node for user in node.users)
+
+
+def computes(node: fx.Node) -> bool:
+    """Whether there is any gain in compiling it."""
+    is_result = any(map(torch.is_tensor, pytree.tree_leaves(fake_of(node))))
+    is_idle = node.target is operator.getitem or node.op == "get_attr" or markers.is_marker(node)
+    return is_result and not is_idle and viewed(node) is None
+
+
+def is_random(node: fx.Node) -> bool:
+    op: Any = node.target
+    if torch.Tag.nondeterministic_seeded not in getattr(op, "tags", ()):
         return False
-    if name in _SIZE_CHECKS:
-        return True
-    if node.target is getattr:
-        return node.args[1] in _VIEW_ATTRIBUTES
-    if node.target is operator.setitem:
-        return isinstance(fx.node.map_arg(node.args[0], example_of), torch.Tensor)
-    results = leaves(example_of(node))
-    if all(isinstance(result, _NUMBERS) for result in results):
-        return node.target is torch.Size or name in _SIZE_QUERIES or _is_arithmetic(node)
-    return all(isinstance(result, torch.Tensor) for result in results)
+    # Such an op is whole only where its dropout is idle.
+    return not any(argument.name in ("dropout", "dropout_p") for argument in op._schema.arguments)
 
 
-def why_opaque(node: fx.Node) -> str | None:
-    """A reason for each node that computes tensors with code that no partition can hold."""
-    if not tensors_in(example_of(node)):
-        return None
-    if isinstance(node.target, torch._ops.HigherOrderOperator):
-        is_spelt_out = node.target is torch.ops.higher_order.flex_attention
-        if not is_spelt_out and rule_key(f"higher_order::{node.target.name()}") not in RULES:
-            return "this higher-order op is not supported"
-        reasons = (why_opaque(inner) for inner in inner_nodes(node) if inner.op.startswith("call"))
-        return next((f"of an op inside it, {reason}" for reason in reasons if reason), None)
-    if not _is_pytorch_call(node) and not _module_of(node).startswith("torch"):
-        return "it is not one of PyTorch's ops"
-    return None
+def sizes_in(fake: Any) -> list[Any]:
+    """The sizes of a tensor, or a number itself, as sympy's."""
+    numbers = fake.shape if isinstance(fake, torch.Tensor) else [fake] * isinstance(fake, NUMBERS)
+    return [n.node.expr if hasattr(n, "node") else sympy.sympify(n) for n in numbers]
 
 
-def is_weight(node: fx.Node) -> bool:
-    """Whether the node is a parameter or a module's tensor, of fixed shape. Only a hint."""
-    example = example_of(node)
-    is_held = _HELD in node.meta.get("tensor_dict", ())
-    return (
-        node.op == "placeholder"
-        and (is_held or isinstance(example, torch.nn.Parameter))
-        and all(isinstance(size, int) for size in example.shape)
-    )
-
-
-def mark_weight(placeholder: fx.Node, example: torch.Tensor) -> None:
-    placeholder.meta.update(example_value=example, tensor_dict={_HELD: "unguarded"})
-
-
-def _module_of(node: fx.Node) -> str:
-    target: Any = node.target
-    owner = getattr(target, "__objclass__", target)
-    return getattr(owner, "__module__", None) or ""
-
-
-def _is_pytorch_call(node: fx.Node) -> bool:
-    if node.op == "call_method":
-        return isinstance(fx.node.map_arg(node.args[0], example_of), torch.Tensor)
-    if node.op != "call_function":
-        return False
-    module = _module_of(node)
-    is_torch = module.partition(".")[0] == "torch" and not module.startswith(_MACHINERY_MODULES)
-    return is_torch or module in _ARITHMETIC_MODULES
-
-
-def _is_arithmetic(node: fx.Node) -> bool:
-    operands = leaves([example_of(source) for source in node.all_input_nodes])
-    is_pure = _module_of(node) in _ARITHMETIC_MODULES or name_of(node).startswith(("sym_", "_sym_"))
-    return is_pure and all(isinstance(operand, _NUMBERS) for operand in operands)
+def symbols_in(node: fx.Node) -> set[sympy.Symbol]:
+    leaves = pytree.tree_leaves(fake_of(node))
+    return {symbol for leaf in leaves for size in sizes_in(leaf) for symbol in size.free_symbols}

@@ -1,189 +1,167 @@
 """A stretch of nodes that is compiled when it is reached, or split where that fails."""
 
-import functools
+import dataclasses
 import logging
-import re
-import warnings
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import torch
 from torch import fx
-from torch.utils._device import DeviceContext
 
-from lowering.capture.composites.selection import Selection
-from lowering.capture.patches import lock
+from lowering.capture.functional.expansion import summary
 from lowering.capture.tracing.trace import quietly
 from lowering.errors import ArgumentError, CheckError, Error, ToolError, UnsupportedError
-from lowering.integrations.dynamo import arguments, nodes
-from lowering.integrations.dynamo.notices import Notices
-from lowering.integrations.dynamo.plan import Plan
-from lowering.integrations.dynamo.tracing import Trace, summary
-from lowering.integrations.dynamo.variant import Variant
+from lowering.execution.loaded import NativeExecutable
+from lowering.importer.export import collecting_seldom
+from lowering.importer.graphs import import_functional
+from lowering.integrations.dynamo import layout, nodes
+from lowering.integrations.dynamo.context import Context
+from lowering.integrations.dynamo.outline import Outline
+from lowering.integrations.dynamo.plan import InEager, Plan
+from lowering.integrations.dynamo.symbols import Symbols
 from lowering.integrations.dynamo.weights import PackedWeights
-from lowering.pipeline.driver import build_executable
-from lowering.pipeline.options import Options
+from lowering.pipeline.driver import build_executable, warn_of_lost_kernels
 from lowering.pipeline.stages import Compilation
+from lowering.program.preserve import DEFAULT_PRESERVE
 from lowering.program.source import Source
 
 _log = logging.getLogger(__name__)
 
-_MAX_VARIANTS = 8  # As many as Dynamo allows a function.
+Planner = Callable[[Sequence[fx.Node], Collection[fx.Node]], Plan]
 
 
-@dataclass(frozen=True)
-class Context:
-    """What the partitions of one graph share."""
-
-    options: Options
-    notices: Notices
-
-    def partition(self, body: list[fx.Node], outputs: list[fx.Node]) -> "Partition":
-        return Partition(body, outputs, self)
+class _Unfit(Exception):
+    """The code was compiled for other weights."""
 
 
 class Partition:
-    def __init__(self, body: list[fx.Node], outputs: list[fx.Node], context: Context) -> None:
-        self._body, self._outputs, self._context = body, outputs, context
-        self._arguments = arguments.Arguments(body)
-        self._eager = self._plan(eager=set(body))
-        self._has_tensors = bool(nodes.tensors_in([nodes.example_of(node) for node in body]))
-        self._ways: dict[Any, list[Variant | Plan]] = {}
+    def __init__(
+        self,
+        body: list[fx.Node],
+        outputs: list[fx.Node],
+        symbols: Symbols,
+        context: Context,
+        planner: Planner,
+    ) -> None:
+        self._body, self._symbols, self._context, self._planner = body, symbols, context, planner
+        self._outline = Outline(body, outputs, symbols)
+        self.reads = {*self._outline.sources, *map(symbols.holder, self._outline.symbols)}
+        self._kept = {*outputs, *self.reads}
+        self._run: Callable[[nodes.Values], None] | None = None
 
     def __call__(self, values: nodes.Values) -> None:
-        if not self._has_tensors:
-            return self._eager(values)
-        operands = self._arguments.gather(values)
-        if obstacle := _obstacle(operands):
-            self._context.notices.stays_eager(self._body[0], *obstacle)
-            return self._eager(values)
-        forms = self._arguments.forms(operands)
-        ways = self._ways.get((torch.is_grad_enabled(), forms), [])
-        if any(self._attempt(way, forms, operands, values) for way in ways):
-            return None
-        if not self._attempt(self._add_way(forms, operands), forms, operands, values):
-            self._give_up("its compiled code does not accept these sizes")(values)
-        return None
-
-    def _attempt(
-        self,
-        way: Variant | Plan,
-        forms: Sequence[arguments.Form],
-        operands: list[Any],
-        values: nodes.Values,
-    ) -> bool:
-        if isinstance(way, Plan):
-            way(values)
-            return True
+        if self._run is None:
+            self._run = self._compile(values)
         try:
-            way(forms, operands, values)
-        except ArgumentError:  # It was compiled for other sizes.
-            return False
+            self._run(values)
         except CheckError:  # The user's code expects eager's exception.
-            self._eager(values)
-        return True
+            self._in_eager()(values)
+        except _Unfit:
+            self._run = self._compile(values)
+            self._run(values)
 
-    def _add_way(self, forms: Sequence[arguments.Form], operands: list[Any]) -> Variant | Plan:
-        if sum(map(len, list(self._ways.values()))) >= _MAX_VARIANTS:
-            reason = f"it has been compiled for {_MAX_VARIANTS} other sizes or Python numbers"
-            return self._give_up(reason)
-        has_gradients = torch.is_grad_enabled()
-        # Tracing needs version counters, and must not be seen by a checkpoint's hooks.
-        with (
-            lock.held(),
-            torch.inference_mode(False),
-            torch.set_grad_enabled(has_gradients),
-            torch.autograd.graph.saved_tensors_hooks(torch.Tensor.detach, lambda saved: saved),
-        ):
-            way = self._compile(operands)
-        self._ways.setdefault((has_gradients, forms), []).append(way)
-        return way
-
-    def _compile(self, operands: list[Any]) -> Variant | Plan:
-        options = self._context.options
-        trace = Trace(self._body, self._outputs, self._arguments, operands)
-        if trace.program is not None:
-            trace.refuse_stateful_ops(Selection(options.preserve))
-        if trace.refused or trace.cuts:
-            return self._split(trace)
-        if trace.error is not None:
-            return self._halve(trace.error)
-        assert trace.results is not None
-        if not trace.results.differentiable:  # Nothing but views and numbers.
-            return self._eager
-        trace.refuse_mispredicted_op()
-        if trace.refused:
-            return self._split(trace)
-        compilation = Compilation(Source(trace.program), options)
+    def _compile(self, values: nodes.Values) -> Callable[[nodes.Values], None]:
         try:
-            with quietly():
-                notes = compilation.program().notes
-            # An op that `preserve` names may well be in another partition.
-            for note in (note for note in notes if not re.match("preserve: .* matched no", note)):
-                warnings.warn(note, stacklevel=1)
-            executable = build_executable(compilation)
+            # Nothing here is for autograd, or for the hooks of a checkpoint around the call.
+            with torch.inference_mode(False), torch.no_grad():
+                return self._build(values)
         except ArgumentError:
             raise
         except ToolError as error:
-            return self._give_up(str(error))
+            self._context.notices.stays_eager(self._body[0], str(error), "the code that starts")
+            return self._in_eager()
         except Error as error:
-            trace.refuse_ops(error.ops if isinstance(error, UnsupportedError) else ())
-            return self._split(trace) if trace.refused else self._halve(error)
-        _log.info("compiled %d ops of Dynamo's graph: %r", len(self._body), executable)
-        packed = PackedWeights(executable, trace.weights, options.threads)
-        recompute = functools.partial(self._recompute, trace.results.computed)
-        return Variant(packed, self._arguments.weights, trace.results, recompute)
+            self._blame(error)
+            return self._planner(self._body, self._kept)
 
-    def _recompute(self, wanted: Sequence[fx.Node], operands: Sequence[Any]) -> list[torch.Tensor]:
-        values = self._arguments.scatter(operands)
-        for node in self._body:
-            values[node] = nodes.evaluate(node, values)
-        return nodes.tensors_in([values[node] for node in wanted])
+    def _build(self, values: nodes.Values) -> "_Native":
+        context, outline, sizes = self._context, self._outline, self._context.mode.shape_env
+        with quietly(), collecting_seldom():
+            module = outline.build(sizes)
+            fixed = {f"literal_{index}": x for index, x in enumerate(outline.literals)}
+            weights = {x.name: values[x].permute(layout.stored_order(x)) for x in outline.weights}
+            written = [outline.tensors.index(x.all_input_nodes[0]) for x in outline.writes]
+            imported = import_functional(
+                module,
+                {name: x.detach() for name, x in (fixed | weights).items()},
+                written,
+                outline.ranges(sizes),
+                context.selection,
+                context.expander.table,
+            )
+        warn_of_lost_kernels(imported.lowered, context.options.preserve)
+        options = dataclasses.replace(context.options, preserve=DEFAULT_PRESERVE)
+        executable = build_executable(Compilation(Source(imported.program), options))
+        assert isinstance(executable, NativeExecutable)
+        _log.info("compiled %d ops: %s", len(self._body), executable.cache_report)
+        packed = PackedWeights(executable, fixed, weights, options.threads)
+        return _Native(outline, self._symbols, packed, imported.conditions)
 
-    def _split(self, trace: Trace) -> Plan:
-        for node, refusal in trace.refused.items():
-            if refusal.reason is not None:
-                subject = refusal.subject or nodes.name_of(node)
-                self._context.notices.stays_eager(node, subject, refusal.reason)
-        return self._plan(eager=set(trace.refused), cuts=trace.cuts)
+    def _blame(self, error: Error) -> None:
+        """Marks the nodes that the error names. Without one, it closes in on the cause."""
+        by_name = {node.name: node for node in self._body}
+        named = error.ops if isinstance(error, UnsupportedError) else ()
+        reasons = {by_name[name]: reason for name, _, reason in named if name in by_name}
+        computing = [node for node in self._body if nodes.computes(node)]
+        if not reasons and len(computing) > 1:
+            _log.info("splitting %d ops: %s", len(self._body), error)
+            middle = computing[len(computing) // 2]
+            self._body[self._body.index(middle) - 1].meta[nodes.CUT] = True
+            return
+        for node, reason in (reasons or {computing[0]: summary(error)}).items():
+            node.meta[nodes.EAGER] = reason
 
-    def _halve(self, error: Exception) -> Plan:
-        """Closes in on the node to blame for a failure that names none."""
-        _log.info("splitting %d ops of Dynamo's graph: %s", len(self._body), error)
-        if len(self._body) > 1:
-            return self._plan(cuts={self._body[(len(self._body) - 1) // 2]})
-        (node,) = self._body
-        self._context.notices.stays_eager(node, nodes.name_of(node), summary(error))
-        return self._eager
-
-    def _give_up(self, reason: str) -> Plan:
-        self._context.notices.stays_eager(self._body[0], "the code that starts", reason)
-        return self._eager
-
-    def _plan(self, **where: set[fx.Node]) -> Plan:
-        return Plan(self._body, set(self._outputs), self._context.partition, **where)
+    def _in_eager(self) -> Plan:
+        return Plan([*map(InEager, self._body)], self._kept)
 
 
-def _obstacle(operands: Sequence[Any]) -> tuple[str, str] | None:
-    """What makes ops mean more than compiled code does, as a warning's subject and reason."""
-    unseen = "it would not see the ops in compiled code"
-    if torch.is_autocast_enabled("cpu"):
-        return "code under autocast", "kernels would round differently"
-    if torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0:
-        return "code under a torch.func transform or forward-mode AD", unseen
-    if torch._C._len_torch_dispatch_stack() or any(
-        not (isinstance(mode, DeviceContext) and mode.device.type == "cpu")
-        for mode in torch.overrides._get_current_function_mode_stack()
-    ):
-        return "code under a dispatch or function mode", unseen
-    for operand in operands:
-        if not isinstance(operand, torch.Tensor):
-            continue
-        if type(operand) not in (torch.Tensor, torch.nn.Parameter):
-            return f"code on a {type(operand).__name__}", unseen
-        if not operand.is_cpu:
-            return f"code on {operand.device.type}", "only the cpu is supported"
-        if operand.layout != torch.strided or operand.is_nested or operand.is_quantized:
-            return "code on sparse, nested or quantized tensors", "only dense ones are supported"
-    return None
+class _Native:
+    def __init__(
+        self, outline: Outline, symbols: Symbols, packed: PackedWeights, conditions: list[Any]
+    ) -> None:
+        def placed(sources: Sequence[fx.Node]) -> list[tuple[fx.Node, layout.Order | None]]:
+            orders = zip(sources, map(layout.stored_order, sources), strict=True)
+            return [(node, None if layout.is_plain(order) else order) for node, order in orders]
+
+        self._outline, self._symbols, self._packed = outline, symbols, packed
+        self._weights, self._tensors = placed(outline.weights), placed(outline.tensors)
+        self._results = [(x, by and layout.inverse(by)) for x, by in placed(outline.computed)]
+        self._replays = [*map(InEager, outline.replayed)]
+        self._conditions, self._verdicts = conditions, dict[tuple[Any, ...], bool]()
+
+    def __call__(self, values: nodes.Values) -> None:
+        outline = self._outline
+        known = self._symbols.values(outline.symbols, values)
+        if self._conditions and not self._holds(known):
+            raise CheckError("a rule does not serve these sizes")
+        weights, inputs = (
+            [values[node] if order is None else values[node].permute(order) for node, order in each]
+            for each in (self._weights, self._tensors)
+        )
+        for position in outline.copied:
+            inputs[position] = inputs[position].clone()
+        inputs += [_as_tensor(known[symbol]) for symbol in outline.numbers]
+        try:
+            executable = self._packed.get(weights)
+        except ArgumentError as error:
+            raise _Unfit from error
+        results = executable.runnable_main().update(inputs)
+        for (node, order), result in zip(self._results, results, strict=True):
+            if not result.numel():  # Such a tensor is often made to be filled, and must grow.
+                result = result.clone()
+            # Autograd must not take it for a view.
+            values[node] = result if order is None else result.permute(order).detach()
+        for write in outline.writes:
+            values[write] = values[write.all_input_nodes[0]]
+        for replay in self._replays:
+            replay(values)
+
+    def _holds(self, known: dict[Any, Any]) -> bool:
+        if (key := tuple(known.values())) not in self._verdicts:
+            self._verdicts = {key: all(x.xreplace(known) for x in self._conditions)}
+        return self._verdicts.get(key, False)
+
+
+def _as_tensor(number: int | float) -> torch.Tensor:
+    dtype = torch.float64 if isinstance(number, float) else torch.int64
+    return torch.scalar_tensor(number, dtype=dtype, device="cpu")

@@ -1,54 +1,56 @@
-"""Runs nodes in their order: some in eager, and each stretch between those as a partition."""
+"""Runs steps in their order, and lets go of each value after its last use."""
 
-import functools
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
+from typing import Protocol
 
 from torch import fx
 
-from lowering.integrations.dynamo.nodes import Values, evaluate
+from lowering.integrations.dynamo import layout, nodes
 
-Step = Callable[[Values], None]  # Reads its operands from the values, and adds its results.
+
+class Step(Protocol):
+    reads: Collection[fx.Node]
+
+    def __call__(self, values: nodes.Values) -> None:
+        """Takes its operands from the values, and adds its results."""
+
+
+class InEager:
+    """Gives each operand the strides that it was traced with, on which a view relies."""
+
+    def __init__(self, node: fx.Node) -> None:
+        self._node, self.reads = node, node.all_input_nodes
+        self._orders = {} if nodes.is_number(node) else traced_orders(self.reads)
+
+    def __call__(self, values: nodes.Values) -> None:
+        for source, order in self._orders.items():
+            values[source] = layout.laid_out(values[source], order)
+        values[self._node] = nodes.evaluate(self._node, values)
+
+
+def traced_orders(sources: Collection[fx.Node]) -> dict[fx.Node, layout.Order]:
+    """Of the tensors that may have come in another: eager's own ops do not all keep to it."""
+    orders = {}
+    for node in sources:
+        base, fake = nodes.base_of(node), nodes.fake_of(node)
+        is_given = base.op == "placeholder" and layout.STORED not in base.meta
+        if not is_given and nodes.is_dense_on_cpu(fake) and fake.dim() > 1:
+            orders[node] = layout.order_of(fake)
+    return {node: order for node, order in orders.items() if order is not None}
 
 
 class Plan:
-    """Nothing is reordered, so writes, random numbers and changes of mode happen as in eager.
-
-    `outputs` are the nodes whose values are wanted afterwards. `partition` makes the step for a
-    stretch of nodes and its outputs. A stretch also ends after each node in `cuts`.
-    """
-
-    def __init__(
-        self,
-        nodes: Sequence[fx.Node],
-        outputs: Collection[fx.Node],
-        partition: Callable[[list[fx.Node], list[fx.Node]], Step],
-        *,
-        eager: Collection[fx.Node] = (),
-        cuts: Collection[fx.Node] = (),
-    ) -> None:
-        groups: list[list[fx.Node]] = []
-        for previous, node in zip([None, *nodes], nodes, strict=False):
-            if previous is None or previous in eager or previous in cuts or node in eager:
-                groups.append([])
-            groups[-1].append(node)
+    def __init__(self, steps: Sequence[Step], kept: Collection[fx.Node]) -> None:
+        """`kept` are the values that are wanted afterwards."""
         self._steps: list[tuple[Step, list[fx.Node]]] = []
-        own, needed = set(nodes), set(outputs)
-        for group in reversed(groups):
-            if group[0] in eager:
-                step: Step = functools.partial(_run_in_eager, group[0])
-            else:
-                step = partition(group, [node for node in group if node in needed])
-            read = {source for node in group for source in node.all_input_nodes}
-            self._steps.append((step, list(({*read, *group} & own) - needed)))
-            needed |= read
+        needed = set(kept)
+        for step in reversed(steps):
+            self._steps.append((step, [node for node in step.reads if node not in needed]))
+            needed.update(step.reads)
         self._steps.reverse()
 
-    def __call__(self, values: Values) -> None:
+    def __call__(self, values: nodes.Values) -> None:
         for step, finished in self._steps:
             step(values)
             for node in finished:
-                values.pop(node, None)
-
-
-def _run_in_eager(node: fx.Node, values: Values) -> None:
-    values[node] = evaluate(node, values)
+                del values[node]

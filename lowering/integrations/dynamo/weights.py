@@ -19,55 +19,54 @@ import torch
 import xxhash
 
 from lowering.calling.sharing import span
-from lowering.execution.executable import Executable
-from lowering.integrations.dynamo import layout
+from lowering.execution.loaded import NativeExecutable
 
 _CHUNK_BYTES = 4 << 20  # Enough work to be worth waking a thread for.
 
 
 @dataclass
-class Packed:
+class _Packed:
     """An executable for one set of values of the weights."""
 
-    executable: Executable
+    executable: NativeExecutable
     fingerprint: list[Any]
     watchers: list[Any] = field(default_factory=list)
-    copies: dict[str, torch.Tensor] | None = None
-
-    def snapshot(self, weights: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
-        """Copies for backward, shared by all the calls that see these values."""
-        if self.copies is None:
-            self.copies = {name: layout.copy_of(weight) for name, weight in weights.items()}
-        return self.copies
 
 
 class PackedWeights:
     """One packed form for each live instance of the module. They all share one library."""
 
     def __init__(
-        self, executable: Executable, weights: Mapping[str, torch.Tensor], threads: int | None
+        self,
+        executable: NativeExecutable,
+        fixed: Mapping[str, torch.Tensor],
+        weights: Mapping[str, torch.Tensor],
+        threads: int | None,
     ) -> None:
-        self._threads = threads
-        self._latest = Packed(executable, _fingerprint(list(weights.values()), threads))
-        self._instances: dict[tuple[int, ...], Packed] = {}
+        self._fixed, self._names, self._threads = fixed, list(weights), threads
+        self._latest = _Packed(executable, _fingerprint(list(weights.values()), threads))
+        self._instances: dict[tuple[int, ...], _Packed] = {}
 
-    def get(self, weights: Mapping[str, torch.Tensor]) -> Packed:
-        storages = [weight.untyped_storage() for weight in weights.values()]
+    def get(self, weights: Sequence[torch.Tensor]) -> NativeExecutable:
+        """Raises ArgumentError if the code relies on a fact that no longer holds of them."""
+        if not weights:
+            return self._latest.executable
+        storages = [weight.untyped_storage() for weight in weights]
         # The key only says where to look. The fingerprint alone decides.
         key = tuple(map(id, storages))
-        fingerprint = _fingerprint(list(weights.values()), self._threads)
+        fingerprint = _fingerprint(weights, self._threads)
         packed = self._instances.get(key)
         if packed is not None and packed.fingerprint == fingerprint:
-            return packed
+            return packed.executable
         latest = self._latest
         executable = latest.executable
         if latest.fingerprint != fingerprint:
             executable = copy.copy(executable)
-            executable.update_weights(weights)
+            executable.update_weights({**self._fixed, **dict(zip(self._names, weights, strict=True))})
         evict = functools.partial(_evict, weakref.ref(self), key)
-        packed = Packed(executable, fingerprint, [weakref.ref(s, evict) for s in storages])
+        packed = _Packed(executable, fingerprint, [weakref.ref(s, evict) for s in storages])
         self._instances[key] = self._latest = packed
-        return packed
+        return executable
 
 
 def _evict(owner: "weakref.ref[PackedWeights]", key: tuple[int, ...], _storage: object) -> None:

@@ -158,7 +158,11 @@ def _pool(op: ir.Operation, shapes: "Shapes") -> Found:
 @_rule("convolution")
 def _convolution(op: ir.Operation, shapes: "Shapes") -> Found:
     x, weight = map(shapes.of, op.operands)
-    return [x[0], weight[0], *_windows(op, x[2:], weight[2:], "lhs_dilation", "rhs_dilation")]
+    plane = _windows(op, x[2:], weight[2:], "lhs_dilation", "rhs_dilation")
+    if stablehlo.ConvDimensionNumbers(op.attributes["dimension_numbers"]).input_batch_dimension:
+        # The gradient of a filter.
+        return [weight[1], x[1] // op.attributes["batch_group_count"].value, *plane]
+    return [x[0], weight[0], *plane]
 
 
 @_rule("dot_general")

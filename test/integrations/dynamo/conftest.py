@@ -4,7 +4,6 @@ import pytest
 import torch
 
 from lowering.execution import library
-from lowering.execution.loaded import NativeExecutable
 from lowering.pipeline import stages
 
 
@@ -13,19 +12,19 @@ class Spy:
 
     def __init__(self):
         self.programs = []  # One for each native compile.
-        self.runs = []  # The executable of each native call that returned.
+        self.runs = []  # The `Main` of each native call that returned.
         self.packings = 0
 
     @property
     def kernels(self):
-        return " ".join(kernel.name for run in self.runs for kernel in run.kernels)
+        return " ".join(kernel.name for run in self.runs for kernel in run._library.manifest.kernels)
 
 
 @pytest.fixture
 def spy(monkeypatch):
     seen = Spy()
     build, prepare = stages.Compilation.build, library.Library.prepare
-    call = NativeExecutable.__call__
+    call = library.Main.update
 
     def compiling(self):
         result = build(self)
@@ -42,7 +41,7 @@ def spy(monkeypatch):
         return prepare(self, weights)
 
     monkeypatch.setattr(stages.Compilation, "build", compiling)
-    monkeypatch.setattr(NativeExecutable, "__call__", calling)
+    monkeypatch.setattr(library.Main, "update", calling)
     monkeypatch.setattr(library.Library, "prepare", packing)
     return seen
 

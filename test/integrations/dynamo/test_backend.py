@@ -55,7 +55,7 @@ def test_preserve_warns_of_what_it_cannot_do(spy):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"options": {"perserve": []}}, "no option 'perserve'; its options are 'preserve' and"),
+        ({"options": {"perserve": []}}, "no option 'perserve'; its options are 'preserve', "),
         ({"options": {"threads": 0}}, "threads: expected None or an integer"),
         ({"options": {"preserve": ["aten.geluu"]}}, "nearest names are aten.gelu"),
         ({"options": {"preserve": iter(["aten.gelu"])}}, "expected a list"),

@@ -1,15 +1,17 @@
 """The fused ops that attention layers call in inference, as ops that can be lowered."""
 
-from collections.abc import Callable
-from typing import Any
-
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from lowering.capture.decompositions.registry import decomposition
+
+aten = torch.ops.aten
+
 _KEY_PADDING = 1  # The `mask_type` of a [batch, keys] mask. The others broadcast as they are.
 
 
+@decomposition(aten._native_multi_head_attention.default)
 def _attention(
     query: Tensor,
     key: Tensor,
@@ -46,6 +48,7 @@ def _attention(
     return functional.linear(heads.transpose(1, 2).flatten(2), proj_weight, proj_bias), weights
 
 
+@decomposition(aten._transformer_encoder_layer_fwd.default)
 def _encoder_layer(
     src: Tensor,
     embed_dim: int,
@@ -88,9 +91,3 @@ def _encoder_layer(
         else:
             x = functional.layer_norm(block(x) + x, *norm)
     return x
-
-
-UNFUSED: dict[Any, Callable[..., Any]] = {
-    torch._native_multi_head_attention: _attention,
-    torch._transformer_encoder_layer_fwd: _encoder_layer,
-}

@@ -1,0 +1,162 @@
+"""Times `torch.compile(backend="lowering")` beside eager and Inductor, in each kind of work.
+
+Each engine has a process of its own, with empty caches. The processes take turns in each round.
+"""
+
+import argparse
+import contextlib
+import ctypes
+import gc
+import multiprocessing
+import os
+import statistics
+import sys
+import tempfile
+import time
+import warnings
+from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from bench import workloads
+from bench.measure import THREADS, extra_megabytes, median_ms, rms_error
+
+MODELS = ("resnet50", "mobilenet_v2", "unet", "minilm", "distilgpt2")
+WORK = ("training", "bfloat16", "autocast", "float32")
+OURS = "lowering"
+ENGINES = ("eager", "inductor", OURS)
+_STEPS_FOR_MEMORY = 3
+
+_step: Callable[[], torch.Tensor]  # The work of this process.
+
+
+def _make_step(name: str, work: str, engine: str, batch: int) -> Callable[[], Any]:
+    """The step returns the output, and in training the gradients."""
+    model, inputs = workloads.load(f"{name}-bf16" if work == "bfloat16" else name)
+    inputs = tuple(torch.cat([x.roll(i, -1) for i in range(batch)]) for x in inputs)
+    call = model if engine == "eager" else torch.compile(model, backend=engine, dynamic=False)
+
+    @torch.no_grad()
+    def infer() -> list[torch.Tensor]:
+        with torch.autocast("cpu", enabled=work == "autocast"):
+            return [call(*inputs)]
+
+    def train() -> list[torch.Tensor]:
+        call(*inputs).square().mean().backward()
+        gradients = [weight.grad for weight in weights if weight.grad is not None]
+        model.zero_grad()
+        return gradients
+
+    if work != "training":
+        return infer
+    weights = list(model.train().requires_grad_().parameters())
+    return train
+
+
+def _start(name: str, work: str, engine: str, batch: int, folder: str) -> tuple[float, Any]:
+    """The seconds that the first step takes, and a sample of its results."""
+    global _step
+    os.environ.update(TORCHINDUCTOR_CACHE_DIR=folder, LOWERING_CACHE_DIR=folder)
+    torch.set_num_threads(THREADS)
+    warnings.filterwarnings("error", "lowering: ")
+    from torch._inductor import config
+
+    config.freezing = work != "training"
+    _step = _make_step(name, work, engine, batch)
+    torch.manual_seed(1)
+    start = time.perf_counter()
+    results = _step()
+    seconds = time.perf_counter() - start
+    return seconds, torch.cat([x.flatten()[::17].float() for x in results]).numpy()
+
+
+def _measure_memory() -> float:
+    """What some steps need beyond the weights and the code, with all that allocators keep."""
+    gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)
+    if runtime := sys.modules.get("lowering._runtime"):
+        runtime.empty_cache()
+    return extra_megabytes(lambda: [len(_step()) for _ in range(_STEPS_FOR_MEMORY)])
+
+
+def _measure_time() -> float:
+    return median_ms(_step)
+
+
+@dataclass
+class Figures:
+    first_seconds: float
+    sample: torch.Tensor
+    megabytes: float
+    times: list[float]
+
+
+def _hold(name: str, work: str, engines: Sequence[str], batch: int, rounds: int) -> Any:
+    spawn, figures = multiprocessing.get_context("spawn"), {}
+    with contextlib.ExitStack() as stack:
+        workers = {x: stack.enter_context(ProcessPoolExecutor(1, spawn)) for x in engines}
+        for engine, worker in workers.items():
+            folder = stack.enter_context(tempfile.TemporaryDirectory())
+            seconds, sample = worker.submit(_start, name, work, engine, batch, folder).result()
+            memory = worker.submit(_measure_memory).result() if work == "training" else 0
+            figures[engine] = Figures(seconds, torch.from_numpy(sample), memory, [])
+        for _ in range(rounds):
+            for engine, worker in workers.items():
+                figures[engine].times.append(worker.submit(_measure_time).result())
+    return figures
+
+
+def _ratios(figures: dict[str, Figures], work: str) -> dict[str, float]:
+    """Ours over the faster peer's time, and over Inductor's other costs."""
+    ours, inductor = figures.get(OURS), figures.get("inductor")
+    peers = [x.times for engine, x in figures.items() if engine != OURS]
+    if not (ours and peers):
+        return {}
+    best = min(peers, key=statistics.median)
+    ratios = {"time": statistics.median(a / b for a, b in zip(ours.times, best, strict=True))}
+    if inductor:
+        ratios["first step"] = ours.first_seconds / inductor.first_seconds
+    if inductor and work == "training":
+        ratios["memory"] = ours.megabytes / inductor.megabytes
+    return ratios
+
+
+def _describe(figures: dict[str, Figures], work: str) -> str:
+    cells = [
+        f"{engine} {statistics.median(x.times):.1f} ms, first {x.first_seconds:.0f} s"
+        + f", {x.megabytes:.0f} MB" * (work == "training")
+        for engine, x in figures.items()
+    ]
+    if OURS in figures and "eager" in figures:
+        cells.append(f"error {rms_error(figures[OURS].sample, figures['eager'].sample):.0e}")
+    return " | ".join(cells)
+
+
+def main(arguments: Sequence[str]) -> int:
+    parser = argparse.ArgumentParser(prog="./dev bench --torch-compile", description=__doc__)
+    listed = {"type": lambda text: text.split(",")}
+    parser.add_argument("names", nargs="*", default=MODELS, help=f"default: {' '.join(MODELS)}")
+    parser.add_argument("--work", default=WORK, help=f"some of {','.join(WORK)}", **listed)
+    parser.add_argument("--engines", default=ENGINES, help=f"of {','.join(ENGINES)}", **listed)
+    parser.add_argument("--batch", type=int, default=1)
+    parser.add_argument("--rounds", type=int, default=5)
+    given = parser.parse_args(arguments)
+    if unknown := {*given.work, *given.engines} - {*WORK, *ENGINES}:
+        parser.error(f"unknown work or engine: {', '.join(sorted(unknown))}")
+    os.environ.update(HF_HUB_DISABLE_PROGRESS_BARS="1", TRANSFORMERS_VERBOSITY="error")
+    for work in given.work:
+        columns: dict[str, list[float]] = {}
+        for name in given.names:
+            figures = _hold(name, work, given.engines, given.batch, given.rounds)
+            ratios = _ratios(figures, work)
+            for title, ratio in ratios.items():
+                columns.setdefault(title, []).append(ratio)
+            shown = ", ".join(f"{title} {ratio:.2f}" for title, ratio in ratios.items())
+            print(f"{work} {name}: {shown}\n  {_describe(figures, work)}", flush=True)
+        for title, column in columns.items():
+            mean = statistics.geometric_mean(column)
+            print(f"{work}, {title}: mean {mean:.2f}, highest {max(column):.2f}", flush=True)
+    return 0
