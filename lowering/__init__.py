@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from lowering.backends.interface import Claim
     from lowering.backends.native import CKernel
     from lowering.capture.composites.marking import composite
+    from lowering.capture.gradients.steps import with_gradients
     from lowering.capture.partial import decompose
     from lowering.execution.executable import Executable
     from lowering.generation.generator import Generator
@@ -70,6 +71,7 @@ __all__ = [
     "to_onnx",
     "tune",
     "verify",
+    "with_gradients",
 ]
 
 # Imported on first use, since torch and torch-mlir take seconds to load.
@@ -100,6 +102,7 @@ _MODULE_OF = {
     "to_onnx": "integrations.onnx.export",
     "tune": "tools.tuning.tuner",
     "verify": "tools.verification.verifier",
+    "with_gradients": "capture.gradients.steps",
 }
 
 # So that `torch.export.load` can open a file that holds our ops.

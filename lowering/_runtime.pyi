@@ -18,14 +18,14 @@ def bind(
     leading_slots: list[int],
     results: list[tuple[int, int, list[int]]],
     threads: int,
-    repeated: bool,
+    demand: int,
     updated_slots: list[int] = ...,
     /,
 ) -> Function:
     """Fixes all that is the same in each call of a function.
 
     A result is DLPack's type code, the bits of an element, and a shape with -1 for each dynamic
-    size. The memory that a `repeated` function frees is kept for later calls.
+    size. `demand` is a `Demand` of runtime/Memory.h, which says what memory is kept.
 
     The last results go into the arguments at `updated_slots`, all or none, and are not returned.
     """

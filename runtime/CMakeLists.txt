@@ -3,7 +3,7 @@ find_package(Threads REQUIRED)
 add_library(lowering-runtime STATIC
   Call.cpp
   GuardedCall.cpp
-  Journal.cpp
+  Heap.cpp Journal.cpp
   Library.cpp
   Limits.cpp
   Memory.cpp

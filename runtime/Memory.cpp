@@ -1,5 +1,7 @@
 #include "Memory.h"
 
+#include "Heap.h"
+
 #include <algorithm>
 #include <cstdlib>
 #include <mutex>
@@ -15,6 +17,8 @@ constexpr size_t kHugePage = size_t{2} << 20;
 constexpr size_t kSmallestMapping = size_t{64} << 10;
 constexpr size_t kMaxCachedBytes = size_t{1} << 30;
 constexpr size_t kMaxCachedBlocks = 256;
+/// Pages cost nothing until they are touched, and few seams leave few gaps.
+constexpr size_t kHeapGrowth = size_t{1} << 30;
 
 static size_t roundUp(size_t value, size_t multiple) {
   return (value + multiple - 1) / multiple * multiple;
@@ -85,11 +89,17 @@ private:
 } // namespace
 
 static MappingCache cache;
+// A tensor may be freed after the destructors of statics have run.
+static Heap &heap = *new Heap;
+
+static void unlockAll() {
+  heap.mutex.unlock();
+  cache.mutex.unlock();
+}
 
 // A child must not inherit the lock from a thread that it does not have.
-[[maybe_unused]] static const int forkHandlers =
-    pthread_atfork([] { cache.mutex.lock(); }, [] { cache.mutex.unlock(); },
-                   [] { cache.mutex.unlock(); });
+[[maybe_unused]] static const int forkHandlers = pthread_atfork(
+    [] { std::lock(cache.mutex, heap.mutex); }, unlockAll, unlockAll);
 
 static void *mapPages(size_t bytes) {
   // Only aligned ranges can get huge pages.
@@ -109,10 +119,22 @@ static void *mapPages(size_t bytes) {
   return start;
 }
 
-static void releaseToHeap(void *start, size_t) { std::free(start); }
+static void releaseToMalloc(void *start, size_t) { std::free(start); }
 
 static void releaseToCache(void *start, size_t bytes) {
   cache.put({start, bytes});
+}
+
+static void releaseToHeap(void *start, size_t bytes) { heap.put(start, bytes); }
+
+static void *takeFromHeap(size_t bytes) {
+  if (void *start = heap.take(bytes))
+    return start;
+  size_t more = std::max(bytes, kHeapGrowth);
+  auto *start = static_cast<char *>(mapPages(more));
+  if (start && more > bytes)
+    heap.put(start + bytes, more - bytes);
+  return start;
 }
 
 Block Block::allocate(int64_t bytes, Demand demand) {
@@ -121,21 +143,27 @@ Block Block::allocate(int64_t bytes, Demand demand) {
   size_t size = roundUp(std::max<size_t>(bytes, 1), kAlignment);
   if (size < kSmallestMapping) {
     void *start = std::aligned_alloc(kAlignment, size);
-    return start ? Block(start, size, releaseToHeap) : Block();
+    return start ? Block(start, size, releaseToMalloc) : Block();
   }
 
   static const size_t pageSize = sysconf(_SC_PAGESIZE);
+  if (demand == Demand::Alternating)
+    if (void *start = takeFromHeap(roundUp(size, pageSize)))
+      return {start, roundUp(size, pageSize), releaseToHeap};
   bool repeated = demand == Demand::Repeated;
   size = roundUp(repeated ? sizeClassOf(size) : size, pageSize);
   void *start = repeated ? cache.take(size) : nullptr;
   if (!start)
     start = mapPages(size);
   if (!start) {
-    cache.clear();
+    emptyCache();
     start = mapPages(size);
   }
   return start ? Block(start, size, repeated ? releaseToCache : unmap)
                : Block();
 }
 
-void Block::emptyCache() { cache.clear(); }
+void Block::emptyCache() {
+  cache.clear();
+  heap.clear();
+}

@@ -7,8 +7,9 @@
 
 namespace lowering {
 
-/// Whether a block of about this size will be asked for again.
-enum class Demand : uint8_t { Once, Repeated };
+/// Whether a block of about this size will be asked for again, or blocks of
+/// other sizes in its place.
+enum class Demand : uint8_t { Once, Repeated, Alternating };
 
 /// Owns memory.
 class Block {
@@ -17,7 +18,8 @@ public:
 
   /// Aligned to 64 bytes. Null on failure, and only then. Large blocks in
   /// repeated demand come from a bounded cache and go back to it, since fresh
-  /// pages fault when first touched.
+  /// pages fault when first touched. Those in alternating demand come from a
+  /// `Heap`.
   static Block allocate(int64_t bytes, Demand demand);
 
   /// Returns every cached block to the system.

@@ -1,5 +1,6 @@
 """Calls a compiled library with tensors, by the rules of runtime/lowering_abi.h."""
 
+import enum
 import functools
 import hashlib
 import itertools
@@ -44,6 +45,14 @@ _DLPACK_CODES = {
 }
 
 
+class Demand(enum.IntEnum):
+    """How memory is kept between calls: see runtime/Memory.h."""
+
+    ONCE = 0
+    REPEATED = 1
+    ALTERNATING = 2
+
+
 class Library:
     """A loaded library. Its callers check the tensors: wrong ones would corrupt memory."""
 
@@ -51,7 +60,7 @@ class Library:
         self, code: bytes, manifest: Manifest, threads: int | None, framework: str = "torch"
     ) -> None:
         self.manifest, self._framework = manifest, frameworks.named(framework)
-        self.device = self._framework.CPU
+        self.device, self.demand = self._framework.CPU, Demand.REPEATED
         self._is_guarded = guard_pages.mode(manifest.target) is not None
         self.is_simulated = is_simulated(manifest.target)
         self.dense = _aligned if is_cuda(manifest.target) else self._framework.dense
@@ -112,7 +121,7 @@ class Library:
     def _bind_prepare(self) -> "runtime.Function":
         byte = self._framework.dtype_named("uint8")
         results = [_result_type(byte, [size]) for size in self.manifest.constants]
-        return runtime.bind(self.handle, "lowering_prepare", [], results, self.threads, False)
+        return runtime.bind(self.handle, "lowering_prepare", [], results, self.threads, Demand.ONCE)
 
 
 class Main:
@@ -138,7 +147,7 @@ class Main:
             [*map(address, self.constants)],
             [_result_type(spec.dtype, spec.shape) for spec in signature.stored_results],
             library.threads,
-            True,
+            library.demand,
             [first_slots[position] for position in self._updated],
         )
 

@@ -15,7 +15,7 @@ from lowering.calling.weight_forms import decode, encode
 from lowering.errors import ArgumentError, FormatError, ToolError, UnsupportedError
 from lowering.execution.artifact import Artifact, read_artifact, write_artifact
 from lowering.execution.executable import Executable
-from lowering.execution.library import Library, Main
+from lowering.execution.library import Demand, Library, Main
 from lowering.execution.shortcut import Shortcut
 from lowering.execution.state import State, snapshot
 from lowering.machine.manifest import Kernel
@@ -64,6 +64,12 @@ class NativeExecutable(Executable):
         return self.state.lend(
             names, lambda state: main.update(state + inputs, undoes or bool(names))
         )
+
+    def expect(self, demand: Demand) -> None:
+        """Says how calls on a CPU should keep their memory."""
+        assert self._library is not None
+        self._library.demand = demand
+        self._main = self._library.bind_main(self.signature, self.runnable_main().constants)
 
     def _call_main(self, tensors: Sequence[Tensor]) -> list[Tensor]:
         return self.runnable_main()(tensors)

@@ -11,7 +11,8 @@ from lowering.capture.composites import markers, modules, outcomes
 from lowering.capture.composites.custom_ops import BODY_KEY
 from lowering.capture.composites.op_spans import mark_ops
 from lowering.capture.composites.selection import Selection, functional_form
-from lowering.capture.functional import interface, layouts, view_writes, writes
+from lowering.capture.decompositions.random import RANDOM
+from lowering.capture.functional import interface, layouts, seeding, view_writes, writes
 from lowering.capture.functional.decompose import decompose, decompositions
 from lowering.capture.graphs import editing, finite_weights
 from lowering.capture.repeats import splicing
@@ -48,11 +49,12 @@ class Captured:
         self.traced_ops = {
             Origin.of(n).node for n in nodes.values() if n.meta.get(BODY_KEY) is False
         }
-        self._decompositions = decompositions(keep=RULES)
+        self._decompositions = decompositions(keep=RULES) | RANDOM
         self.program = decompose(edited, self._decompositions, {*filter(selection.names, RULES)})
         splicing.splice(self.program.graph_module)
         self._recognised = patterns.recognise(self.program, selection, self._decompositions)
-        found = self.interface = interface.extract(self.program, written)
+        found = interface.extract(self.program, written)
+        found = self.interface = seeding.add_generator(self.program.graph_module, found)
         fixed = {name: x for name, x in found.weights.items() if name not in found.state}
         self._finite_weights = finite_weights.require(self.program.graph_module, fixed)
 

@@ -11,6 +11,7 @@ import torch
 
 from lowering.capture.composites import modules
 from lowering.capture.composites.selection import Selection
+from lowering.capture.gradients import tracing, whole
 from lowering.capture.graphs.training import check_inference_mode
 from lowering.capture.patches.containers import seeing_into_caches
 from lowering.capture.python_state import agreement
@@ -21,6 +22,7 @@ from lowering.capture.sizes.variant import Explored
 from lowering.capture.tracing.trace import Traced, opened, quietly, trace
 from lowering.errors import Error
 from lowering.importer.captured import Captured
+from lowering.importer.rules import RULES
 from lowering.importer.torch_mlir_api import import_graph
 from lowering.importer.variants import to_program
 from lowering.program.data import ProgramData
@@ -59,10 +61,12 @@ def _capture(source: Source, preserve: Any) -> Explored[Captured]:
     def trace_once() -> Traced:
         selections.append(Selection(preserve, paths))
         sharing = layers_once(model) if source.shares_layers else contextlib.nullcontext()
-        with modules.marking_calls(model, selections[-1].modules), sharing:
+        keeping = tracing.keeping(lambda: whole.kept(selections[-1], RULES))
+        with modules.marking_calls(model, selections[-1].modules), sharing, keeping:
             traced = trace(model, args, kwargs, source.dynamic_shapes if wanted is None else None)
         program = traced.program
-        check_inference_mode(program.graph_module, program.graph_signature.user_inputs)
+        if not tracing.differentiates(program):
+            check_inference_mode(program.graph_module, program.graph_signature.user_inputs)
         return traced
 
     def capture(traced: Traced, number: int) -> Captured:

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import fx
 
+from lowering.capture.decompositions.random import DRAW
 from lowering.errors import UnsupportedError
 from lowering.program.origin import Origin, Problem
 from lowering.stablehlo.attributes import ELEMENT_TYPES
@@ -27,6 +28,8 @@ def without_rule(node: fx.Node) -> Refusal:
             "use torch.cond, torch.while_loop, scan, map or lowering.loop_for",
         )
     tags = getattr(target, "tags", ())
+    if target is DRAW:
+        return Refusal("it is random, and inside a loop", "draw for all iterations before the loop")
     if torch.Tag.nondeterministic_seeded in tags:
         return Refusal("it is random", "draw the numbers outside the model and pass them in")
     return Refusal("no rule lowers this op", f"write it with other ops, or {_OUTSIDE}")

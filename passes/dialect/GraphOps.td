@@ -183,7 +183,8 @@ def Lowering_CorrelateOp : Lowering_SizedOp<"correlate",
     "$input `,` $factor"> {
   let summary = "For each tap of a window, its products summed over all places";
   let description = [{
-    `input` is `[image, pixel.., channel]`, and holds every window. `factor` is
+    `input` is `[image, pixel.., channel]`. It holds every window, and may have
+    spare channels at the end. `factor` is
     `[group, image, place.., out]`, or when packed
     `[group, panel, image, place.., columns]`. The result is
     `[part, group, window.., in, out]`. Each part sums `lines` lines of places.

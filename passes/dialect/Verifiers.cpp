@@ -309,7 +309,7 @@ LogicalResult CorrelateOp::verify() {
   return require(*this,
                  isRightHandSide(shapeOf(getFactor()), getPacked(), result[1],
                                  depth, result.back()) &&
-                     input.back() == result[1] * result.drop_back().back(),
+                     input.back() >= result[1] * result.drop_back().back(),
                  "factors that fit the result's channels");
 }
 

@@ -137,36 +137,58 @@ private:
   }
 
   Value correlate() {
-    if (!areOnes(window))
-      return sumProducts(image, gradient, op.getDilations());
-    // The filter has its input channels last, and so has this product.
     Sizes sizes = getSizes(b, gradient);
-    sizes.back() = b.getIndexAttr(groups * in);
-    Input pixels = {image, getLoops(b.getContext(), spatial + 2)};
+    int64_t places = estimateElements(typeOf(gradient).getShape().drop_back());
+    if (!areOnes(window) && 4 * places > out)
+      return sumProducts(image, gradient, window, op.getDilations());
+    // Storing the windows then costs less than transposing the result. They are
+    // in the order of a filter: `[in, window..]`.
+    sizes.pop_back();
+    SmallVector<AffineExpr> loops = getLoops(b.getContext(), 2 * spatial + 2);
+    Input pixels = {image, {loops.front()}};
     for (int64_t i = 0; i < spatial; ++i)
-      pixels.index[i + 1] = pixels.index[i + 1] * op.getDilations()[i];
-    Value sums = sumProducts(gradient, createView(b, sizes, pixels),
-                             SmallVector<int64_t>(spatial, 1));
-    return createTranspose(
-        b, sums,
-        computePermutationVector(spatial + 3, {spatial + 2}, {spatial + 1}));
+      pixels.index.push_back(locate(i, loops[1 + i],
+                                    window[i] == 1 ? b.getAffineConstantExpr(0)
+                                                   : loops[spatial + 2 + i]));
+    pixels.index.push_back(loops[spatial + 1]);
+    Value windows = createReshape(
+        b, createView(b, extend(extend(sizes, groups * in), window), pixels),
+        extend(sizes, groups * in * llvm::product_of(window)));
+    SmallVector<int64_t> ones(spatial, 1), order = {0};
+    Value sums = createReshape(b, sumProducts(gradient, windows, ones, ones),
+                               extend(extend({}, {groups, out, in}), window));
+    llvm::append_range(order, llvm::seq<int64_t>(3, spatial + 3));
+    order.append({2, 1});
+    return createTranspose(b, sums, order);
   }
 
-  Value sumProducts(Value rows, Value columns, ArrayRef<int64_t> strides) {
+  Value sumProducts(Value rows, Value columns, ArrayRef<int64_t> taps,
+                    ArrayRef<int64_t> strides) {
     Sizes places = getSizes(b, columns);
     int64_t lines = std::max<int64_t>(
         kPartPixels / estimateElements(typeOf(columns).getDimSize(spatial)), 1);
     Sizes sizes = {
         divideCeil(b, product(b, ArrayRef(places).take_front(spatial)), lines)};
-    sizes = extend(extend(sizes, groups), window);
+    sizes = extend(extend(sizes, groups), taps);
     for (Value factor : {rows, columns})
       sizes = extend(sizes, typeOf(factor).getShape().back() / groups);
     RankedTensorType type = getTensorType(sizes, element);
-    return sumParts(CorrelateOp::create(b, type, rows, splitGroups(columns),
-                                        strides, op.getStrides(), lines,
-                                        /*packed=*/false,
-                                        getDynamicSizes(b, type, sizes)),
-                    1);
+    return sumParts(
+        CorrelateOp::create(b, type, spreadPixels(rows), splitGroups(columns),
+                            strides, op.getStrides(), lines,
+                            /*packed=*/false, getDynamicSizes(b, type, sizes)),
+        1);
+  }
+
+  /// Pixels that are many lines apart would crowd into few of the cache's sets.
+  Value spreadPixels(Value tensor) {
+    constexpr int64_t kCrowding = 256, kLine = 16;
+    if (typeOf(tensor).getShape().back() % kCrowding != 0)
+      return tensor;
+    Sizes sizes = getSizes(b, tensor);
+    sizes.back() = add(b, sizes.back(), kLine);
+    return createPad(b, tensor, createZero(b, element), sizes,
+                     SmallVector<int64_t>(sizes.size()));
   }
 
   /// `[a.., group * n]` as `[group, a.., n]`.

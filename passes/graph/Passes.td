@@ -219,6 +219,14 @@ def LowerGroupNorms : GraphPass<"lower-group-norms"> {
   }];
 }
 
+def SplitDeepProducts : GraphPass<"split-deep-products"> {
+  let summary = "Sum a very deep matrix product in parts";
+  let description = [{
+    A tile would otherwise read its whole panel from memory. The parts are a
+    batch of products, and their number follows from the depth alone.
+  }];
+}
+
 def SplitReductions : GraphPass<"split-reductions"> {
   let summary = "Reduce in two steps where one would be slow";
   let description = [{

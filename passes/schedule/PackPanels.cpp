@@ -2,6 +2,7 @@
 
 #include "schedule/Prologue.h"
 #include "support/Builders.h"
+#include "support/Constants.h"
 #include "support/ControlFlow.h"
 #include "support/Encodings.h"
 #include "support/Kernels.h"
@@ -224,14 +225,23 @@ static Value getTaps(ImplicitLocOpBuilder &b, ConvOp conv) {
       .getResult(0);
 }
 
-static void transformFilter(KernelOp kernel, ConvOp conv, int64_t patch) {
+static void transformFilter(KernelOp kernel, ConvOp conv, int64_t patch,
+                            bool isConstant) {
   ImplicitLocOpBuilder b(conv.getLoc(), kernel);
+  auto store = [&](Value tensor, StringRef label) {
+    auto belongs = llvm::IsaPred<tensor::EmptyOp, linalg::GenericOp, ReshapeOp>;
+    return createKernel(b, tensor, belongs, label).getResult(0);
+  };
   Value taps = getTaps(b, conv);
-  Value transformed = Winograd(b, patch, !getElementTypeOrSelf(taps).isF32())
-                          .transformFilter(taps);
-  auto belongs = llvm::IsaPred<tensor::EmptyOp, linalg::GenericOp, ReshapeOp>;
+  bool isInteger = !getElementTypeOrSelf(taps).isF32();
+  Winograd method(b, patch, isInteger);
+  Value marks = isInteger ? Value() : store(method.markCounts(taps), "pack");
+  // Where time does not count, each weight is rounded once.
+  Type arithmetic = isInteger    ? Type(b.getI16Type())
+                    : isConstant ? b.getF64Type()
+                                 : Type(b.getF32Type());
   conv.getTransformedMutable().assign(
-      createKernel(b, transformed, belongs, "pack_winograd").getResult(0));
+      store(method.transformFilter(taps, marks, arithmetic), "pack_winograd"));
 }
 
 namespace {
@@ -240,17 +250,20 @@ struct PackPanels : impl::PackPanelsBase<PackPanels> {
     for (auto function : getOperation().getOps<func::FuncOp>()) {
       if (function.isExternal())
         continue;
+      Constants constants(function);
       for (KernelOp kernel : getGraphOps<KernelOp>(function.front())) {
         Operation *root = getRoot(kernel.getBody().front());
         int64_t columns = getPanelColumns(kernel.getScheduleAttr());
         if (columns == 0 || root->hasAttr("packed"))
           continue;
+        bool isConstant = constants.contains(root->getOperand(1));
         for (PanelOperand panels : getPanelOperands(root))
           Packer(kernel, panels).pack();
         root->setAttr("packed", UnitAttr::get(&getContext()));
         if (auto winograd =
                 dyn_cast<WinogradScheduleAttr>(kernel.getScheduleAttr()))
-          transformFilter(kernel, cast<ConvOp>(root), winograd.getPatch());
+          transformFilter(kernel, cast<ConvOp>(root), winograd.getPatch(),
+                          isConstant);
       }
       eraseDeadOps(function.front());
     }

@@ -266,7 +266,10 @@ TileScheduleAttr selectTiles(Operation *root, Constants &constants,
   constexpr int64_t kShortTask = 6, kNearestCacheShare = 8192;
   int64_t shortTask =
       product.countWeightBytes() <= kNearestCacheShare ? 1 : kShortTask;
-  bool streams = product.countWeightBytes() > target.getCacheBytes() / 2;
+  // A correlation's result may be far larger than its factors.
+  bool isCorrelation = isa<CorrelateOp>(root);
+  bool streams = product.countWeightBytes() > target.getCacheBytes() / 2 &&
+                 !(isCorrelation && product.depth < product.rows);
   if (!streams && panels > 1 && !product.packing.hasNarrowFactor() &&
       product.rows * product.columns > 2 * kTaskElements)
     tilesPerTask = std::min(tilesPerTask, shortTask);
@@ -277,8 +280,8 @@ TileScheduleAttr selectTiles(Operation *root, Constants &constants,
     return getSchedule(tile, std::min(tilesPerTask, kShortTask),
                        /*prefetches=*/false, product.packing, /*streams=*/1,
                        /*group=*/0, /*order=*/{1, 0, 2});
-  // A part of a correlation reads only a stretch of each panel.
-  bool prefetches = panels > 1 && streams && !isa<CorrelateOp>(root);
+  // A part reads only a stretch of each panel.
+  bool prefetches = panels > 1 && streams && !isCorrelation;
   return getSchedule(tile, tilesPerTask, prefetches, product.packing,
                      countStreams(root, product, tile, target),
                      selectGroup(root, constants));
@@ -330,9 +333,9 @@ static Estimate<WinogradScheduleAttr> estimateWinograd(ConvOp op, int64_t patch,
       tile.countPanels(product) * tile.vectors;
   double transforms =
       kCyclesPerTransformedVector * vectors * product.rows * product.batch;
-  // Each call then transforms it, at about a cycle for an element.
+  // Each call then transforms it, at about two cycles for an element.
   if (filterChanges)
-    transforms += double(product.batch * product.depth * product.columns);
+    transforms += 2 * double(product.batch * product.depth * product.columns);
   return {WinogradScheduleAttr::get(op.getContext(), patch, schedule),
           transforms +
               addStreaming(estimateCycles(product, tile, target), product)};

@@ -95,23 +95,28 @@ Winograd::Line Winograd::transformOutputLine(ValueRange line) {
 
 /// The filter's polynomial at each point, over the product of that point's
 /// distances from the others.
-Winograd::Line Winograd::transformFilterLine(ValueRange taps) {
+Winograd::Line Winograd::getFilterFactors(Value position, Type type) {
   SmallVector<double> all = {0};
   for (double point : points)
     all.append({point, -point});
-  Line factors;
-  for (double point : all) {
+  auto create = [&](double factor) {
+    return isInteger ? createInteger(b, type, std::llround(factor))
+                     : createFloat(b, type, factor);
+  };
+  // The whole scale would overflow here, so the output's transform has a half.
+  Line factors = {create(0), create(0),
+                  create(isInteger ? double(getLineScale(patch)) / 2 : 1)};
+  for (auto [row, point] : llvm::enumerate(all)) {
     double scale = isInteger ? double(getLineScale(patch)) : 1;
     for (double other : all)
       scale /= other == point ? 1 : point - other;
-    Value sum;
-    for (auto [i, tap] : llvm::enumerate(taps))
-      sum = addScaled(sum, scale * std::pow(point, i), tap);
-    factors.push_back(sum);
+    Value isHere =
+        arith::CmpIOp::create(b, arith::CmpIPredicate::eq, position,
+                              arith::ConstantIndexOp::create(b, int64_t(row)));
+    for (auto [i, factor] : llvm::enumerate(factors))
+      factor = arith::SelectOp::create(
+          b, isHere, create(scale * std::pow(point, i)), factor);
   }
-  // The whole scale would overflow here, so the output's transform has a half.
-  factors.push_back(addScaled(
-      {}, isInteger ? double(getLineScale(patch)) / 2 : 1, taps.back()));
   return factors;
 }
 
@@ -165,48 +170,61 @@ static Value areCounts(ImplicitLocOpBuilder &b, ValueRange taps) {
   return arith::AndIOp::create(b, allWhole, anySet);
 }
 
-Value Winograd::transformFilter(Value packed) {
-  constexpr int64_t kRowDim = 2, kColumnDim = 3;
+constexpr int64_t kRowDim = 2, kColumnDim = 3;
+
+/// The nine taps, for a map of the filter's rank.
+static SmallVector<Input> readTaps(Value packed) {
+  MLIRContext *context = packed.getContext();
+  SmallVector<Input> taps(
+      kTaps * kTaps, {packed, getLoops(context, typeOf(packed).getRank())});
+  for (auto [i, tap] : llvm::enumerate(taps)) {
+    tap.index[kRowDim] = getAffineConstantExpr(int64_t(i) / kTaps, context);
+    tap.index[kColumnDim] = getAffineConstantExpr(int64_t(i) % kTaps, context);
+  }
+  return taps;
+}
+
+Value Winograd::markCounts(Value packed) {
+  Sizes sizes = getSizes(b, packed);
+  sizes[kRowDim] = sizes[kColumnDim] = b.getIndexAttr(1);
+  auto mark = [](ImplicitLocOpBuilder &b, ValueRange taps) -> Value {
+    return arith::SelectOp::create(b, areCounts(b, taps),
+                                   createFloat(b, b.getF32Type(), NAN),
+                                   createFloat(b, b.getF32Type(), 0));
+  };
+  return createMap(b, sizes, b.getF32Type(), readTaps(packed), mark)
+      .getResult(0);
+}
+
+Value Winograd::transformFilter(Value packed, Value marks, Type arithmetic) {
   Sizes sizes = getSizes(b, packed);
   sizes[kRowDim] = sizes[kColumnDim] = b.getIndexAttr(patch + 2);
-  SmallVector<Input> taps(kTaps * kTaps,
-                          {packed, getLoops(b.getContext(), sizes.size())});
-  for (auto [i, tap] : llvm::enumerate(taps)) {
-    tap.index[kRowDim] = b.getAffineConstantExpr(int64_t(i) / kTaps);
-    tap.index[kColumnDim] = b.getAffineConstantExpr(int64_t(i) % kTaps);
-  }
+  SmallVector<Input> inputs = readTaps(packed);
+  if (marks)
+    inputs.push_back({marks, inputs.front().index});
 
   Type element = isInteger ? Type(b.getI16Type()) : b.getF32Type();
-  // In f64, so that each weight is rounded once.
   auto compute = [&](ImplicitLocOpBuilder &inner, ValueRange narrow) -> Value {
-    auto transformAlong = [&](int64_t dim, ValueRange line) {
-      Line factors =
-          Winograd(inner, patch, isInteger).transformFilterLine(line);
-      Value position = linalg::IndexOp::create(inner, dim), chosen = factors[0];
-      for (int64_t i = 1; i < patch + 2; ++i) {
-        Value isHere =
-            arith::CmpIOp::create(inner, arith::CmpIPredicate::eq, position,
-                                  arith::ConstantIndexOp::create(inner, i));
-        chosen = arith::SelectOp::create(inner, isHere, factors[i], chosen);
-      }
-      return chosen;
+    Value zero =
+        arith::ConstantOp::create(inner, inner.getZeroAttr(arithmetic));
+    auto getFactors = [&](int64_t dim) {
+      return Winograd(inner, patch, isInteger)
+          .getFilterFactors(linalg::IndexOp::create(inner, dim), arithmetic);
     };
-    Line wide, rows;
-    for (Value tap : narrow)
-      wide.push_back(createConversion(
-          inner, tap, isInteger ? element : inner.getF64Type()));
-    for (int64_t row = 0; row < kTaps; ++row)
-      rows.push_back(
-          transformAlong(kColumnDim, ArrayRef(wide).slice(row * kTaps, kTaps)));
+    Line down = getFactors(kRowDim), across = getFactors(kColumnDim);
     Value weight =
-        createConversion(inner, transformAlong(kRowDim, rows), element);
-    if (isInteger)
-      return weight;
-    return arith::SelectOp::create(inner, areCounts(inner, narrow),
-                                   createFloat(inner, inner.getF32Type(), NAN),
-                                   weight);
+        marks ? createConversion(inner, narrow.back(), arithmetic) : zero;
+    for (int64_t row = 0; row < kTaps; ++row) {
+      Value sum = zero;
+      for (auto [factor, tap] :
+           llvm::zip(across, narrow.drop_front(row * kTaps)))
+        sum = createMultiplyAdd(inner, factor,
+                                createConversion(inner, tap, arithmetic), sum);
+      weight = createMultiplyAdd(inner, down[row], sum, weight);
+    }
+    return createConversion(inner, weight, element);
   };
-  return createMap(b, sizes, element, taps, compute).getResult(0);
+  return createMap(b, sizes, element, inputs, compute).getResult(0);
 }
 
 } // namespace mlir::lowering

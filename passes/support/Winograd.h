@@ -25,9 +25,11 @@ public:
                                                    int64_t channels);
 
   /// `[group, panel, 3, 3, in, columns]` with `patch + 2` in place of each 3.
-  /// In floats, a window of whole numbers gives NaN, so that the kernel sums
-  /// directly: such a filter counts, and counts must be exact.
-  Value transformFilter(Value packed);
+  Value transformFilter(Value packed, Value marks, Type arithmetic);
+
+  /// NaN for each window of whole numbers, whose sums must stay exact, and else
+  /// 0. `transformFilter` adds these, which has such a patch summed directly.
+  Value markCounts(Value packed);
 
   /// From a square of `patch + 2` input pixels to as many factors.
   SmallVector<Value> transformInput(ValueRange square);
@@ -38,7 +40,8 @@ public:
 private:
   using Line = SmallVector<Value>;
 
-  Line transformFilterLine(ValueRange taps);
+  /// What the three taps of a line weigh in its factor number `position`.
+  Line getFilterFactors(Value position, Type type);
   Line transformInputLine(ValueRange line);
   Line transformOutputLine(ValueRange line);
   Line transformSquare(ValueRange square, int64_t side,

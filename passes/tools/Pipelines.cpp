@@ -66,8 +66,10 @@ static void buildGraphPipeline(OpPassManager &module, const GraphFlags &flags) {
   function.addPass(createLowerResizes({/*separate=*/!flags.gpu}));
   function.addPass(createLowerGroupNorms());
   // A GPU's schedules split a reduction within its kernel.
-  if (!flags.gpu)
+  if (!flags.gpu) {
+    function.addPass(createSplitDeepProducts());
     function.addPass(createSplitReductions());
+  }
   function.addPass(createEmulateSmallFloats());
   function.addPass(createCSEPass());
   function.addPass(createVerifyGraph());

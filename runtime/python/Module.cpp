@@ -41,10 +41,10 @@ static PyObject *bindFunction(PyObject *arguments) {
   PyObject *library = nullptr, *leadingSlots = nullptr, *results = nullptr;
   PyObject *updatedSlots = nullptr;
   const char *name = nullptr;
-  int repeated = 0;
-  checked(PyArg_ParseTuple(arguments, "OsOOip|O", &library, &name,
-                           &leadingSlots, &results, &function->threads,
-                           &repeated, &updatedSlots));
+  unsigned char demand = 0;
+  checked(PyArg_ParseTuple(arguments, "OsOOib|O", &library, &name,
+                           &leadingSlots, &results, &function->threads, &demand,
+                           &updatedSlots));
   if (updatedSlots)
     forEachItem(updatedSlots, [&](PyObject *slot) {
       function->updatedSlots.push_back(toInteger(slot));
@@ -52,7 +52,7 @@ static PyObject *bindFunction(PyObject *arguments) {
   function->entry =
       fromCapsule<Library>(library, kLibraryCapsule).function(name);
   function->library.reset(Py_NewRef(library));
-  function->demand = repeated ? Demand::Repeated : Demand::Once;
+  function->demand = Demand(demand);
   appendSlots(leadingSlots, function->leadingSlots);
   forEachItem(results, [&](PyObject *item) {
     auto &shape = function->results.emplace_back(toResultType(item)).shape;

@@ -9,6 +9,7 @@ from unittest import mock
 
 import torch
 from torch import fx
+from torch._dispatch.python import enable_python_dispatcher
 from torch._export.utils import _compiling_state_context
 from torch._subclasses import FakeTensorMode
 from torch.export import ExportedProgram
@@ -37,15 +38,8 @@ def is_custom(target: Any) -> bool:
 
 def trace(node: fx.Node, body: Callable[..., Any] | None) -> fx.GraphModule:
     """A graph from `node.all_input_nodes` to the op's results."""
-    function = body or implementation(node.target)
-    inputs = node.all_input_nodes
-
-    def call(*values: Any) -> Any:
-        given = dict(zip(inputs, values, strict=True))
-        args, kwargs = fx.map_arg((node.args, node.kwargs), given.__getitem__)
-        return pytree.tree_leaves(function(*_thawed(args), **kwargs))
-
-    fakes = [value.meta["val"] for value in inputs]
+    call = _on_inputs(node, body or implementation(node.target))
+    fakes = [value.meta["val"] for value in node.all_input_nodes]
     mode = torch._guards.detect_fake_mode([fakes, node.meta.get("val")]) or FakeTensorMode()
     try:
         with _compiling_state_context():
@@ -57,6 +51,24 @@ def trace(node: fx.Node, body: Callable[..., Any] | None) -> fx.GraphModule:
         raise Untraceable(f"tracing it raised {type(error).__name__}: {reason}") from error
     _check(node, traced)
     return traced
+
+
+def trace_below_autograd(node: fx.Node, body: Callable[..., Any]) -> fx.GraphModule:
+    """The same for a body of ours, which may use autograd."""
+    fakes = [value.meta["val"] for value in node.all_input_nodes]
+    with torch._guards.detect_fake_mode(fakes), enable_python_dispatcher(), torch.no_grad():  # type: ignore[union-attr]
+        traced = make_fx(_on_inputs(node, body))(*pytree.tree_map_only(torch.Tensor, torch.detach, fakes))
+    traced.graph.eliminate_dead_code()
+    return traced
+
+
+def _on_inputs(node: fx.Node, function: Callable[..., Any]) -> Callable[..., Any]:
+    def call(*values: Any) -> Any:
+        given = dict(zip(node.all_input_nodes, values, strict=True))
+        args, kwargs = fx.map_arg((node.args, node.kwargs), given.__getitem__)
+        return pytree.tree_leaves(function(*_thawed(args), **kwargs))
+
+    return call
 
 
 def _thawed(args: Any) -> list[Any]:

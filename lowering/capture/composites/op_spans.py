@@ -11,6 +11,7 @@ from torch.export import ExportedProgram
 from lowering.capture.composites import custom_ops, markers
 from lowering.capture.composites.markers import Span
 from lowering.capture.composites.selection import Request, Selection, functional_form, is_mutable
+from lowering.capture.gradients.ops import GRADIENTS
 from lowering.capture.graphs import editing
 from lowering.capture.graphs.nodes import named_arguments
 from lowering.errors import ArgumentError
@@ -43,6 +44,10 @@ def mark_ops(
                 )
         elif not (node.users or is_mutable(node.target)):
             continue
+        elif gradient := GRADIENTS.get(node.target):
+            traced = custom_ops.trace_below_autograd(node, gradient.compute)
+            enclose_op(node, gradient.name)
+            custom_ops.splice(program, node, traced, is_given=True)
         elif body is not None or custom_ops.is_custom(node.target):
             pending += reversed(_expand(program, node, body, requests, selection, opaque))
         elif requests:

@@ -5,11 +5,23 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lowering.capture.decompositions.registry import decomposition
+from lowering.capture.decompositions.registry import decomposition, shapes_for_dynamic_sizes
 
 aten = torch.ops.aten
 
 _MEAN = 1  # A loss's reduction.
+
+
+_RESIZES = (
+    *(f"upsample_{kind}" for kind in ("linear1d", "bilinear2d", "trilinear3d", "bicubic2d")),
+    *(f"{kind}{rank}d" for kind in ("upsample_nearest", "_upsample_nearest_exact") for rank in "123"),
+    *(f"_upsample_{kind}2d_aa" for kind in ("bilinear", "bicubic", "lanczos")),
+)
+
+
+@shapes_for_dynamic_sizes(*(getattr(aten, f"{name}_backward").default for name in _RESIZES))
+def _resize_type(gradient: Tensor, _after: Any, before: list[int], *_: Any) -> Tensor:
+    return gradient.new_empty(before)
 
 
 @decomposition(aten.hardshrink_backward.default, aten.softshrink_backward.default)

@@ -24,6 +24,7 @@ from lowering.capture.composites.selection import Selection, is_mutable
 from lowering.capture.functional.decompose import decompositions
 from lowering.capture.gradients.ops import GRADIENTS
 from lowering.capture.graphs import editing
+from lowering.capture.patches import dynamic_sizes
 from lowering.errors import ArgumentError
 from lowering.program import contract
 from lowering.program.origin import Origin
@@ -117,6 +118,7 @@ class Expander:
             self._mode,
             sizes.ignore_fresh_unbacked_symbols() if sizes else contextlib.nullcontext(),
             enable_python_dispatcher(),
+            dynamic_sizes.fake_kernels(),
             torch.inference_mode(False),
             torch.no_grad(),
             torch._C._DisableAutocast(),

@@ -18,12 +18,14 @@ from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.utils import _pytree as pytree
 
 from lowering.capture.composites.selection import Selection
-from lowering.capture.decompositions import DECOMPOSITIONS
+from lowering.capture.decompositions import DECOMPOSITIONS, recurrent
 from lowering.capture.gradients import ops
 from lowering.capture.graphs import editing, training
 from lowering.capture.graphs.nodes import by_name
 from lowering.capture.patches import hooks
+from lowering.errors import UnsupportedError
 from lowering.program.contract import find_op
+from lowering.program.origin import current_place
 
 aten = torch.ops.aten
 
@@ -86,8 +88,10 @@ def _call(
     tensors = ops.tensors_in((args, kw))
     # Autocast has an eye on the ops inside a composite one, which a rule has none of.
     may_cast = torch.is_autocast_enabled("cpu") and not has_rule
-    is_stateful = training.behaviour_of(str(op), by_name(op, args, kw))
-    if _here.is_suspended or may_cast or is_stateful or not _are_traced_plainly(tensors):
+    behaviour = training.behaviour_of(str(op), by_name(op, args, kw))
+    if behaviour and op in recurrent.KERNELS:
+        raise UnsupportedError(f"{op}{current_place()}: {behaviour} between its layers")
+    if _here.is_suspended or may_cast or behaviour or not _are_traced_plainly(tensors):
         return theirs(*args, **kw)
     if not (_records_gradients() and any(x.requires_grad for x in tensors)):
         with torch.no_grad():

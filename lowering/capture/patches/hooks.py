@@ -9,6 +9,7 @@ from torch import fx, nn
 from torch._C import DispatchKey
 from torch._dynamo.variables import TensorVariable
 from torch._export.non_strict_utils import _NonStrictTorchFunctionHandler
+from torch.export import _trace
 
 from lowering.capture.patches.registry import Context, patch, replaced, replaced_kernel
 from lowering.program.origin import is_user_file
@@ -60,6 +61,16 @@ def above_autograd(op: Any, replacement: Callable[..., Any]) -> Iterator[None]:
         for key in keys or [DispatchKey.Autograd]:
             stack.enter_context(replaced_kernel(op, key, replacement))
         yield
+
+
+@patch()
+def below_autograd() -> Context:
+    """Export has no setting for where it records ops."""
+
+    def make_fx(original: Any, *args: Any, **settings: Any) -> Any:
+        return original(*args, **settings | {"pre_dispatch": False})
+
+    return replaced(_trace, "make_fx", make_fx)
 
 
 @patch()

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 
+from lowering.capture.gradients.tracing import needs_history
 from lowering.capture.objects.assignments import Assignments, is_same_view
 from lowering.capture.patches import hooks
 from lowering.capture.substitutes import SUBSTITUTES
@@ -22,7 +23,7 @@ def traced(seen: Assignments) -> contextlib.AbstractContextManager[Any]:
         if function in SUBSCRIPTS and isinstance(args[1], tuple):
             args = (args[0], tuple(map(_stacked, args[1])), *args[2:])
         if function is torch.Tensor.__setitem__ and _has_position_from_data(args[1]):
-            return _write_at, args, kwargs
+            return function if needs_history(args) else _write_at, args, kwargs
         if getattr(function, "__self__", None) is _DATA:
             return (_rebind if function.__name__ == "__set__" else torch.detach), args, kwargs
         if function in SUBSTITUTES:

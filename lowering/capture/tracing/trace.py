@@ -16,6 +16,7 @@ from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.utils import _pytree as pytree
 
 from lowering.capture import fixed_values, patches
+from lowering.capture.gradients import tracing as gradients
 from lowering.capture.objects.assignments import Assignments
 from lowering.capture.objects.replica import replica
 from lowering.capture.patches import keywords
@@ -85,7 +86,9 @@ def trace(model: Any, args: Any, kwargs: Any, dynamic_shapes: Any) -> Traced:
     export = functools.partial(_export, module, *given, dynamic_shapes)
     attempt = functools.partial(assumptions.settled, module, given, export)
     with quietly():
-        program, assignments = fixed_values.where_needed(module, attempt)
+        program, assignments = gradients.where_needed(
+            module, functools.partial(fixed_values.where_needed, module, attempt)
+        )
     extent.check_program(program)
     return Traced(program, module, given, assignments)
 
@@ -133,7 +136,8 @@ def _export(
             idioms.traced(assignments),
             extent.counting_nodes(),
         ):
-            return torch.export.export(module, args, kwargs, dynamic_shapes=dynamic_shapes)
+            export = functools.partial(torch.export.export, dynamic_shapes=dynamic_shapes)
+            return gradients.at_its_depth(lambda: export(module, args, kwargs))
     except Error:
         raise
     except Exception as error:

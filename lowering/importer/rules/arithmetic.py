@@ -164,3 +164,10 @@ def common_factor(op: Call, a: Tensor, b: Tensor) -> Tensor:
     # Eager multiplies narrow integers as C does, in 32 bits.
     wide = torch.promote_types(op.dtype, torch.int32)
     return abs((a / where(divisor.eq(0), 1, divisor)).to(wide) * b.to(wide))
+
+
+@rule("prims::fma")
+def multiply_add(op: Call, a: Tensor, b: Tensor, c: Tensor) -> Tensor:
+    """Dynamo writes `addcmul_` with this."""
+    a, b, c = (op.builder.tensor(x, op.math_dtype) for x in (a, b, c))
+    return a * b + c

@@ -35,10 +35,10 @@ def compile_graph(
     """Only traces. A partition is compiled when the first call reaches it."""
     chosen = _read_options(options or {}, mode)
     fakes = detect_fake_mode(example_inputs)
-    assert fakes is not None and fakes.shape_env is not None
+    assert fakes is not None
     context = Context(chosen, fakes)
     # A loop's count and sizes come from data, whether or not Dynamo captures such values.
-    with sizes_from_data(fakes.shape_env):
+    with sizes_from_data(context.sizes):
         strides.correct(module)
         return pieces.compile_in_pieces(module, example_inputs, context)
 

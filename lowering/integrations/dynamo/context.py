@@ -12,10 +12,12 @@ from lowering.pipeline.options import Options
 
 class Context:
     def __init__(self, options: Options, mode: FakeTensorMode) -> None:
-        self.options, self.mode = options, mode
+        assert mode.shape_env is not None
+        self.options, self.mode, self.sizes = options, mode, mode.shape_env
         self.selection = Selection(options.preserve_for_backend)
         self.expander = Expander(self.selection, RULES, mode)
         self.notices = Notices()
+        self.is_training = False  # Whether any of them has a backward.
 
     def fake(self, tensor: torch.Tensor) -> torch.Tensor:
         """With the dynamic sizes that Dynamo has given this input."""

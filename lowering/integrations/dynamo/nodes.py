@@ -26,6 +26,11 @@ def fake_of(node: fx.Node) -> Any:
     return node.meta.get("val")
 
 
+def example_of(node: fx.Node) -> Any:
+    """The same in Dynamo's own graph. An in-place op such as `t_` may have changed it afterwards."""
+    return node.meta.get("example_value")
+
+
 def substitute(argument: Any, values: Mapping[fx.Node, Any]) -> Any:
     if isinstance(argument, fx.Node):
         return values[argument]

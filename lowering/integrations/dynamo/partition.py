@@ -11,6 +11,7 @@ from torch import fx
 from lowering.capture.functional.expansion import summary
 from lowering.capture.tracing.trace import quietly
 from lowering.errors import ArgumentError, CheckError, Error, ToolError, UnsupportedError
+from lowering.execution.library import Demand
 from lowering.execution.loaded import NativeExecutable
 from lowering.importer.export import collecting_seldom
 from lowering.importer.graphs import import_functional
@@ -75,7 +76,7 @@ class Partition:
             return self._planner(self._body, self._kept)
 
     def _build(self, values: nodes.Values) -> "_Native":
-        context, outline, sizes = self._context, self._outline, self._context.mode.shape_env
+        context, outline, sizes = self._context, self._outline, self._context.sizes
         with quietly(), collecting_seldom():
             module = outline.build(sizes)
             fixed = {f"literal_{index}": x for index, x in enumerate(outline.literals)}
@@ -93,6 +94,8 @@ class Partition:
         options = dataclasses.replace(context.options, preserve=DEFAULT_PRESERVE)
         executable = build_executable(Compilation(Source(imported.program), options))
         assert isinstance(executable, NativeExecutable)
+        if context.is_training:
+            executable.expect(Demand.ALTERNATING)
         _log.info("compiled %d ops: %s", len(self._body), executable.cache_report)
         packed = PackedWeights(executable, fixed, weights, options.threads)
         return _Native(outline, self._symbols, packed, imported.conditions)

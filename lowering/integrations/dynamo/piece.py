@@ -11,6 +11,7 @@ from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.exc import RestartAnalysis
 from torch._functorch import config
 from torch._guards import TracingContext
+from torch._inductor import config as inductor_config
 from torch.utils import _pytree as pytree
 
 from lowering.calling.sharing import neighbours
@@ -21,7 +22,7 @@ from lowering.capture.patches import flex_attention
 from lowering.errors import ArgumentError
 from lowering.importer.export import collecting_seldom
 from lowering.importer.rules import RULES
-from lowering.integrations.dynamo import higher_order, nodes, runner, saving
+from lowering.integrations.dynamo import higher_order, layout, nodes, runner, saving
 from lowering.integrations.dynamo.backward import Backward
 from lowering.integrations.dynamo.context import Context
 
@@ -77,7 +78,8 @@ class Piece:
             keep_inference_input_mutations=True,
         )
         with (
-            config.patch(donated_buffer=False),  # It would forbid a second backward pass.
+            config.patch(donated_buffer=False),
+            inductor_config.patch(fallback_random=True),  # An unused draw moves the generator too.
             whole.kept(context.selection, RULES),
             flex_attention.spelt_out(),
             flex_attention.scalar_as_last_index(),
@@ -92,7 +94,10 @@ class Piece:
         return self._for_forward(module, _examples)
 
     def _for_forward(self, module: fx.GraphModule, _examples: Any) -> runner.Runner:
-        inputs = _facts().input_info
+        facts = _facts()
+        inputs, facts.bw_donated_idxs = facts.input_info, []  # None would forbid `retain_graph`.
+        results = pytree.tree_leaves(module.graph.output_node().args)
+        _keep_strides(self._module.graph, results[facts.num_mutated_inp_runtime_indices :])
         written = [position for position, each in enumerate(inputs) if each.mutates_data]
         # AOTAutograd numbers them otherwise if it has joined inputs, or taken subclasses apart.
         self._written = written if len(inputs) == self._count or not written else self._tensors
@@ -100,7 +105,7 @@ class Piece:
 
     def _cut(self, joint: fx.GraphModule, inputs: Any, **settings: Any) -> Any:
         whole.restore(joint)
-        self._has_backward = True
+        self._has_backward = self._context.is_training = True
         self._draws = any(map(nodes.is_random, editing.all_nodes(joint)))
         gradients = pytree.tree_leaves(joint.graph.output_node().args)[settings["num_fwd_outputs"] :]
         trained = {position for position, x in enumerate(gradients) if x is not None}
@@ -132,6 +137,18 @@ _PLAIN = (torch.Tensor, torch.nn.Parameter)
 def _facts() -> Any:
     """What AOTAutograd has learnt of the graph that it hands to a compiler."""
     return TracingContext.get().fw_metadata
+
+
+def _keep_strides(written: fx.Graph, results: Sequence[Any]) -> None:
+    """A write keeps its target's strides, and the functional op that stands for it may not."""
+    for own, node in zip(pytree.tree_leaves(written.output_node().args), results, strict=False):
+        if not (isinstance(own, fx.Node) and isinstance(node, fx.Node)):
+            continue
+        example, fake = nodes.example_of(own), nodes.fake_of(node)
+        is_new = node.op != "placeholder" and nodes.viewed(node) is None
+        if is_new and all(map(nodes.is_dense_on_cpu, (example, fake))) and example.dim() == fake.dim():
+            if (order := layout.order_of(example)) and order != layout.order_of(fake):
+                node.meta = {**node.meta, layout.STORED: order}
 
 
 def _mark_frozen(graph: fx.Graph, weights: Iterable[int]) -> None:

@@ -16,15 +16,12 @@ from torch.utils import _pytree as pytree
 
 from lowering.integrations.dynamo import nodes
 from lowering.integrations.dynamo.context import Context
+from lowering.integrations.dynamo.nodes import example_of
 from lowering.integrations.dynamo.piece import Piece
 from lowering.integrations.dynamo.plan import Plan, Step
 
 _WITHOUT_BACKWARD = ("loop_for", "while_loop", "scan")
 _TRANSFORMS = ("torch._C._functorch", "torch._functorch", "torch.autograd.forward_ad")
-
-
-def example_of(node: fx.Node) -> Any:
-    return node.meta.get("example_value")
 
 
 def compile_in_pieces(
@@ -74,7 +71,8 @@ class _Stretch:
         graph.output(tuple(copies[node] for node in self._results))
         module, examples = fx.GraphModule(whole.owning_module, graph), [fakes[x] for x in self.reads]
         self._run = module if nodes.EAGER in group[0].meta else Piece(module, examples, context)
-        with context.mode, enable_python_dispatcher():
+        sizes_from_data = context.sizes.ignore_fresh_unbacked_symbols()
+        with context.mode, sizes_from_data, enable_python_dispatcher():
             fakes.update(zip(self._results, fx.Interpreter(module).run(*examples), strict=True))
 
     def __call__(self, values: nodes.Values) -> None:

@@ -91,7 +91,7 @@ class Runner:
         self._output = module.graph.output_node()
         self._symbols = Symbols(module.graph)
         results = self._output.all_input_nodes
-        self._orders = traced_orders([x for x in results if nodes.EAGER in nodes.base_of(x).meta])
+        self._orders = traced_orders([x for x in results if _is_eager(nodes.base_of(x))])
         self._plan: Plan | None = None
 
     def __call__(self, args: list[Any]) -> Any:

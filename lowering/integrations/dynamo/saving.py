@@ -1,5 +1,8 @@
 """Cuts a joint graph into forward and backward, and chooses how the saved tensors are stored."""
 
+import collections
+import itertools
+import math
 from typing import Any
 
 import torch
@@ -10,7 +13,7 @@ from torch.utils import _pytree as pytree
 
 from lowering.capture.composites import markers
 from lowering.capture.graphs import editing
-from lowering.integrations.dynamo import layout, nodes
+from lowering.integrations.dynamo import layout, nodes, tying
 
 aten = torch.ops.aten
 
@@ -19,16 +22,17 @@ _SETTINGS = {
     "ban_recompute_materialized_backward": False,
     "recompute_views": True,
 }
-_CONVOLUTIONS = (aten.conv1d, aten.conv2d, aten.conv3d, aten.convolution)
+_CONVOLUTIONS = (aten.conv1d, aten.conv2d, aten.conv3d, aten.convolution, aten.convolution_backward)
+_PRODUCTS = (aten.convolution_backward, aten.mm, aten.bmm, aten.embedding_dense_backward)
+_MOST_CUTS = 4  # Each costs a compile.
+_SLACK_BYTES = 4 << 20
 
 
 def cut(joint: fx.GraphModule, inputs: Any, **settings: Any) -> tuple[fx.GraphModule, ...]:
     saved_by_eager = _inputs_that_eager_saves(joint.graph)
     with config.patch(_SETTINGS):
         forward, backward = min_cut_rematerialization_partition(joint, inputs, **settings)
-    for node in filter(markers.is_marker, list(backward.graph.nodes)):
-        backward.graph.erase_node(node)
-    backward.graph.eliminate_dead_code()
+    backward.graph.eliminate_dead_code(_has_effect_in_backward)
     output: Any = forward.graph.output_node()
     count, images = settings["num_fwd_outputs"], _images(forward.graph)
     shown, saved = list(output.args[0][:count]), list(output.args[0][count:])
@@ -40,10 +44,17 @@ def cut(joint: fx.GraphModule, inputs: Any, **settings: Any) -> tuple[fx.GraphMo
             if base.name not in saved_by_eager or nodes.is_overwritten(base):
                 saved[position] = _copy_of(node)
         elif node in images and node is base and bases.count(node) == 1 and node.name in taken:
-            order = (0, *range(2, nodes.fake_of(node).dim()), 1)
-            node.meta[layout.STORED] = taken[node.name].meta[layout.STORED] = order
+            node.meta[layout.STORED] = taken[node.name].meta[layout.STORED] = _channels_last(node)
     output.args = ((*shown, *saved),)
+    tying.add_rows_in_place(backward.graph)
+    _cut_to_free_memory(backward.graph)
     return forward, backward
+
+
+def _has_effect_in_backward(node: fx.Node) -> bool:
+    """The cut leaves a copy there of each marker and draw of the forward that it could run."""
+    is_forward = node.meta.get("partitioner_tag") != "is_backward"
+    return node.is_impure() and not (is_forward and (markers.is_marker(node) or nodes.is_random(node)))
 
 
 def _inputs_that_eager_saves(joint: fx.Graph) -> set[str]:
@@ -58,15 +69,60 @@ def _copy_of(node: fx.Node) -> fx.Node:
         return editing.add_call(node, aten.clone.default, node)
 
 
+def _cut_to_free_memory(backward: fx.Graph) -> None:
+    """A call holds all its operands and results, so saved tensors can go only between calls."""
+    body = [node for node in backward.nodes if node.op == "call_function"]
+    results = {nodes.base_of(x) for x in backward.output_node().all_input_nodes}
+    inputs = [x for x in backward.find_nodes(op="placeholder") if not x.name.startswith("primals")]
+    last_users = {nodes.base_of(x): node for node in body for x in node.all_input_nodes}
+    freed = collections.Counter[fx.Node | None]()
+    for node in inputs:
+        freed[last_users.get(node)] += _bytes(node)
+    # Before each product: the bytes that are still saved, and those of the gradients so far.
+    places, saved, made = [], freed.total(), 0
+    for node in body:
+        if not places or editing.packet(node) in _PRODUCTS:
+            places.append((node, saved, made))
+        saved, made = saved - freed[node], made + _bytes(node) * (node in results)
+    places.append((backward.output_node(), saved, made))
+    spans = list(itertools.pairwise(places))
+    limit = max((start[1] + end[2] for start, end in spans), default=0)
+    while True:
+        limit += max(_SLACK_BYTES, limit // 32)
+        cuts, held = [], places[0][1]
+        for (node, saved, _), (*_, made) in spans:
+            if held + made > limit:
+                cuts, held = [*cuts, node], saved
+        if len(cuts) <= _MOST_CUTS:
+            break
+    for node in cuts:
+        node.prev.meta = {**node.prev.meta, nodes.CUT: True}
+    for node in _images(backward) - results if cuts else ():
+        if node.op != "placeholder" and torch.is_tensor(nodes.fake_of(node)):
+            node.meta = {**node.meta, layout.STORED: _channels_last(node)}
+
+
+def _bytes(node: fx.Node) -> int:
+    fake = nodes.fake_of(node)
+    return math.prod(layout.hints(fake.shape)) * fake.itemsize if torch.is_tensor(fake) else 0
+
+
+def _channels_last(node: fx.Node) -> layout.Order:
+    rank = nodes.fake_of(node).dim()
+    return (0, *range(2, rank), 1) if rank > 2 else tuple(range(rank))
+
+
 def _images(graph: fx.Graph) -> set[fx.Node]:
     """The tensors that compiled code is likely to have with their channels last."""
     images = set()
     for node in graph.nodes:
-        follows = any(x in images and _ranks(x) == _ranks(node) for x in node.all_input_nodes)
-        if editing.packet(node) in _CONVOLUTIONS or (follows and not nodes.viewed(node)):
+        follows = any(x in images and _rank(x) == _rank(node) for x in node.all_input_nodes)
+        is_stated = layout.STORED in node.meta or editing.packet(node) in _CONVOLUTIONS
+        if is_stated or (follows and not nodes.viewed(node)):
             images.add(node)
     return images
 
 
-def _ranks(node: fx.Node) -> set[int]:
-    return {x.dim() for x in pytree.tree_leaves(nodes.fake_of(node)) if torch.is_tensor(x)}
+def _rank(node: fx.Node) -> int:
+    ranks = [x.dim() for x in pytree.tree_leaves(nodes.fake_of(node)) if torch.is_tensor(x)]
+    return max(ranks, default=0)

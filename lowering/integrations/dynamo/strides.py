@@ -10,7 +10,7 @@ from torch import fx
 
 from lowering.capture.functional.real_strides import zeros_like
 from lowering.integrations.dynamo import layout, nodes
-from lowering.integrations.dynamo.pieces import example_of
+from lowering.integrations.dynamo.nodes import example_of
 
 _MODULES = ("torch", "torch._C._nn", "torch._C._fft", "torch._C._linalg", "torch.nn.functional")
 # After these, the fake value of an earlier node no longer shows its strides.

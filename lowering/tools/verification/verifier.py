@@ -12,6 +12,7 @@ from torch.export import ExportedProgram
 from lowering.backends.interface import BackendCore
 from lowering.backends.registry import find_backend
 from lowering.calling.signature import Signature
+from lowering.capture.functional import seeding
 from lowering.errors import ArgumentError
 from lowering.machine.schedules import Schedules, as_schedules
 from lowering.machine.target import Target
@@ -96,6 +97,11 @@ def compare(
     calls = more_calls(compilation.program().signature)
     if compilation.starts_from_program:
         return compare_program(compilation, limits, _as_tensors(compilation, calls), stored)
+    if any(spec.name in seeding.STATE for spec in compilation.program().signature.state):
+        raise ArgumentError(
+            "the model draws random numbers, and a program's are not eager's; verify its exported "
+            "program, or pass the numbers in"
+        )
     trial = Trial(compilation, limits)
     example: Any = source.args or (), source.kwargs or {}
     if isinstance(trial.model, ExportedProgram):

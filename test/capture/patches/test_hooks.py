@@ -61,3 +61,18 @@ def test_new_nodes_is_needed(monkeypatch):
         assert turns.qsize() < 20
 
     assert_needed(hooks.new_nodes, check)
+
+
+def export_a_gradient():
+    step = lowering.with_gradients(lambda x: x.softmax(0)[0], ["x"])
+    program = lowering.export(step, (torch.ones(2),))
+    assert [x.name for x in program.composites] == ["aten.softmax.int", "aten.softmax.int.grad"]
+    assert not program.weights
+
+
+def test_above_autograd_is_needed():
+    assert_needed(hooks.above_autograd, export_a_gradient)
+
+
+def test_below_autograd_is_needed():
+    assert_needed(hooks.below_autograd, export_a_gradient)

@@ -105,9 +105,9 @@ def test_view_after_a_graph_break(spy):
         return first + 1
 
     x = torch.randn(3, 4)
-    with pytest.warns(UserWarning, match="setitem .* writes to an input"):
+    with pytest.warns(UserWarning, match="writes to inputs that overlap"):
         assert_close(torch.compile(function, backend="lowering")(x), function(x))
-    assert len(spy.runs) == 2
+    assert len(spy.runs) == 1
 
 
 def test_strides_that_fake_tensors_get_wrong(spy):
@@ -117,8 +117,7 @@ def test_strides_that_fake_tensors_get_wrong(spy):
         return y.view(-1)
 
     x = torch.randn(3, 4)
-    with pytest.warns(UserWarning, match="batch_norm .* strides"):
-        assert_close(torch.compile(function, backend="lowering")(x), function(x))
+    assert_close(torch.compile(function, backend="lowering")(x), function(x))
     assert spy.runs
 
 
@@ -130,6 +129,30 @@ def test_inputs_that_overlap(spy):
 
     fast = torch.compile(function, backend="lowering")
     x, y = torch.arange(6.0), torch.arange(6.0)
-    with pytest.warns(UserWarning, match="writes to an input"):
-        assert_close(fast(x[:4], x[2:]), function(y[:4], y[2:]))
-    assert len(spy.runs) == 2
+    assert_close(fast(x[:3], x[3:]), function(y[:3], y[3:]))
+    with pytest.warns(UserWarning, match="writes to inputs that overlap"):
+        assert_close(fast(x[:3], x[2:5]), function(y[:3], y[2:5]))
+    assert_close(x, y)
+    assert len(spy.runs) == 1
+
+
+@pytest.mark.parametrize("order", [(0, 1), (1, 0)])
+def test_writes_to_inputs_are_compiled(spy, order):
+    def function(cache, total, rows, x):
+        before = cache.sum()
+        cache.index_copy_(0, rows, x)
+        total += before
+        return cache[1], cache * total
+
+    def arguments():
+        return torch.arange(16.0).view(4, 4).permute(order), torch.ones(()), torch.tensor([1, 3])
+
+    ours, theirs, x = arguments(), arguments(), torch.randn(2, 4)
+    fast = torch.compile(function, backend="lowering")
+    for _ in range(2):
+        got, wanted = fast(*ours, x), function(*theirs, x)
+        assert_close((got, ours), (wanted, theirs), check_stride=True)
+        assert sharing([ours[0], *got]) == sharing([theirs[0], *wanted])
+    assert ours[0]._version > 0
+    assert (len(spy.programs), len(spy.runs)) == (1, 2)
+    assert len(spy.programs[0].signature.written) == 2

@@ -8,6 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch.testing import assert_close
 
+import lowering
+
 
 def halve(x):
     return F.interpolate(x, scale_factor=0.5, mode="bilinear")
@@ -83,14 +85,12 @@ def test_sizes_and_numbers_pass_in_and_out(spy):
     assert len(spy.runs) == 6
 
 
-def test_a_number_that_keeps_changing_ends_in_eager(spy, monkeypatch):
-    monkeypatch.setattr("lowering.integrations.dynamo.partition._MAX_VARIANTS", 2)
+def test_a_number_that_keeps_changing(spy):
     fast = torch.compile(lambda x, k: x.clamp(min=k), backend="lowering", dynamic=True)
     x = torch.randn(6)
-    with pytest.warns(UserWarning, match="compiled for 2 other sizes or Python numbers"):
-        for k in (0.1, 0.2, 0.3, 0.4, 0.1):
-            assert_close(fast(x, k), x.clamp(min=k))
-    assert (len(spy.programs), len(spy.runs)) == (2, 3)
+    for k in (0.1, 0.2, 0.3, 0.1):
+        assert_close(fast(x, k), x.clamp(min=k))
+    assert len(spy.runs) == 4
 
 
 def test_graph_breaks(spy):
@@ -117,3 +117,48 @@ def test_a_failed_check_raises_what_eager_does(spy):
 def test_a_mode_is_accepted():
     x = torch.randn(1, 3, 8, 8)
     assert_close(torch.compile(halve, backend="lowering", mode="reduce-overhead")(x), halve(x))
+
+
+@pytest.mark.parametrize("needs_gradient", [False, True])
+def test_what_is_preserved_recognised_or_marked_stays_whole(spy, needs_gradient):
+    @lowering.composite("acme.gate")
+    def gate(x, by):
+        return x * x.sigmoid() * by
+
+    def function(x):
+        by_hand = x.detach() * (x.detach().square().mean(-1, keepdim=True) + 1e-6).rsqrt()
+        return gate(F.layer_norm(x, [8]), 2.0) + by_hand
+
+    x = torch.randn(3, 8, requires_grad=needs_gradient)
+    result = torch.compile(function, backend="lowering")(x)
+    assert_close(result, function(x))
+    names = {each.name for each in spy.programs[0].composites}
+    assert names == {"aten.layer_norm.default", "aten.rms_norm.default", "acme.gate"}
+    if needs_gradient:
+        assert_close(*(torch.autograd.grad(y.sum(), x) for y in (result, function(x))))
+        assert [each.name for each in spy.programs[1].composites] == ["aten.layer_norm.default.grad"]
+
+
+def test_a_mark_leaves_other_backends_alone():
+    graphs, marked = [], lowering.composite("acme.twice")(lambda x: x * 2)
+    torch.compile(marked, backend=lambda graph, _: graphs.append(graph) or graph)(torch.ones(2))
+    assert "region" not in graphs[0].code
+
+
+@pytest.mark.parametrize("autocast", [False, True])
+def test_half_precision(spy, autocast):
+    model = torch.nn.Sequential(torch.nn.Linear(32, 16), torch.nn.LayerNorm(16), torch.nn.GELU())
+    x = torch.randn(8, 32)
+    exact = model(x), *torch.autograd.grad(model(x).sum(), model.parameters())
+    if not autocast:
+        model, x = model.bfloat16(), x.bfloat16()
+
+    def run(call):
+        with torch.autocast("cpu", enabled=autocast):
+            y = call(x)
+        return y, *torch.autograd.grad(y.sum(), model.parameters())
+
+    for ours, theirs, true in zip(run(torch.compile(model, backend="lowering")), run(model), exact, strict=True):
+        assert ours.dtype == theirs.dtype
+        assert (ours - true).norm() <= 1.5 * (theirs - true).norm()
+    assert len(spy.runs) == 2

@@ -4,6 +4,8 @@ import re
 
 import pytest
 import torch
+import torch.nn.functional as F
+from torch.autograd import forward_ad
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
@@ -40,7 +42,7 @@ def test_missing_op_is_named_once(spy):
             assert_close(fast(x), function(x))
     (message,) = messages(caught)
     line = function.__code__.co_firstlineno + 1
-    assert f"aten.linalg_eigvals.default at {__file__}:{line} runs in eager" in message
+    assert f"aten.linalg_eig.default at {__file__}:{line} runs in eager" in message
     assert len(spy.runs) == 6
 
 
@@ -52,7 +54,8 @@ def writes_input(x):
 
 def draws(x):
     torch.rand(2)
-    return x.sin() + torch.rand_like(x) * torch.randn(3)
+    y = F.dropout(x.sin().t(), 0.4) + torch.rand_like(x.cos().t()) * torch.randn(3)
+    return F.dropout1d(y, 0.5) + y.clone().uniform_()
 
 
 def uses_half(x):
@@ -81,38 +84,54 @@ def checkpoints(x):
     return checkpoint(torch.cos, x.sin(), use_reentrant=False)
 
 
+def draws_by_the_data(x):
+    return torch.bernoulli(x.sigmoid()) * torch.randn(3)
+
+
+def seeded(function):
+    torch.manual_seed(3)
+    x = torch.randn(3, 3)
+    return function(x), x, torch.rand(1)
+
+
+@pytest.mark.one_in(2)
+@pytest.mark.parametrize("function", [writes_input, draws, uses_half, uses_autocast, uses_meta, checkpoints])
+def test_code_that_is_one_partition(spy, function):
+    result = seeded(torch.compile(function, backend="lowering", fullgraph=True))
+    assert_close(result, seeded(function))
+    assert len(spy.runs) == 1
+
+
 @pytest.mark.one_in(2)
 @pytest.mark.parametrize(
     ("function", "subject"),
     [
-        (writes_input, "add_ at .* writes to an input"),
-        (draws, "aten.rand.* it is random"),
-        (uses_half, "torch.float16"),
-        (uses_autocast, "autocast"),
-        (uses_meta, "code on meta"),
         (uses_complex, "complex numbers"),
-        (draws_in_a_loop, "aten.rand.* it is random"),
-        (checkpoints, "checkpoint at .* higher-order op"),
+        (draws_in_a_loop, "loop_for .* an op inside it is random"),
+        (draws_by_the_data, "bernoulli.* depends on the data"),
     ],
 )
 def test_refused_code(spy, function, subject):
-    def run(f):
-        torch.manual_seed(3)
-        x = torch.randn(3, 3)
-        return f(x), x, torch.rand(1)
-
     with pytest.warns(UserWarning, match="lowering: ") as caught:
-        result = run(torch.compile(function, backend="lowering", fullgraph=True))
-    assert_close(result, run(function))
+        result = seeded(torch.compile(function, backend="lowering", fullgraph=True))
+    assert_close(result, seeded(function))
     assert any(re.search(subject, message) for message in messages(caught))
     assert spy.runs
 
 
-def test_transforms():
-    function = torch.vmap(torch.func.grad(lambda x: x.sin().sum()))
+def test_transforms(spy):
+    function = torch.vmap(torch.func.grad(lambda x: x.softmax(0)[0]))
     x = torch.randn(3, 4)
-    with pytest.warns(UserWarning, match="torch.func transform"):
-        assert_close(torch.compile(function, backend="lowering")(x), x.cos())
+    assert_close(torch.compile(function, backend="lowering")(x), function(x))
+    assert len(spy.runs) == 1
+
+
+def test_forward_mode_sees_every_op():
+    fast, x = torch.compile(lambda x: x.sin() * 2, backend="lowering"), torch.randn(3)
+    fast(x)
+    with forward_ad.dual_level(), pytest.warns(UserWarning, match="forward-mode AD"):
+        result = fast(forward_ad.make_dual(x, torch.ones(3)))
+        assert_close(forward_ad.unpack_dual(result).tangent, x.cos() * 2)
 
 
 def test_custom_op_is_opaque_unless_named(spy, monkeypatch):
@@ -139,10 +158,10 @@ def test_failure_that_names_no_op_is_narrowed_down(spy, monkeypatch):
 
     monkeypatch.setattr(stages.Compilation, "build", without_cosine)
     x = torch.randn(4)
-    with pytest.warns(UserWarning, match="lowering: cos at .* no cosine today"):
+    with pytest.warns(UserWarning, match="lowering: aten.cos.default at .* no cosine today"):
         result = torch.compile(lambda x: x.sin().exp().cos(), backend="lowering")(x)
     assert_close(result, x.sin().exp().cos())
-    assert len(spy.runs) == 1
+    assert len(spy.runs) == 2
 
 
 def test_missing_tool_is_reported(monkeypatch, tmp_path):

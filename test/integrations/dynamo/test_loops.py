@@ -36,13 +36,13 @@ def test_one_compile_serves_every_count_without_fullgraph_too(spy):
         fast(*inputs(-1, 10))
 
 
-def test_weights_in_a_body_get_gradients(spy):
+def test_weights_in_a_body_get_gradients():
     model, args = CASES["layers"].model, inputs(3, 5)
     weights = list(model.parameters())
-    results = compiled(model, dynamic=True)(*args), model(*args)
+    with pytest.warns(UserWarning, match="loop_for at .* no compiled backward"):
+        results = compiled(model, dynamic=True)(*args), model(*args)
     assert_close(*results)
     assert_close(*(torch.autograd.grad(result.square().sum(), weights) for result in results))
-    assert len(spy.runs) == 1
 
 
 def test_pytorchs_control_flow_and_masks(spy):
@@ -62,7 +62,7 @@ def test_scan_keeps_its_gradient():
         return scan(lambda total, row: (total + row, total * row), x.new_zeros(()), x)[1]
 
     x = torch.arange(4.0, requires_grad=True)
-    with pytest.warns(UserWarning, match="scan at .* loses its gradient"):
+    with pytest.warns(UserWarning, match="scan at .* no compiled backward"):
         compiled(function)(x).sum().backward()
     assert x.grad.tolist() == [6, 5, 4, 3]
 

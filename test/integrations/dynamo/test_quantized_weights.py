@@ -24,6 +24,5 @@ def test_one_partition_serves_each_instance(spy, config):
         with torch.no_grad():
             assert_close(torch.compile(model, backend="lowering")(ids), model(ids))
     assert (len(spy.programs), len(spy.runs)) == (1, 2)
-    assert (
-        sum(w.dtype == torch.int8 and w.numel() > 64 for w in spy.programs[0].weights.values()) == 2
-    )
+    packed = [w for w in spy.programs[0].weights.values() if w.numel() > 64]
+    assert [(w.dtype, w.numel()) for w in packed] == [(torch.int8, 32 * 8)]

@@ -1,5 +1,6 @@
 """Packed weights are never stale, and never packed again without need."""
 
+import copy
 import ctypes
 import gc
 import weakref
@@ -37,11 +38,15 @@ def test_every_kind_of_update_is_noticed(spy):
         lambda: model.load_state_dict(make().state_dict(), assign=True),
     ]
     fast = torch.compile(model, backend="lowering")
+    packings, before = 0, None
     for count, update in enumerate(updates, 1):
         update()
+        # Only the filter is packed. The other weights are read in place.
+        packings += before is None or not torch.equal(before, conv.weight)
+        before = conv.weight.clone()
         for _ in range(2):
             assert_close(fast(x), model(x), atol=1e-4, rtol=1e-4)
-        assert (spy.packings, len(spy.runs)) == (count, 2 * count)
+        assert (spy.packings, len(spy.runs)) == (packings, 2 * count)
     assert len(spy.programs) == 1
 
 
@@ -76,7 +81,7 @@ def test_weights_that_share_memory_in_only_one_instance(spy):
 
 @torch.no_grad()
 def test_one_element_of_a_large_transposed_weight(spy):
-    model, x = nn.Linear(2048, 1600, bias=False), torch.ones(1, 2048)
+    model, x = nn.Linear(2048, 1600, bias=False), torch.ones(8, 2048)
     model.weight = nn.Parameter(model.weight.t().contiguous().t())
     fast = torch.compile(model, backend="lowering", options={"threads": 3})
     for position in [(0, 0), (800, 1000), (1599, 2047)]:
@@ -84,3 +89,28 @@ def test_one_element_of_a_large_transposed_weight(spy):
         model.weight.data[position] += 5
         assert_close(fast(x), model(x), atol=1e-4, rtol=1e-4)
     assert spy.packings == 4
+
+
+@torch.no_grad()
+def test_one_row_reads_its_weights_in_place(spy):
+    model, x = nn.Linear(64, 32), torch.randn(1, 64)
+    fast = torch.compile(model, backend="lowering")
+    for _ in range(2):
+        assert_close(fast(x), model(x))
+        model.weight.data[3, 5] += 1
+    assert not spy.programs[0].weights
+    assert "pack" not in " ".join(k.name for k in spy.runs[0]._library.manifest.kernels)
+
+
+def test_frozen_weights_stay_packed_in_training(spy):
+    model = nn.Sequential(nn.Linear(16, 16), nn.Linear(16, 24).requires_grad_(False))
+    twin, x = copy.deepcopy(model), torch.randn(8, 16)
+    for each in (torch.compile(model, backend="lowering"), twin):
+        optimizer = torch.optim.SGD(each.parameters(), lr=0.1)
+        for _ in range(3):
+            optimizer.zero_grad()
+            each(x).square().mean().backward()
+            optimizer.step()
+    assert_close(model.state_dict(), twin.state_dict())
+    assert [[w.numel() for w in each.weights.values()] for each in spy.programs] == [[16 * 24]] * 2
+    assert spy.packings == 2
