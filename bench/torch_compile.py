@@ -22,13 +22,16 @@ from typing import Any
 import torch
 
 from bench import workloads
-from bench.measure import THREADS, extra_megabytes, median_ms, rms_error
+from bench.measure import THREADS, TOLERANCE, extra_megabytes, median_ms, rms_error
 
 MODELS = ("resnet50", "mobilenet_v2", "unet", "minilm", "distilgpt2")
 WORK = ("training", "bfloat16", "autocast", "float32")
 OURS = "lowering"
 ENGINES = ("eager", "inductor", OURS)
+_EXACT = "exact"  # Eager in float64, which leaves autocast nothing to do.
 _STEPS_FOR_MEMORY = 3
+_SLOW_SECONDS = 2  # A step that takes longer is timed once in each round.
+_ERROR_RATIO = 3  # The most that our error may be over that of eager, or else of Inductor.
 
 _step: Callable[[], torch.Tensor]  # The work of this process.
 
@@ -37,6 +40,9 @@ def _make_step(name: str, work: str, engine: str, batch: int) -> Callable[[], An
     """The step returns the output, and in training the gradients."""
     model, inputs = workloads.load(f"{name}-bf16" if work == "bfloat16" else name)
     inputs = tuple(torch.cat([x.roll(i, -1) for i in range(batch)]) for x in inputs)
+    if engine == _EXACT:
+        model, engine = model.double(), "eager"
+        inputs = tuple(x.double() if x.is_floating_point() else x for x in inputs)
     call = model if engine == "eager" else torch.compile(model, backend=engine, dynamic=False)
 
     @torch.no_grad()
@@ -83,13 +89,16 @@ def _measure_memory() -> float:
 
 
 def _measure_time() -> float:
-    return median_ms(_step)
+    start = time.perf_counter()
+    _step()
+    seconds = time.perf_counter() - start
+    return seconds * 1e3 if seconds > _SLOW_SECONDS else median_ms(_step)
 
 
 @dataclass
 class Figures:
     first_seconds: float
-    sample: torch.Tensor
+    error: float
     megabytes: float
     times: list[float]
 
@@ -98,11 +107,17 @@ def _hold(name: str, work: str, engines: Sequence[str], batch: int, rounds: int)
     spawn, figures = multiprocessing.get_context("spawn"), {}
     with contextlib.ExitStack() as stack:
         workers = {x: stack.enter_context(ProcessPoolExecutor(1, spawn)) for x in engines}
+        with ProcessPoolExecutor(1, spawn) as worker:
+            exact = torch.from_numpy(
+                worker.submit(_start, name, work, _EXACT, batch, "").result()[1]
+            )
         for engine, worker in workers.items():
             folder = stack.enter_context(tempfile.TemporaryDirectory())
             seconds, sample = worker.submit(_start, name, work, engine, batch, folder).result()
             memory = worker.submit(_measure_memory).result() if work == "training" else 0
-            figures[engine] = Figures(seconds, torch.from_numpy(sample), memory, [])
+            figures[engine] = Figures(
+                seconds, rms_error(torch.from_numpy(sample), exact), memory, []
+            )
         for _ in range(rounds):
             for engine, worker in workers.items():
                 figures[engine].times.append(worker.submit(_measure_time).result())
@@ -125,14 +140,19 @@ def _ratios(figures: dict[str, Figures], work: str) -> dict[str, float]:
 
 
 def _describe(figures: dict[str, Figures], work: str) -> str:
-    cells = [
+    return " | ".join(
         f"{engine} {statistics.median(x.times):.1f} ms, first {x.first_seconds:.0f} s"
         + f", {x.megabytes:.0f} MB" * (work == "training")
+        + f", error {x.error:.1e}"
         for engine, x in figures.items()
-    ]
-    if OURS in figures and "eager" in figures:
-        cells.append(f"error {rms_error(figures[OURS].sample, figures['eager'].sample):.0e}")
-    return " | ".join(cells)
+    )
+
+
+def _is_right(figures: dict[str, Figures]) -> bool:
+    peer = figures.get("eager") or figures.get("inductor")
+    if not (peer and OURS in figures):
+        return True
+    return figures[OURS].error <= max(TOLERANCE, _ERROR_RATIO * peer.error)
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -147,10 +167,12 @@ def main(arguments: Sequence[str]) -> int:
     if unknown := {*given.work, *given.engines} - {*WORK, *ENGINES}:
         parser.error(f"unknown work or engine: {', '.join(sorted(unknown))}")
     os.environ.update(HF_HUB_DISABLE_PROGRESS_BARS="1", TRANSFORMERS_VERBOSITY="error")
+    wrong = []
     for work in given.work:
         columns: dict[str, list[float]] = {}
         for name in given.names:
             figures = _hold(name, work, given.engines, given.batch, given.rounds)
+            wrong += [] if _is_right(figures) else [f"{work} {name}"]
             ratios = _ratios(figures, work)
             for title, ratio in ratios.items():
                 columns.setdefault(title, []).append(ratio)
@@ -159,4 +181,6 @@ def main(arguments: Sequence[str]) -> int:
         for title, column in columns.items():
             mean = statistics.geometric_mean(column)
             print(f"{work}, {title}: mean {mean:.2f}, highest {max(column):.2f}", flush=True)
-    return 0
+    for failure in wrong:
+        print(f"our results are wrong: {failure}", file=sys.stderr)
+    return int(bool(wrong))

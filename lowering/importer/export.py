@@ -61,7 +61,7 @@ def _capture(source: Source, preserve: Any) -> Explored[Captured]:
     def trace_once() -> Traced:
         selections.append(Selection(preserve, paths))
         sharing = layers_once(model) if source.shares_layers else contextlib.nullcontext()
-        keeping = tracing.keeping(lambda: whole.kept(selections[-1], RULES))
+        keeping = tracing.keeping(lambda: whole.kept(selections[-1].ops, RULES))
         with modules.marking_calls(model, selections[-1].modules), sharing, keeping:
             traced = trace(model, args, kwargs, source.dynamic_shapes if wanted is None else None)
         program = traced.program

@@ -4,7 +4,9 @@
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 #include "support/Builders.h"
+#include "support/Constants.h"
 #include "support/Declines.h"
+#include "support/Kernels.h"
 
 namespace mlir::lowering {
 
@@ -40,13 +42,15 @@ static bool narrowToBytes(ImplicitLocOpBuilder &b, Value &lhs, Value &rhs) {
 }
 
 static Value createMatmul(ImplicitLocOpBuilder &b, Value lhs, Value rhs,
-                          int64_t batchRank, bool gpu, Declines &declines) {
+                          int64_t batchRank, bool gpu, bool isReadInPlace,
+                          Declines &declines) {
   Sizes sizes = getSizes(b, lhs);
   sizes.back() = getSizes(b, rhs).back();
   Type element = getElementTypeOrSelf(lhs);
   std::string misfit = findTypeMisfit("the tiled kernel", element);
   if (misfit.empty() ||
-      (!gpu && (element.isF64() || narrowToBytes(b, lhs, rhs)))) {
+      (!gpu &&
+       (element.isF64() || (!isReadInPlace && narrowToBytes(b, lhs, rhs))))) {
     RankedTensorType type = getTensorType(sizes, element);
     return MatmulOp::create(b, type, lhs, rhs, batchRank, /*packed=*/false,
                             getDynamicSizes(b, type, sizes));
@@ -85,6 +89,7 @@ static Value sumProducts(ImplicitLocOpBuilder &b, Value lhs, Value rhs) {
 }
 
 static Value lowerDot(ImplicitLocOpBuilder &b, DotOp op, const bool &gpu,
+                      const DenseSet<Operation *> &changing,
                       Declines &declines) {
   SmallVector<int64_t> rows =
       getFreeDims(op.getLhs(), op.getLhsBatch(), op.getLhsContracted());
@@ -115,8 +120,13 @@ static Value lowerDot(ImplicitLocOpBuilder &b, DotOp op, const bool &gpu,
   if ((element.isF32() || element.isF64()) &&
       llvm::all_of(ArrayRef(resultSizes).drop_front(batchRank), isOneInteger))
     return createReshape(b, sumProducts(b, lhs, rhs), resultSizes);
-  return createReshape(b, createMatmul(b, lhs, rhs, batchRank, gpu, declines),
-                       resultSizes);
+  // Packing would cost more than the product.
+  bool isReadInPlace =
+      changing.contains(op) &&
+      areFewRows(typeOf(lhs).getShape().drop_front(batchRank).drop_back());
+  return createReshape(
+      b, createMatmul(b, lhs, rhs, batchRank, gpu, isReadInPlace, declines),
+      resultSizes);
 }
 
 namespace {
@@ -125,8 +135,18 @@ struct LowerDots : impl::LowerDotsBase<LowerDots> {
 
   void runOnOperation() override {
     Declines declines(getOperation());
+    DenseSet<Operation *> changing;
+    for (auto function : getOperation().getOps<func::FuncOp>()) {
+      if (function.isExternal())
+        continue;
+      Constants constants(function);
+      function.walk([&](DotOp op) {
+        if (!constants.contains(op.getRhs()))
+          changing.insert(op);
+      });
+    }
     lowerEach(getOperation(), lowerDot, std::as_const(gpu.getValue()),
-              declines);
+              std::as_const(changing), declines);
   }
 };
 } // namespace

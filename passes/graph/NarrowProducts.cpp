@@ -4,6 +4,7 @@
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/IR/Matchers.h"
 #include "support/Builders.h"
+#include "support/Constants.h"
 #include "support/ControlFlow.h"
 #include "support/Declines.h"
 #include "support/Encodings.h"
@@ -202,6 +203,12 @@ private:
   int64_t firstDepthDim, depthDims;
 };
 
+/// Packing would cost more than such a product, so its loops widen each
+/// element.
+bool isReadInPlace(MatmulOp op, Constants &constants) {
+  return hasFewRows(op) && !constants.contains(op.getRhs());
+}
+
 struct NarrowProducts : impl::NarrowProductsBase<NarrowProducts> {
   using Base::Base;
 
@@ -210,8 +217,11 @@ struct NarrowProducts : impl::NarrowProductsBase<NarrowProducts> {
     for (auto function : getOperation().getOps<func::FuncOp>()) {
       if (function.isExternal())
         continue;
+      Constants constants(function);
       for (Operation *op : getGraphOps(function.front()))
-        narrow(op, declines);
+        if (auto matmul = dyn_cast<MatmulOp>(op);
+            gpu || !matmul || !isReadInPlace(matmul, constants))
+          narrow(op, declines);
       eraseDeadOps(function.front());
     }
   }

@@ -111,11 +111,14 @@ SmallVector<Value> getPieces(ConcatOp op) {
   return pieces;
 }
 
-bool hasFewRows(MatmulOp op) {
+bool areFewRows(ArrayRef<int64_t> rows) {
   constexpr int64_t kFewRows = 4;
-  ArrayRef<int64_t> rows =
-      op.getType().getShape().drop_front(op.getBatchRank()).drop_back();
   return ShapedType::isStaticShape(rows) && llvm::product_of(rows) <= kFewRows;
+}
+
+bool hasFewRows(MatmulOp op) {
+  return areFewRows(
+      op.getType().getShape().drop_front(op.getBatchRank()).drop_back());
 }
 
 bool interleavesPieces(Operation *root) {

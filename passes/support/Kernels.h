@@ -62,6 +62,7 @@ std::optional<double> getGentleSlope(Operation *op);
 
 /// True if packing the right side takes longer than these rows' products.
 bool hasFewRows(MatmulOp op);
+bool areFewRows(ArrayRef<int64_t> rows);
 
 /// True for a concatenation along a last dimension of a few elements, such as
 /// the two parts of complex numbers. Its lanes can run along the one before.

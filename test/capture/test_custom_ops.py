@@ -43,7 +43,7 @@ def reads_memory(x: Tensor) -> Tensor:
 
 @custom
 def noisy(x: Tensor) -> Tensor:
-    return x + torch.rand_like(x)
+    return torch.poisson(x.exp())
 
 
 @custom

@@ -98,7 +98,9 @@ def test_the_mask_says_which_operands_get_gradients():
     attributes = program.composites[1].attributes
     assert attributes["operand_names"] == ["grad_output", "input", "weight", "bias"]
     assert attributes["output_mask"] == [False, True, False]
-    plain = lowering.export(lowering.with_gradients(model), (x,), {"grad_output": x * 2}, preserve=[])
+    plain = lowering.export(
+        lowering.with_gradients(model), (x,), {"grad_output": x * 2}, preserve=[]
+    )
     assert not plain.composites
 
 
@@ -177,7 +179,10 @@ def test_dropout_uses_one_mask_in_both_passes():
         (lambda: lowering.with_gradients(nn.Linear(2, 2)), r"shape \[2\]; return a scalar loss"),
         (lambda: lowering.with_gradients(lambda x: x.sum()), "has no gradient"),
         (lambda: lowering.with_gradients(lambda x: x, ["y"]), r"some of \['x'\]"),
-        (lambda: lambda x: x.requires_grad_().sum().backward(), "calls backward at .*autograd.grad"),
+        (
+            lambda: lambda x: x.requires_grad_().sum().backward(),
+            "calls backward at .*autograd.grad",
+        ),
     ],
 )
 def test_refusals(make, message):

@@ -254,5 +254,5 @@ def test_source_ops_tell_what_became_of_each():
 
 def test_a_refusal_lists_its_source_nodes():
     with pytest.raises(lowering.UnsupportedError) as caught:
-        lowering.export(lambda x: x.sin() + torch.rand_like(x), (X,))
-    assert caught.value.ops == (("rand_like", "aten.rand_like.default", "it is random"),)
+        lowering.export(lambda x: torch.poisson(x.exp()), (X,))
+    assert caught.value.ops == (("poisson", "aten.poisson.default", "it is random"),)

@@ -11,7 +11,7 @@ ROOT = Path(__file__).resolve().parents[2]
 sys.path[:0] = [str(ROOT / "test"), str(ROOT / "bench"), str(ROOT)]
 
 import workloads  # noqa: E402
-from models import architectures, pretrained  # noqa: E402
+from models import architectures, compiled, pretrained  # noqa: E402
 from models.outputs import compare  # noqa: E402
 
 import lowering  # noqa: E402
@@ -37,6 +37,7 @@ GROUPS = {
     "architectures": each(architectures.check, architectures.COMMON | architectures.OTHERS),
     "workloads": each(check_workload, workloads.MODELS | workloads.OPS),
     "pretrained": pretrained.CHECKS,
+    "compiled": compiled.CHECKS,
 }
 CHECKS = {name: check for group in GROUPS.values() for name, check in group.items()}
 # These run only by name.

@@ -27,6 +27,7 @@ def parse():
     add("--timeout", type=float, default=600, help="seconds for each operator")
     add("--extremes", action="store_true", help="try elementwise operators on NaN, inf and such")
     add("--dynamic", action="store_true", help="make every dimension dynamic, and vary the sizes")
+    add("--gradients", action="store_true", help="compare gradients under torch.compile")
     add("--results", type=Path, help="the file that results are added to (default: in build/)")
     add(
         "--only",
@@ -37,8 +38,10 @@ def parse():
     add("-v", "--verbose", action="store_true", help="print each exception's traceback")
     add("--table", action="store_true", help=f"then write the results to {table.PAGE.name}")
     options = parser.parse_args()
-    is_partial = options.operators or options.dtypes or options.extremes
-    options.dtypes = options.dtypes or (["float32"] if options.dynamic else DTYPES)
+    is_partial = options.operators or options.dtypes or options.extremes or options.gradients
+    options.dtypes = options.dtypes or (
+        ["float32"] if options.dynamic or options.gradients else DTYPES
+    )
     if not options.samples and (others := set(options.dtypes) - set(DTYPES)):
         parser.error(f"--samples has no default for {', '.join(sorted(others))}")
     if options.table and (is_partial or options.samples):
@@ -49,6 +52,7 @@ def parse():
         parser.error("--dynamic takes one target")
     suffix = "" if options.target == "cpu" else f"-{options.target}"
     kind = "dynamic" if options.dynamic else "extremes" if options.extremes else "operators"
+    kind = "gradients" if options.gradients else kind
     options.results = options.results or ROOT / "build" / f"{kind}{suffix}.jsonl"
     return options
 
@@ -65,7 +69,7 @@ def report(result):
 def run(options):
     # With several threads, eager's writes to a repeated index race, as in `max_unpool`.
     os.environ["OMP_NUM_THREADS"] = "1"
-    from operators import dynamic, samples, trial, workers
+    from operators import dynamic, gradients, samples, trial, workers
 
     if unknown := [p for p in options.operators if not fnmatch.filter(samples.OPERATORS, p)]:
         print(f"no operator is named {', '.join(unknown)}", file=sys.stderr)
@@ -87,6 +91,8 @@ def run(options):
     function = functools.partial(trial.run, choose=choose)
     if options.dynamic:
         function = functools.partial(dynamic.run, count=options.samples or 1, seed=options.seed)
+    if options.gradients:
+        function = functools.partial(gradients.run, count=options.samples, seed=options.seed)
     function = functools.partial(function, verbose=options.verbose, target=options.target)
     trial.warm_up(options.target)
     for result in workers.run_all(function, jobs, options.jobs, options.timeout):

@@ -54,7 +54,7 @@ class Sample:
             is_leaf=lambda x: isinstance(x, torch.Size),
         )
         # OpInfo would reseed around the call, which hides that it is random.
-        with mock.patch.object(opinfo, "wrapper_set_seed", _call):
+        with mock.patch.object(opinfo, "wrapper_set_seed", call_plainly):
             return self.function(*args, **kwargs)
 
     def __str__(self):
@@ -66,7 +66,7 @@ class Sample:
         return f"sample {self.position} {args} {kwargs or ''}".replace("'", "").strip()
 
 
-def _call(function, *args, **kwargs):
+def call_plainly(function, *args, **kwargs):
     return function(*args, **kwargs)
 
 

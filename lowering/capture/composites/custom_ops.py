@@ -57,7 +57,9 @@ def trace_below_autograd(node: fx.Node, body: Callable[..., Any]) -> fx.GraphMod
     """The same for a body of ours, which may use autograd."""
     fakes = [value.meta["val"] for value in node.all_input_nodes]
     with torch._guards.detect_fake_mode(fakes), enable_python_dispatcher(), torch.no_grad():  # type: ignore[union-attr]
-        traced = make_fx(_on_inputs(node, body))(*pytree.tree_map_only(torch.Tensor, torch.detach, fakes))
+        traced = make_fx(_on_inputs(node, body))(
+            *pytree.tree_map_only(torch.Tensor, torch.detach, fakes)
+        )
     traced.graph.eliminate_dead_code()
     return traced
 

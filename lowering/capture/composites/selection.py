@@ -68,6 +68,10 @@ class Selection:
                 first = self._by_op[name][0]
                 first.is_default |= first.label == name and first.when is None
 
+    @property
+    def ops(self) -> Collection[str]:
+        return self._by_op.keys()
+
     def names(self, op: str) -> bool:
         return op in self._by_op or composite_of(op)[0] in self._by_op
 

@@ -83,5 +83,8 @@ def _with_new_statistics(
     return y.to(x.dtype), mean.to(kept), inverse.to(kept), *running
 
 
-for _op in (aten._batch_norm_with_update_functional.default, aten._native_batch_norm_legit.no_stats):
+for _op in (
+    aten._batch_norm_with_update_functional.default,
+    aten._native_batch_norm_legit.no_stats,
+):
     decomposition(_op)(functools.partial(_with_elements, _op))

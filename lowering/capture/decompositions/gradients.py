@@ -14,7 +14,11 @@ _MEAN = 1  # A loss's reduction.
 
 _RESIZES = (
     *(f"upsample_{kind}" for kind in ("linear1d", "bilinear2d", "trilinear3d", "bicubic2d")),
-    *(f"{kind}{rank}d" for kind in ("upsample_nearest", "_upsample_nearest_exact") for rank in "123"),
+    *(
+        f"{kind}{rank}d"
+        for kind in ("upsample_nearest", "_upsample_nearest_exact")
+        for rank in "123"
+    ),
     *(f"_upsample_{kind}2d_aa" for kind in ("bilinear", "bicubic", "lanczos")),
 )
 

@@ -13,7 +13,9 @@ _LIBRARY = torch.library.Library("lowering", "FRAGMENT")
 _LIBRARY.define(
     "draw(SymInt[] size, ScalarType dtype) -> Tensor", tags=torch.Tag.nondeterministic_seeded
 )
-_LIBRARY.impl("draw", lambda size, dtype: torch.rand(size, dtype=dtype), "CompositeExplicitAutograd")
+_LIBRARY.impl(
+    "draw", lambda size, dtype: torch.rand(size, dtype=dtype), "CompositeExplicitAutograd"
+)
 torch.library.register_fake(
     "lowering::draw", lambda size, dtype: torch.empty(size, dtype=dtype), lib=_LIBRARY
 )
@@ -133,7 +135,9 @@ def _normal_like(x: Tensor, mean: float = 0, std: float = 1) -> Any:
     return _like(x, _normal(mean, std, x.shape, dtype=x.dtype))
 
 
-@_drawing(*(getattr(aten.normal, f"{a}_{b}") for a in ("Tensor", "float") for b in ("Tensor", "float")))
+@_drawing(
+    *(getattr(aten.normal, f"{a}_{b}") for a in ("Tensor", "float") for b in ("Tensor", "float"))
+)
 def _normal(mean: Any, std: Any = 1, size: Any = None, dtype: Any = None, **_: Any) -> Any:
     if isinstance(std, Tensor):
         torch._assert_async((std >= 0).all(), "its deviations must not be negative")

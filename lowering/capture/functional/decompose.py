@@ -27,6 +27,7 @@ _ALSO_DECOMPOSED = (
     aten._batch_norm_with_update_functional.default,
     aten._native_batch_norm_legit.no_stats,
     aten._native_batch_norm_legit_functional.default,
+    aten.batch_norm_backward.default,
     aten.dist.default,
     aten.grid_sampler_2d.default,
 )

@@ -55,7 +55,7 @@ class Expander:
         return decompositions(keep=self._rules)
 
     def prepare(self, node: fx.Node) -> None:
-        """Readies the node for `copy_expanded`. A call without a rule is the importer's to refuse."""
+        """Readies it for `copy_expanded`. A call without a rule is the importer's to refuse."""
         op: Any = node.target
         for subgraph in editing.subgraphs(node):
             for inner in subgraph.graph.nodes:
@@ -181,7 +181,11 @@ def copy_expanded(node: fx.Node, into: fx.GraphModule, values: dict[fx.Node, Any
 
 
 def _copy(
-    node: fx.Node, into: fx.GraphModule, values: Mapping[fx.Node, Any], origin: Origin, like: fx.Node
+    node: fx.Node,
+    into: fx.GraphModule,
+    values: Mapping[fx.Node, Any],
+    origin: Origin,
+    like: fx.Node,
 ) -> fx.Node:
     copied = into.graph.node_copy(node, values.__getitem__)
     origin.stamp(copied, like=like)

@@ -25,7 +25,9 @@ def add_generator(module: fx.GraphModule, interface: Interface) -> Interface:
             f"the model draws random numbers, whose generator's state has the name '{min(taken)}'; "
             "rename the model's own tensor"
         )
-    seed, calls = (_add_state(graph, len(interface.weights) + i, x, draws[0]) for i, x in enumerate(STATE))
+    seed, calls = (
+        _add_state(graph, len(interface.weights) + i, x, draws[0]) for i, x in enumerate(STATE)
+    )
     for stream, draw in enumerate(draws):
         state = (editing.passed_to(draw.graph, x) for x in (seed, calls))
         draw.target, draw.args = UNIFORM, (*state, stream, *draw.args)
@@ -52,5 +54,7 @@ def _draws(module: fx.GraphModule) -> Iterator[fx.Node]:
 def _add_state(graph: fx.Graph, position: int, name: str, beside: fx.Node) -> fx.Node:
     with graph.inserting_before(list(graph.nodes)[position]):
         node = graph.placeholder(name)
-    node.meta.update({"val": beside.meta["val"].new_empty((), dtype=torch.int64), origin.KEY: Origin(name)})
+    node.meta.update(
+        {"val": beside.meta["val"].new_empty((), dtype=torch.int64), origin.KEY: Origin(name)}
+    )
     return node

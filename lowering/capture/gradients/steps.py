@@ -36,6 +36,10 @@ def with_gradients(model: Callable[..., Any], inputs: Sequence[str] = ()) -> nn.
 
 
 class Step(nn.Module):
+    _model: Callable[..., Any]
+    _signature: inspect.Signature
+    _inputs: tuple[str, ...]
+
     def __init__(self, model: Callable[..., Any], inputs: Sequence[str]) -> None:
         super().__init__()
         signature = inspect.signature(getattr(model, "forward", model))
@@ -63,7 +67,9 @@ class Step(nn.Module):
         with torch.enable_grad():
             for name in self._inputs:
                 if not (torch.is_tensor(x := call.arguments.get(name)) and x.is_floating_point()):
-                    raise ArgumentError(f"argument '{name}': only a tensor of floats has a gradient")
+                    raise ArgumentError(
+                        f"argument '{name}': only a tensor of floats has a gradient"
+                    )
                 call.arguments[name] = wanted[name] = x.detach().requires_grad_()
             output = self._model(*call.args, **call.kwargs)
         first = next(filter(torch.is_tensor, pytree.tree_leaves(output)), None)

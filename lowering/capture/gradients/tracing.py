@@ -75,7 +75,7 @@ def _grad(*args: Any, **kwargs: Any) -> Any:
     if not _is_below.get():
         raise _Differentiates
     # Autograd only warns of an op that it knows nothing about, such as one of ours.
-    pending = {x.grad_fn for x in tensors_in((args, kwargs))} - {None}
+    pending: set[Any] = {x.grad_fn for x in tensors_in((args, kwargs))} - {None}
     seen = set(pending)
     while pending:
         node = pending.pop()

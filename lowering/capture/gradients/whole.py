@@ -17,7 +17,6 @@ from torch._subclasses import FakeTensor
 from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.utils import _pytree as pytree
 
-from lowering.capture.composites.selection import Selection
 from lowering.capture.decompositions import DECOMPOSITIONS, recurrent
 from lowering.capture.gradients import ops
 from lowering.capture.graphs import editing, training
@@ -40,9 +39,8 @@ _here = _Thread()
 
 
 @contextlib.contextmanager
-def kept(selection: Selection, rules: Collection[str]) -> Iterator[None]:
-    """A preserved op gets one op as its gradient. Others stay whole only if they need none."""
-    named = {op for request in selection.requests for op in request.ops}
+def kept(named: Collection[str], rules: Collection[str]) -> Iterator[None]:
+    """A `named` op gets one op as its gradient. Others stay whole only if they need none."""
     preserved = {op for op in map(find_op, named) if _is_plain(op) and op.namespace == "aten"}
     known = {*map(find_op, {*rules, *named}), *DECOMPOSITIONS}
     composite = {op for op in known if _is_plain(op) and op._can_decompose()}
@@ -83,7 +81,13 @@ def _is_plain(op: Any) -> bool:
 
 
 def _call(
-    op: Any, is_preserved: bool, has_rule: bool, theirs: Callable[..., Any], /, *args: Any, **kw: Any
+    op: Any,
+    is_preserved: bool,
+    has_rule: bool,
+    theirs: Callable[..., Any],
+    /,
+    *args: Any,
+    **kw: Any,
 ) -> Any:
     tensors = ops.tensors_in((args, kw))
     # Autocast has an eye on the ops inside a composite one, which a rule has none of.

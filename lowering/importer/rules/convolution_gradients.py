@@ -36,23 +36,29 @@ def convolution_gradients(
 
     def of_input() -> Tensor:
         if not transposed:
-            return _spread_back(gradient, weight, x.shape, *steps, groups)
+            return _spread_back(gradient, weight, x.shape, groups, *steps)
         reached = _reached(gradient, x.shape, weight.shape, *steps)
-        return convolve(reached[0], weight, x.shape, steps[0], reached[1], [1] * count, steps[2], groups)
+        return convolve(
+            reached[0], weight, x.shape, steps[0], reached[1], [1] * count, steps[2], groups
+        )
 
     def of_weight() -> Tensor:
         image, sums = (gradient, x) if transposed else (x, gradient)
         image, edges = _reached(image, sums.shape, weight.shape, *steps)
         # Images become channels, which are summed, and the whole of `sums` is the window.
         swapped = Layout(batch=1, feature=0, batch_groups=groups)
-        return convolve(image, sums, weight.shape, steps[2], edges, [1] * count, steps[0], 1, swapped)
+        return convolve(
+            image, sums, weight.shape, steps[2], edges, [1] * count, steps[0], 1, swapped
+        )
 
     def of_bias() -> Tensor:
         return hlo.reduce("add", gradient, [0, *range(2, gradient.rank)])
 
     makers = itertools.compress((of_input, of_weight, of_bias), wanted)
     return [
-        op.builder.full(result.shape, 0, result.dtype) if is_empty and make is not of_bias else make()
+        op.builder.full(result.shape, 0, result.dtype)
+        if is_empty and make is not of_bias
+        else make()
         for make, result in zip(makers, op.results, strict=True)
     ]
 
@@ -61,14 +67,16 @@ def _spread_back(
     gradient: Tensor,
     weight: Tensor,
     shape: Shape,
+    groups: int,
     stride: list[int],
     padding: list[int],
     dilation: list[int],
-    groups: int,
 ) -> Tensor:
     """Where sizes are dynamic, it computes as many pixels as any size could have."""
     edges, plane = [], []
-    spans = zip(shape[2:], gradient.shape[2:], weight.shape[2:], stride, padding, dilation, strict=True)
+    spans = zip(
+        shape[2:], gradient.shape[2:], weight.shape[2:], stride, padding, dilation, strict=True
+    )
     for size, windows, k, s, p, d in spans:
         covered = (windows - 1) * s + d * (k - 1) + 1 - 2 * p
         extra = size - covered if sizes.is_static((size, windows)) else s - 1
@@ -82,7 +90,12 @@ def _spread_back(
 
 
 def _reached(
-    image: Tensor, sums: Shape, weight: Shape, stride: list[int], padding: list[int], dilation: list[int]
+    image: Tensor,
+    sums: Shape,
+    weight: Shape,
+    stride: list[int],
+    padding: list[int],
+    dilation: list[int],
 ) -> tuple[Tensor, list[tuple[int, int]]]:
     """The part of the image that the windows behind `sums` read, and the padding that they do."""
     edges = []

@@ -147,7 +147,12 @@ def nearest_gradient(op: Call, gradient: Tensor, _after: Any, _before: Any, *sca
     return gradient
 
 
-@rule(*(f"upsample_{kind}_backward" for kind in ("linear1d", "bilinear2d", "trilinear3d", "bicubic2d")))
+@rule(
+    *(
+        f"upsample_{kind}_backward"
+        for kind in ("linear1d", "bilinear2d", "trilinear3d", "bicubic2d")
+    )
+)
 def interpolate_gradient(
     op: Call, gradient: Tensor, _after: Any, _before: Any, align_corners: bool, *scales: Any
 ) -> Tensor:
@@ -165,9 +170,14 @@ def antialias_gradient(
 ) -> Tensor:
     gradient, name = gradient.to(op.math_dtype), op.name.split(".")[1].removesuffix("_backward")
     for axis in _axes(op, gradient, scales):
-        index, inside, weights = resize_filters.filter_taps(axis, name, gradient.dtype, align_corners)
+        index, inside, weights = resize_filters.filter_taps(
+            axis, name, gradient.dtype, align_corners
+        )
         zeros = op.builder.full(gradient.resized(axis.index, axis.before), 0, gradient.dtype)
-        shape, dims = hlo.indexed_shape(zeros, {axis.index: index}, axis.index), [axis.index, axis.index + 1]
+        shape, dims = (
+            hlo.indexed_shape(zeros, {axis.index: index}, axis.index),
+            [axis.index, axis.index + 1],
+        )
         terms = hlo.restore(gradient, shape, dims[1:]) * weights.broadcast(shape, dims)
         terms = where(inside.broadcast(shape, dims), terms, 0)
         gradient = hlo.scatter(zeros, {axis.index: index}, axis.index, terms, "add")

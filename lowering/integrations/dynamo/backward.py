@@ -55,7 +55,9 @@ def _without(whole: fx.GraphModule, absent: tuple[int, ...]) -> fx.GraphModule:
             with graph.inserting_before(node):
                 for source in missing:
                     node.replace_input_with(source, symbols.add_blank(source, filled=True))
-    graph.eliminate_dead_code(lambda node: node not in idle and node.is_impure() or node in inputs)
+    graph.eliminate_dead_code(
+        lambda node: (node not in idle and node.is_impure()) or node in inputs
+    )
     return module
 
 

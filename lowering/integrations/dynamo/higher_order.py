@@ -59,18 +59,26 @@ class Call:
             )
         if not given:
             return None
-        edges = {i: _edge(x) for i, x in enumerate(self._args) if getattr(x, "requires_grad", False)}
+        edges = {
+            i: _edge(x) for i, x in enumerate(self._args) if getattr(x, "requires_grad", False)
+        }
         own = [x.view_as(x) if i in edges else x for i, x in enumerate(self._args)]
         with contextlib.ExitStack() as stack:
             stack.enter_context(torch.autocast("cpu", *self._autocast))
             if self._random_state is not None:
                 stack.enter_context(torch.random.fork_rng(devices=()))
                 torch.set_rng_state(self._random_state)
-            results = self._eager(*(x.clone() if i in self._written else x for i, x in enumerate(own)))
+            results = self._eager(
+                *(x.clone() if i in self._written else x for i, x in enumerate(own))
+            )
         places = map(self._outputs.__getitem__, given)
         outputs = [results[i]._base if is_base else results[i] for i, is_base in places]
         found = torch.autograd.grad(
-            outputs, [own[i] for i in edges], [*given.values()], create_graph=True, allow_unused=True
+            outputs,
+            [own[i] for i in edges],
+            [*given.values()],
+            create_graph=True,
+            allow_unused=True,
         )
         totals: dict[Any, torch.Tensor] = {}
         for (function, number), gradient in zip((edges | self._edges).values(), found, strict=True):

@@ -1,5 +1,6 @@
 """Strides: compiled code knows only row-major tensors, and eager's may have any order."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -25,6 +26,12 @@ def hints(sizes: Sequence[Any]) -> list[int]:
     return list(map(hint, sizes))
 
 
+def count_bytes(node: fx.Node) -> int:
+    """Of its tensor in the example."""
+    fake = nodes.fake_of(node)
+    return math.prod(hints(fake.shape)) * fake.itemsize if torch.is_tensor(fake) else 0
+
+
 def order_of(tensor: torch.Tensor) -> Order | None:
     """None if the tensor has gaps or overlaps. This adds no guard on a symbolic size."""
     sizes, strides = hints(tensor.shape), hints(tensor.stride())
@@ -32,7 +39,9 @@ def order_of(tensor: torch.Tensor) -> Order | None:
     by_stride = tuple(sorted(plain, key=lambda dim: (-strides[dim], sizes[dim] == 1)))
     for order in (plain, by_stride):
         dense = _strides(sizes, order)
-        if 0 in sizes or all(n == 1 or a == b for n, a, b in zip(sizes, strides, dense, strict=True)):
+        if 0 in sizes or all(
+            n == 1 or a == b for n, a, b in zip(sizes, strides, dense, strict=True)
+        ):
             return order
     return None
 

@@ -27,7 +27,7 @@ def fake_of(node: fx.Node) -> Any:
 
 
 def example_of(node: fx.Node) -> Any:
-    """The same in Dynamo's own graph. An in-place op such as `t_` may have changed it afterwards."""
+    """The same in Dynamo's own graph. An in-place op such as `t_` may have changed it since."""
     return node.meta.get("example_value")
 
 

@@ -29,7 +29,9 @@ class Outline:
     It returns `computed`, and then the new value for each of `writes`.
     """
 
-    def __init__(self, body: Sequence[fx.Node], outputs: Sequence[fx.Node], symbols: Symbols):
+    def __init__(
+        self, body: Sequence[fx.Node], outputs: Sequence[fx.Node], symbols: Symbols
+    ) -> None:
         self._body, self._symbols, own = body, symbols, set(body)
         read = dict.fromkeys(x for node in body for x in node.all_input_nodes if x not in own)
         self.sources = list(read)

@@ -3,11 +3,12 @@
 import math
 from collections.abc import Sequence
 
+import sympy
 import torch
 from torch import fx
 
 from lowering.capture.graphs import editing
-from lowering.integrations.dynamo import layout, nodes
+from lowering.integrations.dynamo import nodes
 
 aten = torch.ops.aten
 
@@ -15,8 +16,16 @@ aten = torch.ops.aten
 _FEW_ROWS = 4
 _CONVOLUTIONS = (aten.conv1d, aten.conv2d, aten.conv3d, aten.convolution)
 _PRODUCTS = (aten.addmm, aten.baddbmm, aten.bmm, aten.linear, aten.matmul, aten.mm, aten._int_mm)
-_ELSEWHERE = (aten.convolution_backward, aten._weight_int8pack_mm, aten._transformer_encoder_layer_fwd,
-    aten._native_multi_head_attention, aten.lstm, aten.gru, aten.rnn_tanh, aten.rnn_relu)
+_ELSEWHERE = (
+    aten.convolution_backward,
+    aten._weight_int8pack_mm,
+    aten._transformer_encoder_layer_fwd,
+    aten._native_multi_head_attention,
+    aten.lstm,
+    aten.gru,
+    aten.rnn_tanh,
+    aten.rnn_relu,
+)
 
 
 def worth_packing(body: Sequence[fx.Node], given: Sequence[fx.Node]) -> list[fx.Node]:
@@ -40,5 +49,6 @@ def _is_matrix(node: fx.Node) -> bool:
 def _has_many_rows(node: fx.Node) -> bool:
     op = editing.packet(node)
     if op in _PRODUCTS:
-        return math.prod(layout.hints(nodes.fake_of(node).shape[:-1])) > _FEW_ROWS
+        rows = math.prod(nodes.sizes_in(nodes.fake_of(node))[:-1], start=sympy.S.One)
+        return bool(rows.free_symbols or rows > _FEW_ROWS)
     return op in (*_CONVOLUTIONS, *_ELSEWHERE) or bool(editing.subgraphs(node))

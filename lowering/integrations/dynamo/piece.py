@@ -22,7 +22,7 @@ from lowering.capture.patches import flex_attention
 from lowering.errors import ArgumentError
 from lowering.importer.export import collecting_seldom
 from lowering.importer.rules import RULES
-from lowering.integrations.dynamo import higher_order, layout, nodes, runner, saving
+from lowering.integrations.dynamo import higher_order, layout, nodes, runner, saving, updates
 from lowering.integrations.dynamo.backward import Backward
 from lowering.integrations.dynamo.context import Context
 
@@ -31,7 +31,10 @@ aten = torch.ops.aten
 _log = logging.getLogger(__name__)
 
 # Taken apart before the cut, which can then compute their results again instead of saving them.
-_TAKEN_APART = (aten._native_batch_norm_legit_functional.default, aten.native_batch_norm_backward.default)
+_TAKEN_APART = (
+    aten._native_batch_norm_legit_functional.default,
+    aten.native_batch_norm_backward.default,
+)
 
 
 class Piece:
@@ -80,7 +83,7 @@ class Piece:
         with (
             config.patch(donated_buffer=False),
             inductor_config.patch(fallback_random=True),  # An unused draw moves the generator too.
-            whole.kept(context.selection, RULES),
+            whole.kept(context.selection.ops, RULES),
             flex_attention.spelt_out(),
             flex_attention.scalar_as_last_index(),
             collecting_seldom(),
@@ -91,6 +94,7 @@ class Piece:
         whole.restore(module)
         _mark_frozen(module.graph, _facts().static_input_indices)
         self._prepare(module)
+        updates.cut_into_parts(module.graph)
         return self._for_forward(module, _examples)
 
     def _for_forward(self, module: fx.GraphModule, _examples: Any) -> runner.Runner:
@@ -107,7 +111,9 @@ class Piece:
         whole.restore(joint)
         self._has_backward = self._context.is_training = True
         self._draws = any(map(nodes.is_random, editing.all_nodes(joint)))
-        gradients = pytree.tree_leaves(joint.graph.output_node().args)[settings["num_fwd_outputs"] :]
+        gradients = pytree.tree_leaves(joint.graph.output_node().args)[
+            settings["num_fwd_outputs"] :
+        ]
         trained = {position for position, x in enumerate(gradients) if x is not None}
         _mark_frozen(joint.graph, {*settings["static_lifetime_input_indices"]} - trained)
         modules = saving.cut(joint, inputs, **settings)
@@ -145,10 +151,11 @@ def _keep_strides(written: fx.Graph, results: Sequence[Any]) -> None:
         if not (isinstance(own, fx.Node) and isinstance(node, fx.Node)):
             continue
         example, fake = nodes.example_of(own), nodes.fake_of(node)
-        is_new = node.op != "placeholder" and nodes.viewed(node) is None
-        if is_new and all(map(nodes.is_dense_on_cpu, (example, fake))) and example.dim() == fake.dim():
-            if (order := layout.order_of(example)) and order != layout.order_of(fake):
-                node.meta = {**node.meta, layout.STORED: order}
+        if node.op == "placeholder" or nodes.viewed(node) or not nodes.is_dense_on_cpu(example):
+            continue
+        order = layout.order_of(example)
+        if order and nodes.is_dense_on_cpu(fake) and fake.dim() == len(order):
+            node.meta = {**node.meta, layout.STORED: order}
 
 
 def _mark_frozen(graph: fx.Graph, weights: Iterable[int]) -> None:
@@ -170,7 +177,10 @@ def _find_node(results: Sequence[Any], first: int) -> Any:
     pending = [x.grad_fn for x in results if isinstance(x, torch.Tensor)]
     while pending:
         node = pending.pop()
-        if isinstance(node, torch.autograd.function.BackwardCFunction) and node._sequence_nr() >= first:
+        if (
+            isinstance(node, torch.autograd.function.BackwardCFunction)
+            and node._sequence_nr() >= first
+        ):
             return node
         if node is not None and not hasattr(node, "variable") and node._sequence_nr() >= first:
             pending += [function for function, _ in node.next_functions]

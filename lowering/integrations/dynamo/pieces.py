@@ -30,13 +30,17 @@ def compile_in_pieces(
     graph = module.graph
     body = [node for node in graph.nodes if node.op not in ("placeholder", "get_attr", "output")]
     loops = [node for node in body if _is_loop_with_gradients(node)]
-    is_transformed = any(str(getattr(x.target, "__module__", "")).startswith(_TRANSFORMS) for x in body)
+    is_transformed = any(
+        str(getattr(x.target, "__module__", "")).startswith(_TRANSFORMS) for x in body
+    )
     groups = [body] if is_transformed else _groups(body, set(_cuts(graph)), set(loops))
     if len(groups) <= 1 and not loops:
         return Piece(module, examples, context)
 
     inputs, output = graph.find_nodes(op="placeholder"), graph.output_node()
-    fakes = dict(zip(inputs, pytree.tree_map_only(torch.Tensor, context.fake, list(examples)), strict=True))
+    fakes = dict(
+        zip(inputs, pytree.tree_map_only(torch.Tensor, context.fake, list(examples)), strict=True)
+    )
     steps: list[Step] = []
     with torch.set_grad_enabled(torch.is_grad_enabled()):
         for group in groups:
@@ -58,7 +62,10 @@ class _Stretch:
 
     def __init__(self, group: list[fx.Node], fakes: nodes.Values, context: Context) -> None:
         own, whole = set(group), group[0].graph
-        sizes = [x for x in whole.find_nodes(op="placeholder") if isinstance(example_of(x), torch.SymInt)]
+        root: Any = whole.owning_module
+        sizes = [
+            x for x in whole.find_nodes(op="placeholder") if isinstance(example_of(x), torch.SymInt)
+        ]
         read = dict.fromkeys([*sizes, *(x for node in group for x in node.all_input_nodes)])
         self.reads = [x for x in read if x not in own and x.op != "get_attr"]
         self._results = [node for node in group if not own.issuperset(node.users)]
@@ -69,7 +76,10 @@ class _Stretch:
         for node in (*(x for x in read if x.op == "get_attr"), *group):
             copies[node] = graph.node_copy(node, copies.__getitem__)
         graph.output(tuple(copies[node] for node in self._results))
-        module, examples = fx.GraphModule(whole.owning_module, graph), [fakes[x] for x in self.reads]
+        module, examples = (
+            fx.GraphModule(root, graph),
+            [fakes[x] for x in self.reads],
+        )
         self._run = module if nodes.EAGER in group[0].meta else Piece(module, examples, context)
         sizes_from_data = context.sizes.ignore_fresh_unbacked_symbols()
         with context.mode, sizes_from_data, enable_python_dispatcher():

@@ -9,7 +9,8 @@ from lowering.integrations.dynamo import layout, nodes
 
 
 class Step(Protocol):
-    reads: Collection[fx.Node]
+    @property
+    def reads(self) -> Collection[fx.Node]: ...
 
     def __call__(self, values: nodes.Values) -> None:
         """Takes its operands from the values, and adds its results."""

@@ -112,7 +112,9 @@ class Runner:
         for group in reversed(list(_groups(body))):
             if any(map(nodes.computes, group)) and not _is_eager(group[0]):
                 outputs = [node for node in group if node in needed]
-                found = [Partition(group, outputs, self._symbols, self._context, self._make_plan)]
+                found: Sequence[Step] = [
+                    Partition(group, outputs, self._symbols, self._context, self._make_plan)
+                ]
             else:
                 found = [*map(InEager, group)]
             for step in reversed(found):

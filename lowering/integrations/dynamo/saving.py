@@ -2,7 +2,6 @@
 
 import collections
 import itertools
-import math
 from typing import Any
 
 import torch
@@ -10,6 +9,7 @@ from torch import fx
 from torch._functorch import config
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch.utils import _pytree as pytree
+from torch.utils.checkpoint import CheckpointPolicy
 
 from lowering.capture.composites import markers
 from lowering.capture.graphs import editing
@@ -30,6 +30,8 @@ _SLACK_BYTES = 4 << 20
 
 def cut(joint: fx.GraphModule, inputs: Any, **settings: Any) -> tuple[fx.GraphModule, ...]:
     saved_by_eager = _inputs_that_eager_saves(joint.graph)
+    for node in filter(_enlarges, joint.graph.nodes):
+        node.meta = {"recompute": CheckpointPolicy.PREFER_RECOMPUTE, "ac_graph_id": 0} | node.meta
     with config.patch(_SETTINGS):
         forward, backward = min_cut_rematerialization_partition(joint, inputs, **settings)
     backward.graph.eliminate_dead_code(_has_effect_in_backward)
@@ -51,10 +53,19 @@ def cut(joint: fx.GraphModule, inputs: Any, **settings: Any) -> tuple[fx.GraphMo
     return forward, backward
 
 
+def _enlarges(node: fx.Node) -> bool:
+    """Whether it is a resize that makes more pixels, which costs little to repeat."""
+    if not (str(node.target).startswith("aten.") and str(node.target).endswith(".vec")):
+        return False
+    return layout.count_bytes(node) > layout.count_bytes(node.all_input_nodes[0])
+
+
 def _has_effect_in_backward(node: fx.Node) -> bool:
     """The cut leaves a copy there of each marker and draw of the forward that it could run."""
     is_forward = node.meta.get("partitioner_tag") != "is_backward"
-    return node.is_impure() and not (is_forward and (markers.is_marker(node) or nodes.is_random(node)))
+    return node.is_impure() and not (
+        is_forward and (markers.is_marker(node) or nodes.is_random(node))
+    )
 
 
 def _inputs_that_eager_saves(joint: fx.Graph) -> set[str]:
@@ -77,19 +88,24 @@ def _cut_to_free_memory(backward: fx.Graph) -> None:
     last_users = {nodes.base_of(x): node for node in body for x in node.all_input_nodes}
     freed = collections.Counter[fx.Node | None]()
     for node in inputs:
-        freed[last_users.get(node)] += _bytes(node)
+        freed[last_users.get(node)] += layout.count_bytes(node)
     # Before each product: the bytes that are still saved, and those of the gradients so far.
-    places, saved, made = [], freed.total(), 0
+    whole = freed.total()
+    places: list[tuple[fx.Node, int, int]] = []
+    saved, made = whole, 0
     for node in body:
         if not places or editing.packet(node) in _PRODUCTS:
             places.append((node, saved, made))
-        saved, made = saved - freed[node], made + _bytes(node) * (node in results)
+        saved -= freed[node]
+        # A larger gradient could not take the place of any.
+        if node in results and layout.count_bytes(node) <= whole:
+            made += layout.count_bytes(node)
     places.append((backward.output_node(), saved, made))
     spans = list(itertools.pairwise(places))
     limit = max((start[1] + end[2] for start, end in spans), default=0)
     while True:
         limit += max(_SLACK_BYTES, limit // 32)
-        cuts, held = [], places[0][1]
+        cuts, held = list[fx.Node](), places[0][1]
         for (node, saved, _), (*_, made) in spans:
             if held + made > limit:
                 cuts, held = [*cuts, node], saved
@@ -100,11 +116,6 @@ def _cut_to_free_memory(backward: fx.Graph) -> None:
     for node in _images(backward) - results if cuts else ():
         if node.op != "placeholder" and torch.is_tensor(nodes.fake_of(node)):
             node.meta = {**node.meta, layout.STORED: _channels_last(node)}
-
-
-def _bytes(node: fx.Node) -> int:
-    fake = nodes.fake_of(node)
-    return math.prod(layout.hints(fake.shape)) * fake.itemsize if torch.is_tensor(fake) else 0
 
 
 def _channels_last(node: fx.Node) -> layout.Order:

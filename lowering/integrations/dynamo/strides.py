@@ -25,9 +25,9 @@ def correct(module: fx.GraphModule) -> None:
         return
     orders: dict[fx.Node, layout.Order] = {}
     for node in list(graph.nodes):
-        if _is_in_doubt(node, orders) and (order := _real_order(node, orders)) is not None:
-            if order != layout.order_of(example_of(node)):
-                orders[_lay_out(node, order)] = order
+        order = _real_order(node, orders) if _is_in_doubt(node, orders) else None
+        if order is not None and order != layout.order_of(example_of(node)):
+            orders[_lay_out(node, order)] = order
     if orders:
         module.recompile()
 

@@ -13,7 +13,9 @@ aten = torch.ops.aten
 
 def add_rows_in_place(backward: fx.Graph) -> None:
     """Autograd would fill a table with zeros for those rows, and make a third for the sum."""
-    for rows in backward.find_nodes(op="call_function", target=aten.embedding_dense_backward.default):
+    for rows in backward.find_nodes(
+        op="call_function", target=aten.embedding_dense_backward.default
+    ):
         total, *others = rows.users
         is_sum = total.target is aten.add.Tensor and len(total.all_input_nodes) == 2
         if others or not is_sum or total.kwargs or rows.args[-1]:

@@ -62,7 +62,9 @@ class PackedWeights:
         executable = latest.executable
         if latest.fingerprint != fingerprint:
             executable = copy.copy(executable)
-            executable.update_weights({**self._fixed, **dict(zip(self._names, weights, strict=True))})
+            executable.update_weights(
+                {**self._fixed, **dict(zip(self._names, weights, strict=True))}
+            )
         evict = functools.partial(_evict, weakref.ref(self), key)
         packed = _Packed(executable, fingerprint, [weakref.ref(s, evict) for s in storages])
         self._instances[key] = self._latest = packed

@@ -17,7 +17,9 @@ class Spy:
 
     @property
     def kernels(self):
-        return " ".join(kernel.name for run in self.runs for kernel in run._library.manifest.kernels)
+        return " ".join(
+            kernel.name for run in self.runs for kernel in run._library.manifest.kernels
+        )
 
 
 @pytest.fixture

@@ -136,7 +136,9 @@ def test_what_is_preserved_recognised_or_marked_stays_whole(spy, needs_gradient)
     assert names == {"aten.layer_norm.default", "aten.rms_norm.default", "acme.gate"}
     if needs_gradient:
         assert_close(*(torch.autograd.grad(y.sum(), x) for y in (result, function(x))))
-        assert [each.name for each in spy.programs[1].composites] == ["aten.layer_norm.default.grad"]
+        assert [each.name for each in spy.programs[1].composites] == [
+            "aten.layer_norm.default.grad"
+        ]
 
 
 def test_a_mark_leaves_other_backends_alone():
@@ -158,7 +160,9 @@ def test_half_precision(spy, autocast):
             y = call(x)
         return y, *torch.autograd.grad(y.sum(), model.parameters())
 
-    for ours, theirs, true in zip(run(torch.compile(model, backend="lowering")), run(model), exact, strict=True):
+    for ours, theirs, true in zip(
+        run(torch.compile(model, backend="lowering")), run(model), exact, strict=True
+    ):
         assert ours.dtype == theirs.dtype
         assert (ours - true).norm() <= 1.5 * (theirs - true).norm()
     assert len(spy.runs) == 2

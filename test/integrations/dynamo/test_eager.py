@@ -95,7 +95,9 @@ def seeded(function):
 
 
 @pytest.mark.one_in(2)
-@pytest.mark.parametrize("function", [writes_input, draws, uses_half, uses_autocast, uses_meta, checkpoints])
+@pytest.mark.parametrize(
+    "function", [writes_input, draws, uses_half, uses_autocast, uses_meta, checkpoints]
+)
 def test_code_that_is_one_partition(spy, function):
     result = seeded(torch.compile(function, backend="lowering", fullgraph=True))
     assert_close(result, seeded(function))

@@ -168,7 +168,9 @@ def test_one_compile_trains_at_every_size(spy, make, draw):
     fast = torch.compile(model, backend="lowering", dynamic=True)
     for size in (4, 5, 6):
         x = draw(size)
-        got, wanted = (torch.autograd.grad(f(x).sin().sum(), model.parameters()) for f in (fast, model))
+        got, wanted = (
+            torch.autograd.grad(f(x).sin().sum(), model.parameters()) for f in (fast, model)
+        )
         assert_close(got, wanted, atol=1e-3, rtol=1e-3)
     assert (len(spy.programs), len(spy.runs)) == (2, 6)
 
@@ -203,3 +205,19 @@ def test_an_optimizers_step_is_one_partition(spy, make):
             step()
     assert_close(model.state_dict(), twin.state_dict())
     assert len(spy.runs) == 1
+
+
+def test_a_large_step_is_cut_between_parameters(spy, monkeypatch):
+    monkeypatch.setattr("lowering.integrations.dynamo.updates._LEAST_BYTES", 100)
+
+    def step(weights, speeds):
+        torch._foreach_mul_(speeds, 0.5)
+        torch._foreach_add_(speeds, weights)
+        torch._foreach_sub_(weights, speeds)
+
+    ours = [[torch.randn(16) for _ in range(3)] for _ in range(2)]
+    theirs = copy.deepcopy(ours)
+    torch.compile(step, backend="lowering")(*ours)
+    step(*theirs)
+    assert_close(ours, theirs)
+    assert len(spy.runs) == 3

@@ -50,12 +50,13 @@ func.func @groups(%x: tensor<1x34x34x64xf32>, %w: tensor<2x3x3x32x32xf32> {lower
   return
 }
 
-func.func @changing_weight(%x: tensor<1x34x34x64xf32>, %w: tensor<1x3x3x64x64xf32>) {
-  %0 = lowering.kernel "conv" : tensor<1x32x32x64xf32> {
-    // expected-remark @+1 {{convolution: Winograd's method needs a constant weight, and this one depends on an input}}
+// So few pixels do not pay for transforming the filter in each call.
+func.func @changing_weight(%x: tensor<1x10x10x64xf32>, %w: tensor<1x3x3x64x64xf32>) {
+  %0 = lowering.kernel "conv" : tensor<1x8x8x64xf32> {
+    // expected-remark @+1 {{convolution: Winograd's method must take under 80% of the direct method's time}}
     %y = lowering.conv %x, %w {strides = array<i64: 1, 1>, dilations = array<i64: 1, 1>, low = array<i64: 0, 0>}
-        : (tensor<1x34x34x64xf32>, tensor<1x3x3x64x64xf32>) -> tensor<1x32x32x64xf32>
-    lowering.yield %y : tensor<1x32x32x64xf32>
+        : (tensor<1x10x10x64xf32>, tensor<1x3x3x64x64xf32>) -> tensor<1x8x8x64xf32>
+    lowering.yield %y : tensor<1x8x8x64xf32>
   }
   return
 }

@@ -39,6 +39,7 @@ func.func @unscheduled(%x: tensor<4x64xf32>, %w: tensor<64x20xf32>) -> tensor<4x
 
 // CHECK-LABEL: func @winograd
 // CHECK: %[[PANELS:.*]] = lowering.kernel "pack_1x1x3x3x4x16"
+// CHECK: lowering.kernel "pack_1x1x1x1x4x16"
 // CHECK: %[[TRANSFORMED:.*]] = lowering.kernel "pack_winograd_1x1x6x6x4x16"
 // CHECK: lowering.conv %arg0, %[[PANELS]] transformed %[[TRANSFORMED]]
 func.func @winograd(%x: tensor<1x8x8x4xf32>, %w: tensor<1x3x3x4x16xf32>) -> tensor<1x6x6x16xf32> {
