@@ -54,7 +54,8 @@ class Captured:
         splicing.splice(self.program.graph_module)
         self._recognised = patterns.recognise(self.program, selection, self._decompositions)
         found = interface.extract(self.program, written)
-        found = self.interface = seeding.add_generator(self.program.graph_module, found)
+        found = seeding.add_generator(self.program.graph_module, found, traced.program)
+        self.interface = found
         fixed = {name: x for name, x in found.weights.items() if name not in found.state}
         self._finite_weights = finite_weights.require(self.program.graph_module, fixed)
 

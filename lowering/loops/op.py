@@ -19,6 +19,7 @@ from torch.fx.experimental.proxy_tensor import (
     track_tensor_tree,
 )
 
+from lowering.capture.gradients.tracing import without_gradient
 from lowering.loops import closures, contract, eager, shapes, side_effects
 from lowering.loops.declaration import LOOP_FOR
 
@@ -66,7 +67,7 @@ def record(
     with disable_proxy_modes_tracing():
         results = shapes.joined(fake_mode, chunks, n_iter, layout, outer)
         track_tensor_tree(results, proxy, constant=None, tracer=tracer)
-    return contract.shaped_like(returned, results)
+    return contract.shaped_like(returned, without_gradient(results, lifted, "loop_for"))
 
 
 LOOP_FOR.py_impl(ProxyTorchDispatchMode)(record)

@@ -23,6 +23,17 @@ torch.library.register_fake(
 _LIBRARY.define(
     "uniform(Tensor seed, Tensor calls, int stream, SymInt[] size, ScalarType dtype) -> Tensor"
 )
+# The functional form of `bernoulli_`. PyTorch's own is row-major, and so draws in another order.
+_LIBRARY.define(
+    "bernoulli_like(Tensor self, float p) -> Tensor", tags=torch.Tag.nondeterministic_seeded
+)
+_LIBRARY.impl(
+    "bernoulli_like", lambda x, p: torch.empty_like(x).bernoulli_(p), "CompositeExplicitAutograd"
+)
+torch.library.register_fake(
+    "lowering::bernoulli_like", lambda x, p: torch.empty_like(x), lib=_LIBRARY
+)
+BERNOULLI_LIKE: Any = torch.ops.lowering.bernoulli_like.default
 DRAW: Any = torch.ops.lowering.draw.default
 UNIFORM: Any = torch.ops.lowering.uniform.default
 
@@ -101,7 +112,7 @@ def _randperm(count: int, dtype: torch.dtype | None = None, **_: Any) -> Tensor:
     return DRAW([count], torch.float64).argsort().to(dtype or torch.int64)
 
 
-@_drawing(aten.bernoulli.default, aten.bernoulli.p, aten.bernoulli.Tensor)
+@_drawing(aten.bernoulli.default, aten.bernoulli.p, aten.bernoulli.Tensor, BERNOULLI_LIKE)
 def _bernoulli(x: Tensor, p: Any = None) -> Tensor:
     p = x if p is None else p
     if isinstance(p, Tensor):

@@ -5,10 +5,12 @@ from collections.abc import Iterator
 
 import torch
 from torch import fx
+from torch.export import ExportedProgram
 
 from lowering.capture.decompositions.random import DRAW, UNIFORM
 from lowering.capture.functional.interface import Interface
 from lowering.capture.graphs import editing
+from lowering.capture.tracing import reseeding
 from lowering.errors import UnsupportedError
 from lowering.program import origin
 from lowering.program.origin import Origin
@@ -16,10 +18,17 @@ from lowering.program.origin import Origin
 STATE = ("random_seed", "random_calls")
 
 
-def add_generator(module: fx.GraphModule, interface: Interface) -> Interface:
+def add_generator(
+    module: fx.GraphModule, interface: Interface, traced: ExportedProgram
+) -> Interface:
     draws, graph = list(_draws(module)), module.graph
     if not draws:
         return interface
+    if places := reseeding.places(traced):
+        raise UnsupportedError(
+            f"the model sets PyTorch's generator{places[0]}, which a program does not draw from; "
+            "set the state 'random_seed' and 'random_calls' before a call instead"
+        )
     if taken := interface.weights.keys() & STATE:
         raise UnsupportedError(
             f"the model draws random numbers, whose generator's state has the name '{min(taken)}'; "

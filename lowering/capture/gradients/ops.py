@@ -11,7 +11,6 @@ import torch
 from torch import Tensor
 from torch._C import DispatchKey
 from torch._decomp import decompositions
-from torch._prims_common import suggest_memory_format
 from torch.utils import _pytree as pytree
 
 aten = torch.ops.aten
@@ -56,9 +55,12 @@ class Gradient:
 
     def types(self, seeds: list[Tensor], mask: list[bool], *args: Any, **kwargs: Any) -> Any:
         if self._is_resize:
-            layout = suggest_memory_format(seeds[0])
-            return [torch.empty(args[0], dtype=seeds[0].dtype, memory_format=layout)]
-        return [*map(torch.empty_like, itertools.compress(tensors_in((args, kwargs)), mask))]
+            return [seeds[0].new_empty(args[0])]
+        return [x.new_empty(x.shape) for x in itertools.compress(tensors_in((args, kwargs)), mask)]
+
+    def laid_out(self, *args: Any, **kwargs: Any) -> Any:
+        """With the strides of `types`, on which the views in a trace rely."""
+        return [x.contiguous() for x in self.compute(*args, **kwargs)]
 
     def compute(self, seeds: list[Tensor], mask: list[bool], *args: Any, **kwargs: Any) -> Any:
         """With gradients enabled, the results can be differentiated in turn."""
@@ -68,7 +70,7 @@ class Gradient:
             return [backward(seeds[0], seeds[0].shape[2:], size, *settings, *(scales or ()))]
         if self.forward in _FROM_RESULT:
             return [_FROM_RESULT[self.forward](seeds[0], *args[:2], args[0].dtype)]
-        return _by_autograd(_SPELT_OUT.get(self.forward, self.forward), seeds, mask, args, kwargs)
+        return _by_autograd(SPELT_OUT.get(self.forward, self.forward), seeds, mask, args, kwargs)
 
 
 GRADIENTS: dict[Any, Gradient] = {}  # By their ops.
@@ -93,7 +95,9 @@ def define(name: str, schema: str, compute: Callable[..., Any], types: Callable[
 @functools.cache
 def gradient_op(forward: Any) -> Any:
     gradient = Gradient(forward)
-    op = define(gradient.name, gradient.schema(), gradient.compute, gradient.types)
+    op = define(gradient.name, gradient.schema(), gradient.laid_out, gradient.types)
+    for key in ("Batched", "FuncTorchBatched"):
+        _LIBRARY.impl(op, gradient.compute, key)
     GRADIENTS[op] = gradient
     return op
 
@@ -129,11 +133,12 @@ def _attention(query: Tensor, key: Tensor, value: Tensor, *rest: Any, **settings
 
 
 def _grid_sample(image: Tensor, *rest: Any) -> Tensor:
-    return (decompositions.grid_sampler_2d if image.dim() == 4 else aten.grid_sampler)(image, *rest)
+    sample = decompositions.grid_sampler_2d if image.dim() == 4 else aten.grid_sampler_3d
+    return sample(image, *rest)
 
 
 # PyTorch would choose a kernel for these whose backward is one op without a rule.
-_SPELT_OUT: dict[Any, Callable[..., Tensor]] = {
+SPELT_OUT: dict[Any, Callable[..., Tensor]] = {
     aten.scaled_dot_product_attention.default: _attention,
     aten.grid_sampler.default: _grid_sample,
 }

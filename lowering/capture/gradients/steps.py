@@ -61,6 +61,12 @@ class Step(nn.Module):
         forward.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         self.forward = forward
 
+    def train(self, mode: bool = True) -> "Step":
+        if isinstance(self._model, nn.Module):
+            self._model.train(mode)
+        self.training = mode
+        return self
+
     def _run(self, args: Any, kwargs: Any, seed: Tensor | None) -> Any:
         call = self._signature.bind(*args, **kwargs)
         wanted: dict[str, Tensor] = {k: x for k, x in self.named_parameters() if x.requires_grad}

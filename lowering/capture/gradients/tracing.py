@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 import torch
 from torch._dispatch.python import enable_python_dispatcher
 from torch.export import ExportedProgram
+from torch.utils import _pytree as pytree
 
 from lowering.capture.gradients import whole
 from lowering.capture.gradients.ops import tensors_in
@@ -23,6 +24,14 @@ from lowering.program.origin import current_place
 
 _T = TypeVar("_T")
 _DIFFERENTIATES = "lowering_differentiates"  # On a program's module.
+_NO_LOOPS = "which has none when it is traced; use scan, or a Python loop of a fixed count"
+# By a word in the name of autograd's node.
+_WITHOUT_GRADIENT = {
+    "NotImplemented": "an op that has none when it is traced, such as a pool with a dynamic "
+    "window; make that op's sizes static",
+    "::Error": f"loop_for, {_NO_LOOPS}",
+    "WhileLoop": f"while_loop, {_NO_LOOPS}",
+}
 
 _keeping: contextvars.ContextVar[Callable[[], Any]] = contextvars.ContextVar(
     "keeping", default=contextlib.nullcontext
@@ -52,6 +61,14 @@ def where_needed(module: torch.nn.Module, trace: Callable[[], _T]) -> _T:
     if not isinstance(module, Step):
         with contextlib.suppress(_Differentiates):
             return trace()
+    for name, weight in module.named_parameters():
+        if weight._backward_hooks:
+            raise UnsupportedError(
+                f"parameter '{name}' has a hook on its gradient, which a trace does not see; "
+                "register the hook in the forward, on a view of the parameter"
+            )
+    if torch.is_inference_mode_enabled():
+        raise UnsupportedError("the model takes gradients; export it outside torch.inference_mode")
     with _set(_is_below, True):
         return trace()
 
@@ -59,7 +76,12 @@ def where_needed(module: torch.nn.Module, trace: Callable[[], _T]) -> _T:
 def at_its_depth(export: Callable[[], ExportedProgram]) -> ExportedProgram:
     if not _is_below.get():
         return export()
-    with hooks.below_autograd(), _keeping.get()(), enable_python_dispatcher():
+    with (
+        hooks.below_autograd(),
+        hooks.plain_checkpoints(),
+        _keeping.get()(),
+        enable_python_dispatcher(),
+    ):
         program = export()
     whole.restore(program.graph_module)
     program.graph_module.meta[_DIFFERENTIATES] = True
@@ -79,11 +101,9 @@ def _grad(*args: Any, **kwargs: Any) -> Any:
     seen = set(pending)
     while pending:
         node = pending.pop()
-        if "NotImplemented" in node.name():
-            raise UnsupportedError(
-                f"the gradient taken{current_place()} passes through an op that has none when it "
-                "is traced, such as a pool with a dynamic window; make that op's sizes static"
-            )
+        for word, what in _WITHOUT_GRADIENT.items():
+            if word in node.name():
+                raise UnsupportedError(f"the gradient taken{current_place()} passes through {what}")
         new = {function for function, _ in node.next_functions} - seen - {None}
         seen |= new
         pending |= new
@@ -93,6 +113,25 @@ def _grad(*args: Any, **kwargs: Any) -> Any:
 def needs_history(*values: Any) -> bool:
     """Whether the model may take a gradient through these."""
     return _is_below.get() and any(x.requires_grad for x in tensors_in(values))
+
+
+def without_gradient(results: _T, sources: Any, loop: str) -> _T:
+    """For a loop that autograd has not seen, whose results it would take for constants."""
+    if not needs_history(sources):
+        return results
+    tensors = tensors_in(sources)
+    return pytree.tree_map_only(torch.Tensor, lambda x: _Unseen.apply(loop, x, *tensors), results)
+
+
+class _Unseen(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, loop: str, result: torch.Tensor, *_sources: Any) -> torch.Tensor:
+        ctx.message = f"a gradient passes through {loop}{current_place()}, {_NO_LOOPS}"
+        return result.clone()
+
+    @staticmethod
+    def backward(ctx: Any, *_seeds: Any) -> Any:
+        raise UnsupportedError(ctx.message)
 
 
 @substitute(torch.Tensor.backward, torch.autograd.backward)

@@ -15,9 +15,11 @@ from torch import Tensor, fx
 from torch._C import DispatchKey
 from torch._subclasses import FakeTensor
 from torch._subclasses.functional_tensor import FunctionalTensor
+from torch.fx.experimental.symbolic_shapes import guard_scalar
 from torch.utils import _pytree as pytree
 
 from lowering.capture.decompositions import DECOMPOSITIONS, recurrent
+from lowering.capture.decompositions.random import BERNOULLI_LIKE
 from lowering.capture.gradients import ops
 from lowering.capture.graphs import editing, training
 from lowering.capture.graphs.nodes import by_name
@@ -49,6 +51,7 @@ def kept(named: Collection[str], rules: Collection[str]) -> Iterator[None]:
             kernel = functools.partial(_call, op, op in preserved, str(op) in rules)
             stack.enter_context(hooks.above_autograd(op, kernel))
         stack.enter_context(hooks.above_autograd(aten.dropout.default, _dropout))
+        stack.enter_context(hooks.above_autograd(aten.bernoulli_.float, _bernoulli))
         yield
 
 
@@ -101,7 +104,7 @@ def _call(
         with torch.no_grad():
             return _twin(op)(*args, **kw)
     if not is_preserved:
-        return theirs(*args, **kw)
+        return ops.SPELT_OUT.get(op, theirs)(*args, **kw)
     leaves, structure = pytree.tree_flatten((args, kw))
     return _Whole.apply(op, structure, *leaves)
 
@@ -155,9 +158,16 @@ class _Whole(torch.autograd.Function):
 
 def _dropout(theirs: Callable[..., Tensor], x: Tensor, p: Any, train: bool) -> Tensor:
     """Draws what eager does, which Python's decomposition would not. The mask takes a byte."""
-    if not x.is_cpu or not isinstance(p, float | int) or not 0 <= p < 1:
+    p = guard_scalar(p) if train else 0
+    if not x.is_cpu or not 0 <= p <= 1:
         return theirs(x, p, train)
-    if not train or p == 0:
-        return x
-    kept = torch.empty_like(x, dtype=torch.bool).bernoulli_(1 - p)
+    if p in (0, 1):
+        return x * 0 if p else x
+    kept = BERNOULLI_LIKE(torch.empty_like(x, dtype=torch.bool), 1 - p)
     return x * (kept.to(x.dtype) / (1 - p))
+
+
+def _bernoulli(theirs: Callable[..., Tensor], x: Tensor, p: Any = 0.5, **settings: Any) -> Tensor:
+    if any(settings.values()) or not (isinstance(p, float | int) and _are_traced_plainly([x])):
+        return theirs(x, p, **settings)
+    return x.copy_(BERNOULLI_LIKE(x.detach(), p))

@@ -5,11 +5,14 @@ import inspect
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import torch
 from torch import fx, nn
 from torch._C import DispatchKey
+from torch._decomp import get_decompositions
 from torch._dynamo.variables import TensorVariable
 from torch._export.non_strict_utils import _NonStrictTorchFunctionHandler
 from torch.export import _trace
+from torch.utils import checkpoint
 
 from lowering.capture.patches.registry import Context, patch, replaced, replaced_kernel
 from lowering.program.origin import is_user_file
@@ -66,11 +69,32 @@ def above_autograd(op: Any, replacement: Callable[..., Any]) -> Iterator[None]:
 @patch()
 def below_autograd() -> Context:
     """Export has no setting for where it records ops."""
+    # These are both composite and a kernel, so a later `run_decompositions` would leave them.
+    table = get_decompositions([torch.ops.aten.silu_backward, torch.ops.aten.mish_backward])
 
     def make_fx(original: Any, *args: Any, **settings: Any) -> Any:
-        return original(*args, **settings | {"pre_dispatch": False})
+        return original(*args, **settings | {"pre_dispatch": False, "decomposition_table": table})
 
     return replaced(_trace, "make_fx", make_fx)
+
+
+@patch()
+def plain_checkpoints() -> Context:
+    """A second run of a checkpoint's function would draw other numbers than the first."""
+    return replaced(
+        checkpoint, "_checkpoint_without_reentrant_generator", lambda *_, **__: iter([None])
+    )
+
+
+@patch()
+@contextlib.contextmanager
+def reseeding(replacement: Callable[..., Any]) -> Iterator[None]:
+    """No mode sees these calls."""
+    with (
+        replaced(torch.random, "_manual_seed_impl", replacement),
+        replaced(torch, "set_rng_state", replacement),
+    ):
+        yield
 
 
 @patch()

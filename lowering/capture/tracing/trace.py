@@ -20,7 +20,7 @@ from lowering.capture.gradients import tracing as gradients
 from lowering.capture.objects.assignments import Assignments
 from lowering.capture.objects.replica import replica
 from lowering.capture.patches import keywords
-from lowering.capture.tracing import assumptions, extent, idioms
+from lowering.capture.tracing import assumptions, extent, idioms, reseeding
 from lowering.errors import ArgumentError, Error, ExportError, FormatError
 from lowering.program.origin import is_user_file
 
@@ -136,8 +136,10 @@ def _export(
             idioms.traced(assignments),
             extent.counting_nodes(),
         ):
-            export = functools.partial(torch.export.export, dynamic_shapes=dynamic_shapes)
-            return gradients.at_its_depth(lambda: export(module, args, kwargs))
+            export = functools.partial(
+                torch.export.export, module, args, kwargs, dynamic_shapes=dynamic_shapes
+            )
+            return gradients.at_its_depth(lambda: reseeding.noted(export))
     except Error:
         raise
     except Exception as error:

@@ -11,7 +11,7 @@ from torch import fx
 
 from lowering.integrations.dynamo import nodes
 from lowering.integrations.dynamo.context import Context
-from lowering.integrations.dynamo.runner import Runner
+from lowering.integrations.dynamo.runner import Runner, why_unseen
 from lowering.integrations.dynamo.symbols import Symbols
 
 
@@ -21,14 +21,32 @@ class Backward:
         self._module, self._context = module, context
         inputs = enumerate(module.graph.find_nodes(op="placeholder"))
         self._seeds = [position for position, node in inputs if _is_seed(node)]
-        self._versions: dict[tuple[int, ...], Runner] = {}
+        self._versions: dict[tuple[int, ...], tuple[Runner, list[int]]] = {}
 
     def __call__(self, args: list[Any]) -> Any:
         absent = tuple(position for position in self._seeds if args[position] is None)
         if absent not in self._versions:
             module = _without(self._module, absent) if absent else self._module
-            self._versions[absent] = Runner(module, self._context)
-        return self._versions[absent](args)
+            self._versions[absent] = Runner(module, self._context), _aliases(module.graph)
+        runner, aliases = self._versions[absent]
+        if reason := why_unseen([args[position] for position in self._seeds]):
+            self._context.notices.stays_eager(
+                self._module.graph.output_node(), reason, "the backward"
+            )
+        gradients = runner.in_eager(args) if reason else runner(args)
+        for position in aliases:
+            gradients[position] = gradients[position].clone()
+        return gradients
+
+
+def _aliases(graph: fx.Graph) -> list[int]:
+    """The gradients that view an earlier one's memory. Autograd would keep both as `.grad`."""
+    firsts: dict[fx.Node, fx.Node] = {}
+    return [
+        position
+        for position, node in enumerate(graph.output_node().args[0])  # type: ignore[arg-type]
+        if isinstance(node, fx.Node) and firsts.setdefault(nodes.base_of(node), node) is not node
+    ]
 
 
 def _is_seed(node: fx.Node) -> bool:

@@ -4,18 +4,23 @@ With `create_graph=True`, a hook replaces them by those of the same graph in eag
 """
 
 import contextlib
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import torch
+from torch import fx
 from torch.autograd.graph import get_gradient_edge
+
+from lowering.capture.graphs import editing
+
+_CUSTOM = torch.ops.higher_order.autograd_function_apply
 
 
 class Call:
     """What it takes to run a call again. Make it before the call."""
 
     def __init__(
-        self, eager: Callable[..., Any], args: Sequence[Any], written: Collection[int], draws: bool
+        self, eager: fx.GraphModule, args: Sequence[Any], written: Collection[int], draws: bool
     ) -> None:
         self._eager, self._args = eager, list(args)
         for position in written:
@@ -26,8 +31,8 @@ class Call:
         self._random_state = torch.get_rng_state() if draws else None
         self._autocast = torch.get_autocast_dtype("cpu"), torch.is_autocast_enabled("cpu")
 
-    def watch(self, node: Any, results: Sequence[Any]) -> None:
-        """`node` is the call's in autograd's graph."""
+    def watch(self, node: Any, results: Sequence[Any], returned: Sequence[int]) -> None:
+        """`node` is the call's in autograd's graph. Its first outputs are the inputs `returned`."""
         self._inputs = [(id(function), number) for function, number in node.next_functions]
         self._nodes = node.next_functions  # Their ids last only while they are held.
         # For each of the node's outputs: which result it is, or is the base of.
@@ -38,6 +43,7 @@ class Call:
             for x in (result._base, result)
             if x is not None and x.grad_fn is node
         }
+        self._outputs |= {number: (len(results) + i, False) for number, i in enumerate(returned)}
         node.register_hook(self._replace)
 
     def _find_versions(self) -> list[int]:
@@ -59,6 +65,11 @@ class Call:
             )
         if not given:
             return None
+        if any(node.target is _CUSTOM for node in editing.all_nodes(self._eager)):
+            raise RuntimeError(
+                "lowering: create_graph=True cannot differentiate the backward of a custom "
+                "autograd function that Dynamo has traced; call it under torch.compiler.disable"
+            )
         edges = {
             i: _edge(x) for i, x in enumerate(self._args) if getattr(x, "requires_grad", False)
         }
@@ -68,9 +79,8 @@ class Call:
             if self._random_state is not None:
                 stack.enter_context(torch.random.fork_rng(devices=()))
                 torch.set_rng_state(self._random_state)
-            results = self._eager(
-                *(x.clone() if i in self._written else x for i, x in enumerate(own))
-            )
+            args = [x.clone() if i in self._written else x for i, x in enumerate(own)]
+            results = [*self._eager(*args), *args]
         places = map(self._outputs.__getitem__, given)
         outputs = [results[i]._base if is_base else results[i] for i, is_base in places]
         found = torch.autograd.grad(

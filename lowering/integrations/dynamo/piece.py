@@ -13,6 +13,7 @@ from torch._functorch import config
 from torch._guards import TracingContext
 from torch._inductor import config as inductor_config
 from torch.utils import _pytree as pytree
+from torch.utils.checkpoint import checkpoint
 
 from lowering.calling.sharing import neighbours
 from lowering.capture.functional.expansion import summary
@@ -43,6 +44,8 @@ class Piece:
         self._tensors = [i for i, x in enumerate(examples) if isinstance(x, torch.Tensor)]
         self._count = len(examples)
         self._written: list[int] = []
+        self._returned: list[int] = []  # The written inputs that are results of autograd's node.
+        self._needs_zeros = any(map(_needs_zeros, editing.all_nodes(module)))
         self._has_backward = self._draws = False
         self._compiled: Callable[..., Any] | None = None
         self._failure = ""
@@ -53,9 +56,10 @@ class Piece:
         except Exception as error:  # Whatever the reason, eager can still run the graph.
             _log.info("AOTAutograd failed", exc_info=True)
             self._failure = f"it cannot be traced: {summary(error)}"
+        for_eager(module)
 
     def __call__(self, *args: Any) -> Any:
-        if reason := self._failure or _why_unseen() or self._why_overlapping(args):
+        if reason := self._failure or runner.why_unseen() or self._why_overlapping(args):
             first = next(node for node in self._module.graph.nodes if node.op != "placeholder")
             self._context.notices.stays_eager(first, reason, "the code that starts")
             return self._module(*args)
@@ -66,8 +70,8 @@ class Piece:
         first = torch.autograd._get_sequence_nr()
         results = self._compiled(*args)
         if (node := _find_node([*results, *(args[i] for i in self._written)], first)) is not None:
-            node.set_materialize_grads(False)
-            call.watch(node, results)
+            node.set_materialize_grads(self._needs_zeros)
+            call.watch(node, results, self._returned)
         return results
 
     def _compile(self, examples: Sequence[Any]) -> Callable[..., Any]:
@@ -105,6 +109,7 @@ class Piece:
         written = [position for position, each in enumerate(inputs) if each.mutates_data]
         # AOTAutograd numbers them otherwise if it has joined inputs, or taken subclasses apart.
         self._written = written if len(inputs) == self._count or not written else self._tensors
+        self._returned = facts.mutated_inp_runtime_indices if len(inputs) == self._count else []
         return runner.Runner(module, self._context)
 
     def _cut(self, joint: fx.GraphModule, inputs: Any, **settings: Any) -> Any:
@@ -137,6 +142,20 @@ class Piece:
         return None if shared.isdisjoint(self._written) else "it writes to inputs that overlap"
 
 
+def for_eager(module: fx.GraphModule) -> fx.GraphModule:
+    """Dynamo's op for a checkpoint would draw other random numbers in the backward pass."""
+    for each in editing.graph_modules(module):
+        op = torch.ops.higher_order.tag_activation_checkpoint
+        for node in [x for x in each.graph.nodes if x.target is op]:
+            node.target, node.kwargs = _checkpoint, {}
+            each.recompile()
+    return module
+
+
+def _checkpoint(*args: Any) -> Any:
+    return checkpoint(*args, use_reentrant=False)
+
+
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
 
 
@@ -164,12 +183,11 @@ def _mark_frozen(graph: fx.Graph, weights: Iterable[int]) -> None:
             node.meta[nodes.FROZEN] = True
 
 
-def _why_unseen() -> str | None:
-    if torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0:
-        return "a torch.func transform or forward-mode AD would not see the ops in compiled code"
-    if torch._C._len_torch_dispatch_stack():
-        return "a dispatch mode would not see the ops in compiled code"
-    return None
+def _needs_zeros(node: fx.Node) -> bool:
+    """Eager gives a custom function zeros for an unused result, from which it may make anything."""
+    is_custom = node.target is torch.ops.higher_order.autograd_function_apply
+    results = pytree.tree_leaves(nodes.example_of(node)) if is_custom else []
+    return sum(torch.is_tensor(x) and x.requires_grad for x in results) > 1
 
 
 def _find_node(results: Sequence[Any], first: int) -> Any:

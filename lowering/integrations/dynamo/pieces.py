@@ -1,6 +1,6 @@
 """Splits Dynamo's graph where one node of autograd's could not stand for all of it.
 
-A tensor that the user gets, and that later nodes go on from, ends a piece. Otherwise its hooks and
+A tensor that the user gets or has, and that later nodes go on from, ends a piece. Otherwise its hooks and
 `autograd.grad` would miss the gradient that comes through those nodes.
 """
 
@@ -14,10 +14,11 @@ from torch import fx
 from torch._dispatch.python import enable_python_dispatcher
 from torch.utils import _pytree as pytree
 
+from lowering.capture.graphs import editing
 from lowering.integrations.dynamo import nodes
 from lowering.integrations.dynamo.context import Context
 from lowering.integrations.dynamo.nodes import example_of
-from lowering.integrations.dynamo.piece import Piece
+from lowering.integrations.dynamo.piece import Piece, for_eager
 from lowering.integrations.dynamo.plan import Plan, Step
 
 _WITHOUT_BACKWARD = ("loop_for", "while_loop", "scan")
@@ -29,12 +30,12 @@ def compile_in_pieces(
 ) -> Callable[..., Any]:
     graph = module.graph
     body = [node for node in graph.nodes if node.op not in ("placeholder", "get_attr", "output")]
-    loops = [node for node in body if _is_loop_with_gradients(node)]
+    eager = {node: reason for node in body if (reason := _why_eager(node))}
     is_transformed = any(
         str(getattr(x.target, "__module__", "")).startswith(_TRANSFORMS) for x in body
     )
-    groups = [body] if is_transformed else _groups(body, set(_cuts(graph)), set(loops))
-    if len(groups) <= 1 and not loops:
+    groups = [body] if is_transformed else _groups(body, set(_cuts(graph)), set(eager))
+    if len(groups) <= 1 and not eager:
         return Piece(module, examples, context)
 
     inputs, output = graph.find_nodes(op="placeholder"), graph.output_node()
@@ -48,8 +49,8 @@ def compile_in_pieces(
     plan = Plan(steps, output.all_input_nodes)
 
     def run(*args: Any) -> Any:
-        for loop in loops:
-            context.notices.stays_eager(loop, "a loop has no compiled backward")
+        for node, reason in eager.items():
+            context.notices.stays_eager(node, reason)
         values = dict(zip(inputs, args, strict=True))
         plan(values)
         return nodes.substitute(output.args[0], values)
@@ -80,7 +81,8 @@ class _Stretch:
             fx.GraphModule(root, graph),
             [fakes[x] for x in self.reads],
         )
-        self._run = module if nodes.EAGER in group[0].meta else Piece(module, examples, context)
+        is_eager = nodes.EAGER in group[0].meta
+        self._run = for_eager(module) if is_eager else Piece(module, examples, context)
         sizes_from_data = context.sizes.ignore_fresh_unbacked_symbols()
         with context.mode, sizes_from_data, enable_python_dispatcher():
             fakes.update(zip(self._results, fx.Interpreter(module).run(*examples), strict=True))
@@ -90,10 +92,19 @@ class _Stretch:
         values.update(zip(self._results, results, strict=True))
 
 
-def _is_loop_with_gradients(node: fx.Node) -> bool:
+def _why_eager(node: fx.Node) -> str | None:
     op: Any = node.target
-    is_loop = isinstance(op, torch._ops.HigherOrderOperator) and op.name() in _WITHOUT_BACKWARD
-    return is_loop and any(map(_has_gradient, node.all_input_nodes)) and _has_gradient(node)
+    if not (isinstance(op, torch._ops.HigherOrderOperator) and _has_gradient(node)):
+        return None
+    if op.name() in _WITHOUT_BACKWARD and any(map(_has_gradient, node.all_input_nodes)):
+        return "a loop has no compiled backward"
+    if op is torch.ops.higher_order.tag_activation_checkpoint:
+        inner, returned = editing.subgraphs(node)[0].graph, node.graph.output_node().all_input_nodes
+        results = pytree.tree_leaves(inner.output_node().args)
+        shown = [results[item.args[1]] for item in node.users if item in returned]  # type: ignore[index]
+        if any(_has_gradient(user) for x in shown for user in x.users):
+            return "it goes on from a tensor that is returned, whose gradient would lack that part"
+    return None
 
 
 def _has_gradient(node: fx.Node) -> bool:
@@ -113,6 +124,15 @@ def _cuts(graph: fx.Graph) -> Iterator[fx.Node]:
             while last.next.target is operator.getitem and not _is_value(last.next.args[0]):
                 last = last.next
             yield last
+    for given in filter(_has_gradient, graph.find_nodes(op="placeholder")):
+        if (example := example_of(given))._version:
+            yield from [node for node in graph.nodes if _may_write(node, example)][-1:]
+
+
+def _may_write(node: fx.Node, tensor: torch.Tensor) -> bool:
+    first = example_of(node.all_input_nodes[0]) if node.all_input_nodes else None
+    is_in_place = node.target is operator.setitem or example_of(node) is first
+    return is_in_place and torch.is_tensor(first) and torch._C._is_alias_of(first, tensor)
 
 
 def _is_value(node: Any) -> bool:

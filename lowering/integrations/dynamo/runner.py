@@ -8,6 +8,7 @@ import torch
 from torch import fx
 from torch.utils import _pytree as pytree
 
+from lowering.capture.decompositions.random import BERNOULLI_LIKE
 from lowering.capture.functional.expansion import Unexpandable
 from lowering.capture.graphs import editing
 from lowering.importer.rules import RULES
@@ -24,7 +25,7 @@ aten = torch.ops.aten
 _SEE_MEMORY = (aten.as_strided, aten.as_strided_copy, aten.as_strided_scatter, aten.resize)
 # These take only the shape, the dtype and the strides of their first operand.
 _DRAWN_LIKE = (
-    *(aten.bernoulli.p, aten.normal_functional.default, aten.uniform.default),
+    *(BERNOULLI_LIKE, aten.bernoulli.p, aten.normal_functional.default, aten.uniform.default),
     *(aten.cauchy, aten.exponential, aten.geometric, aten.log_normal, aten.random),
     *(aten.rand_like, aten.randint_like, aten.randn_like),
 )
@@ -63,11 +64,9 @@ def _refuse_unfit(node: fx.Node) -> None:
         raise Unexpandable("it is random, and depends on the data" * is_waiting)
     if any(editing.packet(x) in _SEE_MEMORY for x in (node, *inner)):
         raise Unexpandable("an op inside it reads strides" * bool(inner))
-    if isinstance(op, torch._ops.HigherOrderOperator):
-        if op.name() in ("run_and_save_rng_state", "run_with_rng_state"):
-            raise Unexpandable()
-        if rule_key(f"higher_order::{op.name()}") not in RULES:
-            raise Unexpandable("this higher-order op is not supported")
+    is_higher_order = isinstance(op, torch._ops.HigherOrderOperator)
+    if is_higher_order and rule_key(f"higher_order::{op.name()}") not in RULES:
+        raise Unexpandable("this higher-order op is not supported")
     if nodes.mutates(node) and not (nodes.is_write(node) and _is_written_in_place(node)):
         raise Unexpandable()
     fakes = pytree.tree_leaves([nodes.fake_of(x) for x in (node, *node.all_input_nodes)])
@@ -78,6 +77,19 @@ def _refuse_unfit(node: fx.Node) -> None:
 def _is_written_in_place(write: fx.Node) -> bool:
     target = nodes.fake_of(write.all_input_nodes[0])
     return layout.order_of(target) is not None and not (target.is_conj() or target.is_neg())
+
+
+def why_unseen(args: Sequence[Any] = ()) -> str | None:
+    """What watches the ops of this call, and would miss those in compiled code."""
+    if (
+        torch._C._are_functorch_transforms_active()
+        or torch.autograd.forward_ad._current_level >= 0
+        or any(map(torch._C._functorch.is_legacy_batchedtensor, filter(torch.is_tensor, args)))
+    ):
+        return "a torch.func transform or forward-mode AD would not see the ops in compiled code"
+    if torch._C._len_torch_dispatch_stack():
+        return "a dispatch mode would not see the ops in compiled code"
+    return None
 
 
 class Runner:
@@ -96,12 +108,20 @@ class Runner:
 
     def __call__(self, args: list[Any]) -> Any:
         if self._plan is None:
-            body = [x for x in self._module.graph.nodes if x.op not in ("placeholder", "output")]
-            self._plan = self._make_plan(body, self._output.all_input_nodes)
+            self._plan = self._make_plan(self._body(), self._output.all_input_nodes)
+        return self._run(self._plan, args)
+
+    def in_eager(self, args: list[Any]) -> Any:
+        return self._run(Plan([*map(InEager, self._body())], self._output.all_input_nodes), args)
+
+    def _body(self) -> list[fx.Node]:
+        return [x for x in self._module.graph.nodes if x.op not in ("placeholder", "output")]
+
+    def _run(self, plan: Plan, args: list[Any]) -> Any:
         values = dict(zip(self._inputs, args, strict=True))
         args.clear()
         with torch._C._DisableAutocast():
-            self._plan(values)
+            plan(values)
         for node, order in self._orders.items():
             values[node] = layout.laid_out(values[node], order)
         return [values[x] if isinstance(x, fx.Node) else x for x in self._output.args[0]]  # type: ignore[union-attr]

@@ -32,6 +32,9 @@ def cut(joint: fx.GraphModule, inputs: Any, **settings: Any) -> tuple[fx.GraphMo
     saved_by_eager = _inputs_that_eager_saves(joint.graph)
     for node in filter(_enlarges, joint.graph.nodes):
         node.meta = {"recompute": CheckpointPolicy.PREFER_RECOMPUTE, "ac_graph_id": 0} | node.meta
+    # Even in a checkpoint: a second draw would be slow, and be held just as long.
+    for node in filter(nodes.is_random, joint.graph.nodes):
+        node.meta = node.meta | {"recompute": CheckpointPolicy.MUST_SAVE}
     with config.patch(_SETTINGS):
         forward, backward = min_cut_rematerialization_partition(joint, inputs, **settings)
     backward.graph.eliminate_dead_code(_has_effect_in_backward)

@@ -157,6 +157,8 @@ def _tensors(tree: Any) -> list[torch.Tensor]:
 
 
 def _written(op: Any, args: Any, kwargs: Mapping[str, Any]) -> Iterator[Any]:
+    if op is aten.native_batch_norm.default:  # Its schema does not own up to these.
+        yield args[3:5]
     for position, argument in enumerate(op._schema.arguments):
         if argument.is_write:
             yield args[position] if position < len(args) else kwargs.get(argument.name)
