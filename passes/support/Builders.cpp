@@ -65,7 +65,10 @@ linalg::GenericOp createMap(ImplicitLocOpBuilder &b, ArrayRef<Size> sizes,
                             Type elementType, ArrayRef<Input> inputs,
                             ElementFn compute) {
   Value empty = tensor::EmptyOp::create(b, sizes, elementType);
-  return createGeneric(b, empty, 0, inputs, compute);
+  return createGeneric(b, empty, 0, inputs,
+                       [&](ImplicitLocOpBuilder &b, ValueRange x) {
+                         return compute(b, x.drop_back());
+                       });
 }
 
 linalg::GenericOp createReduction(ImplicitLocOpBuilder &b, ArrayRef<Size> sizes,

@@ -188,3 +188,44 @@ def test_dropout_uses_one_mask_in_both_passes():
 def test_refusals(make, message):
     with pytest.raises(lowering.Error, match=message):
         lowering.export(make(), (torch.ones(2),))
+
+
+def viewed_after_attention(x):
+    heads = x.view(2, 5, 2, 4).transpose(1, 2)
+    mixed = F.scaled_dot_product_attention(heads, heads * 2, heads + 1).transpose(1, 2)
+    turned = F.layer_norm(F.linear(mixed.reshape(2, 5, 8), x[0]).transpose(0, 1), [5])
+    return (F.silu(turned) * F.mish(turned)).sum()
+
+
+@pytest.mark.parametrize("preserve", [lowering.DEFAULT_PRESERVE, []], ids=["whole", "loose"])
+def test_views_of_gradients(preserve):
+    step, x = lowering.with_gradients(viewed_after_attention, ["x"]), torch.randn(2, 5, 8)
+    fast = lowering.compile(step, (x,), preserve=preserve)
+    assert_close(fast(x), step(x), atol=2e-4, rtol=2e-4)
+
+
+def test_gradients_that_a_trace_would_lose_are_refused():
+    def loop(x):
+        return (x + lowering.loop_for(2, lambda i, x: x.sin()[:1], (x,))).sum()
+
+    with pytest.raises(lowering.UnsupportedError, match=r"through loop_for at .*test_gradients"):
+        lowering.export(lowering.with_gradients(loop, ["x"]), (torch.ones(2),))
+    model = Classifier()
+    with torch.inference_mode(), pytest.raises(lowering.UnsupportedError, match="outside"):
+        lowering.export(lowering.with_gradients(model), batch(2))
+    model.scale.register_hook(lambda gradient: gradient * 2)
+    with pytest.raises(lowering.UnsupportedError, match="'scale' has a hook"):
+        lowering.export(lowering.with_gradients(model), batch(2))
+
+
+def test_the_mode_reaches_the_model():
+    model = Classifier()
+    lowering.with_gradients(model).eval()
+    assert not (model.training or model.norm.training)
+
+
+def test_verify_compares_running_statistics_and_leaves_them():
+    model = Classifier()
+    report = lowering.verify(lowering.with_gradients(model), batch(3))
+    assert report and "not compared" not in str(report)
+    assert not model.norm.running_mean.any()

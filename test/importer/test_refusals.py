@@ -15,13 +15,13 @@ from lowering.program.source import Source
 X = torch.arange(24.0).view(1, 2, 3, 4)
 
 
-OPS = ("randn_like", "rand_like", "bernoulli")
+OPS = ("poisson", "_standard_gamma", "binomial")
 
 
 def three_faults(x):
-    noise = torch.randn_like(x)
-    noisy = noise.relu() + torch.rand_like(x)
-    return noisy.sigmoid().bernoulli()
+    noise = torch.poisson(x)
+    noisy = noise.relu() + torch._standard_gamma(x)
+    return torch.binomial(x, noisy.sigmoid())
 
 
 def test_one_error_lists_every_op_with_its_line():
@@ -36,7 +36,7 @@ def test_one_error_lists_every_op_with_its_line():
 
 
 REFUSED = {
-    "random": (lambda x: x + torch.randn(4), "random"),
+    "random": (lambda x: torch.poisson(x), "random"),
     "complex": (lambda x: (x * 1j).cumprod(0), "cumprod.*on complex numbers"),
     "float8": (lambda x: x.to(torch.float8_e4m3fnuz), "float8_e4m3fnuz is not supported"),
 }
@@ -50,7 +50,7 @@ def test_refusal_names_its_cause(name):
 
 
 def test_torch_ir_shows_ops_that_cannot_be_lowered():
-    assert "torch.aten.randn_like" in import_torch(Source(three_faults, (X,)), [])
+    assert "torch.aten.poisson" in import_torch(Source(three_faults, (X,)), [])
 
 
 @pytest.mark.parametrize(

@@ -61,10 +61,10 @@ def _with_wanted(sample):
     floats = [i for i, x in enumerate(sample.tensors) if x.is_floating_point()]
     for wanted in (floats, floats[:1]):
         try:
-            _gradients([(sample, wanted)], lambda function: function)
-            return sample, wanted
+            (found,) = _gradients([(sample, wanted)], lambda function: function)
         except Exception:
             continue
+        return None if any(getattr(x, "is_sparse", False) for x in found) else (sample, wanted)
     return None
 
 

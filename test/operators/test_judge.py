@@ -43,7 +43,7 @@ def test_each_sample_of_a_batch_has_its_own_outcome():
     expected = {
         call(lambda x: torch.ones(int(x.max())), torch.tensor([0, 2])): NOT_COUNTED,
         call(torch.sin, X): PASS,
-        call(torch.rand_like, X): REFUSED,
+        call(torch.poisson, X.abs()): REFUSED,
         call(lambda x: x if x.sum() > 0 else -x, X): NOT_COUNTED,
         call(lambda x: x + torch.compiler.is_exporting(), X): WRONG,
     }

@@ -65,7 +65,7 @@ def _like(x: Tensor, values: Tensor, dtype: torch.dtype | None = None) -> Tensor
 
 
 @_drawing(aten.rand.default)
-def _rand(size: Sequence[int], dtype: torch.dtype | None = None, **_: Any) -> Any:
+def _fractions(size: Sequence[int], dtype: torch.dtype | None = None, **_: Any) -> Any:
     dtype = dtype or torch.get_default_dtype()
     return DRAW(size, dtype) if dtype.is_floating_point else NotImplemented
 
@@ -101,7 +101,7 @@ def _below(high: int, size: Sequence[int], **settings: Any) -> Any:
 
 
 _drawing(aten.randint.default)(_below)
-_drawing(aten.rand_like.default)(_shaped(_rand))
+_drawing(aten.rand_like.default)(_shaped(_fractions))
 _drawing(aten.randn_like.default)(_shaped(_randn))
 _drawing(aten.randint_like.default, aten.random.to)(_shaped(_below))
 _drawing(aten.randint_like.low_dtype)(_shaped(_randint))

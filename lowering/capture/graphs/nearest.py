@@ -11,7 +11,9 @@ FEW_CHANNELS = 3  # Up to this many, eager ignores the layout.
 
 
 def depends_on_layout(node: fx.Node) -> bool:
-    if "upsample_nearest" not in str(node.target) or node.meta["val"].dim() < 4:
+    name = str(node.target)
+    is_forward = name.startswith("aten.") and "backward" not in name
+    if not (is_forward and "upsample_nearest" in name) or node.meta["val"].dim() < 4:
         return False
     fake, numbers = node.all_input_nodes[0].meta["val"], node.all_input_nodes[1:]
     if type(fake.shape[1]) is int and fake.shape[1] <= FEW_CHANNELS:

@@ -25,7 +25,7 @@ class Call:
         self._eager, self._args = eager, list(args)
         for position in written:
             self._args[position] = args[position].clone()
-        self._written = written
+        self._written, self._seeds = written, ()
         self._edges = {i: _edge(args[i]) for i in written if args[i].requires_grad}
         self._versions = self._find_versions()
         self._random_state = torch.get_rng_state() if draws else None
@@ -44,13 +44,23 @@ class Call:
             if x is not None and x.grad_fn is node
         }
         self._outputs |= {number: (len(results) + i, False) for number, i in enumerate(returned)}
+        node.register_prehook(self._hold)
         node.register_hook(self._replace)
 
     def _find_versions(self) -> list[int]:
         return [x._version for x in self._args if torch.is_tensor(x) and not x.is_inference()]
 
     @torch.compiler.disable
-    def _replace(self, gradients: Any, seeds: Any) -> Any:
+    def _hold(self, seeds: Any) -> Any:
+        """AOTAutograd fails to change the strides of a seed that has a gradient of its own."""
+        if not torch.is_grad_enabled():
+            return None
+        self._seeds = seeds
+        return tuple(None if seed is None else seed.detach() for seed in seeds)
+
+    @torch.compiler.disable
+    def _replace(self, gradients: Any, _seeds: Any) -> Any:
+        seeds, self._seeds = self._seeds, ()
         found = self._in_eager(gradients, seeds) if torch.is_grad_enabled() else None
         if not torch._C._autograd._get_current_graph_task_keep_graph():
             self._args = []

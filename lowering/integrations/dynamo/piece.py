@@ -166,6 +166,8 @@ def _facts() -> Any:
 
 def _keep_strides(written: fx.Graph, results: Sequence[Any]) -> None:
     """A write keeps its target's strides, and the functional op that stands for it may not."""
+    if any(node.target is layout.laid_out for node in written.nodes):
+        return  # Dynamo's own strides were wrong.
     for own, node in zip(pytree.tree_leaves(written.output_node().args), results, strict=False):
         if not (isinstance(own, fx.Node) and isinstance(node, fx.Node)):
             continue

@@ -76,3 +76,32 @@ def test_above_autograd_is_needed():
 
 def test_below_autograd_is_needed():
     assert_needed(hooks.below_autograd, export_a_gradient)
+
+
+def test_plain_checkpoints_is_needed():
+    def model(x):
+        return torch.utils.checkpoint.checkpoint(torch.dropout, x, 0.5, True, use_reentrant=False)
+
+    def check():
+        step, ones = lowering.with_gradients(model, ["x"]), torch.ones(64)
+        seed = {"grad_output": ones}
+        y, gradients = lowering.compile(lowering.export(step, (ones,), seed))(ones, **seed)
+        assert torch.equal(gradients["x"], y)
+
+    assert_needed(hooks.plain_checkpoints, check)
+
+
+def test_reseeding_is_needed():
+    def model(x):
+        torch.manual_seed(1)
+        return x + torch.rand(2)
+
+    def check():
+        try:
+            lowering.export(model, (torch.ones(2),))
+        except lowering.UnsupportedError as error:
+            assert f"sets PyTorch's generator at {__file__}" in str(error)
+        else:
+            raise AssertionError("the model was exported")
+
+    assert_needed(hooks.reseeding, check)

@@ -123,12 +123,12 @@ def test_type_promotion():
     check(model, vectors, scalars)
 
 
-def test_random_ops_are_refused_unless_nothing_reads_them():
-    with pytest.raises(lowering.UnsupportedError, match=r"randn_like.*test_calls.py:\d+.*random"):
-        lowering.export(lambda x: x + torch.randn_like(x), (ramp(3),))
+def test_a_random_op_without_a_rule_is_refused_unless_nothing_reads_it():
+    with pytest.raises(lowering.UnsupportedError, match=r"poisson.*test_calls.py:\d+.*random"):
+        lowering.export(lambda x: x + torch.poisson(x), (ramp(3),))
 
     def layer_drop(x, training=False):
-        chance = torch.rand([])
+        chance = torch.poisson(torch.ones([]))
         return x if training and chance < 0.5 else x + 1
 
     check(layer_drop, ramp(3))

@@ -15,7 +15,7 @@ import lowering
 from lowering.execution import gpu
 
 RUNTIME = Path(__file__).parents[3] / "runtime"
-SIMULATOR = ("../Memory", "Fiber", "Grid", "SharedMemory", "Warp")
+SIMULATOR = ("../Heap", "../Memory", "Fiber", "Grid", "SharedMemory", "Warp")
 
 
 def build_driver(folder):

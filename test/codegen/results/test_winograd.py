@@ -37,10 +37,10 @@ def test_it_is_the_default_where_it_pays(target):
 
 def test_it_is_not_the_default_where_it_does_not():
     def model(x, pixel, weight):
-        return [first(x), wide(pixel), F.conv2d(x.repeat(1, 16, 1, 1), weight)]
+        return [first(x), wide(pixel), F.conv2d(pixel.repeat(1, 1, 2, 2), weight)]
 
     first, wide = nn.Conv2d(3, 32, 3).requires_grad_(False), nn.Conv2d(64, 64, 3).eval()
-    args = torch.randn(1, 3, 40, 40), torch.randn(1, 64, 3, 3), torch.randn(64, 48, 3, 3)
+    args = torch.randn(1, 3, 40, 40), torch.randn(1, 64, 3, 3), torch.randn(64, 64, 3, 3)
     assert "winograd" not in algorithms(check(model, *args))
 
 

@@ -108,14 +108,14 @@ def test_a_saved_program_keeps_its_control_flow(tmp_path):
 def noisy_branch(x):
     return cond(
         x.sum() > 0,
-        lambda: x + torch.rand_like(x),
+        lambda: x + torch.poisson(x),
         lambda: x.sin(),
     )
 
 
 def test_a_refusal_in_a_branch_names_the_op_and_its_line():
     line = inspect.getsourcelines(noisy_branch)[1] + 3
-    with pytest.raises(lowering.UnsupportedError, match=rf"1 op:\n.*rand_like.*\.py:{line}: "):
+    with pytest.raises(lowering.UnsupportedError, match=rf"1 op:\n.*poisson.*\.py:{line}: "):
         lowering.export(noisy_branch, (rand(3),))
 
 

@@ -211,9 +211,8 @@ def test_a_large_step_is_cut_between_parameters(spy, monkeypatch):
     monkeypatch.setattr("lowering.integrations.dynamo.updates._LEAST_BYTES", 100)
 
     def step(weights, speeds):
-        torch._foreach_mul_(speeds, 0.5)
-        torch._foreach_add_(speeds, weights)
-        torch._foreach_sub_(weights, speeds)
+        for weight, speed in zip(weights, speeds, strict=True):
+            weight.sub_(speed.mul_(0.5).add_(weight))
 
     ours = [[torch.randn(16) for _ in range(3)] for _ in range(2)]
     theirs = copy.deepcopy(ours)

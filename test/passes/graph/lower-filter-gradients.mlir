@@ -3,7 +3,6 @@
 
 // GPU-NOT: lowering.correlate
 
-// EXAMPLE: --lowering-lower-filter-gradients --canonicalize
 // CHECK-LABEL: func @parts_of_the_images
 // CHECK: %[[PADDED:.*]] = lowering.pad {{.*}} -> tensor<4x514x3xf32>
 // CHECK: %[[PARTS:.*]] = lowering.correlate %[[PADDED]], {{.*}} lines = 2 {{.*}} -> tensor<2x1x3x3x6xf32>
@@ -16,7 +15,6 @@ func.func @parts_of_the_images(%x: tensor<4x3x512xf32>, %g: tensor<4x6x512xf32>)
       : (tensor<4x3x512xf32>, tensor<4x6x512xf32>) -> tensor<6x3x3xf32>
   return %0 : tensor<6x3x3xf32>
 }
-// EXAMPLE-END
 
 // CHECK-LABEL: func @few_pixels_give_the_filters_own_order
 // CHECK: lowering.correlate {{.*}} (tensor<1x4x272xf32>, tensor<1x1x4x24xf32>) -> tensor<1x1x1x256x24xf32>
@@ -26,6 +24,17 @@ func.func @few_pixels_give_the_filters_own_order(%x: tensor<1x8x9xf32>, %g: tens
       : (tensor<1x8x9xf32>, tensor<1x256x4xf32>) -> tensor<256x8x3xf32>
   return %0 : tensor<256x8x3xf32>
 }
+
+// EXAMPLE: --lowering-lower-filter-gradients --canonicalize --cse
+// CHECK-LABEL: func @channels_last
+// CHECK: lowering.correlate %arg0
+func.func @channels_last(%x: tensor<1x514x3xf32>, %g: tensor<1x512x6xf32>) -> tensor<3x3x6xf32> {
+  %0 = lowering.convolution %x, %g {input_order = array<i64: 2, 1, 0>, filter_order = array<i64: 1, 0, 2>, result_order = array<i64: 1, 0, 2>,
+      strides = array<i64: 1>, low = array<i64: 0>, high = array<i64: 0>, input_dilations = array<i64: 1>, dilations = array<i64: 1>, groups = 1}
+      : (tensor<1x514x3xf32>, tensor<1x512x6xf32>) -> tensor<3x3x6xf32>
+  return %0 : tensor<3x3x6xf32>
+}
+// EXAMPLE-END
 
 // CHECK-LABEL: func @depthwise
 // CHECK-NOT: lowering.correlate
