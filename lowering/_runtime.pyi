@@ -90,4 +90,7 @@ def usable_cpu_count(root: str = "", /) -> int: ...
 def cpu_features() -> dict[str, bool]:
     """Whether this machine has each extension that code may need, by LLVM's names."""
 
+def spare_cores(count: int, /) -> None:
+    """Makes all calls leave so many more cores to other work, or fewer if it is negative."""
+
 def empty_cache() -> None: ...

@@ -267,13 +267,14 @@ private:
 
 static Worker *workers[kMaxThreads];
 static std::atomic<int> workerCount{0};
+static std::atomic<int> sparedCores{0};
 static std::mutex growing;
 
 // A child has none of the threads, and starts its own when it needs them.
 [[maybe_unused]] static const int forkHandlers =
     pthread_atfork([] { growing.lock(); }, [] { growing.unlock(); },
                    [] {
-                     workerCount = 0;
+                     workerCount = sparedCores = 0;
                      growing.unlock();
                    });
 
@@ -321,6 +322,8 @@ static int ensureWorkers(int wanted) {
     helpers[i]->dismiss(&loop.shares[i + 1]);
 }
 
+void lowering::spareCores(int count) { sparedCores += count; }
+
 int32_t lowering::parallelFor(int threads, LoweringTasks tasks,
                               const LoweringSlot *arguments, int64_t count,
                               int64_t scratchBytes,
@@ -332,6 +335,7 @@ int32_t lowering::parallelFor(int threads, LoweringTasks tasks,
     tasks(arguments, 0, 1, scratch.data);
     interruption.pollNowAndThen();
   } else {
+    threads -= std::max(sparedCores.load(std::memory_order_relaxed), 0);
     int shareCount =
         static_cast<int>(std::min<int64_t>({threads, kMaxThreads, count}));
     runShared({tasks, arguments, count, scratchBytes, interruption, shareCount},

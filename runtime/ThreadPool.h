@@ -18,6 +18,10 @@ int32_t parallelFor(int threads, LoweringTasks tasks,
                     const LoweringSlot *arguments, int64_t count,
                     int64_t scratchBytes, Interruption &interruption);
 
+/// Makes loops leave `count` more cores to other work, or fewer if it is
+/// negative. A worker that shared a core would keep the whole loop waiting.
+void spareCores(int count);
+
 } // namespace lowering
 
 #endif

@@ -1,5 +1,6 @@
 """Calls a compiled library with tensors, by the rules of runtime/lowering_abi.h."""
 
+import contextlib
 import enum
 import functools
 import hashlib
@@ -9,7 +10,7 @@ import os
 import shutil
 import tempfile
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -197,6 +198,16 @@ class Main:
             slots.append(address(tensor))
             slots += map(tensor.shape.__getitem__, dims)
         return slots
+
+
+@contextlib.contextmanager
+def sparing_a_core() -> Iterator[None]:
+    """For a thread that is busy beside calls, which meanwhile use one thread less."""
+    runtime.spare_cores(1)
+    try:
+        yield
+    finally:
+        runtime.spare_cores(-1)
 
 
 def _aligned(tensor: Tensor) -> Tensor:

@@ -4,6 +4,7 @@
 #include "cpu/IntegerMath.h"
 #include "mlir/Conversion/MathToLibm/MathToLibm.h"
 #include "mlir/Dialect/Arith/Utils/Utils.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Math/Transforms/Passes.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
@@ -166,10 +167,28 @@ static LogicalResult expandWidening(arith::ExtFOp op,
   return success();
 }
 
+/// Whether `function` multiplies with `vdpbf16ps`. It then takes subnormals for
+/// zero anyway, as the instruction that rounds to bf16 does.
+static bool ignoresSubnormals(Operation *function) {
+  return function
+      ->walk([](LLVM::CallIntrinsicOp call) {
+        return call.getIntrin().contains("dpbf16") ? WalkResult::interrupt()
+                                                   : WalkResult::advance();
+      })
+      .wasInterrupted();
+}
+
+static bool hasRoundingInstruction(arith::TruncFOp op) {
+  auto type = dyn_cast<VectorType>(op.getIn().getType());
+  return type && type.getElementType().isF32() &&
+         type.getNumElements() % 8 == 0 && getElementTypeOrSelf(op).isBF16() &&
+         ignoresSubnormals(op->getParentOfType<func::FuncOp>());
+}
+
 static LogicalResult expandRounding(arith::TruncFOp op,
                                     PatternRewriter &rewriter) {
   Type half = getElementTypeOrSelf(op);
-  if (!needsIntegers(half, op))
+  if (!needsIntegers(half, op) || hasRoundingInstruction(op))
     return failure();
   ImplicitLocOpBuilder b(op.getLoc(), rewriter);
   Value value = op.getIn();

@@ -230,6 +230,13 @@ static PyObject *emptyCache(PyObject *) {
   return Py_NewRef(Py_None);
 }
 
+static PyObject *spareCoresForPython(PyObject *arguments) {
+  int count = 0;
+  checked(PyArg_ParseTuple(arguments, "i", &count));
+  spareCores(count);
+  return Py_NewRef(Py_None);
+}
+
 /// Turns C++ exceptions into Python's. Not `catch (...)`: that would swallow
 /// the unwinding of a daemon thread that the interpreter ends as it exits.
 template <PyObject *(*Body)(PyObject *)>
@@ -263,6 +270,7 @@ static PyMethodDef methods[] = {
     {"usable_memory", catching<countUsableMemory>, METH_VARARGS, nullptr},
     {"usable_cpu_count", catching<countUsableCpus>, METH_VARARGS, nullptr},
     {"cpu_features", catching<listCpuFeatures>, METH_NOARGS, nullptr},
+    {"spare_cores", catching<spareCoresForPython>, METH_VARARGS, nullptr},
     {"empty_cache", catching<emptyCache>, METH_NOARGS, nullptr},
     {}};
 

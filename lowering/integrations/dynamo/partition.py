@@ -20,7 +20,7 @@ from lowering.integrations.dynamo.context import Context
 from lowering.integrations.dynamo.outline import Outline
 from lowering.integrations.dynamo.plan import InEager, Plan
 from lowering.integrations.dynamo.symbols import Symbols
-from lowering.integrations.dynamo.weights import PackedWeights
+from lowering.integrations.dynamo.weights import PackedWeights, Unfit
 from lowering.pipeline.driver import build_executable, warn_of_lost_kernels
 from lowering.pipeline.stages import Compilation
 from lowering.program.preserve import DEFAULT_PRESERVE
@@ -29,10 +29,6 @@ from lowering.program.source import Source
 _log = logging.getLogger(__name__)
 
 Planner = Callable[[Sequence[fx.Node], Collection[fx.Node]], Plan]
-
-
-class _Unfit(Exception):
-    """The code was compiled for other weights."""
 
 
 class Partition:
@@ -57,7 +53,7 @@ class Partition:
             self._run(values)
         except CheckError:  # The user's code expects eager's exception.
             self._in_eager()(values)
-        except _Unfit:
+        except Unfit:
             self._run = self._compile(values)
             self._run(values)
 
@@ -144,11 +140,9 @@ class _Native:
         for position in outline.copied:
             inputs[position] = inputs[position].clone()
         inputs += [_as_tensor(known[symbol]) for symbol in outline.numbers]
-        try:
-            executable = self._packed.get(weights)
-        except ArgumentError as error:
-            raise _Unfit from error
-        results = executable.runnable_main().update(inputs)
+        results = self._packed.run(
+            weights, lambda code: code.runnable_main().update(inputs), bool(outline.writes)
+        )
         for (node, order), result in zip(self._results, results, strict=True):
             if not result.numel():  # Such a tensor is often made to be filled, and must grow.
                 result = result.clone()

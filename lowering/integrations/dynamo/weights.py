@@ -1,27 +1,32 @@
 """Keeps weights packed for as long as their bytes stay the same.
 
 Version counters miss writes through `.data`, NumPy and raw pointers, so every call hashes the
-weights. That reads them once, where packing reads, rearranges and writes them.
+weights. That reads them once, where packing reads, rearranges and writes them. Large weights are
+hashed while the code runs, whose results are dropped if they turn out to have changed.
 """
 
 import contextlib
 import copy
-import ctypes
 import functools
-import os
+import math
 import weakref
-from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
-import xxhash
 
-from lowering.calling.sharing import span
+from lowering.errors import ArgumentError, CheckError
 from lowering.execution.loaded import NativeExecutable
+from lowering.integrations.dynamo.hashing import Hashing
 
-_CHUNK_BYTES = 4 << 20  # Enough work to be worth waking a thread for.
+_T = TypeVar("_T")
+_THREADS_PER_HASHER = 4
+_LEAST_OVERLAPPED_BYTES = 16 << 20
+
+
+class Unfit(Exception):
+    """The code relies on a fact that no longer holds of the weights."""
 
 
 @dataclass
@@ -31,6 +36,7 @@ class _Packed:
     executable: NativeExecutable
     fingerprint: list[Any]
     watchers: list[Any] = field(default_factory=list)
+    has_lasted: bool = False  # Whether a later call has found the same bytes.
 
 
 class PackedWeights:
@@ -44,27 +50,47 @@ class PackedWeights:
         threads: int | None,
     ) -> None:
         self._fixed, self._names, self._threads = fixed, list(weights), threads
-        self._latest = _Packed(executable, _fingerprint(list(weights.values()), threads))
+        self._latest = _Packed(executable, Hashing([*weights.values()]).finish(threads or 1))
         self._instances: dict[tuple[int, ...], _Packed] = {}
 
-    def get(self, weights: Sequence[torch.Tensor]) -> NativeExecutable:
-        """Raises ArgumentError if the code relies on a fact that no longer holds of them."""
+    def run(
+        self, weights: Sequence[torch.Tensor], call: Callable[[NativeExecutable], _T], writes: bool
+    ) -> _T:
+        """What `call` gives with these weights. Unless it `writes`, it may be called twice."""
         if not weights:
-            return self._latest.executable
+            return call(self._latest.executable)
         storages = [weight.untyped_storage() for weight in weights]
         # The key only says where to look. The fingerprint alone decides.
+        packed, hashing = self._instances.get(tuple(map(id, storages))), Hashing(weights)
+        threads, results = self._threads or torch.get_num_threads(), list[_T]()
+        may_overlap = threads > 1 and hashing.bytes >= _LEAST_OVERLAPPED_BYTES and not writes
+        try:
+            # A few threads draw all that memory can give, while the others compute.
+            if packed and packed.has_lasted and may_overlap:
+                hashing.start(math.ceil(threads / _THREADS_PER_HASHER))
+                with contextlib.suppress(CheckError):
+                    results.append(call(packed.executable))
+        finally:
+            fingerprint = hashing.finish(threads)
+        if packed is None or packed.fingerprint != fingerprint:
+            results.clear()
+            return call(self._pack(weights, storages, fingerprint))
+        packed.has_lasted = True
+        return results[0] if results else call(packed.executable)
+
+    def _pack(
+        self, weights: Sequence[torch.Tensor], storages: Sequence[Any], fingerprint: list[Any]
+    ) -> NativeExecutable:
         key = tuple(map(id, storages))
-        fingerprint = _fingerprint(weights, self._threads)
-        packed = self._instances.get(key)
-        if packed is not None and packed.fingerprint == fingerprint:
-            return packed.executable
         latest = self._latest
         executable = latest.executable
         if latest.fingerprint != fingerprint:
             executable = copy.copy(executable)
-            executable.update_weights(
-                {**self._fixed, **dict(zip(self._names, weights, strict=True))}
-            )
+            named = dict(zip(self._names, weights, strict=True))
+            try:
+                executable.update_weights({**self._fixed, **named})
+            except ArgumentError as error:
+                raise Unfit from error
         evict = functools.partial(_evict, weakref.ref(self), key)
         packed = _Packed(executable, fingerprint, [weakref.ref(s, evict) for s in storages])
         self._instances[key] = self._latest = packed
@@ -74,38 +100,3 @@ class PackedWeights:
 def _evict(owner: "weakref.ref[PackedWeights]", key: tuple[int, ...], _storage: object) -> None:
     if (weights := owner()) is not None:
         weights._instances.pop(key, None)
-
-
-def _fingerprint(tensors: Sequence[torch.Tensor], threads: int | None) -> list[Any]:
-    chunks = []
-    for tensor in tensors:
-        start, size = tensor.data_ptr(), span(tensor) * tensor.element_size()
-        chunks += [
-            (start + at, min(_CHUNK_BYTES, size - at)) for at in range(0, size, _CHUNK_BYTES)
-        ]
-    total = sum(size for _, size in chunks)
-    count = max(1, min(threads or torch.get_num_threads(), total // _CHUNK_BYTES))
-    # Each thread takes the next chunk that is left, since their sizes differ.
-    digests, left = [b""] * len(chunks), iter(range(len(chunks)))
-
-    def work() -> None:
-        for index in left:
-            address, size = chunks[index]
-            memory = (ctypes.c_char * size).from_address(address)
-            digests[index] = xxhash.xxh3_128(memoryview(memory)).digest()
-
-    helpers = []
-    with contextlib.suppress(RuntimeError):  # The pool closes when the main thread ends.
-        helpers = [_pool(os.getpid()).submit(work) for _ in range(count - 1)]
-    try:
-        work()
-    finally:
-        for helper in helpers:
-            helper.result()
-    return [digests, [(t.dtype, t.shape, t.stride()) for t in tensors]]
-
-
-@functools.cache
-def _pool(process: int) -> ThreadPoolExecutor:
-    """One for each process, since a forked child has none of its parent's threads."""
-    return ThreadPoolExecutor(thread_name_prefix="lowering-hash")

@@ -80,6 +80,19 @@ def test_weights_that_share_memory_in_only_one_instance(spy):
 
 
 @torch.no_grad()
+def test_results_from_weights_that_changed_unseen_are_dropped(spy):
+    model, x = nn.Linear(2048, 2048, bias=False), torch.ones(8, 2048)
+    fast = torch.compile(model, backend="lowering", options={"threads": 2})
+    runs = []
+    for changes in (False, False, False, True, True, False):
+        model.weight.data[-1, -1] += changes
+        spy.runs.clear()
+        assert_close(fast(x), model(x), atol=1e-4, rtol=1e-4)
+        runs.append(len(spy.runs))
+    assert runs == [1, 1, 1, 2, 1, 1]
+
+
+@torch.no_grad()
 def test_one_element_of_a_large_transposed_weight(spy):
     model, x = nn.Linear(2048, 1600, bias=False), torch.ones(8, 2048)
     model.weight = nn.Parameter(model.weight.t().contiguous().t())
