@@ -30,20 +30,27 @@ OURS = "lowering"
 ENGINES = ("eager", "inductor", OURS)
 _EXACT = "exact"  # Eager in float64, which leaves autocast nothing to do.
 _STEPS_FOR_MEMORY = 3
+# One rounding that flips a ReLU can make most of a gradient's error, so several inputs count.
+_SHIFTS = 7
 _SLOW_SECONDS = 2  # A step that takes longer is timed once in each round.
 _ERROR_RATIO = 3  # The most that our error may be over that of eager, or else of Inductor.
 
-_step: Callable[[], torch.Tensor]  # The work of this process.
+_step: Callable[..., list[torch.Tensor]]  # The work of this process.
 
 
-def _make_step(name: str, work: str, engine: str, batch: int) -> Callable[[], Any]:
-    """The step returns the output, and in training the gradients."""
+def _make_step(name: str, work: str, engine: str, batch: int) -> Callable[..., Any]:
+    """The step returns the output, and in training the gradients. It may first shift the inputs."""
     model, inputs = workloads.load(f"{name}-bf16" if work == "bfloat16" else name)
     inputs = tuple(torch.cat([x.roll(i, -1) for i in range(batch)]) for x in inputs)
     if engine == _EXACT:
         model, engine = model.double(), "eager"
         inputs = tuple(x.double() if x.is_floating_point() else x for x in inputs)
     call = model if engine == "eager" else torch.compile(model, backend=engine, dynamic=False)
+
+    def step(shift: int = 0) -> list[torch.Tensor]:
+        for x in inputs if shift else ():
+            x.copy_(x.roll(shift, -1))
+        return train() if work == "training" else infer()
 
     @torch.no_grad()
     def infer() -> list[torch.Tensor]:
@@ -56,10 +63,8 @@ def _make_step(name: str, work: str, engine: str, batch: int) -> Callable[[], An
         model.zero_grad()
         return gradients
 
-    if work != "training":
-        return infer
-    weights = list(model.train().requires_grad_().parameters())
-    return train
+    weights = list(model.train().requires_grad_().parameters()) if work == "training" else []
+    return step
 
 
 def _start(name: str, work: str, engine: str, batch: int, folder: str) -> tuple[float, Any]:
@@ -74,9 +79,14 @@ def _start(name: str, work: str, engine: str, batch: int, folder: str) -> tuple[
     _step = _make_step(name, work, engine, batch)
     torch.manual_seed(1)
     start = time.perf_counter()
-    results = _step()
+    samples = [_sample(_step())]
     seconds = time.perf_counter() - start
-    return seconds, torch.cat([x.flatten()[::17].float() for x in results]).numpy()
+    samples += [_sample(_step(1)) for _ in range(_SHIFTS)]
+    return seconds, torch.cat(samples).numpy()
+
+
+def _sample(results: list[torch.Tensor]) -> torch.Tensor:
+    return torch.cat([x.flatten()[::97].float() for x in results])
 
 
 def _measure_memory() -> float:

@@ -347,7 +347,8 @@ estimateWinograd(ConvOp op, Constants &constants, TargetAttr target) {
   // The smaller patch rounds less, and its weights take less memory.
   auto small = estimateWinograd(op, 2, changes, target),
        large = estimateWinograd(op, 4, changes, target);
-  return large.cycles < 0.9 * small.cycles ? large : small;
+  // In training, rounding flips the signs and maxima that gate gradients.
+  return !changes && large.cycles < 0.9 * small.cycles ? large : small;
 }
 
 WinogradScheduleAttr selectWinograd(ConvOp op, Constants &constants,

@@ -7,7 +7,8 @@ from operators.results import PASS
 # Each of these has a gradient rule of its own.
 OPERATORS = """conv1d conv2d conv3d conv_transpose2d avg_pool2d avg_pool3d adaptive_avg_pool2d
 max_pool2d adaptive_max_pool2d interpolate.nearest interpolate.bilinear interpolate.bicubic
-pad.replicate softshrink multi_margin_loss embedding cross_entropy batch_norm group_norm"""
+pad.replicate softshrink multi_margin_loss embedding cross_entropy batch_norm group_norm
+embedding_bag"""
 
 
 @pytest.mark.one_in(5)

@@ -1,5 +1,6 @@
 """Ops of the backward pass that PyTorch does not decompose."""
 
+import math
 from typing import Any
 
 import torch
@@ -9,7 +10,8 @@ from lowering.capture.decompositions.registry import decomposition, shapes_for_d
 
 aten = torch.ops.aten
 
-_MEAN = 1  # A loss's reduction.
+_MEAN = 1  # A loss's reduction, and a bag's mode.
+_MAX = 2
 
 
 _RESIZES = (
@@ -67,3 +69,61 @@ def _multi_margin(
     slopes = torch.where(is_label, -slopes.sum(1, keepdim=True), slopes)
     count = scores.numel() if reduction == _MEAN else scores.shape[1]
     return (slopes * gradient.reshape(-1, 1) / count).reshape(x.shape)
+
+
+def _for_each_index(of_bags: Tensor, index: Tensor, offsets: Tensor) -> Tensor:
+    """The row of its bag, or zeros past the last."""
+    bags = torch.searchsorted(offsets.long(), torch.arange(index.shape[0]), right=True) - 1
+    return torch.cat([of_bags, of_bags.new_zeros(1, of_bags.shape[1])])[bags]
+
+
+@decomposition(aten._embedding_bag_backward.default)
+def _bags(
+    gradient: Tensor,
+    index: Tensor,
+    offsets: Tensor,
+    _owners: Tensor,
+    sizes: Tensor,
+    winners: Tensor,
+    table_rows: int,
+    scales_by_frequency: bool,
+    mode: int,
+    is_sparse: bool,
+    weights: Tensor | None,
+    padding: int = -1,
+) -> Any:
+    if scales_by_frequency or is_sparse:
+        return NotImplemented
+    wide = gradient.to(torch.promote_types(gradient.dtype, torch.float32))
+    sums, sizes = wide.new_zeros(table_rows, wide.shape[1]), sizes[: wide.shape[0], None]
+    if mode == _MAX:
+        places = torch.where(sizes > 0, winners[: wide.shape[0]], 0).long()
+        return sums.scatter_add(0, places, torch.where(sizes > 0, wide, 0)).to(gradient.dtype)
+    rows = _for_each_index(wide / sizes.clamp(min=1) if mode == _MEAN else wide, index, offsets)
+    rows = rows if weights is None else rows * weights[:, None]
+    rows = torch.where(index[:, None] == padding, 0, rows)
+    return sums.index_add(0, index, rows).to(gradient.dtype)
+
+
+@decomposition(aten._embedding_bag_per_sample_weights_backward.default)
+def _weights_in_bags(
+    gradient: Tensor,
+    table: Tensor,
+    index: Tensor,
+    offsets: Tensor,
+    _owners: Tensor,
+    _mode: int,
+    padding: int = -1,
+) -> Tensor:
+    sums = (_for_each_index(gradient, index, offsets) * table[index]).sum(1)
+    return torch.where(index == padding, 0, sums)
+
+
+@decomposition(aten._cdist_backward.default)
+def _distances(gradient: Tensor, x: Tensor, y: Tensor, p: float, distances: Tensor) -> Tensor:
+    gaps, lengths = x.unsqueeze(-2) - y.unsqueeze(-3), distances.unsqueeze(-1)
+    if p == math.inf:
+        slopes = gaps.sign() * (gaps.abs() == lengths)
+    else:
+        slopes = torch.where(gaps == 0, 0, gaps.sign() * (gaps.abs() / lengths) ** (p - 1))
+    return (slopes * gradient.unsqueeze(-1)).sum(-2) * (p != 0)

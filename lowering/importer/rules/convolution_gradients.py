@@ -55,12 +55,13 @@ def convolution_gradients(
         return hlo.reduce("add", gradient, [0, *range(2, gradient.rank)])
 
     makers = itertools.compress((of_input, of_weight, of_bias), wanted)
+    # The weight's comes before the input's, which can then take the memory of `x`.
     return [
         op.builder.full(result.shape, 0, result.dtype)
         if is_empty and make is not of_bias
         else make()
-        for make, result in zip(makers, op.results, strict=True)
-    ]
+        for make, result in reversed([*zip(makers, op.results, strict=True)])
+    ][::-1]
 
 
 def _spread_back(

@@ -57,7 +57,9 @@ def cut(joint: fx.GraphModule, inputs: Any, **settings: Any) -> tuple[fx.GraphMo
 
 
 def _enlarges(node: fx.Node) -> bool:
-    """Whether it is a resize that makes more pixels, which costs little to repeat."""
+    """Whether it is a resize that makes more pixels, or joins one. That costs little to repeat."""
+    if node.target is aten.cat.default:
+        return any(map(_enlarges, node.all_input_nodes))
     if not (str(node.target).startswith("aten.") and str(node.target).endswith(".vec")):
         return False
     return layout.count_bytes(node) > layout.count_bytes(node.all_input_nodes[0])

@@ -74,3 +74,19 @@ func.func @only_a_literal_bound_is_compared(%x: f32, %y: f32) -> f32 {
   %1 = arith.minimumf %0, %y : f32
   return %1 : f32
 }
+
+// The instruction takes subnormals for zero, so it rounds only beside one that does so too.
+// CHECK-LABEL: func @rounding_alone
+// CHECK-NOT: arith.truncf
+func.func @rounding_alone(%x: vector<16xf32>) -> vector<16xbf16> {
+  %0 = arith.truncf %x : vector<16xf32> to vector<16xbf16>
+  return %0 : vector<16xbf16>
+}
+
+// CHECK-LABEL: func @rounding_of_products
+// CHECK: arith.truncf
+func.func @rounding_of_products(%sum: vector<16xf32>, %x: vector<32xbf16>) -> vector<16xbf16> {
+  %0 = llvm.call_intrinsic "llvm.x86.avx512bf16.dpbf16ps.512"(%sum, %x, %x) : (vector<16xf32>, vector<32xbf16>, vector<32xbf16>) -> vector<16xf32>
+  %1 = arith.truncf %0 : vector<16xf32> to vector<16xbf16>
+  return %1 : vector<16xbf16>
+}
