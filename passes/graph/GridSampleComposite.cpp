@@ -49,7 +49,7 @@ static Value sampleInPlanes(ImplicitLocOpBuilder &b, Value input, Value grid,
     Arithmetic a{b, real};
     Value image = a.loop(0), channel = a.loop(1);
     int64_t read = 0, length = countTaps(how.mode);
-    return blend(a, findTaps(a, how, point.drop_back()), [&](Value pixel) {
+    return blend(a, findTaps(a, how, point), [&](Value pixel) {
       Value element = tensor::ExtractOp::create(
           b, planes, ValueRange{image, channel, pixel});
       if (read++ % length == 0 && length > 1)

@@ -52,6 +52,8 @@ def kept(named: Collection[str], rules: Collection[str]) -> Iterator[None]:
             stack.enter_context(hooks.above_autograd(op, kernel))
         stack.enter_context(hooks.above_autograd(aten.dropout.default, _dropout))
         stack.enter_context(hooks.above_autograd(aten.bernoulli_.float, _bernoulli))
+        for op in (aten._linalg_det.default, aten._linalg_slogdet.default):
+            stack.enter_context(hooks.above_autograd(op, _by_columns))
         yield
 
 
@@ -165,6 +167,11 @@ def _dropout(theirs: Callable[..., Tensor], x: Tensor, p: Any, train: bool) -> T
         return x * 0 if p else x
     kept = BERNOULLI_LIKE(torch.empty_like(x, dtype=torch.bool), 1 - p)
     return x * (kept.to(x.dtype) / (1 - p))
+
+
+def _by_columns(theirs: Callable[..., Any], matrix: Tensor) -> Any:
+    """For a row-major matrix, autograd expects the factors of its transpose."""
+    return theirs(matrix.mT if matrix.is_contiguous() else matrix)
 
 
 def _bernoulli(theirs: Callable[..., Tensor], x: Tensor, p: Any = 0.5, **settings: Any) -> Tensor:

@@ -11,6 +11,7 @@ from torch._C import DispatchKey
 from torch._decomp import get_decompositions
 from torch._dynamo.variables import TensorVariable
 from torch._export.non_strict_utils import _NonStrictTorchFunctionHandler
+from torch._functorch import aot_autograd
 from torch.export import _trace
 from torch.utils import checkpoint
 
@@ -95,6 +96,16 @@ def reseeding(replacement: Callable[..., Any]) -> Iterator[None]:
         replaced(torch, "set_rng_state", replacement),
     ):
         yield
+
+
+@patch()
+def static_inputs(positions: list[int]) -> Context:
+    """AOTAutograd knows which inputs are weights only for a whole graph of Dynamo's."""
+
+    def describe(original: Any, *args: Any, **kwargs: Any) -> Any:
+        return original(*args, **kwargs)[0], positions
+
+    return replaced(aot_autograd, "_try_get_metadata_from_dynamo", describe)
 
 
 @patch()

@@ -31,7 +31,8 @@ def running_extreme(op: Call, x: Tensor, dim: int) -> list[Tensor]:
 
 @rule("logcumsumexp", "_logcumsumexp")
 def running_log_sum_exp(op: Call, x: Tensor, dim: int) -> Tensor:
-    return prefixes.scan(_log_add_exp, x.to(op.math_dtype), x.axis(dim)) if x.rank else x
+    wide = x.to(accumulator_dtype(op.dtype))
+    return prefixes.scan(_log_add_exp, wide, x.axis(dim)) if x.rank else x
 
 
 def _log_add_exp(a: Tensor, b: Tensor) -> Tensor:

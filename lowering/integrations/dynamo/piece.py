@@ -19,7 +19,7 @@ from lowering.calling.sharing import neighbours
 from lowering.capture.functional.expansion import summary
 from lowering.capture.gradients import whole
 from lowering.capture.graphs import editing
-from lowering.capture.patches import flex_attention
+from lowering.capture.patches import flex_attention, hooks
 from lowering.errors import ArgumentError
 from lowering.importer.export import collecting_seldom
 from lowering.importer.rules import RULES
@@ -87,6 +87,7 @@ class Piece:
         with (
             config.patch(donated_buffer=False),
             inductor_config.patch(fallback_random=True),  # An unused draw moves the generator too.
+            hooks.static_inputs(_weights_of(self._module.graph)),
             whole.kept(context.selection.ops, RULES),
             flex_attention.spelt_out(),
             flex_attention.scalar_as_last_index(),
@@ -177,6 +178,11 @@ def _keep_strides(written: fx.Graph, results: Sequence[Any]) -> None:
         order = layout.order_of(example)
         if order and nodes.is_dense_on_cpu(fake) and fake.dim() == len(order):
             node.meta = {**node.meta, layout.STORED: order}
+
+
+def _weights_of(graph: fx.Graph) -> list[int]:
+    facts = (node.meta.get("tensor_dict", {}) for node in graph.find_nodes(op="placeholder"))
+    return [i for i, known in enumerate(facts) if known.get("_dynamo_static_input_type")]
 
 
 def _mark_frozen(graph: fx.Graph, weights: Iterable[int]) -> None:

@@ -23,6 +23,7 @@ aten = torch.ops.aten
 
 # These see what compiled code does not have: strides and storage.
 _SEE_MEMORY = (aten.as_strided, aten.as_strided_copy, aten.as_strided_scatter, aten.resize)
+_CHECK_OF_A_MATRIX = aten._linalg_check_errors.default  # It raises an exception of its own type.
 # These take only the shape, the dtype and the strides of their first operand.
 _DRAWN_LIKE = (
     *(BERNOULLI_LIKE, aten.bernoulli.p, aten.normal_functional.default, aten.uniform.default),
@@ -64,6 +65,8 @@ def _refuse_unfit(node: fx.Node) -> None:
         raise Unexpandable("it is random, and depends on the data" * is_waiting)
     if any(editing.packet(x) in _SEE_MEMORY for x in (node, *inner)):
         raise Unexpandable("an op inside it reads strides" * bool(inner))
+    if op is torch.ops.higher_order.with_effects and node.args[1] is _CHECK_OF_A_MATRIX:
+        raise Unexpandable()
     is_higher_order = isinstance(op, torch._ops.HigherOrderOperator)
     if is_higher_order and rule_key(f"higher_order::{op.name()}") not in RULES:
         raise Unexpandable("this higher-order op is not supported")

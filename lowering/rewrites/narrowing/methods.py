@@ -30,7 +30,14 @@ _ON_MATRICES = (
     *("geqrf", "linalg_qr", "linalg_householder_product", "_linalg_eigh", "_linalg_svd"),
 )
 _PLAIN = (
-    *("cumprod", "fft_fftfreq", "fft_rfftfreq", "dequantize_per_channel"),
+    *(
+        "cumprod",
+        "logcumsumexp",
+        "_logcumsumexp",
+        "fft_fftfreq",
+        "fft_rfftfreq",
+        "dequantize_per_channel",
+    ),
     *("erfc", "erfinv", "lgamma", "digamma", "polygamma", "i0"),
     *(f"special_{name}" for name in _SPECIAL),
     *_ON_MATRICES,

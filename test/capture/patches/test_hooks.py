@@ -7,6 +7,7 @@ from needed import assert_needed
 import lowering
 from lowering.capture.patches import hooks
 from lowering.capture.tracing import extent
+from lowering.integrations.dynamo import packing
 
 
 def test_function_calls_is_needed():
@@ -105,3 +106,22 @@ def test_reseeding_is_needed():
             raise AssertionError("the model was exported")
 
     assert_needed(hooks.reseeding, check)
+
+
+def test_static_inputs_is_needed(monkeypatch):
+    """A result that the loss goes on from splits the graph."""
+    frozen, packed = torch.nn.Linear(8, 8).requires_grad_(False), []
+    find = packing.worth_packing
+    monkeypatch.setattr(packing, "worth_packing", lambda *x: packed.append(find(*x)) or packed[-1])
+
+    def model(x):
+        logits = frozen(x)
+        return logits, logits.sum()
+
+    def check():
+        packed.clear()
+        torch.compiler.reset()
+        torch.compile(model, backend="lowering")(torch.ones(6, 8, requires_grad=True))[1].backward()
+        assert sum(map(len, packed)) == 2
+
+    assert_needed(hooks.static_inputs, check)

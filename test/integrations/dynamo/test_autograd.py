@@ -99,3 +99,18 @@ def test_a_batch_of_seeds():
 
     with pytest.warns(UserWarning, match="the backward runs in eager"):
         assert_as_in_eager(scenario)
+
+
+@pytest.mark.one_in(2)
+@pytest.mark.parametrize("turn", [torch.positive, torch.t], ids=["rows", "columns"])
+def test_gradients_that_reuse_a_factorization(turn):
+    def function(a, b):
+        return a.det() + a.slogdet()[1] + torch.linalg.solve(a, b).square().sum()
+
+    def scenario(wrap, x):
+        square = turn(x[:, :3] + 3 * torch.eye(3))
+        return torch.autograd.grad(wrap(function)(square, x[:, 3]), x)
+
+    assert_as_in_eager(scenario)
+    with pytest.raises(torch.linalg.LinAlgError):
+        compiled(function)(torch.zeros(3, 3, requires_grad=True), torch.ones(3))
