@@ -33,9 +33,11 @@ def cut(joint: fx.GraphModule, inputs: Any, **settings: Any) -> tuple[fx.GraphMo
     for node in filter(_enlarges, joint.graph.nodes):
         node.meta = {"recompute": CheckpointPolicy.PREFER_RECOMPUTE, "ac_graph_id": 0} | node.meta
     # Even in a checkpoint: a second draw would be slow, and be held just as long.
-    for node in filter(nodes.is_random, joint.graph.nodes):
+    draws = [*filter(nodes.is_random, joint.graph.nodes)]
+    for node in draws:
         node.meta = node.meta | {"recompute": CheckpointPolicy.MUST_SAVE}
-    with config.patch(_SETTINGS):
+    # PyTorch's search for repeats knows only some random ops, and would merge the others.
+    with config.patch(_SETTINGS | {"cse": not draws}):
         forward, backward = min_cut_rematerialization_partition(joint, inputs, **settings)
     backward.graph.eliminate_dead_code(_has_effect_in_backward)
     output: Any = forward.graph.output_node()

@@ -41,6 +41,13 @@ def test_masks_are_drawn_in_the_order_of_memory(spy, function):
     assert len(spy.programs) == 2
 
 
+def test_like_draws_stay_apart():
+    def function(x):
+        return F.dropout(x) - F.dropout(x), x * (torch.randn_like(x) - torch.randn_like(x))
+
+    assert_as_in_eager(lambda wrap, x: wrap(function)(x))
+
+
 def test_two_gradients_never_share_memory():
     a, b = torch.ones(2, 3, requires_grad=True), torch.ones(6, requires_grad=True)
     fast = compiled(lambda a, b: (a + b.view(2, 3)).square())
