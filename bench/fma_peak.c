@@ -4,6 +4,8 @@
 
 #if defined(__x86_64__)
 #include <immintrin.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 #define VECTOR_REGISTER "+v"
 #else
 #include <arm_neon.h>
@@ -57,7 +59,30 @@ PEAK(int8, "vpmaddwd", Words, 2, sum + (Words)X86(madd_epi16, (Bits)x, (Bits)x))
 PEAK(int8, "sdot", Words, 4, vdotq_s32(sum, (int8x16_t)x, (int8x16_t)x))
 #endif
 
-#if defined(__AVX512BF16__)
+#if defined(__AMX_BF16__)
+const char *bfloat16Instruction = "tdpbf16ps";
+
+// An iteration does the work of one instruction, to take as long as the
+// others'.
+long bfloat16(long iterations) {
+  static const struct {
+    char palette[16];
+    short bytes[16];
+    char rows[16];
+  } shapes = {{1}, {64, 64, 64, 64, 64, 64}, {16, 16, 16, 16, 16, 16}};
+  if (syscall(SYS_arch_prctl, /*request*/ 0x1023, /*tile data*/ 18) != 0)
+    return 0;
+  _tile_loadconfig(&shapes);
+  for (long iteration = 0; iteration < iterations; iteration += 4) {
+    _tile_dpbf16ps(0, 4, 5);
+    _tile_dpbf16ps(1, 4, 5);
+    _tile_dpbf16ps(2, 4, 5);
+    _tile_dpbf16ps(3, 4, 5);
+  }
+  _tile_release();
+  return 2 * iterations * 16 * 16 * 32;
+}
+#elif defined(__AVX512BF16__)
 PEAK(bfloat16, "vdpbf16ps", Floats, 2,
      X86(dpbf16_ps, sum, (__m512bh)x, (__m512bh)x))
 #endif

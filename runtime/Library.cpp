@@ -1,5 +1,7 @@
 #include "Library.h"
 
+#include "AmxPermission.h"
+
 #include <cmath>
 #include <dlfcn.h>
 #include <stdexcept>
@@ -25,6 +27,11 @@ Library::Library(const char *path) : handle(nullptr, dlclose) {
     throw std::runtime_error("it has ABI version " + std::to_string(version) +
                              " and this runtime has version " +
                              std::to_string(LOWERING_ABI_VERSION));
+  if (dlsym(handle.get(), LOWERING_USES_AMX) && !requestAmx())
+    throw std::runtime_error(
+        "it uses AMX, which Linux refuses this process, as it does when a "
+        "thread has a small signal stack: enlarge that, or build for a target "
+        "without AMX, such as \"x86-64-v4\"");
 }
 
 LoweringFunction Library::function(const char *name) const {

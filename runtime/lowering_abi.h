@@ -15,6 +15,10 @@ extern "C" {
    polls, and version 3 writes to no argument. */
 #define LOWERING_ABI_VERSION 4
 
+/* A library exports a symbol of this name if its code uses Intel's AMX. Linux
+   ends a process that does so without having asked, so the runtime must ask. */
+#define LOWERING_USES_AMX "lowering_uses_amx"
+
 /* A positive status N means that the manifest's check N - 1 failed. */
 enum {
   LOWERING_OK = 0,

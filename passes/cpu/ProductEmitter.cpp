@@ -5,6 +5,7 @@
 
 #include "cpu/Emitters.h"
 
+#include "cpu/Amx.h"
 #include "cpu/Dots.h"
 #include "cpu/Windows.h"
 #include "support/Sizes.h"
@@ -80,6 +81,11 @@ public:
     return tile.multiply(rows, panel, depth);
   }
 
+  void sumWithAmx(const Index &number, const Address &panel) {
+    multiplyWithAmx(code, tile, first + number * tile.rows * stride, stride,
+                    panel, depth);
+  }
+
 private:
   int64_t getRowsOffset() {
     return kLineFloats +
@@ -123,13 +129,15 @@ static Value getZero(Code &code, Elements &elements, const Packing &packing,
 
 static void emitProducts(Code &code, Elements &elements, Operation *root,
                          Tile &tile, const Products &products) {
-  int64_t terms = tile.packing.getWordTerms();
+  int64_t terms = tile.packing.getDepthUnit();
   auto roundUp = [&](const Index &size) {
     return code.indices.divideCeil(size, terms) * terms;
   };
   Index depth = roundUp(products.depth);
   std::optional<StagedRows> staged;
-  if (!tile.packing.isLhsReady() || roundUp(products.run) != products.run)
+  // AMX reads rows that are evenly apart, and all of a tile's.
+  if (tile.usesAmx() || !tile.packing.isLhsReady() ||
+      roundUp(products.run) != products.run)
     staged.emplace(code, tile, products, depth);
 
   Index panels = code.indices.divideCeil(products.width, tile.columns);
@@ -154,13 +162,17 @@ static void emitProducts(Code &code, Elements &elements, Operation *root,
         return getZero(code, elements, tile.packing,
                        products.locate(which, at, 0));
       });
+      auto store = [&](const Index &row, const Index &column, Value sum) {
+        elements.store(root, products.locate(which, row, column), sum);
+      };
+      if (tile.usesAmx()) {
+        staged->sumWithAmx(number, weights);
+        return tile.drain(number, panel, products.height, products.width,
+                          store);
+      }
       Values sums = tile.finish(staged ? staged->sum(number, weights)
                                        : products.sum(which, number, weights));
-      tile.drain(sums, number, panel, products.height, products.width,
-                 [&](const Index &row, const Index &column, Value sum) {
-                   elements.store(root, products.locate(which, row, column),
-                                  sum);
-                 });
+      tile.drain(sums, number, panel, products.height, products.width, store);
     });
   };
   code.parallel(grid,

@@ -4,6 +4,7 @@
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "support/Builders.h"
 #include "support/Encodings.h"
+#include "support/Target.h"
 
 namespace mlir::lowering {
 
@@ -14,6 +15,11 @@ constexpr int64_t kRun = 256;
 /// Keeps LLVM from moving or reusing loads and stores across this point.
 static void forgetMemory(ImplicitLocOpBuilder &b) {
   LLVM::FenceOp::create(b, LLVM::AtomicOrdering::seq_cst, "singlethread");
+}
+
+bool Tile::usesAmx() const {
+  return packing.isForAmx && hasFeature(packing.target, "amx-bf16") &&
+         rows % kAmxSide == 0 && schedule.getLanes() == kAmxSide;
 }
 
 Type Tile::getSumType() {
@@ -220,6 +226,13 @@ void Tile::drain(
     const Index &width,
     function_ref<void(const Index &, const Index &, Value)> finish) {
   spill(sums, scratch, columns * streams);
+  drain(tile, panel, height, width, finish);
+}
+
+void Tile::drain(
+    const Index &tile, const Index &panel, const Index &height,
+    const Index &width,
+    function_ref<void(const Index &, const Index &, Value)> finish) {
   Span down = code.getChunk(tile, rows, height);
   code.loop(down, [&](const Index &row) {
     panels.visitStreams(panel, [&](const Index &stream, const Index &number) {

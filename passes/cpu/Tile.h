@@ -22,6 +22,9 @@ public:
 
   TileScheduleAttr getSchedule() const { return schedule; }
 
+  /// Whether `multiplyWithAmx` can sum this tile. Else vectors stand in.
+  bool usesAmx() const;
+
   /// Of the sums of a whole depth. Each block's integers are scaled to floats.
   Type getSumType();
 
@@ -66,6 +69,11 @@ public:
   /// accumulator.
   void drain(ValueRange sums, const Index &tile, const Index &panel,
              const Index &height, const Index &width,
+             function_ref<void(const Index &, const Index &, Value)> finish);
+
+  /// The same for sums that are in `scratch`.
+  void drain(const Index &tile, const Index &panel, const Index &height,
+             const Index &width,
              function_ref<void(const Index &, const Index &, Value)> finish);
 
   /// Calls `finish(column, sum)` for one row of a panel that is in memory.

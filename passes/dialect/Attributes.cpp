@@ -93,14 +93,15 @@ LogicalResult TileScheduleAttr::verify(
       .range("unroll", unroll, 1, kMostUnrolled)
       .range("tiles_per_task", tilesPerTask, 1, kLargestTask)
       .range("prefetch", prefetch, 0, kMostPrefetched)
-      .power("dot", dot, 1, kMatrixDot)
+      .power("dot", dot, 1, kAmxDot)
       .require(dot != kMatrixDot || (rows % 2 == 0 && lanes == 4),
                "with dot=8, rows must be even and lanes must be 4")
       .range("streams", streams, 1, kMostUnrolled)
       .range("group", group, 0, kMostAccumulators)
       .order(order, 3);
+  int64_t mostSums = kMostAccumulators * (dot == kAmxDot ? 4 : 1);
   if (rules.hold)
-    rules.range("rows times vectors", rows * vectors, 1, kMostAccumulators)
+    rules.range("rows times vectors", rows * vectors, 1, mostSums)
         .range("streams times vectors", streams * vectors, 1,
                kMostAccumulators);
   return success(rules.hold);

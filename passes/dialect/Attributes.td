@@ -72,7 +72,8 @@ def Lowering_TileScheduleAttr : Lowering_Attr<"TileSchedule", "tiles"> {
     over tasks from the outermost: 0 is the batch, 1 the rows, 2 the panels.
 
     In one step, each lane sums `dot` terms. That is 1 for a multiply-add of
-    floats, and more for the instructions of `support/Packing.cpp`.
+    floats, and more for the instructions of `support/Packing.cpp`. With 32, a
+    tile of 16 lanes and a multiple of 16 rows is summed in AMX's registers.
 
     A matmul of one row waits for its weights, which several streams bring
     faster than one. With `streams`, such a call takes a tile of one row that

@@ -18,6 +18,9 @@ constexpr int64_t kWarpSize = 32;
 /// The `dot` of a tile whose instruction takes two rows and two columns.
 constexpr int64_t kMatrixDot = 8;
 
+/// That of Intel's AMX, whose instruction takes `kAmxSide` rows and columns.
+constexpr int64_t kAmxDot = 32, kAmxSide = 16;
+
 /// Module attributes.
 constexpr llvm::StringLiteral kTargetAttr = "lowering.target";
 constexpr llvm::StringLiteral kManifestAttr = "lowering.manifest";

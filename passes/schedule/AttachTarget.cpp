@@ -1,5 +1,6 @@
 #include "schedule/Passes.h"
 
+#include "AmxPermission.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "support/Target.h"
 #include "llvm/MC/MCSubtargetInfo.h"
@@ -16,8 +17,12 @@ constexpr int64_t kCacheBytes = int64_t{512} * 1024;
 
 static std::string getHostFeatures() {
   SmallVector<std::string> features;
-  for (const auto &feature : llvm::sys::getHostCPUFeatures())
-    features.push_back((feature.second ? "+" : "-") + feature.first().str());
+  for (const auto &[name, isPresent] : llvm::sys::getHostCPUFeatures()) {
+    // A sandbox may show AMX and still refuse it.
+    bool isUsable =
+        isPresent && (!name.starts_with("amx") || ::lowering::requestAmx());
+    features.push_back((isUsable ? "+" : "-") + name.str());
+  }
   llvm::sort(features);
   return llvm::join(features, ",");
 }

@@ -64,10 +64,12 @@ static Value createWords(ImplicitLocOpBuilder &b, Value matrix,
   int64_t batchRank = typeOf(matrix).getRank() - 2, dot = packing.dot;
   int64_t terms = packing.getWordTerms(), steps = packing.getStepsPerWord();
   Sizes sizes = getPanelSizes(b, matrix, batchRank, columns);
-  sizes[batchRank + 1] = divideCeil(b, sizes[batchRank + 1], terms);
+  int64_t unit = packing.getDepthUnit();
+  sizes[batchRank + 1] =
+      multiply(b, divideCeil(b, sizes[batchRank + 1], unit), unit / terms);
   sizes.append({b.getIndexAttr(dot), b.getIndexAttr((steps + 1) / 2)});
   SmallVector<AffineExpr> own = getLoops(b.getContext(), 5, batchRank);
-  Input low = {padToMultiples(b, matrix, {terms, columns}),
+  Input low = {padToMultiples(b, matrix, {unit, columns}),
                getLoops(b.getContext(), batchRank)};
   low.index.append({own[1] * terms + own[3] + own[4] * (2 * dot),
                     own[0] * columns + own[2]});

@@ -53,12 +53,24 @@ static int64_t countElements(ArrayRef<int64_t> shape) {
 }
 
 /// The most terms that one of the target's instructions takes.
-static Packing selectPacking(Operation *root, int64_t rows, TargetAttr target) {
+static Packing selectPacking(Operation *root, const Product &product,
+                             TargetAttr target) {
+  // A smaller product would be mostly the padding of AMX's registers.
+  constexpr int64_t kLeastAmxTerms = 4096;
+  int64_t rows = product.rows;
   // Only AMD's bf16 instruction is faster than the FMAs that it stands for.
   bool isAmd = hasFeature(target, "sse4a");
   SmallVector<int64_t> dots = getLegalDots(root);
   for (int64_t dot : llvm::reverse(dots)) {
     Packing packing(root, dot, target);
+    if (packing.isForAmx) {
+      if (hasFeature(target, "amx-bf16") && hasFeature(target, "avx512bf16") &&
+          rows > 1 &&
+          product.depth * product.columns >=
+              kLeastAmxTerms / std::min(rows, kAmxSide))
+        return packing;
+      continue;
+    }
     // One row waits for memory, so it is spared the sums of each block.
     if (rows == 1 && packing.countBlocks() > 1 && packing.needsColumnSums() &&
         findDotInstruction({root, 2, target}, getFloatLanes(target)))
@@ -83,10 +95,12 @@ static Product describeProduct(Operation *root, TargetAttr target) {
   }
   if (!isa<ConvOp>(root))
     result = result.drop_front(panels.batchRank);
-  return {countElements(rhs.take_front(panels.batchRank)),
-          countElements(result), countElements(rhs.back()),
-          countElements(rhs.drop_front(panels.batchRank).drop_back()),
-          selectPacking(root, countElements(result), target)};
+  Product product = {
+      countElements(rhs.take_front(panels.batchRank)), countElements(result),
+      countElements(rhs.back()),
+      countElements(rhs.drop_front(panels.batchRank).drop_back())};
+  product.packing = selectPacking(root, product, target);
+  return product;
 }
 
 static int64_t countSumLanes(const Packing &packing, TargetAttr target) {
@@ -103,7 +117,10 @@ static double estimateCycles(const Product &product, const TileShape &tile,
   const Packing &packing = product.packing;
   if (packing.getWeightBits() < packing.getOperandBits())
     step += 0.4 * tile.vectors;
-  if (findDotInstruction(packing, tile.lanes))
+  // AMX takes a row's step in a cycle, and waits as long for its loads.
+  if (packing.isForAmx)
+    step = 2.0 * double(tile.rows * tile.vectors) / kAmxDot;
+  else if (findDotInstruction(packing, tile.lanes))
     step /= double(packing.dot);
   // Many chips split a 512-bit FMA in two, and run narrower ones no slower.
   if (tile.lanes < countSumLanes(packing, target))
@@ -132,6 +149,9 @@ static int64_t countRegisters(const TileShape &tile, const Packing &packing,
 /// The shape that takes the fewest cycles for all of `products`.
 static TileShape selectShape(ArrayRef<Product> products, TargetAttr target) {
   const Packing &packing = products.front().packing;
+  if (packing.isForAmx)
+    return {kAmxSide * (products.front().rows > kAmxSide ? 2 : 1),
+            products.front().columns > kAmxSide ? 2 : 1, kAmxSide};
   SmallVector<int64_t> widths = {countSumLanes(packing, target)};
   if (target.getVectorBits() == 512 && hasFeature(target, "avx512vl"))
     widths.push_back(widths.front() / 2);
@@ -175,14 +195,14 @@ static TileScheduleAttr getSchedule(const TileShape &tile, int64_t tilesPerTask,
       context, tile.rows, tile.vectors, tile.lanes, /*unroll=*/4, tilesPerTask,
       prefetch,
       order.empty() ? nullptr : DenseI64ArrayAttr::get(context, order),
-      packing.dot, streams, group);
+      packing.isForAmx ? kAmxDot : packing.dot, streams, group);
 }
 
 /// How many elements a row reads that the row before it did not. The windows of
 /// a convolution overlap.
 static int64_t countInputsPerRow(Operation *root, const Product &product) {
   auto conv = dyn_cast<ConvOp>(root);
-  if (!conv || !product.packing.isLhsReady())
+  if (!conv || !product.packing.isLhsReady() || product.packing.isForAmx)
     return product.depth;
   int64_t channels =
       estimateElements(typeOf(conv.getInput()).getShape().back());
@@ -253,9 +273,12 @@ TileScheduleAttr selectTiles(Operation *root, Constants &constants,
   int64_t tileBytes = tile.rows * countInputsPerRow(root, product) *
                       product.packing.getOperandBits() / 8;
   int64_t panels = isAttention ? 1 : tile.countPanels(product);
-  int64_t blocks = std::max(
-      llvm::divideCeilSigned(tiles * tileBytes, target.getCacheBytes() / 2),
-      llvm::divideCeilSigned(kLeastTasks, product.batch * panels));
+  // Every chip with AMX has four times the cache that a target states.
+  bool isForAmx = product.packing.isForAmx;
+  int64_t cache = target.getCacheBytes() * (isForAmx ? 4 : 1);
+  int64_t blocks =
+      std::max(llvm::divideCeilSigned(tiles * tileBytes, cache / 2),
+               llvm::divideCeilSigned(kLeastTasks, product.batch * panels));
   int64_t leastTiles = llvm::divideCeilSigned(
       kTaskElements, product.depth * tile.rows * tile.vectors);
   int64_t tilesPerTask = std::min(
@@ -273,6 +296,10 @@ TileScheduleAttr selectTiles(Operation *root, Constants &constants,
   if (!streams && panels > 1 && !product.packing.hasNarrowFactor() &&
       product.rows * product.columns > 2 * kTaskElements)
     tilesPerTask = std::min(tilesPerTask, shortTask);
+  // AMX is so fast that its staged rows are best read from the nearest cache.
+  if (!streams && isForAmx)
+    tilesPerTask = std::clamp<int64_t>(2 * kNearestCacheShare / tileBytes, 1,
+                                       std::min(tilesPerTask, kShortTask));
   // A call may have far fewer rows than the guess, and still needs its tasks.
   if (!streams && !isAttention && !typeOf(root->getResult(0)).hasStaticShape())
     tilesPerTask = std::min(tilesPerTask, std::max(leastTiles, 4 * kShortTask));

@@ -39,7 +39,7 @@ const DotInstruction *findDotInstruction(TargetAttr target, bool isInteger,
 }
 
 Packing::Packing(Operation *product, int64_t dot, TargetAttr target)
-    : dot(dot), target(target) {
+    : dot(dot == kAmxDot ? 2 : dot), isForAmx(dot == kAmxDot), target(target) {
   if (!isa<MatmulOp, ConvOp>(product))
     return;
   isDouble = getElementTypeOrSelf(product->getResult(0)).isF64();
@@ -103,7 +103,8 @@ SmallVector<int64_t> getLegalDots(Operation *product) {
   if (!packing.isInteger()) {
     bool areBF16 = lhs && rhs && lhs.getEncoding() == Encoding::BF16 &&
                    rhs.getEncoding() == Encoding::BF16;
-    return areBF16 ? SmallVector<int64_t>{1, 2} : SmallVector<int64_t>{1};
+    return areBF16 ? SmallVector<int64_t>{1, 2, kAmxDot}
+                   : SmallVector<int64_t>{1};
   }
   // Only 16 bits hold the difference of a byte and its zero point.
   if (rhs.getZero() || rhs.getEncoding() == Encoding::U8)

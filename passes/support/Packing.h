@@ -42,8 +42,10 @@ struct Packing {
   int64_t getWeightBits() const;
   int64_t getStepsPerWord() const;
 
-  /// A depth is padded with zeros to a multiple of this.
   int64_t getWordTerms() const { return dot * getStepsPerWord(); }
+
+  /// A depth is padded with zeros to a multiple of this.
+  int64_t getDepthUnit() const { return isForAmx ? kAmxDot : getWordTerms(); }
 
   /// Into how many blocks the right factor's scale and zero divide the depth.
   int64_t countBlocks() const;
@@ -69,6 +71,9 @@ struct Packing {
   /// Null for a factor of f32.
   mutable DecodeOp lhs, rhs;
   int64_t dot = 1;
+  /// AMX takes many words of pairs at once. So `dot` is then 2, and a vector's
+  /// instruction can read the same panels.
+  bool isForAmx = false;
   TargetAttr target;
   bool isDouble = false;
 

@@ -1,7 +1,7 @@
 """Splits Dynamo's graph where one node of autograd's could not stand for all of it.
 
-A tensor that the user gets or has, and that later nodes go on from, ends a piece. Otherwise its hooks and
-`autograd.grad` would miss the gradient that comes through those nodes.
+A tensor that the user gets or has, and that later nodes go on from, ends a piece. Otherwise its
+hooks and `autograd.grad` would miss the gradient that comes through those nodes.
 """
 
 import itertools

@@ -11,6 +11,7 @@ Fields = Mapping[str, Any]
 
 _MOST_ROWS, _MOST_LANES, _MOST_PREFETCHED = 12, 64, 64
 _SHORT_TASK = 6
+_AMX_DOT, _AMX_SIDE = 32, 16
 
 
 def neighbours(kernel: Kernel, schedule: Fields) -> Iterator[Fields]:
@@ -43,12 +44,12 @@ def _of_tiles(kernel: Kernel, schedule: Fields) -> Iterator[Fields]:
         yield {"order": [0, 2, 1] if schedule["order"] == [0, 1, 2] else [0, 1, 2]}
     # Other shapes that fill as many registers, with tasks of as many rows.
     shapes = [(rows * vectors // width, width) for width in (2, 3, 1, 4)]
-    for height, width in [*shapes, (rows - 1, vectors), (rows + 1, vectors)]:
-        if (
-            1 <= height <= _MOST_ROWS
-            and height * width <= 32
-            and (height, width) != (rows, vectors)
-        ):
+    shapes += [(rows - 1, vectors), (rows + 1, vectors)]
+    shapes = [(h, w) for h, w in shapes if 1 <= h <= _MOST_ROWS and h * w <= 32]
+    if schedule["dot"] == _AMX_DOT:
+        shapes = [(_AMX_SIDE, 2), (2 * _AMX_SIDE, 2), (2 * _AMX_SIDE, 4)]
+    for height, width in shapes:
+        if (height, width) != (rows, vectors):
             count = max(round(per_task * rows / height), 1)
             yield {"rows": height, "vectors": width, "tiles_per_task": count}
     for prefetch in (0, *_scaled(schedule["prefetch"] or 1, _MOST_PREFETCHED)[:2]):
@@ -57,7 +58,7 @@ def _of_tiles(kernel: Kernel, schedule: Fields) -> Iterator[Fields]:
     yield from tasks[2:]
     if schedule["streams"] > 1:
         yield from ({"streams": streams} for streams in _scaled(schedule["streams"], 8)[:2])
-    if schedule["dot"] > 1:
+    if 1 < schedule["dot"] < _AMX_DOT:
         yield {"dot": schedule["dot"] // 2}
     # With few rows, packing can cost more than it saves.
     if "matmul" in kernel.name and per_task == 1:

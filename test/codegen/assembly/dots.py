@@ -20,7 +20,7 @@
 # RUN: %{check}
 
 # Its bf16 instruction is slower than its FMAs.
-# REDEFINE: %{target} = triple=x86_64-linux-gnu chip=sapphirerapids
+# REDEFINE: %{target} = triple=x86_64-linux-gnu chip=cooperlake
 # REDEFINE: %{register} = zmm
 # RUN: %{check}
 

@@ -142,6 +142,32 @@ def test_pairs_of_bfloat16():
     assert set(dots(fast)) == {2}
 
 
+# Whole numbers make the sums exact. Without AMX, vectors stand in on the same panels.
+@pytest.mark.parametrize(("rows", "vectors"), [(16, 1), (32, 2), (48, 3), (3, 2)])
+def test_tiles_of_amx(rows, vectors):
+    def model(x, weight, image, filters, grouped):
+        return (
+            x @ weight,
+            F.conv2d(image, filters, stride=2, padding=1),
+            F.conv2d(image, grouped, padding=2, dilation=2, groups=2),
+        )
+
+    def example(height):
+        shapes = [(2, height, 70), (2, 70, 53), (1, 64, 9, 7), (35, 64, 3, 3), (6, 32, 3, 1)]
+        return [torch.randint(-1, 2, shape).bfloat16() for shape in shapes]
+
+    shapes = ({1: Dim("height")}, None, None, None, None)
+    program = lowering.export(model, tuple(example(5)), dynamic_shapes=shapes)
+    fast = with_fields(program, algorithm="tiles", dot=32, rows=rows, vectors=vectors, lanes=16)
+    assert dots(fast) == [32] * 3
+    for height in (0, 1, 2, 33, 100):
+        args = example(height)
+        # A row's infinity must not reach the padding of the depth, or its neighbours.
+        args[0][:, 1:2, 0] = torch.inf
+        exact = [result.bfloat16() for result in model(*(x.double() for x in args))]
+        torch.testing.assert_close(list(fast(*args)), exact, rtol=0, atol=0, equal_nan=True)
+
+
 def test_a_half_convolution_takes_winograds_method(target):
     model = nn.Conv2d(40, 72, 3, padding=1).half().requires_grad_(False)
     x = torch.randn(1, 40, 37, 29).half()
