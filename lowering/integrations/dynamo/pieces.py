@@ -132,7 +132,8 @@ def _cuts(graph: fx.Graph) -> Iterator[fx.Node]:
 def _may_write(node: fx.Node, tensor: torch.Tensor) -> bool:
     first = example_of(node.all_input_nodes[0]) if node.all_input_nodes else None
     is_in_place = node.target is operator.setitem or example_of(node) is first
-    return is_in_place and torch.is_tensor(first) and torch._C._is_alias_of(first, tensor)
+    is_alias = torch._C._is_alias_of  # type: ignore[attr-defined]
+    return is_in_place and torch.is_tensor(first) and is_alias(first, tensor)
 
 
 def _is_value(node: Any) -> bool:
