@@ -15,7 +15,7 @@ PAGE = ROOT / "docs" / "api.md"
 SECTIONS = {
     "Exporting": (
         "export Program DEFAULT_PRESERVE Preserve Pattern composite loop_for decompose"
-        " to_onnx to_litert"
+        " with_gradients to_onnx to_litert"
     ),
     "Compiling and running": "compile load Executable State Target CudaBackend Schedules",
     "Generating text": "compile_generator Generator",

@@ -52,7 +52,7 @@ def test_convolution_of_any_size():
 
 
 def test_winograd_with_a_filter_that_changes():
-    x, weight = torch.randn(1, 16, 32, 32), torch.randn(16, 16, 3, 3)
+    x, weight = torch.randn(1, 32, 48, 48), torch.randn(32, 32, 3, 3)
     fast = lowering.compile(torch.conv2d, (x, weight))
     assert "winograd" in [kernel.schedule["algorithm"] for kernel in fast.kernels]
     assert_close(fast(x, weight), torch.conv2d(x, weight), atol=3e-4, rtol=1e-4)
