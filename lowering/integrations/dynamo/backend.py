@@ -13,7 +13,7 @@ from lowering.backends.registry import find_backend
 from lowering.capture.composites.selection import Selection
 from lowering.capture.patches.scalar_outputs import sizes_from_data
 from lowering.errors import ArgumentError
-from lowering.integrations.dynamo import notices, pieces, strides
+from lowering.integrations.dynamo import attributes, notices, pieces, strides
 from lowering.integrations.dynamo.context import Context
 from lowering.loops import dynamo as loop_tracing
 from lowering.pipeline.options import Options
@@ -37,10 +37,12 @@ def compile_graph(
     fakes = detect_fake_mode(example_inputs)
     assert fakes is not None
     context = Context(chosen, fakes)
+    module, held = attributes.as_inputs(module)
     # A loop's count and sizes come from data, whether or not Dynamo captures such values.
     with sizes_from_data(context.sizes):
         strides.correct(module)
-        return pieces.compile_in_pieces(module, example_inputs, context)
+        run = pieces.compile_in_pieces(module, [*example_inputs, *held], context)
+    return lambda *args: run(*args, *held)
 
 
 # `torch.compiler.reset` calls this.

@@ -18,6 +18,7 @@ Values = dict[fx.Node, Any]
 EAGER = "lowering_eager"  # On a node that is not compiled: why, if that is worth a warning.
 CUT = "lowering_cut"  # On a node after which a partition ends.
 FROZEN = "lowering_frozen"  # On an input that is likely to keep its values from call to call.
+STATIC = "_dynamo_static_input_type"  # In the `tensor_dict` of a weight in Dynamo's own graph.
 
 NUMBERS = (bool, int, float, torch.SymBool, torch.SymInt, torch.SymFloat)
 

@@ -182,7 +182,7 @@ def _keep_strides(written: fx.Graph, results: Sequence[Any]) -> None:
 
 def _weights_of(graph: fx.Graph) -> list[int]:
     facts = (node.meta.get("tensor_dict", {}) for node in graph.find_nodes(op="placeholder"))
-    return [i for i, known in enumerate(facts) if known.get("_dynamo_static_input_type")]
+    return [i for i, known in enumerate(facts) if known.get(nodes.STATIC)]
 
 
 def _mark_frozen(graph: fx.Graph, weights: Iterable[int]) -> None:

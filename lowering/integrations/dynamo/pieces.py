@@ -116,7 +116,8 @@ def _cuts(graph: fx.Graph) -> Iterator[fx.Node]:
     names: dict[int, list[fx.Node]] = {}
     for node in filter(_has_gradient, graph.nodes):
         names.setdefault(id(example_of(node)), []).append(node)
-    for result in filter(_has_gradient, graph.output_node().all_input_nodes):
+    results = [*filter(_has_gradient, graph.output_node().all_input_nodes)]
+    for result in results:
         same = names[id(example_of(result))]
         users = [user for node in same for user in node.users if user > same[-1]]
         if same[0].op != "placeholder" and any(map(_has_gradient, users)):
@@ -125,7 +126,8 @@ def _cuts(graph: fx.Graph) -> Iterator[fx.Node]:
                 last = last.next
             yield last
     for given in filter(_has_gradient, graph.find_nodes(op="placeholder")):
-        if (example := example_of(given))._version:
+        # An optimizer's step writes to leaves, and has nothing to differentiate.
+        if (example := example_of(given))._version and (results or not example.is_leaf):
             yield from [node for node in graph.nodes if _may_write(node, example)][-1:]
 
 

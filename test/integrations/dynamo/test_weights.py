@@ -127,3 +127,32 @@ def test_frozen_weights_stay_packed_in_training(spy):
     assert_close(model.state_dict(), twin.state_dict())
     assert [[w.numel() for w in each.weights.values()] for each in spy.programs] == [[16 * 24]] * 2
     assert spy.packings == 2
+
+
+@torch.no_grad()
+@torch._inductor.config.patch(freezing=True)
+def test_inductors_freezing_changes_nothing(spy):
+    model, x = make(), torch.randn(2, 3, 6, 6)
+    fast = torch.compile(model, backend="lowering")
+    for packings in (1, 2):
+        assert_close(fast(x), model(x))
+        assert_close(fast(x + 1), model(x + 1))
+        assert (len(spy.programs), spy.packings) == (1, packings)
+        model[0].weight.data.neg_()
+
+
+def test_weights_at_static_addresses_train_in_a_split_graph():
+    def run(wrap):
+        torch.manual_seed(0)
+        model = nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4))
+        for tensor in (*model.parameters(), *model.buffers()):
+            torch._dynamo.mark_static_address(tensor, guard=True)
+
+        def step(x):
+            logits = model(x)
+            return logits, model[0](logits).square().mean()
+
+        logits, loss = wrap(step)(torch.randn(6, 4))
+        return torch.autograd.grad(loss, [logits, *model.parameters()]), model.state_dict()
+
+    assert_close(run(lambda step: torch.compile(step, backend="lowering")), run(lambda step: step))
