@@ -10,6 +10,7 @@ OUTCOMES = {
     "matched": "compile and match eager",
     "rounded": "compile, and differ from eager by about its own rounding",
     "tied": "compile, and match eager once its topk takes the first of equal elements",
+    "random": "compile, and draw random numbers, so they are not compared",
     "exported": "export, and were not compiled",
     "built": "were not exported",
     "refused": "are refused",

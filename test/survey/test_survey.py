@@ -31,6 +31,10 @@ def test_results_are_held_against_eager(monkeypatch, change, outcome):
     assert trial.run("bert")["outcome"] == outcome
 
 
+def test_a_model_that_draws_is_not_taken_for_a_match():
+    assert trial.run("vit_mae")["outcome"] == "random"
+
+
 def test_a_surplus_does_not_hide_a_miss():
     def found(module, miss=None):
         place = {"module": module, "file": "model.py", "line": 3}

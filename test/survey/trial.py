@@ -57,7 +57,10 @@ def _steps(model, draw, until, dynamic, record):
     if until == "export":
         return "exported"
     fast, given = lowering.compile(program, threads=1), _resized(draw(), dynamic)
-    return _judge(fast(**given), model, given, record)
+    actual = fast(**given)
+    if "random_seed" in program.weights:  # Any difference would pass for eager's own error.
+        return "random"
+    return _judge(actual, model, given, record)
 
 
 @contextlib.contextmanager
