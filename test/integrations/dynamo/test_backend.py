@@ -166,3 +166,29 @@ def test_half_precision(spy, autocast):
         assert ours.dtype == theirs.dtype
         assert (ours - true).norm() <= 1.5 * (theirs - true).norm()
     assert len(spy.runs) == 2
+
+
+TRIPLE = """
+#include <lowering_kernel.h>
+
+LOWERING_KERNEL(triple, call) {
+  const float *x = call->operands[0].data;
+  float *y = call->results[0].data;
+  for (int64_t i = 0; i < lowering_count(&call->results[0]); ++i)
+    y[i] = 3 * x[i];
+  return LOWERING_OK;
+}
+"""
+
+
+def test_the_target_serves_a_mark_with_its_c_kernel(tmp_path):
+    # The body differs from the kernel, so the result shows which of them ran.
+    @lowering.composite("acme.scale")
+    def scale(x):
+        return 2 * x
+
+    (source := tmp_path / "triple.c").write_text(TRIPLE)
+    target = lowering.CpuBackend([lowering.CKernel("acme.scale", source=source, symbol="triple")])
+    fast = torch.compile(lambda x: scale(x) + 1, backend="lowering", options={"target": target})
+    x = torch.arange(4.0)
+    assert torch.equal(fast(x), 3 * x + 1)
